@@ -1,0 +1,426 @@
+"""Plausible values for a JSON Schema, as pydantic, FastMCP and OpenAPI write them.
+
+Schemas come from the server under test, so the work per value is bounded and nothing is fetched. Keywords that only
+rule values out (``not``, ``if``, ``contains``, the exclusiveness of ``oneOf``) are not enforced.
+"""
+
+import math
+import random
+import re
+import string
+import uuid
+from collections.abc import Callable
+from copy import deepcopy
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+MAX_STEPS = 20_000
+"""The work allowed for one value. A step is a schema node visited, or a few characters made."""
+
+_MAX_DEPTH = 40
+_OPTIONAL_DEPTH = 4  # Deeper than this, only what is required is made, which ends recursive schemas.
+_ATTEMPTS = 20
+_WORDS = "lamp report order garden window coffee invoice river yellow market ticket summer table review".split()  # noqa: SIM905
+_ID_NAME = re.compile(r"(?:^|_)(?:id|ID)s?$|[a-z]I[dD]s?$")
+_FORMATS: dict[str, Callable[[random.Random], str]] = {
+    "date": lambda rng: f"2025-{rng.randint(1, 12):02}-{rng.randint(1, 28):02}",
+    "time": lambda rng: f"{rng.randint(0, 23):02}:{rng.randint(0, 59):02}:00Z",
+    "date-time": lambda rng: f"{_FORMATS['date'](rng)}T{_FORMATS['time'](rng)}",
+    "duration": lambda rng: f"PT{rng.randint(1, 59)}M",
+    "email": lambda rng: f"{rng.choice(_WORDS)}@example.com",
+    # Reserved names and addresses, because a tool may well try to reach what it is given.
+    **dict.fromkeys(("uri", "url", "uri-reference"), lambda rng: f"https://example.invalid/{rng.choice(_WORDS)}"),
+    "hostname": lambda rng: f"{rng.choice(_WORDS)}.invalid",
+    "ipv4": lambda rng: f"192.0.2.{rng.randint(1, 254)}",
+    "ipv6": lambda rng: f"2001:db8::{rng.randint(1, 254):x}",
+    **dict.fromkeys(("uuid", "uuid4"), lambda rng: str(uuid.UUID(int=rng.getrandbits(128), version=4))),
+}
+_TYPES: dict[str, tuple[type, ...]] = {
+    "object": (dict,),
+    "array": (list,),
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "null": (type(None),),
+}
+_KEYWORDS_OF_TYPE = {
+    "object": ("properties", "required", "additionalProperties", "minProperties"),
+    "array": ("items", "prefixItems", "minItems"),
+    "integer": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    "number": ("multipleOf",),
+}
+_LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
+_UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
+_REGEX_ATOM = re.compile(r"\[\^?(?:\\.|[^\]\\])+\]|\\x\w\w|\\u\w{4}|\\.|.", re.DOTALL)
+_REGEX_GROUP = re.compile(r"\((?:\?:|\?P?<\w+>|(?!\?))")
+_REGEX_REPEAT = re.compile(r"(?:([*+?])|\{(\d+)(,(\d*))?\})\??")
+
+_Schema = dict[str, Any]
+
+
+class Unsatisfiable(Exception):
+    """No value could be made: the schema is contradictory, malformed, remote, endless or enormous."""
+
+
+class _OutOfSteps(Exception):
+    """Ends the whole search, where Unsatisfiable only ends one branch of it."""
+
+
+def generate(schema: Any, rng: random.Random, text: str | None = None) -> Any:
+    """Return a value that ``schema`` accepts, or raise Unsatisfiable. The same state of ``rng`` gives the same value.
+
+    Required properties are always filled, optional ones sometimes, and an optional ``metadata`` never. ``text`` goes
+    into every free-text string that it fits, optional ones included, as a marker to look for in other sessions.
+    """
+    try:
+        return _Generator(schema, rng, text).value(schema, "", ())
+    except _OutOfSteps:
+        raise Unsatisfiable("the schema asks for too large a value") from None
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, re.error) as error:
+        # Any keyword may hold any JSON value; checking each before use would double the module.
+        raise Unsatisfiable(f"the schema is malformed: {error}") from error
+
+
+class _Generator:
+    """Makes one value. ``name`` is the property being filled; ``path`` has each ``$ref`` and level on the way to it."""
+
+    def __init__(self, root: Any, rng: random.Random, text: str | None) -> None:
+        self._root = root
+        self._rng = rng
+        self._text = text
+        self._steps = 0
+        self._texts_placed = 0
+
+    def value(self, schema: Any, name: str, path: tuple[str, ...]) -> Any:
+        self._spend(1)
+        if schema is False or len(path) > _MAX_DEPTH:
+            raise Unsatisfiable("the schema allows no value, or nests without end")
+        schema = {} if schema is True else schema
+        self._spend(len(schema) // 8)
+        if "$ref" in schema:
+            ref = schema["$ref"]
+            if path.count(ref) > 2:
+                raise Unsatisfiable(f"{ref} contains itself without end")
+            return self.value(self._merge(self._resolve(ref), _without(schema, "$ref")), name, (*path, ref))
+        if "allOf" in schema:
+            merged = _without(schema, "allOf")
+            for part in schema["allOf"]:
+                merged = self._merge(merged, part)
+            return self.value(merged, name, (*path, "allOf"))
+        for keyword in ("oneOf", "anyOf"):
+            if keyword in schema:
+                return self._any_branch(_without(schema, keyword), schema[keyword], name, path)
+        return self._typed(schema, name, path)
+
+    def _spend(self, steps: int) -> None:
+        self._steps += max(steps, 0)
+        if self._steps > MAX_STEPS:
+            raise _OutOfSteps
+
+    def _has_room(self, path: tuple[str, ...]) -> bool:
+        return path.count("") < _OPTIONAL_DEPTH and self._steps < MAX_STEPS // 4
+
+    def _resolve(self, ref: str) -> Any:
+        if ref != "#" and not ref.startswith("#/"):
+            raise Unsatisfiable(f"$ref {ref!r} points outside the schema")
+        node = self._root
+        for part in unquote(ref).split("/")[1:]:
+            node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
+        return node
+
+    def _merge(self, first: Any, second: Any) -> _Schema:
+        """Return a schema for the values that both accept."""
+        if first is False or second is False:
+            raise Unsatisfiable("the schema allows no value")
+        merged: _Schema = {} if first is True else dict(first)
+        self._spend(1 + len(merged) // 8)
+        for key, new in ({} if second is True else second).items():
+            old = merged.get(key)
+            self._spend(
+                1 + (len(new) + len(old)) // 8 if isinstance(old, list | dict) and type(old) is type(new) else 1
+            )
+            if key not in merged:
+                merged[key] = new
+            elif key in _LOWER_BOUNDS or key in _UPPER_BOUNDS:
+                merged[key] = max(old, new) if key in _LOWER_BOUNDS else min(old, new)  # type: ignore[type-var]
+            else:
+                self._merge_keyword(merged, key, new)
+        return merged
+
+    def _merge_keyword(self, merged: _Schema, key: str, new: Any) -> None:
+        old = merged[key]
+        if key in ("required", "allOf"):
+            merged[key] = [*old, *new]
+        elif key in ("$ref", "oneOf", "anyOf"):
+            merged["allOf"] = [*merged.get("allOf", ()), {key: new}]
+        elif key == "properties":
+            merged[key] = old | {name: {"allOf": [old[name], sub]} if name in old else sub for name, sub in new.items()}
+        elif key == "items" and not isinstance(old, list):
+            merged[key] = {"allOf": [old, new]}
+        elif key == "type":
+            merged[key] = [kind for kind in _TYPES if kind in _with_integer(old) and kind in _with_integer(new)]
+        elif key == "enum":
+            self._spend(len(old) * len(new) // 100)
+            merged[key] = [value for value in old if value in new]
+        elif key == "multipleOf":
+            merged[key] = _exact(old) * (_exact(new) / _exact(old)).numerator
+        elif key == "const" and old != new:
+            raise Unsatisfiable("the schema asks for two different constants")
+        else:
+            merged[key] = new
+
+    def _any_branch(self, common: _Schema, branches: list[Any], name: str, path: tuple[str, ...]) -> Any:
+        self._spend(len(branches) // 4)
+        has_room = self._has_room(path)
+
+        def reluctance(branch: Any) -> tuple[bool, bool]:
+            ref, kind = (branch.get("$ref"), branch.get("type")) if isinstance(branch, dict) else (None, None)
+            if has_room:  # Null does no work on the server, and only a string takes the marker for sure.
+                return kind == "null", self._text is not None and kind != "string"
+            return ref in path, ref is not None or kind in ("object", "array")
+
+        failure = Unsatisfiable("the schema offers no alternative")
+        for branch in sorted(self._rng.sample(branches, len(branches)), key=reluctance):
+            try:
+                return self.value(self._merge(common, branch), name, (*path, "anyOf"))
+            except Unsatisfiable as error:
+                failure = error
+        raise failure
+
+    def _typed(self, schema: _Schema, name: str, path: tuple[str, ...]) -> Any:
+        if "const" in schema or "enum" in schema:
+            listed = [schema["const"]] if "const" in schema else schema["enum"]
+            self._spend(len(listed) // 20)
+            if allowed := [value for value in listed if _fits(value, schema)]:
+                return deepcopy(self._rng.choice(allowed))
+            raise Unsatisfiable("none of the listed values is allowed")
+        implied = (kind for kind, keywords in _KEYWORDS_OF_TYPE.items() if any(key in schema for key in keywords))
+        kind = schema.get("type", next(implied, "string"))
+        if isinstance(kind, list):
+            return self._any_branch(_without(schema, "type"), [{"type": one} for one in kind], name, path)
+        if kind == "object":
+            return self._object(schema, (*path, ""))
+        if kind == "array":
+            return self._array(schema, name, (*path, ""))
+        if kind == "string" and self._text is not None and _is_free_text(schema) and _fits(self._text, schema):
+            self._texts_placed += 1
+            return self._text
+
+        examples = schema["examples"][:_ATTEMPTS] if isinstance(schema.get("examples"), list) else []
+        offered = [*examples, schema.get("example"), schema.get("default")]
+        hints = [hint for hint in offered if isinstance(hint, str | int | float) and _fits(hint, schema)]
+        # The author's own example says more about a pattern or format than can be worked out from it.
+        if hints and self._rng.random() < (0.5 if _is_free_text(schema) else 1):
+            return self._rng.choice(hints)
+        if kind == "string":
+            return self._string(schema)
+        if kind in ("integer", "number"):
+            return self._number(schema, kind == "integer", name)
+        if kind in ("boolean", "null"):
+            return self._rng.random() < 0.5 if kind == "boolean" else None
+        raise Unsatisfiable(f"unknown type {kind!r}")
+
+    def _object(self, schema: _Schema, path: tuple[str, ...]) -> dict[str, Any]:
+        properties, other = schema.get("properties", {}), schema.get("additionalProperties", True)
+        fewest, most = schema.get("minProperties", 0), schema.get("maxProperties", math.inf)
+        self._spend(len(properties) // 8)
+        result = {name: self.value(properties.get(name, other), name, path) for name in schema.get("required", ())}
+        for name, sub in properties.items():
+            if name in result or name == "metadata" or len(result) >= most:
+                continue
+            needed = len(result) < fewest or self._is_tag(sub)
+            if not needed and not self._has_room(path[:-1]):
+                continue
+            wanted, texts_before = needed or self._rng.random() < 0.5, self._texts_placed
+            if wanted or self._text is not None:
+                try:
+                    value = self.value(sub, name, path)
+                except Unsatisfiable:
+                    continue
+                if wanted or self._texts_placed > texts_before:
+                    result[name] = value
+        while len(result) < fewest:
+            result[f"{self._rng.choice(_WORDS)}_{len(result)}"] = self.value(other, "", path)
+        if len(result) > most:
+            raise Unsatisfiable("more properties are required than allowed")
+        return result
+
+    def _is_tag(self, schema: Any) -> bool:
+        """Whether a property has a single value: pydantic needs such a discriminator even though it has a default."""
+        if not isinstance(schema, dict):
+            return False
+        return "const" in schema or len(schema.get("enum", ())) == 1
+
+    def _array(self, schema: _Schema, name: str, path: tuple[str, ...]) -> list[Any]:
+        prefix, rest = schema.get("prefixItems", []), schema.get("items", True)
+        if isinstance(rest, list):
+            prefix, rest = rest, schema.get("additionalItems", True)
+        fewest, most = schema.get("minItems", 0), schema.get("maxItems", math.inf)
+        if fewest > most:
+            raise Unsatisfiable("minItems is above maxItems")
+        length = min(most, max(fewest, len(prefix) or (self._rng.randint(1, 3) if self._has_room(path[:-1]) else 0)))
+        result: list[Any] = []
+        repeats = 0
+        while len(result) < length:
+            try:
+                item = self.value(prefix[len(result)] if len(result) < len(prefix) else rest, name, path)
+                if schema.get("uniqueItems") and item in result:
+                    repeats += 1
+                    self._spend(len(result) // 8)
+                    if repeats > _ATTEMPTS * length:
+                        raise Unsatisfiable("there are too few different items")
+                    if repeats % _ATTEMPTS == 0 and isinstance(rest, dict) and len(result) < fewest:
+                        rest = _widened(rest, length)
+                else:
+                    result.append(item)
+            except Unsatisfiable:
+                if len(result) < fewest:
+                    raise
+                break
+        return result
+
+    def _number(self, schema: _Schema, whole: bool, name: str) -> int | float:
+        low, high = (1, 5) if _ID_NAME.search(name) else (0, 3) if whole else (1, 10)
+        # Binary fractions come first, so that a server that checks multipleOf in floating point agrees.
+        steps = [Fraction(1)] if whole else [Fraction(1, 4), Fraction(1, 2**10), Fraction(1, 2**60)]
+        if "multipleOf" in schema:
+            step = abs(_exact(schema["multipleOf"]))
+            steps = [Fraction(step.numerator)] if whole else [Fraction(step.numerator), step]
+        for step in steps:
+            first, last = _multiples_within(schema, step)
+            if first is not None and last is not None and first > last:
+                continue
+            # Wide bounds, such as those of an int32, say nothing about which values are likely.
+            if first is None or last is None or (last - first) * step > 100:
+                start, span = math.ceil(low / step), max(3, math.floor((high - low) / step))
+                start = start if last is None else min(start, last - span)
+                first = start if first is None else max(start, first)
+                last = first + span if last is None else min(first + span, last)
+            value = self._rng.randint(first, last) * step
+            if abs(value) >= 2**63:
+                raise Unsatisfiable("the number would not fit in 64 bits")
+            return int(value) if whole else float(value)
+        raise Unsatisfiable("no number lies within the bounds")
+
+    def _string(self, schema: _Schema) -> str:
+        shortest, longest = int(schema.get("minLength", 0)), schema.get("maxLength")
+        self._spend(shortest // 8)
+        for attempt in range(_ATTEMPTS):
+            if schema.get("format") in _FORMATS:
+                value = _FORMATS[schema["format"]](self._rng)
+            elif "pattern" in schema:
+                # Open-ended repeats are tried at other lengths until the whole is within its bounds.
+                extra = self._rng.randint(0, max(shortest, 6)) if attempt % 2 == 0 else max(shortest - attempt // 2, 0)
+                value = self._matching(schema["pattern"], 0, extra)[0]
+            else:
+                words = self._rng.choices(_WORDS, k=self._rng.randint(1, 2) + shortest // 4)
+                value = " ".join(words)[: None if longest is None else int(longest)]
+            if _fits(value, schema):
+                return value
+        raise Unsatisfiable("no string of an allowed length was found")
+
+    def _matching(self, pattern: str, at: int, extra: int) -> tuple[str, int]:
+        """Return text for the group of ``pattern`` that starts at ``at``, and where that group ends.
+
+        The text is built rather than tested, since matching a server's pattern can take exponential time.
+        """
+        alternatives = [""]
+        while at < len(pattern) and pattern[at] != ")":
+            start = at
+            piece, at = self._matching_atom(pattern, start, extra)
+            if pattern[start] == "|":
+                alternatives.append("")
+                continue
+            count = 1
+            if repeat := _REGEX_REPEAT.match(pattern, at):
+                at = repeat.end()
+                fewest = int(repeat[2] or repeat[1] == "+")
+                most = 1 if repeat[1] == "?" else int(repeat[4] or fewest + extra) if repeat[1] or repeat[3] else fewest
+                count = self._rng.randint(0, 1) if repeat[1] == "?" else min(most, fewest + extra)
+            pieces = [piece, *(self._matching_atom(pattern, start, min(extra, 2))[0] for _ in range(count - 1))]
+            alternatives[-1] += "".join(pieces[:count])
+        return self._rng.choice(alternatives), at + 1
+
+    def _matching_atom(self, pattern: str, at: int, extra: int) -> tuple[str, int]:
+        self._spend(1)
+        if group := _REGEX_GROUP.match(pattern, at):
+            return self._matching(pattern, group.end(), extra)
+        atom = next(_REGEX_ATOM.finditer(pattern, at))[0]
+        self._spend(len(atom) // 8)
+        if atom in ("^", "$", "|", r"\A", r"\Z", r"\z", r"\b"):
+            return "", at + len(atom)
+        return self._rng.choice(_characters(atom)), at + len(atom)
+
+
+@lru_cache(maxsize=256)
+def _characters(atom: str) -> list[str]:
+    """Return characters that one atom of a regular expression matches: letters and digits where it can."""
+    try:
+        matches = re.compile(atom).fullmatch
+    except re.error:
+        raise Unsatisfiable(f"patterns with {atom!r} in this place are not supported") from None
+    for candidates in (string.ascii_letters + string.digits, string.printable + atom):
+        if found := [character for character in candidates if matches(character)]:
+            return found
+    raise Unsatisfiable(f"no character was found for {atom!r}")
+
+
+def _fits(value: Any, schema: _Schema) -> bool:
+    """Whether ``value`` has the type, bounds and length that ``schema`` asks for."""
+    if "type" in schema and not any(type(value) in _TYPES.get(kind, ()) for kind in _with_integer(schema["type"])):
+        return value is None and schema.get("nullable") is True
+    if "const" in schema and value not in schema.get("enum", [value]):
+        return False
+    if isinstance(value, str):
+        return bool(schema.get("minLength", 0) <= len(value) <= schema.get("maxLength", math.inf))
+    if type(value) in (int, float):
+        if not abs(value) < 2**63:
+            return False
+        step = _exact(schema.get("multipleOf", value)) or Fraction(1)
+        first, last = _multiples_within(schema, abs(step))
+        count = _exact(value) / abs(step)
+        return count.denominator == 1 and (first is None or first <= count) and (last is None or count <= last)
+    return True
+
+
+def _multiples_within(schema: _Schema, step: Fraction) -> tuple[int | None, int | None]:
+    """Return the least and greatest n for which n * step is within bounds; None where there is no bound."""
+
+    def least(inclusive: Any, exclusive: Any, sign: int) -> int | None:
+        if isinstance(exclusive, bool):  # OpenAPI 3.0 flags the inclusive bound instead of giving another.
+            inclusive, exclusive = (None, inclusive) if exclusive else (inclusive, None)
+        bounds = [] if inclusive is None else [math.ceil(sign * _exact(inclusive) / step)]
+        bounds += [] if exclusive is None else [math.floor(sign * _exact(exclusive) / step) + 1]
+        return sign * max(bounds) if bounds else None
+
+    return (
+        least(schema.get("minimum"), schema.get("exclusiveMinimum"), 1),
+        least(schema.get("maximum"), schema.get("exclusiveMaximum"), -1),
+    )
+
+
+def _widened(schema: _Schema, count: int) -> _Schema:
+    """Return an item schema that yields other values than the usual few, for a long array of unique items."""
+    if schema.get("type") in ("integer", "number") and not any(key in schema for key in _UPPER_BOUNDS):
+        return schema | {"minimum": schema.get("minimum", 0) + min(count, 4)}
+    return schema
+
+
+def _exact(number: float | Fraction) -> Fraction:
+    return Fraction(repr(number)) if isinstance(number, float) else Fraction(number, 1)
+
+
+def _with_integer(kinds: str | list[str]) -> list[str]:
+    kinds = [kinds] if isinstance(kinds, str) else kinds
+    return [*kinds, "integer"] if "number" in kinds else kinds
+
+
+def _is_free_text(schema: _Schema) -> bool:
+    return "pattern" not in schema and ("format" not in schema or schema.get("type", "string") != "string")
+
+
+def _without(schema: _Schema, keyword: str) -> _Schema:
+    return {key: value for key, value in schema.items() if key != keyword}
