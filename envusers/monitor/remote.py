@@ -1,0 +1,96 @@
+"""Reads samples from an ``envusers agent`` on a server's machine."""
+
+import http.client
+import os
+import time
+import urllib.error
+import urllib.request
+from ipaddress import ip_address
+from urllib.parse import SplitResult, urlsplit
+
+from envusers.monitor.tree import TreeSample
+
+DEFAULT_PORT = 9646
+TOKEN_VARIABLE = "ENVUSERS_AGENT_TOKEN"
+
+_MAX_REPLY_BYTES = 64 * 1024
+
+
+class MonitorError(Exception):
+    """No sample could be had from an agent. The text gives the cause, and never the token."""
+
+
+def read_token() -> str:
+    """Return the token that agent and client share, or "" if there is none. Raises MonitorError if it is unusable."""
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise MonitorError(f"{TOKEN_VARIABLE} cannot be sent in an HTTP header; use printable ASCII characters only")
+    return token
+
+
+def is_loopback(hostname: str) -> bool:
+    """Whether ``hostname`` is loopback by its spelling alone, whatever a name server may say."""
+    try:
+        return ip_address(hostname).is_loopback
+    except ValueError:
+        return hostname.lower() == "localhost"
+
+
+def fetch_sample(url: str, timeout_s: float) -> TreeSample:
+    """Return the latest sample of the agent at ``url``, or raise MonitorError.
+
+    ``url`` may be a bare host, which means HTTP on the agent's default port. Redirects are not followed, so the token
+    goes nowhere else.
+    """
+    target = _sample_url(url)
+    token = read_token()
+    agent = f"the agent at {target.scheme}://{target.netloc}"
+    # Built by hand, because the stock opener follows redirects.
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(urllib.request.HTTPSHandler() if target.scheme == "https" else urllib.request.HTTPHandler())
+    if not is_loopback(target.hostname or ""):
+        opener.add_handler(urllib.request.ProxyHandler())
+    request = urllib.request.Request(target.geturl(), headers={"Authorization": f"Bearer {token}"} if token else {})
+    deadline_s = time.monotonic() + timeout_s
+    try:
+        with opener.open(request, timeout=timeout_s) as reply:
+            if reply.status == 401:
+                problem = "refused the token" if token else "needs a token"
+                raise MonitorError(f"{agent} {problem}; set {TOKEN_VARIABLE} to the value that it was started with")
+            if reply.status != 200:
+                raise MonitorError(f"{agent} answered HTTP {reply.status}; give the address that envusers agent prints")
+            body = _read_body(reply, deadline_s)
+    except (OSError, http.client.HTTPException, ValueError) as error:
+        cause = error.reason if isinstance(error, urllib.error.URLError) else error
+        if isinstance(cause, TimeoutError):
+            raise MonitorError(f"{agent} did not answer within {timeout_s:g} s") from error
+        words = (cause.strerror if isinstance(cause, OSError) else None) or type(cause).__name__
+        raise MonitorError(f"cannot reach {agent}: {words}; is envusers agent running there?") from error
+    try:
+        return TreeSample.from_json(body)
+    except (ValueError, RecursionError):
+        raise MonitorError(f"{agent} did not send a sample; give the address that envusers agent prints") from None
+
+
+def _sample_url(url: str) -> SplitResult:
+    url = url.strip()
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        if parts.port is None and "://" not in url:
+            parts = parts._replace(netloc=f"{parts.netloc}:{DEFAULT_PORT}")
+    except ValueError:
+        parts = urlsplit("")
+    if "@" in url:
+        raise MonitorError(f"an agent's address takes no user or password; put the token in {TOKEN_VARIABLE}")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise MonitorError(f"{url!r} is not an agent's address; write it as in http://env-host:{DEFAULT_PORT}")
+    return parts._replace(path=parts.path.rstrip("/").removesuffix("/sample") + "/sample", fragment="")
+
+
+def _read_body(reply: http.client.HTTPResponse, deadline_s: float) -> bytes:
+    body = b""
+    while len(body) < _MAX_REPLY_BYTES and (chunk := reply.read1(_MAX_REPLY_BYTES)):
+        if time.monotonic() > deadline_s:
+            raise TimeoutError
+        body += chunk
+    return body
