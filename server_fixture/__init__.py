@@ -1,0 +1,1 @@
+"""The bundled environment server. It shares no code with the clients, so one mistake cannot pass on both sides."""

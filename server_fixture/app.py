@@ -1,0 +1,69 @@
+"""Which routes each ``--env`` serves."""
+
+import asyncio
+import errno
+import functools
+import socket
+import ssl
+from typing import Any
+
+from . import openenv_http
+from .benchmark_env import BenchmarkEnv
+from .env import Env
+from .http_server import HttpServer
+from .openenv_rpc import OpenEnvRpc
+from .openenv_ws import OpenEnvSockets
+from .options import BACKLOG
+from .sandboxes import sandbox_opener
+from .sessions import Sessions
+from .stats import VECTOR_COUNTS
+from .tools_env import ToolsEnv
+from .validation import Json
+from .worker import Worker
+
+
+async def start_serving(worker: Worker, listener: socket.socket, tls: ssl.SSLContext | None) -> asyncio.Server:
+    """Start answering on the listener. Returns once the worker is ready for load."""
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_report_unless_out_of_descriptors)
+    server = HttpServer(worker)
+    server.add_probe("/stats", lambda: _stats(worker))
+    server.add_probe("/health", lambda: {"status": "healthy"})
+    match worker.options.env:
+        case "tools":
+            _add_openenv(server, ToolsEnv, _tool_sessions(worker))
+        case "benchmark":
+            _add_openenv(server, BenchmarkEnv, Sessions(worker, functools.partial(BenchmarkEnv, worker)))
+    accepting = await loop.create_server(server, sock=listener, ssl=tls)
+    # asyncio uses one number for the kernel's queue and for how many it accepts before serving anyone else.
+    listener.listen(BACKLOG)
+    return accepting
+
+
+def _tool_sessions(worker: Worker) -> Sessions:
+    return Sessions(worker, functools.partial(ToolsEnv, worker, open_sandbox=sandbox_opener(worker)))
+
+
+def _add_openenv(server: HttpServer, env: type[Env], sessions: Sessions) -> None:
+    rpc = OpenEnvRpc(sessions)
+    sockets = OpenEnvSockets(server, sessions, rpc)
+    server.sockets["/ws"] = sockets.serve_envelopes
+    server.sockets["/mcp"] = sockets.serve_rpc
+    server.add_operation("POST", "/mcp", rpc.post)
+    openenv_http.add_descriptions(server, env)
+    openenv_http.add_episode_routes(server, sessions)
+
+
+def _stats(worker: Worker) -> Json:
+    options, board = worker.options, worker.counts.board
+    stats = board.snapshot()
+    stats["max_sessions"] = None if options.max_sessions is None else options.max_sessions * options.workers
+    if options.env == "vector":
+        stats |= {name: board.total(name) for name in VECTOR_COUNTS}
+    return stats
+
+
+def _report_unless_out_of_descriptors(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # asyncio retries the accept by itself, and would log a hundred tracebacks a second meanwhile.
+    if getattr(context.get("exception"), "errno", None) != errno.EMFILE:
+        loop.default_exception_handler(context)

@@ -1,0 +1,81 @@
+"""An environment whose step only waits, like the one in openenv-scaling."""
+
+import os
+import socket
+import time
+
+import orjson
+
+from .env import Env
+from .validation import Invalid, Json, field, forbid_extras
+from .worker import Call, Worker
+
+_ACTION_FIELDS = frozenset({"wait_seconds", "metadata"})
+_HOSTNAME = socket.gethostname()
+
+
+class BenchmarkEnv(Env):
+    name = "benchmark"
+    description = "Each step waits for wait_seconds and says which process served it."
+    has_done_tool = False
+    action_schema = {
+        "title": "BenchmarkAction",
+        "type": "object",
+        "properties": {"metadata": {"type": "object"}, "wait_seconds": {"type": "number", "default": 0.0}},
+        "additionalProperties": False,
+    }
+    observation_schema = {
+        "title": "BenchmarkObservation",
+        "type": "object",
+        "properties": {
+            "host_url": {"type": "string"},
+            "pid": {"type": "integer"},
+            "session_hash": {"type": "string"},
+            "waited_seconds": {"type": "number"},
+            "step_count": {"type": "integer"},
+            "timestamp": {"type": "number"},
+        },
+    }
+
+    def __init__(self, worker: Worker, stateless: bool) -> None:
+        super().__init__(worker, stateless)
+        self._host_url = f"{_HOSTNAME}:{worker.options.port}"
+        self._pid = os.getpid()
+        self._session_hash = os.urandom(6).hex()
+
+    async def reset(self, data: Json) -> Json:
+        await self.worker.admit_reset()
+        self.begin_episode(data.get("episode_id"))
+        return {"observation": self._observe(0.0), "reward": 0.0, "done": False}
+
+    async def step(self, call: Call, action: Json) -> Json:
+        worker = self.worker
+        try:
+            forbid_extras(action, _ACTION_FIELDS)
+            wait_s = max(0.0, float(field(action, "wait_seconds", "number", 0.0)))
+        except Invalid:
+            # Asking for tools is how a client learns that there are none, so it is nobody's mistake.
+            if action.get("type") == "list_tools":
+                worker.counts.add("served.list_tools")
+            else:
+                worker.counts.add("served.step")
+                worker.counts.add("agent_errors")
+            raise
+        call.admit_turn("served.step")
+        await worker.wait(wait_s + worker.options.tool_delay)
+        self.count_turn()
+        observation = self._observe(wait_s)
+        if worker.padding:
+            # The padding needs no escaping, and scanning it would cost more than the rest of the step.
+            observation["padding"] = orjson.Fragment(f'"{worker.padding}"')
+        return {"observation": observation, "reward": 1 / (1 + wait_s), "done": False}
+
+    def _observe(self, waited_s: float) -> Json:
+        return {
+            "host_url": self._host_url,
+            "pid": self._pid,
+            "session_hash": self._session_hash,
+            "waited_seconds": waited_s,
+            "step_count": self.step_count,
+            "timestamp": time.time(),
+        }

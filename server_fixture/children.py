@@ -1,0 +1,74 @@
+"""The server's side of its child processes."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+from collections import deque
+from typing import Any, Self
+
+import orjson
+
+from .faults import EnvError
+
+
+def spawn(module: str, *arguments: object) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Start a module of this package with one end of a socket pair as its stdin, and return the other end.
+
+    The child has a process group of its own, so that Ctrl-C reaches the server alone, which then ends it.
+    """
+    ours, theirs = socket.socketpair()
+    command = [sys.executable, "-m", f"{__package__}.{module}", *map(str, arguments)]
+    with theirs:
+        return subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, process_group=0), ours
+
+
+class Link(asyncio.Protocol):
+    """Requests to a child that runs ``pipes.answer_until_closed``. A cancelled request never shifts later replies."""
+
+    _transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self._waiting: deque[asyncio.Future[bytes | None]] = deque()
+        self._partial = b""
+
+    @classmethod
+    async def over(cls, connected: socket.socket) -> Self:
+        transport, link = await asyncio.get_running_loop().create_unix_connection(cls, sock=connected)
+        link._transport = transport
+        return link
+
+    @property
+    def alive(self) -> bool:
+        return not self._transport.is_closing()
+
+    @property
+    def queue_depth(self) -> int:
+        return len(self._waiting)
+
+    async def ask(self, *request: object) -> Any:
+        """Return the child's answer. Raises EnvError if the child is gone."""
+        if self.alive:
+            self._transport.write(orjson.dumps(request) + b"\n")
+            reply = asyncio.get_running_loop().create_future()
+            self._waiting.append(reply)
+            if line := await reply:
+                return orjson.loads(line)
+        raise EnvError("the environment's process is not running")
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        for line in lines:
+            self._deliver(line)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        while self._waiting:
+            self._deliver(None)
+
+    def _deliver(self, line: bytes | None) -> None:
+        reply = self._waiting.popleft()
+        if not reply.cancelled():
+            reply.set_result(line)

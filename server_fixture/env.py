@@ -1,0 +1,54 @@
+"""What the protocols need from an environment."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from .memory import resident
+from .validation import Json
+from .worker import Call, Worker
+
+
+class Env(ABC):
+    """One environment instance. ``reset`` and ``step`` return ``{"observation", "reward", "done"}``.
+
+    Both may raise Invalid, EnvError or one of WIRE_FAULTS. A stateless instance serves one HTTP request.
+    """
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    action_schema: ClassVar[Json]
+    observation_schema: ClassVar[Json]
+    has_done_tool: ClassVar[bool]
+
+    def __init__(self, worker: Worker, stateless: bool) -> None:
+        self.worker = worker
+        self.stateless = stateless
+        self.episode_id: str | None = None
+        self.step_count = 0
+        # A session's child process holds the memory itself.
+        self._memory = resident(0 if worker.options.isolation == "process" else worker.options.session_memory)
+
+    @abstractmethod
+    async def reset(self, data: Json) -> Json: ...
+
+    @abstractmethod
+    async def step(self, call: Call, action: Json) -> Json: ...
+
+    def state(self) -> Json:
+        self.worker.counts.add("served.state")
+        return {"episode_id": self.episode_id, "step_count": self.step_count}
+
+    def close(self) -> None:
+        self._memory = None
+
+    def begin_episode(self, episode_id: object = None) -> None:
+        self.episode_id = episode_id if isinstance(episode_id, str) else os.urandom(16).hex()
+        self.step_count = 0
+
+    def count_turn(self) -> None:
+        self.step_count += 1
+        worker = self.worker
+        rate = worker.options.silent_reset_rate
+        if rate and worker.live_sessions > 1 and worker.faults.strikes(rate, "field_faults.silent_reset"):
+            self.begin_episode()

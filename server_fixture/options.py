@@ -1,0 +1,229 @@
+"""The server's command line."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from typing import NoReturn
+
+PROG = "envusers serve"
+BACKLOG = 65535
+MAX_ENVS = 512
+LEAK_ENDINGS = ("close", "fin", "rst", "silent")
+_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_SECONDS = {"": 1.0, "s": 1.0, "ms": 0.001}
+
+
+class StartError(Exception):
+    """The server cannot start. The message is one line, with the cause and the remedy."""
+
+
+class Options(argparse.Namespace):
+    """Parsed options. Durations are in seconds, sizes in bytes and rates from 0 to 1."""
+
+    host: str
+    port: int
+    workers: int
+    env: str
+    seed: int
+    certfile: str | None
+    keyfile: str | None
+    exit_with_stdin: bool
+    max_sessions: int | None
+    isolation: str
+    wait_mode: str
+    threads: int
+    ping_interval: float
+    ping_timeout: float
+    max_message: int
+    http_mode: str
+    keep_alive: float
+    mcp_era: str
+    mcp_reply: str
+    page_size: int | None
+    num_envs: int
+    episode_steps: int
+    batch_timeout: float
+    connect_delay: float
+    reset_delay: float
+    tool_delay: float
+    verify_delay: float
+    done_delay: float
+    session_memory: int
+    reply_size: int
+    error_rate: float
+    hang_rate: float
+    disconnect_rate: float
+    malformed_rate: float
+    reset_error_rate: float
+    leak_slots_on: list[str]
+    keep_cancelled: bool
+    leak_memory: int
+    leak_memory_on: list[str]
+    leak_descriptors: bool
+    leak_threads: bool
+    zombies: bool
+    idle_timeout: float
+    late_reply_rate: float
+    accept_burst: int | None
+    slow_verify_rate: float
+    slow_verify_delay: float
+    shared_state: bool
+    silent_reset_rate: float
+
+
+def parse_options(argv: list[str] | None) -> Options:
+    """Parse and cross-check the command line. Raises StartError."""
+    parser = _Parser(
+        prog=PROG,
+        description="An RL environment server with known delays and faults, to load-test against.",
+        epilog="Durations are seconds (0.5) or carry a unit (500ms). Sizes look like 4096, 100kB or 2MiB.",
+        usage="%(prog)s [options]",
+        allow_abbrev=False,
+    )
+    for add_group in (_add_server, _add_protocols, _add_costs, _add_faults, _add_field_faults):
+        add_group(parser)
+    options = parser.parse_args(argv, Options())
+    if options.error_rate + options.hang_rate + options.disconnect_rate + options.malformed_rate > 1 + 1e-9:
+        raise StartError("the error, hang, disconnect and malformed rates add up to more than 1; lower one of them")
+    if options.keyfile and not options.certfile:
+        raise StartError("--keyfile needs --certfile")
+    if options.isolation == "process" and options.env not in ("tools", "mcp"):
+        raise StartError("--isolation process needs --env tools or --env mcp")
+    if options.zombies and options.isolation != "process":
+        raise StartError("--zombies needs child processes; add --isolation process")
+    if options.shared_state and options.isolation == "process":
+        raise StartError("--shared-state needs all sessions in one process; remove --isolation process")
+    return options
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise StartError(message)
+
+
+def _add_server(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("server").add_argument
+    add("--env", choices=("tools", "benchmark", "vector", "mcp"), default="tools", help="what to serve (tools)")
+    add("--host", default="127.0.0.1", help="address to listen on (127.0.0.1)")
+    add("--port", type=_integer(0, 65535), default=8000, help="0 picks a free port (8000)")
+    add("--workers", type=_integer(1, 256), default=1, metavar="N", help="server processes (1)")
+    add("--seed", type=int, default=0, help="fixes which requests the faults hit, and vector episodes (0)")
+    add("--certfile", metavar="PEM", help="serve TLS with this certificate")
+    add("--keyfile", metavar="PEM", help="the certificate's key, if it is in a file of its own")
+    add("--exit-with-stdin", action="store_true", help="stop when standard input closes")
+    add("--max-sessions", type=_integer(0), metavar="N", help="sessions admitted by each worker (no limit)")
+    add("--isolation", choices=("none", "process"), default="none", help="process: a child for each session (none)")
+    add(
+        "--wait-mode",
+        choices=("async", "thread", "blocking", "cpu"),
+        default="async",
+        help="how waits are spent: on a timer, in a thread pool, blocking the loop, or burning CPU (async)",
+    )
+    add("--threads", type=_integer(1), default=32, metavar="N", help="pool size for --wait-mode thread (32)")
+
+
+def _add_protocols(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("protocols").add_argument
+    add("--ping-interval", type=_seconds, default=20.0, metavar="S", help="between WebSocket pings; 0 for none (20)")
+    add("--ping-timeout", type=_seconds, default=20.0, metavar="S", help="allowed for a pong; 0 for no limit (20)")
+    add("--max-message", type=_size, default=16 * 2**20, metavar="SIZE", help="largest request; 0 for no limit (16MiB)")
+    add(
+        "--http-mode",
+        choices=("stateless", "production", "awm"),
+        default="stateless",
+        help="whether /reset, /step and /state work, give 404, or give 400 (stateless)",
+    )
+    add("--keep-alive", type=_seconds, default=5.0, metavar="S", help="life of an idle HTTP connection (5)")
+    add("--mcp-era", choices=("both", "handshake", "stateless"), default="both", help="MCP versions spoken (both)")
+    add("--mcp-reply", choices=("json", "sse"), default="json", help="form of MCP replies (json)")
+    add("--page-size", type=_integer(1), metavar="N", help="tools on each page of MCP's tools/list (all)")
+    add("--num-envs", type=_integer(0, MAX_ENVS), default=2, metavar="N", help="envs in the vector pool (2)")
+    add("--episode-steps", type=_integer(1), default=8, metavar="N", help="longest vector episode (8)")
+    add("--batch-timeout", type=_seconds, default=120.0, metavar="S", help="deadline of a batch; 0 for none (120)")
+
+
+def _add_costs(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("costs").add_argument
+    for name, what in (
+        ("connect", "before a handshake is answered"),
+        ("reset", "in each reset"),
+        ("tool", "in each tool call or step"),
+        ("verify", "in each verify"),
+        ("done", "in the done tool, or in closing where there is none"),
+    ):
+        add(f"--{name}-delay", type=_seconds, default=0.0, metavar="S", help=f"wait {what}")
+    add("--session-memory", type=_size, default=0, metavar="SIZE", help="resident memory held by each session")
+    add("--reply-size", type=_size, default=0, metavar="SIZE", help="padding added to each turn's reply")
+
+
+def _add_faults(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("faults").add_argument
+    for name, what in (
+        ("error", "turns that fail on the server"),
+        ("hang", "turns that are never answered"),
+        ("disconnect", "turns that drop the connection"),
+        ("malformed", "turns answered with broken JSON"),
+        ("reset-error", "resets that fail"),
+    ):
+        add(f"--{name}-rate", type=_rate, default=0.0, metavar="P", help=f"share of {what}")
+
+
+def _add_field_faults(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("faults seen in the field").add_argument
+    for name, what in (
+        ("slots", "a session that ends this way keeps its slot (repeatable)"),
+        ("memory", "the endings that --leak-memory applies to (repeatable; all)"),
+    ):
+        add(f"--leak-{name}-on", action="append", choices=LEAK_ENDINGS, default=[], help=what)
+    add("--leak-memory", type=_size, default=0, metavar="SIZE", help="memory kept for each ended session")
+    add("--leak-descriptors", action="store_true", help="keep a descriptor for each ended session")
+    add("--leak-threads", action="store_true", help="keep a thread for each ended session")
+    add("--zombies", action="store_true", help="never reap session children")
+    add("--keep-cancelled", action="store_true", help="a call whose client left runs on and holds its slot")
+    add("--idle-timeout", type=_seconds, default=0.0, metavar="S", help="drop sessions that send no request this long")
+    add("--late-reply-rate", type=_rate, default=0.0, metavar="P", help="share of turns that put replies one behind")
+    add("--accept-burst", type=_integer(1), metavar="N", help="drop connections beyond N handshakes or resets at once")
+    add("--slow-verify-rate", type=_rate, default=0.0, metavar="P", help="share of verify calls that are slow")
+    add("--slow-verify-delay", type=_seconds, default=30.0, metavar="S", help="extra wait of a slow verify (30)")
+    add("--shared-state", action="store_true", help="all live sessions of a worker share one database")
+    add(
+        "--silent-reset-rate",
+        type=_rate,
+        default=0.0,
+        metavar="P",
+        help="share of turns that restart the episode unannounced, while other sessions are open",
+    )
+
+
+def _quantity(text: str, units: dict[str, int] | dict[str, float], expected: str) -> float:
+    match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?) ?([a-z]*)", text.lower())
+    if match is None or match[2] not in units:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {expected}")
+    return float(match[1]) * units[match[2]]
+
+
+def _seconds(text: str) -> float:
+    return _quantity(text, _SECONDS, "a duration such as 0.5 or 500ms")
+
+
+def _size(text: str) -> int:
+    return round(_quantity(text, _BYTES, "a size such as 4096, 100kB or 2MiB"))
+
+
+def _rate(text: str) -> float:
+    expected = "a rate from 0 to 1, such as 0.05"
+    rate = _quantity(text, {"": 1}, expected)
+    if rate > 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {expected}")
+    return rate
+
+
+def _integer(low: int, high: float = math.inf) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and low <= int(text) <= high):
+            bounds = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {bounds}")
+        return int(text)
+
+    return parse

@@ -1,0 +1,107 @@
+"""Where a session's shop runs: in the server, in a child process, or (as a fault) shared with everyone."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from .children import Link, spawn
+from .faults import EnvError
+from .shop import Shop
+from .validation import Json
+from .worker import Worker
+
+CHILD_TIMEOUT_S = 30
+
+
+class Sandbox(Protocol):
+    async def run(self, name: str, arguments: Json) -> tuple[int, str]:
+        """As ``Shop.run``. Raises EnvError if the shop is gone, and TimeoutError if it does not answer."""
+
+    def close(self) -> None: ...
+
+
+OpenSandbox = Callable[[], Awaitable[Sandbox]]
+
+
+def sandbox_opener(worker: Worker) -> OpenSandbox:
+    if worker.options.isolation == "process":
+        return _ForkServer(worker).open
+    if worker.options.shared_state:
+        return _InProcess().open
+    return lambda: _InProcess().open()
+
+
+class _InProcess:
+    """A shop that lives for as long as anyone has it open."""
+
+    _shop: Shop
+
+    def __init__(self) -> None:
+        self._holders = 0
+
+    async def open(self) -> Sandbox:
+        if not self._holders:
+            self._shop = Shop()
+        self._holders += 1
+        return self
+
+    async def run(self, name: str, arguments: Json) -> tuple[int, str]:
+        return self._shop.run(name, arguments)
+
+    def close(self) -> None:
+        self._holders -= 1
+        if not self._holders:
+            self._shop.close()
+
+
+class _InChild:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def run(self, name: str, arguments: Json) -> tuple[int, str]:
+        async with asyncio.timeout(CHILD_TIMEOUT_S):
+            status, text = await self._link.ask(name, arguments)
+        return status, text
+
+    def close(self) -> None:
+        self._link.close()
+
+
+class _ForkServer:
+    def __init__(self, worker: Worker) -> None:
+        self._options = worker.options
+        # Bounds the descriptors in transit, so that handing one over never blocks the event loop.
+        self._starting = asyncio.Semaphore(32)
+        self._start()
+        worker.cleanup.callback(self._stop)
+
+    async def open(self) -> Sandbox:
+        async with self._starting:
+            try:
+                sandbox = _InChild(await Link.over(self._fork()))
+            except OSError as error:
+                raise EnvError(str(error)) from None
+            try:
+                # Any answer shows that the child is up and has its memory.
+                await sandbox.run("get_cart", {})
+            except BaseException:
+                sandbox.close()
+                raise
+        return sandbox
+
+    def _fork(self) -> socket.socket:
+        if self._process.poll() is not None:
+            self._stop()
+            self._start()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(self._control, [b"."], [theirs.fileno()])
+        return ours
+
+    def _start(self) -> None:
+        self._process, self._control = spawn("fork_server", self._options.session_memory, self._options.zombies)
+
+    def _stop(self) -> None:
+        self._control.close()
+        self._process.wait()

@@ -1,0 +1,103 @@
+"""Session slots. The limit applies to each worker and is shared by every protocol, as in OpenEnv."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from .env import Env
+from .worker import Worker
+
+
+class AtCapacity(Exception):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"Server at capacity: {limit}/{limit} sessions active")
+        self.details = {"active_sessions": limit, "max_sessions": limit}
+
+
+@dataclass(slots=True)
+class Session:
+    env: Env
+    id: str | None = None
+    """Set for a session that is addressed by id, and so outlives any one connection."""
+    users: int = 0
+    """Requests and sockets that are using a named session now."""
+    closing: bool = False
+    ended: bool = False
+    expiry: asyncio.TimerHandle | None = None
+
+
+class Sessions:
+    def __init__(self, worker: Worker, make_env: Callable[[bool], Env]) -> None:
+        self.worker = worker
+        self.make_env = make_env
+        """Builds an env, given whether it is stateless."""
+        self._named: dict[str, Session] = {}
+        self._slots_taken = 0
+
+    def open(self) -> Session:
+        """Take a slot. Raises AtCapacity."""
+        worker = self.worker
+        if self._slots_taken == worker.options.max_sessions:
+            worker.counts.add("sessions_refused")
+            raise AtCapacity(self._slots_taken)
+        session = Session(self.make_env(False))
+        self._slots_taken += 1
+        worker.live_sessions += 1
+        worker.counts.add("sessions_opened")
+        worker.counts.add_sessions(1)
+        return session
+
+    def open_named(self) -> Session:
+        """Take a slot for a session that ``find`` can look up. Raises AtCapacity."""
+        session = self.open()
+        session.id = os.urandom(16).hex()
+        self._named[session.id] = session
+        self._watch_idleness(session)
+        return session
+
+    def find(self, session_id: object) -> Session | None:
+        return self._named.get(session_id) if isinstance(session_id, str) else None
+
+    @contextlib.contextmanager
+    def using(self, session: Session) -> Iterator[Env]:
+        """Keep a named session from expiring, and put off a requested close, until the block ends."""
+        session.users += 1
+        if session.expiry:
+            session.expiry.cancel()
+        try:
+            yield session.env
+        finally:
+            session.users -= 1
+            if session.closing and not session.users:
+                self.end(session, "close")
+            else:
+                self._watch_idleness(session)
+
+    def end(self, session: Session, ending: str) -> None:
+        """Free the session. ``ending`` is a key of ``ended`` in ``/stats``; only the first call counts."""
+        if session.ended:
+            return
+        session.ended = True
+        if session.id:
+            del self._named[session.id]
+        if session.expiry:
+            session.expiry.cancel()
+        session.env.close()
+        worker = self.worker
+        worker.live_sessions -= 1
+        worker.leaks.after(ending)
+        worker.counts.add(f"ended.{ending}")
+        if not worker.leaks.keeps_slot(ending):
+            self._slots_taken -= 1
+            worker.counts.add_sessions(-1)
+
+    def _watch_idleness(self, session: Session) -> None:
+        timeout_s = self.worker.options.idle_timeout
+        if timeout_s and not session.users and not session.ended:
+            session.expiry = asyncio.get_running_loop().call_later(timeout_s, self._expire, session)
+
+    def _expire(self, session: Session) -> None:
+        self.worker.counts.add("field_faults.idle_drop")
+        self.end(session, "server")

@@ -1,0 +1,228 @@
+"""An environment of tools over a database, which answers the way Agent World Model does: failures are observations."""
+
+from typing import NamedTuple
+
+from .env import Env
+from .faults import EnvError
+from .sandboxes import CHILD_TIMEOUT_S, OpenSandbox, Sandbox
+from .shop_tools import TOOLS, listing
+from .validation import Invalid, Json, field, forbid_extras, violation
+from .worker import Call, Worker
+
+_DEFAULT_SCENARIO = "shop"
+_TASK = "Put at least one product in the cart."
+_NOT_RUNNING = "Sub-environment is not running. Call reset first."
+_TOOL_LIST = listing("input_schema")
+_SCENARIOS = [{"name": _DEFAULT_SCENARIO, "description": "A small shop.", "num_tasks": 1, "tasks": [_TASK]}]
+_UNLISTED_COUNTERS = {"verify": "served.verify", "done": "served.done", "__list_scenarios__": "served.list_tools"}
+_REWARDS = {"complete": 1.0, "invalid_args": -1.0, "tool_not_found": -1.0}
+_ACTIONS: dict[str, Json] = {
+    "list_tools": {"type": {"const": "list_tools", "type": "string"}, "metadata": {"type": "object"}},
+    "call_tool": {
+        "type": {"const": "call_tool", "type": "string"},
+        "tool_name": {"type": "string"},
+        "arguments": {"type": "object"},
+        "metadata": {"type": "object"},
+    },
+}
+
+
+class ToolOutcome(NamedTuple):
+    """``text`` is the tool's result as JSON if the call worked, and the error otherwise."""
+
+    reward_type: str
+    text: str
+
+    @property
+    def ok(self) -> bool:
+        return self.reward_type == "tool_call_ok"
+
+
+class ToolsEnv(Env):
+    name = "tools"
+    description = "A shop with a database for each session, driven by tool calls."
+    has_done_tool = True
+    action_schema = {
+        "$defs": {
+            title: {
+                "title": title,
+                "type": "object",
+                "properties": _ACTIONS[kind],
+                "required": required,
+                "additionalProperties": False,
+            }
+            for title, kind, required in (
+                ("ListToolsAction", "list_tools", ["type"]),
+                ("CallToolAction", "call_tool", ["type", "tool_name"]),
+            )
+        },
+        "oneOf": [{"$ref": "#/$defs/ListToolsAction"}, {"$ref": "#/$defs/CallToolAction"}],
+    }
+    observation_schema = {
+        "title": "ToolsObservation",
+        "type": "object",
+        "properties": {name: {"type": "string"} for name in ("reward_type", "tool_name", "tool_result", "error")},
+    }
+
+    def __init__(self, worker: Worker, stateless: bool, open_sandbox: OpenSandbox) -> None:
+        super().__init__(worker, stateless)
+        self._open_sandbox = open_sandbox
+        self._sandbox: Sandbox | None = None
+        self._done = False
+        self._closed = False
+
+    async def reset(self, data: Json) -> Json:
+        scenario, task_idx = data.get("scenario", _DEFAULT_SCENARIO), data.get("task_idx", 0)
+        self._stop()
+        self._done = False
+        try:
+            await self.worker.admit_reset()
+            if not isinstance(scenario, str) or scenario.startswith("missing"):
+                return _result({"reward_type": "reset_error", "error": f"Scenario {scenario!r} not found"})
+            if type(task_idx) is not int or task_idx < 0:
+                error = f"task_idx must be an integer of 0 or more, not {task_idx!r}"
+                return _result({"reward_type": "reset_error", "error": error})
+            await self._start()
+        except (EnvError, TimeoutError) as error:
+            if self.stateless:
+                raise
+            return _result({"reward_type": "reset_error", "error": f"Sub-environment start failed: {error}"})
+        self.begin_episode(data.get("episode_id"))
+        return _result(
+            {
+                "reward_type": "reset_ok",
+                "scenario": scenario,
+                "task": _TASK,
+                "task_idx": task_idx,
+                "has_verifier": {"sql": False, "code": True},
+                "num_tools": len(TOOLS),
+            }
+        )
+
+    async def step(self, call: Call, action: Json) -> Json:
+        counts = self.worker.counts
+        try:
+            name, arguments = _parse_action(action)
+        except Invalid:
+            counts.add("served.step")
+            counts.add("agent_errors")
+            raise
+        counter = "served.list_tools" if name is None else _UNLISTED_COUNTERS.get(name)
+        if counter or self._done:
+            counts.add(counter or "served.tool_call")
+        if self._done:
+            error = "The episode has ended. Call reset to start another."
+            return _result({"reward_type": "episode_already_done", "error": error}, done=True)
+        match name:
+            case None if self._sandbox or self.stateless:
+                return _result({"tools": _TOOL_LIST})
+            case None:
+                return _result({"tools": [], "error": _NOT_RUNNING})
+            case "__list_scenarios__":
+                return _result({"reward_type": "tool_call_ok", "scenarios": _SCENARIOS, "total": len(_SCENARIOS)})
+            case "verify":
+                return await self._verify()
+            case "done":
+                return await self._finish()
+        outcome = await self.call_tool(call, name, arguments, start=self.stateless)
+        return self._observe(name, outcome)
+
+    async def call_tool(self, call: Call, name: str, arguments: Json, *, start: bool) -> ToolOutcome:
+        """Take one turn. With ``start`` the shop opens on first use, for protocols that have no reset."""
+        try:
+            call.admit_turn("served.tool_call")
+        except EnvError as error:
+            return self._server_error(name, error)
+        await self.worker.wait(self.worker.options.tool_delay)
+        self.count_turn()
+        if name not in TOOLS:
+            return self._agent_error("tool_not_found", f"Unknown tool: {name!r}")
+        if problem := violation(arguments, TOOLS[name]["schema"]):
+            return self._agent_error("invalid_args", f"Input validation error: {problem}")
+        return await self._run(name, arguments, start)
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+        super().close()
+
+    async def _start(self) -> None:
+        sandbox = await self._open_sandbox()
+        # Over HTTP, another request may have started or closed this session in the meantime.
+        if self._sandbox or self._closed:
+            sandbox.close()
+        else:
+            self._sandbox = sandbox
+
+    def _stop(self) -> None:
+        if self._sandbox:
+            self._sandbox.close()
+            self._sandbox = None
+
+    async def _run(self, name: str, arguments: Json, start: bool) -> ToolOutcome:
+        try:
+            if start and not self._sandbox:
+                await self._start()
+            if not self._sandbox:
+                raise EnvError(_NOT_RUNNING)
+            status, text = await self._sandbox.run(name, arguments)
+        except EnvError as error:
+            return self._server_error(name, error)
+        except TimeoutError:
+            return ToolOutcome("timeout", f"Tool call timed out after {CHILD_TIMEOUT_S} s")
+        if status == 200:
+            return ToolOutcome("tool_call_ok", text)
+        # Agent World Model sorts errors by keyword, so only the status code tells a tool's own 4xx from a crash.
+        return self._agent_error(
+            "tool_not_found" if status == 404 else "server_error",
+            f"Error calling {name}. Status code: {status}. Response: {text}",
+        )
+
+    def _agent_error(self, reward_type: str, text: str) -> ToolOutcome:
+        self.worker.counts.add("agent_errors")
+        return ToolOutcome(reward_type, text)
+
+    def _server_error(self, name: str, error: EnvError) -> ToolOutcome:
+        if self.stateless:
+            raise error
+        return ToolOutcome("server_error", f"Error calling {name}. Status code: 500. Response: {error}")
+
+    def _observe(self, name: str, outcome: ToolOutcome) -> Json:
+        observation = {"reward_type": outcome.reward_type, "tool_name": name}
+        observation["tool_result" if outcome.ok else "error"] = outcome.text
+        if self.worker.padding:
+            observation["padding"] = self.worker.padding
+        return _result(observation, _REWARDS.get(outcome.reward_type, 0.0))
+
+    async def _verify(self) -> Json:
+        worker, options = self.worker, self.worker.options
+        slow = worker.faults.strikes(options.slow_verify_rate, "field_faults.slow_verify")
+        await worker.wait(options.verify_delay + slow * options.slow_verify_delay)
+        outcome = await self._run("verify", {}, self.stateless)
+        if not outcome.ok:
+            return self._observe("verify", outcome)
+        verdict = "complete" if outcome.text == "true" else "others"
+        details = {"result": verdict, "execution_status": "success", "raw_result": {"result": verdict}}
+        observation = {"reward_type": verdict, "verify_result": details, "steps_taken": self.step_count}
+        return _result(observation, _REWARDS.get(verdict, 0.0))
+
+    async def _finish(self) -> Json:
+        await self.worker.wait(self.worker.options.done_delay)
+        self._stop()
+        self._done = True
+        return _result({"reward_type": "episode_done", "steps_taken": self.step_count}, 0.0, done=True)
+
+
+def _parse_action(action: Json) -> tuple[str | None, Json]:
+    """Return the tool's name and arguments. The name is None for a request to list the tools."""
+    kind = field(action, "type", "string")
+    if kind not in _ACTIONS:
+        raise Invalid("union_tag_invalid", "type", "Input should be 'list_tools' or 'call_tool'", kind)
+    forbid_extras(action, _ACTIONS[kind].keys())
+    if kind == "list_tools":
+        return None, {}
+    return field(action, "tool_name", "string"), field(action, "arguments", "object", {})
+
+
+def _result(observation: Json, reward: float | None = None, *, done: bool = False) -> Json:
+    return {"observation": observation, "reward": reward, "done": done}

@@ -1,0 +1,79 @@
+"""What all requests of one server process share, and the bookkeeping of a single request."""
+
+import asyncio
+import contextlib
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+from .faults import EnvError, Faults
+from .leaks import Leaks
+from .options import Options
+from .stats import Board, Counts
+
+
+class Worker:
+    def __init__(self, options: Options, board: Board, index: int) -> None:
+        self.options = options
+        self.counts = Counts(board, index)
+        self.faults = Faults(options, self.counts, index)
+        self.leaks = Leaks(options)
+        self.live_sessions = 0
+        # Runs in a signal handler just before the process exits, so nothing in it may need the event loop.
+        self.cleanup = contextlib.ExitStack()
+        self.padding = random.Random(options.seed).randbytes(options.reply_size // 2 + 1).hex()[: options.reply_size]
+        self._threads = ThreadPoolExecutor(options.threads)
+
+    async def wait(self, seconds: float) -> None:
+        """Spend time the way ``--wait-mode`` says. In ``cpu`` mode the seconds are CPU seconds."""
+        if not seconds:
+            return
+        match self.options.wait_mode:
+            case "async":
+                await asyncio.sleep(seconds)
+            case "thread":
+                await asyncio.get_running_loop().run_in_executor(self._threads, time.sleep, seconds)
+            case "blocking":
+                time.sleep(seconds)
+            case "cpu":
+                deadline = time.thread_time() + seconds
+                while time.thread_time() < deadline:
+                    sum(range(500))
+
+    async def admit_reset(self) -> None:
+        """Count a reset and apply its knobs. Raises EnvError or Disconnect."""
+        self.counts.add("served.reset")
+        with self.faults.starting():
+            await self.wait(self.options.reset_delay)
+        if self.faults.strikes(self.options.reset_error_rate, "faults.reset_error"):
+            raise EnvError("injected fault")
+
+
+class Call:
+    """One request, from receipt to reply. It is in flight inside its ``with`` block."""
+
+    __slots__ = ("_received_ns", "_worker", "is_turn")
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._received_ns = time.perf_counter_ns()
+        self.is_turn = False
+
+    def __enter__(self) -> Self:
+        self._worker.counts.add("in_flight")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._worker.counts.add("in_flight", -1)
+
+    def admit_turn(self, counter: str) -> None:
+        """Count this request as a turn and draw its fault. Raises EnvError or one of WIRE_FAULTS."""
+        self.is_turn = True
+        self._worker.counts.add(counter)
+        self._worker.faults.disturb_turn()
+
+    def answered(self) -> None:
+        """Record the service time of a turn whose reply is about to be written."""
+        if self.is_turn:
+            self._worker.counts.add_service_time(time.perf_counter_ns() - self._received_ns)
