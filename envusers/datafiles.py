@@ -233,8 +233,13 @@ def _time_column(table: Table) -> str:
     numeric = [name for name in filled if any(is_number(_split_unit(cell)[0].text) for cell in table.columns[name])]
     evident = ([name for name in numeric if header.search(name.lower())] for header in _TIME_HEADERS)
     empty = [name for name, cells in table.columns.items() if not cells and "think" in name.lower()]
-    candidates = next(filter(None, evident), None) or numeric or filled
-    if len(candidates) > 1 or empty:
+    measured = [name for name in numeric if len(table.columns) == 1 or not _counts_rows(table.columns[name])]
+    candidates = next(filter(None, evident), None) or (measured if numeric else filled)
+    if len(candidates) != 1 or empty:
         names = shorten(", ".join(table.columns))
         raise DataError(f"cannot tell which of the columns ({names}) has the times; put them in one named think_s")
     return candidates[0]
+
+
+def _counts_rows(cells: list[Cell]) -> bool:
+    return any(all(cell.text == str(number) for number, cell in enumerate(cells, first)) for first in (0, 1))

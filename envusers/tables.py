@@ -20,6 +20,8 @@ _NO_DELIMITER = "\x1f"
 _SEP_LINE = re.compile(r'\A"?sep=(.)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
 _NAME = re.compile(r"(?![\d+-]*[\d{\[])(?=.*[^\W\d_])[^,;\t|\r\n]{0,79}[^,;\t|\r\n:]")
 _PLAIN_KEY = re.compile(r"[a-z_][\w.-]*")
+_PADDED_ID = re.compile(r"0[0-9]+")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 _NOT_A_NUMBER = re.compile(r"[+-]?(nan|inf|infinity)|n/?a|null|none|-|#[a-z/0]+[!?]?", re.IGNORECASE)
 
 
@@ -78,7 +80,7 @@ def shorten(text: str) -> str:
 
 
 def read_table(text: str) -> Table:
-    """Find the delimiter and the header, and return what is below it. Names become keys: ``Task Idx`` is ``task_idx``."""
+    """Find the delimiter and the header, and return the columns. Names become keys: ``Task Idx`` is ``task_idx``."""
     declared = _SEP_LINE.match(text)
     text = text[declared.end() :] if declared else text
     delimiter = declared[1] if declared else _choose_delimiter(text)
@@ -117,7 +119,18 @@ def read_table(text: str) -> Table:
                 )
     if not any(columns.values()):
         raise DataError(f"line {header.line} was read as the header, and no rows follow it; add at least one")
+    _refuse_total_row(columns)
     return Table(columns, delimiter)
+
+
+def _refuse_total_row(columns: dict[str, list[Cell]]) -> None:
+    """Raise if the last row is a spreadsheet's summary: a label such as Total, then nothing but numbers."""
+    last_line = max(cells[-1].line for cells in columns.values() if cells)
+    label, *figures = (cells[-1] for cells in columns.values() if cells and cells[-1].line == last_line)
+    # In lower case it is more likely a value, such as the name of an operation.
+    summary = _TOTAL.fullmatch(label.text) and not label.text.islower()
+    if summary and figures and all(is_number(cell.text) for cell in figures):
+        raise label.error("looks like a row of totals; delete it, or move it up if it is data")
 
 
 def _rows(text: str, delimiter: str) -> Iterator[_Row]:
@@ -229,8 +242,13 @@ def read_numbers(cells: list[Cell], delimiter: str) -> list[int | float] | None:
     """Return a column as numbers, or None if it holds text. The column as a whole settles its decimal mark."""
     others = [cell for cell in cells if not is_number(cell.text)]
     if others:
-        if len(others) < len(cells) and all(_NOT_A_NUMBER.fullmatch(cell.text) for cell in others):
-            raise others[0].error("is in a column of numbers; write a number, or leave the cell empty")
+        # One slip would otherwise turn the whole column into text, without a word.
+        gaps = len(others) < len(cells) and all(_NOT_A_NUMBER.fullmatch(cell.text) for cell in others)
+        slips = len(others) * 4 <= len(cells) and not any(_PADDED_ID.fullmatch(cell.text) for cell in others)
+        if gaps or slips:
+            raise others[0].error(
+                "is in a column of numbers; write a number or leave the cell empty, or use JSON to mix in text"
+            )
         return None
     with_point = [_number(cell, _POINT_NUMBER) for cell in cells]
     # Commas and semicolons are the signs of a locale that writes 1,5 and 1.000.
@@ -245,7 +263,7 @@ def read_numbers(cells: list[Cell], delimiter: str) -> list[int | float] | None:
             for cell, one, other in zip(cells, with_point, with_comma, strict=True):
                 if one is not None and other is not None and one != other:
                     small, large = sorted((one, other))
-                    raise cell.error(f"may mean {small} or {large}; write {cell.text}0 for the first, or {large}")
+                    raise cell.error(f"may mean {small} or {large}; write it as {small:.4f} or as {large}")
     numbers = [number for number in with_point if number is not None]
     # Spreadsheets and pandas write an index as 3.0, which a server cannot use as one.
     if all(number % 1 == 0 and abs(number) < 2**53 for number in numbers):
