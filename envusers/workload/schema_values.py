@@ -93,6 +93,7 @@ class _Generator:
         self._text = text
         self._steps = 0
         self._texts_placed = 0
+        self._spread = 3  # How far numbers range; a long array of unique items needs more than the usual few.
 
     def value(self, schema: Any, name: str, path: tuple[str, ...]) -> Any:
         self._spend(1)
@@ -138,14 +139,12 @@ class _Generator:
         merged: _Schema = {} if first is True else dict(first)
         self._spend(1 + len(merged) // 8)
         for key, new in ({} if second is True else second).items():
-            old = merged.get(key)
-            self._spend(
-                1 + (len(new) + len(old)) // 8 if isinstance(old, list | dict) and type(old) is type(new) else 1
-            )
+            old: Any = merged.get(key)
+            self._spend(1 + (len(new) + len(old)) // 8 if {type(old), type(new)} <= {list, dict} else 1)
             if key not in merged:
                 merged[key] = new
             elif key in _LOWER_BOUNDS or key in _UPPER_BOUNDS:
-                merged[key] = max(old, new) if key in _LOWER_BOUNDS else min(old, new)  # type: ignore[type-var]
+                merged[key] = max(old, new) if key in _LOWER_BOUNDS else min(old, new)
             else:
                 self._merge_keyword(merged, key, new)
         return merged
@@ -211,7 +210,7 @@ class _Generator:
 
         examples = schema["examples"][:_ATTEMPTS] if isinstance(schema.get("examples"), list) else []
         offered = [*examples, schema.get("example"), schema.get("default")]
-        hints = [hint for hint in offered if isinstance(hint, str | int | float) and _fits(hint, schema)]
+        hints = [hint for hint in offered if isinstance(hint, str | int | float) and hint != "" and _fits(hint, schema)]
         # The author's own example says more about a pattern or format than can be worked out from it.
         if hints and self._rng.random() < (0.5 if _is_free_text(schema) else 1):
             return self._rng.choice(hints)
@@ -250,9 +249,9 @@ class _Generator:
 
     def _is_tag(self, schema: Any) -> bool:
         """Whether a property has a single value: pydantic needs such a discriminator even though it has a default."""
-        if not isinstance(schema, dict):
-            return False
-        return "const" in schema or len(schema.get("enum", ())) == 1
+        if isinstance(schema, dict) and schema.get("$ref", "").startswith("#/"):
+            schema = self._resolve(schema["$ref"])
+        return isinstance(schema, dict) and ("const" in schema or len(schema.get("enum", ())) == 1)
 
     def _array(self, schema: _Schema, name: str, path: tuple[str, ...]) -> list[Any]:
         prefix, rest = schema.get("prefixItems", []), schema.get("items", True)
@@ -272,8 +271,7 @@ class _Generator:
                     self._spend(len(result) // 8)
                     if repeats > _ATTEMPTS * length:
                         raise Unsatisfiable("there are too few different items")
-                    if repeats % _ATTEMPTS == 0 and isinstance(rest, dict) and len(result) < fewest:
-                        rest = _widened(rest, length)
+                    self._spread = max(self._spread, fewest)
                 else:
                     result.append(item)
             except Unsatisfiable:
@@ -283,11 +281,12 @@ class _Generator:
         return result
 
     def _number(self, schema: _Schema, whole: bool, name: str) -> int | float:
+        self._spend(4)  # Exact arithmetic costs as much as several nodes.
         low, high = (1, 5) if _ID_NAME.search(name) else (0, 3) if whole else (1, 10)
-        # Binary fractions come first, so that a server that checks multipleOf in floating point agrees.
-        steps = [Fraction(1)] if whole else [Fraction(1, 4), Fraction(1, 2**10), Fraction(1, 2**60)]
+        steps = [Fraction(1)] if whole else [Fraction(1, 4), Fraction(1, 10**3), Fraction(1, 10**18)]
         if "multipleOf" in schema:
             step = abs(_exact(schema["multipleOf"]))
+            # Whole multiples come first, so that a server that checks in floating point agrees.
             steps = [Fraction(step.numerator)] if whole else [Fraction(step.numerator), step]
         for step in steps:
             first, last = _multiples_within(schema, step)
@@ -295,7 +294,7 @@ class _Generator:
                 continue
             # Wide bounds, such as those of an int32, say nothing about which values are likely.
             if first is None or last is None or (last - first) * step > 100:
-                start, span = math.ceil(low / step), max(3, math.floor((high - low) / step))
+                start, span = math.ceil(low / step), max(self._spread, math.floor((high - low) / step))
                 start = start if last is None else min(start, last - span)
                 first = start if first is None else max(start, first)
                 last = first + span if last is None else min(first + span, last)
@@ -309,7 +308,7 @@ class _Generator:
         shortest, longest = int(schema.get("minLength", 0)), schema.get("maxLength")
         self._spend(shortest // 8)
         for attempt in range(_ATTEMPTS):
-            if schema.get("format") in _FORMATS:
+            if schema.get("format") in _FORMATS and "pattern" not in schema:
                 value = _FORMATS[schema["format"]](self._rng)
             elif "pattern" in schema:
                 # Open-ended repeats are tried at other lengths until the whole is within its bounds.
@@ -400,13 +399,6 @@ def _multiples_within(schema: _Schema, step: Fraction) -> tuple[int | None, int 
         least(schema.get("minimum"), schema.get("exclusiveMinimum"), 1),
         least(schema.get("maximum"), schema.get("exclusiveMaximum"), -1),
     )
-
-
-def _widened(schema: _Schema, count: int) -> _Schema:
-    """Return an item schema that yields other values than the usual few, for a long array of unique items."""
-    if schema.get("type") in ("integer", "number") and not any(key in schema for key in _UPPER_BOUNDS):
-        return schema | {"minimum": schema.get("minimum", 0) + min(count, 4)}
-    return schema
 
 
 def _exact(number: float | Fraction) -> Fraction:
