@@ -1,0 +1,109 @@
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from envusers.cli.agent import main
+from envusers.core.errors import SetupError
+from envusers.monitor.agent import PortSampler
+from envusers.monitor.remote import TOKEN_VARIABLE, MonitorError, fetch_sample
+
+AGENT = "import sys; from envusers.cli.agent import main; sys.exit(main(sys.argv[1:]))"
+SERVER = """
+    import socket, sys
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+    print(listener.getsockname()[1])
+    input()
+"""
+CANNED = """
+    import socket, sys
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(listener.getsockname()[1])
+    client, _ = listener.accept()
+    client.recv(9999)
+    client.sendall(sys.argv[1].encode())
+    client.close()
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_token(monkeypatch):
+    monkeypatch.delenv(TOKEN_VARIABLE, raising=False)
+
+
+def test_the_agent_serves_fresh_samples_and_stops_cleanly(start, wait_for, monkeypatch):
+    server = start(SERVER, 0)
+    agent = start(AGENT, "--server-port", server.ready, "--port", 0, stderr=subprocess.STDOUT)
+    url = agent.ready.removeprefix("listening on ")
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{server.ready}")
+    monkeypatch.setenv("no_proxy", "")
+    for spelling in (url, f"{url}/", f"{url}/sample", url.removeprefix("http://")):
+        assert fetch_sample(spelling, 10).processes == 1
+    wait_for(lambda: fetch_sample(url, 10).cpu_percent is not None)
+    agent.send_signal(signal.SIGTERM)
+    assert (agent.wait(), agent.stdout.read()) == (0, "")
+    with pytest.raises(MonitorError, match="is envusers agent running"):
+        fetch_sample(url, 10)
+
+
+def test_a_token_is_checked_and_never_printed(start, monkeypatch):
+    monkeypatch.setenv(TOKEN_VARIABLE, "right")
+    agent = start(AGENT, "--server-pid", start(SERVER, 0).pid, "--port", 0, stderr=subprocess.STDOUT)
+    url = agent.ready.removeprefix("listening on ")
+    assert fetch_sample(url, 10).rss_bytes > 0
+    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as client:
+        client.sendall(b"GET /sample HTTP/1.1\r\nAuthorization : Bearer right\r\n\r\n")
+        assert b" 400 " in client.recv(99)
+    for token, message in (("wrong", "refused the token"), ("", "needs a token"), ("a\nb", "printable ASCII")):
+        monkeypatch.setenv(TOKEN_VARIABLE, token)
+        with pytest.raises(MonitorError, match=message):
+            fetch_sample(url, 10)
+    agent.send_signal(signal.SIGTERM)
+    assert agent.stdout.read() == ""
+
+
+def test_a_restarted_server_is_found_again(start):
+    server = start(SERVER, 0)
+    sampler = PortSampler(int(server.ready))
+    assert sampler.sample().processes == 1
+    server.kill()
+    server.wait()
+    assert sampler.sample().processes is None
+    start(SERVER, server.ready)
+    assert sampler.sample().processes == 1
+
+
+def test_mistakes_stop_the_agent_before_it_starts(start):
+    port = start(SERVER, 0).ready
+    with pytest.raises(SetupError, match=TOKEN_VARIABLE):
+        main(["--server-port", port, "--bind", "0.0.0.0", "--port", port])
+    with pytest.raises(SetupError, match="choose another --bind or --port"):
+        main(["--server-port", port, "--port", port])
+    with pytest.raises(SetupError, match="no such process"):
+        main(["--server-pid", str(2**31 - 1)])
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        ("HTTP/1.1 302 Found\r\nLocation: /elsewhere\r\n\r\n", "HTTP 302"),
+        ("HTTP/1.1 200 OK\r\n\r\n<html>", "did not send a sample"),
+        ('HTTP/1.1 200 OK\r\n\r\n{"rss_bytes": "lots"}', "did not send a sample"),
+        ("hello\r\n", "cannot reach"),
+    ],
+)
+def test_something_other_than_an_agent_is_named(start, reply, message):
+    with pytest.raises(MonitorError, match=message):
+        fetch_sample(f"127.0.0.1:{start(CANNED, reply).ready}", 10)
+
+
+def test_a_silent_agent_times_out(start):
+    with pytest.raises(MonitorError, match=r"did not answer within 0\.1 s"):
+        fetch_sample(f"127.0.0.1:{start(SERVER, 0).ready}", 0.1)
+
+
+@pytest.mark.parametrize("url", ["", "ws://localhost", "localhost:port", "http://me:secret@localhost"])
+def test_bad_addresses_are_refused(url):
+    with pytest.raises(MonitorError, match="agent's address"):
+        fetch_sample(url, 1)
