@@ -11,6 +11,7 @@ from . import openenv_http
 from .benchmark_env import BenchmarkEnv
 from .env import Env
 from .http_server import HttpServer
+from .mcp_http import McpEndpoint
 from .openenv_rpc import OpenEnvRpc
 from .openenv_ws import OpenEnvSockets
 from .options import BACKLOG
@@ -19,6 +20,7 @@ from .sessions import Sessions
 from .stats import VECTOR_COUNTS
 from .tools_env import ToolsEnv
 from .validation import Json
+from .vector_http import add_vector_routes
 from .worker import Worker
 
 
@@ -28,12 +30,19 @@ async def start_serving(worker: Worker, listener: socket.socket, tls: ssl.SSLCon
     loop.set_exception_handler(_report_unless_out_of_descriptors)
     server = HttpServer(worker)
     server.add_probe("/stats", lambda: _stats(worker))
-    server.add_probe("/health", lambda: {"status": "healthy"})
+    if worker.options.env != "vector":
+        server.add_probe("/health", lambda: {"status": "healthy"})
     match worker.options.env:
         case "tools":
             _add_openenv(server, ToolsEnv, _tool_sessions(worker))
         case "benchmark":
             _add_openenv(server, BenchmarkEnv, Sessions(worker, functools.partial(BenchmarkEnv, worker)))
+        case "mcp":
+            endpoint = McpEndpoint(_tool_sessions(worker))
+            server.add_operation("POST", "/mcp", endpoint.post)
+            server.add_operation("DELETE", "/mcp", endpoint.delete)
+        case "vector":
+            await add_vector_routes(server)
     accepting = await loop.create_server(server, sock=listener, ssl=tls)
     # asyncio uses one number for the kernel's queue and for how many it accepts before serving anyone else.
     listener.listen(BACKLOG)

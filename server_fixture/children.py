@@ -20,7 +20,7 @@ def spawn(module: str, *arguments: object) -> tuple[subprocess.Popen[bytes], soc
     ours, theirs = socket.socketpair()
     command = [sys.executable, "-m", f"{__package__}.{module}", *map(str, arguments)]
     with theirs:
-        return subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, process_group=0), ours
+        return subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, process_group=0), ours
 
 
 class Link(asyncio.Protocol):

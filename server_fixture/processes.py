@@ -18,6 +18,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from .app import start_serving
+from .faults import EnvError
 from .options import PROG, Options
 from .stats import Board
 from .worker import Worker
@@ -69,6 +70,9 @@ def _work(
     leave = _exit_when_stopped(worker.cleanup.close, lifeline)
     try:
         asyncio.run(serve())
+    except EnvError as error:
+        print(f"{PROG}: {error}", file=sys.stderr, flush=True)
+        leave(2)
     except Exception:
         traceback.print_exc()
     leave(1)
