@@ -179,6 +179,10 @@ class Channel:
                 await self.say(farewell.message)
             self._end(farewell.ending)
             return None
+        except Exception:
+            # A crash must not pass for a hang. asyncio prints its traceback.
+            self._drop()
+            raise
         rate = self._options.late_reply_rate
         if self._withheld or (rate and call.is_turn and self._worker.faults.strikes(rate, "field_faults.late_reply")):
             previous, self._withheld = self._withheld, reply

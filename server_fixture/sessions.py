@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from .env import Env
 from .worker import Worker
+
+_QUIET_S = 0.05
 
 
 class AtCapacity(Exception):
@@ -35,6 +38,7 @@ class Sessions:
         """Builds an env, given whether it is stateless."""
         self._named: dict[str, Session] = {}
         self._slots_taken = 0
+        self._collection: asyncio.TimerHandle | None = None
 
     def open(self) -> Session:
         """Take a slot. Raises AtCapacity."""
@@ -43,6 +47,8 @@ class Sessions:
             worker.counts.add("sessions_refused")
             raise AtCapacity(self._slots_taken)
         session = Session(self.make_env(False))
+        if self._collection:
+            self._collection.cancel()
         self._slots_taken += 1
         worker.live_sessions += 1
         worker.counts.add("sessions_opened")
@@ -92,6 +98,9 @@ class Sessions:
         if not worker.leaks.keeps_slot(ending):
             self._slots_taken -= 1
             worker.counts.add_sessions(-1)
+        if not worker.live_sessions:
+            # Closed connections leave reference cycles. Left to pile up over waves, they look like a slow leak.
+            self._collection = asyncio.get_running_loop().call_later(_QUIET_S, gc.collect)
 
     def _watch_idleness(self, session: Session) -> None:
         timeout_s = self.worker.options.idle_timeout
