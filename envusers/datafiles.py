@@ -5,12 +5,13 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from envusers.core.errors import SetupError
 from envusers.tables import MAX_ROWS, Cell, DataError, Table, is_number, read_numbers, read_table, shorten
+from envusers.workload import think
 from envusers.workload.think import MAX_THINK_S
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -33,12 +34,14 @@ _TIME_HEADERS = (
 )
 
 
-def read_rows(text_or_path: str, option: str) -> list[dict[str, Any]]:
+def read_rows(text_or_path: str, option: str, *, allow_file: bool = True) -> list[dict[str, Any]]:
     """Return the rows of inline JSON, or of a JSON, JSONL, CSV or TSV file. There is at least one.
 
     Every value can be sent as JSON or MessagePack. Raises SetupError, with ``option`` named as the source.
     """
-    inline = _JSON_START.match(text_or_path.lstrip("'")) and not os.path.isfile(text_or_path)
+    inline = _JSON_START.match(text_or_path.lstrip("'")) and not (allow_file and os.path.isfile(text_or_path))
+    if not (inline or allow_file):
+        raise SetupError(f"{option} must be JSON here: a file can be named only on the command line")
     with _blaming(option, shorten(text_or_path) if inline else text_or_path):
         text = text_or_path if inline else _read_text(text_or_path)
         if not inline and not _is_json(text_or_path, text):
@@ -243,3 +246,13 @@ def _time_column(table: Table) -> str:
 
 def _counts_rows(cells: list[Cell]) -> bool:
     return any(all(cell.text == str(number) for number, cell in enumerate(cells, first)) for first in (0, 1))
+
+
+def sampled(times: str | os.PathLike[str] | Sequence[float]) -> think.ThinkTime:
+    """Think times drawn from measured ones: a list of seconds, or a file of them, read where this is called.
+
+    Example::
+
+        wait_time = sampled("generation_times.csv")
+    """
+    return think.sampled(read_think_times(os.fspath(times)) if isinstance(times, str | os.PathLike) else times)

@@ -1,0 +1,1 @@
+"""From measurements to figures and verdicts. No I/O."""

@@ -1,0 +1,1 @@
+"""One module per command. None imports Locust: it runs as a process of its own."""

@@ -1,0 +1,1 @@
+"""Words and numbers that every other layer shares. No I/O."""

@@ -1,0 +1,1 @@
+"""Locust listeners: options, coordination, recording, the verdict and the web additions."""

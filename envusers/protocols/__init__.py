@@ -1,0 +1,1 @@
+"""One client per wire protocol, over small transports. Uses gevent, and not Locust."""

@@ -1,0 +1,5 @@
+import sys
+
+from envusers.cli.main import main
+
+sys.exit(main())

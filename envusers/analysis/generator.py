@@ -1,0 +1,56 @@
+"""The health of the load generator: each worker's lag, CPU and memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from envusers.core.histogram import Histogram
+
+
+@dataclass
+class WorkerHealth:
+    number: int
+    lag_ms: Histogram = field(default_factory=Histogram)
+    cpu_s: float = 0.0
+    cpu_percent: float = 0.0
+    cpu_peak_percent: float = 0.0
+    rss_bytes: int = 0
+    rss_peak_bytes: int = 0
+    lost: bool = False
+
+    def add(self, lag_ms: Histogram, cpu_s: float, over_s: float, rss_bytes: int) -> None:
+        """One report: the lag and CPU time of the last `over_s` seconds."""
+        self.lag_ms.merge(lag_ms)
+        self.cpu_s += cpu_s
+        # CPU time is too coarse for a share of a shorter interval.
+        if over_s >= 0.1:
+            self.cpu_percent = 100 * cpu_s / over_s
+            self.cpu_peak_percent = max(self.cpu_peak_percent, self.cpu_percent)
+        self.rss_bytes = rss_bytes
+        self.rss_peak_bytes = max(self.rss_peak_bytes, rss_bytes)
+
+
+def summarise_generator(workers: Sequence[WorkerHealth], master: WorkerHealth | None) -> Mapping[str, Any]:
+    """Lag is the worst worker's. CPU and memory are summed, with the master's when it is a process of its own."""
+    rows: list[dict[str, Any]] = [
+        {
+            "worker": worker.number,
+            "lag_p99_ms": worker.lag_ms.percentile(99),
+            "lag_max_ms": worker.lag_ms.max if worker.lag_ms.count else None,
+            "cpu_s": worker.cpu_s,
+            "cpu_peak_percent": worker.cpu_peak_percent,
+            "rss_peak_bytes": worker.rss_peak_bytes,
+            "lost": worker.lost,
+        }
+        for worker in workers
+    ]
+    processes = [*workers, master] if master else workers
+    return {
+        **{
+            key: max((row[key] for row in rows if row[key] is not None), default=None)
+            for key in ("lag_p99_ms", "lag_max_ms")
+        },
+        "cpu_s": sum(process.cpu_s for process in processes),
+        "rss_peak_bytes": sum(process.rss_peak_bytes for process in processes),
+        "workers": rows,
+    }

@@ -1,0 +1,135 @@
+"""Builds `summary.json` from what a run has measured."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from envusers.analysis.generator import WorkerHealth, summarise_generator
+from envusers.analysis.ledger import Ledger
+from envusers.analysis.steps import step_cost
+from envusers.analysis.thresholds import Threshold
+from envusers.analysis.verdict import judge
+from envusers.core.records import OPERATIONS, OUTCOMES, TURN_OPERATIONS
+from envusers.core.settings import Settings
+from envusers.core.tally import CallTally, Tally
+
+FORMAT = 1
+
+_PEAK_OF_SAMPLE = {
+    "rss_peak_bytes": "rss_bytes",
+    "pss_peak_bytes": "pss_bytes",
+    "children_peak": "children",
+    "zombies_peak": "zombies",
+    "threads_peak": "threads",
+    "descriptors_peak": "descriptors",
+    "descriptors_used_peak_ratio": "descriptors_used_ratio",
+    "cpu_peak_percent": "cpu_percent",
+    "system_cpu_peak_percent": "system_cpu_percent",
+    "system_memory_peak_percent": "system_memory_percent",
+    "sessions_peak": "sessions",
+    "queue_depth_peak": "queue_depth",
+}
+
+
+@dataclass
+class Measurements:
+    """Everything that the master accumulates."""
+
+    ledger: Ledger
+    tally: Tally = field(default_factory=Tally)
+    workers: list[WorkerHealth] = field(default_factory=list)
+    master: WorkerHealth | None = None
+    wall_s: float = 0.0
+    started: int = 0
+    turns: int = 0
+    sessions_peak: int = 0
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    arrivals: dict[str, Any] | None = None
+    longest_unanswered_s: dict[str, float] = field(default_factory=dict)
+    """By operation: the longest that a call had waited when the run's end cut it off."""
+    server: dict[str, Any] = field(default_factory=lambda: dict.fromkeys((*_PEAK_OF_SAMPLE, "cpu_s")))
+    notes: list[str] = field(default_factory=list)
+    failed_because: list[str] = field(default_factory=list)
+    invalid_because: list[str] = field(default_factory=list)
+    _first_cpu_s: float | None = None
+
+    def add_server_sample(self, sample: Mapping[str, Any]) -> None:
+        for peak, name in _PEAK_OF_SAMPLE.items():
+            if (value := sample.get(name)) is not None:
+                self.server[peak] = max(value, self.server[peak] or 0)
+        if (cpu_s := sample.get("cpu_s")) is not None:
+            self._first_cpu_s = cpu_s if self._first_cpu_s is None else self._first_cpu_s
+            self.server["cpu_s"] = max(cpu_s - self._first_cpu_s, self.server["cpu_s"] or 0.0)
+
+
+def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[Threshold]) -> dict[str, Any]:
+    tally, wall_s = measured.tally, measured.wall_s
+    from_episodes = measured.ledger.summarise(measured.started)
+    ok, failed = from_episodes["episodes"]["ok"], from_episodes["episodes"]["failed"]
+    turn_calls = [tally.ops[op] for op in TURN_OPERATIONS if op in tally.ops]
+    waited = tally.measures.get("wait_s")
+    summary = {
+        "format": FORMAT,
+        "verdict": None,
+        "reasons": [],
+        "notes": list(measured.notes),
+        "wall_s": wall_s,
+        **from_episodes,
+        "sessions": {"peak": measured.sessions_peak},
+        "turns": {"count": measured.turns, "per_second": _ratio(measured.turns, wall_s)},
+        "rates": {
+            "fail_ratio": _ratio(failed, ok + failed),
+            # With no failure in n episodes, any higher rate would have shown one with 95% probability.
+            "fail_ratio_ruled_out": 1 - 0.05 ** (1 / ok) if ok and not failed else None,
+            "episodes_per_second": _ratio(ok, wall_s),
+            "agent_error_ratio": _ratio(sum(c.agent_errors for c in turn_calls), sum(c.ms.count for c in turn_calls)),
+            "effective_concurrency": _ratio(waited.sum, wall_s) if waited else None,
+        },
+        "ops": _by_operation(tally.ops),
+        "tools": {name: describe_calls(calls) for name, calls in sorted(tally.tools.items())},
+        "hosts": {
+            host: {
+                "episodes": {outcome: measured.ledger.hosts[host][outcome] for outcome in OUTCOMES},
+                "ops": _by_operation(ops),
+            }
+            for host, ops in sorted(tally.hosts.items())
+        },
+        "measures": {name: {"count": values.count, **values.statistics()} for name, values in tally.measures.items()},
+        "agent_errors": sum(calls.agent_errors for calls in tally.ops.values()),
+        "server": dict(measured.server),
+        "generator": summarise_generator(measured.workers, measured.master),
+        "arrivals": measured.arrivals and {**measured.arrivals, "late_ms": measured.ledger.late_ms.statistics()},
+        "rl_steps": measured.steps,
+        "step_cost": step_cost(measured.steps, settings.gpus),
+    }
+    summary["thresholds"] = [threshold.judge(summary, tally.ops) for threshold in thresholds]
+    failures, doubts = judge(summary, settings, measured.longest_unanswered_s)
+    failures, doubts = [*failures, *measured.failed_because], [*measured.invalid_because, *doubts]
+    summary["verdict"] = "invalid" if doubts else "fail" if failures else "pass"
+    summary["reasons"] = [*doubts, *failures]
+    return summary
+
+
+def describe_calls(calls: CallTally) -> dict[str, Any]:
+    succeeded = calls.ms.count - calls.failed
+    clock = "kernel" if not calls.by_timer else "timer" if calls.by_timer == succeeded else "mixed"
+    return {
+        "count": calls.count,
+        "failed": calls.failed,
+        "fail_ratio": _ratio(calls.failed, calls.ms.count),
+        "agent_errors": calls.agent_errors,
+        "unanswered": calls.unanswered,
+        "ms": calls.ms.statistics(),
+        "generator_delay_ms": calls.delay_ms.statistics(),
+        "clock": clock if succeeded else None,
+        "by_timer": calls.by_timer,
+        "reply_bytes": {"mean": _ratio(calls.reply_bytes, calls.ms.count), "max": calls.largest_reply_bytes},
+    }
+
+
+def _by_operation(ops: Mapping[str, CallTally]) -> dict[str, Any]:
+    return {op: describe_calls(ops[op]) for op in OPERATIONS if op in ops}
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

@@ -1,0 +1,77 @@
+"""Why a run failed, and why its figures cannot be trusted."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from envusers.core.records import TURN_OPERATIONS
+from envusers.core.remedies import GENERATOR_FAULTS, REMEDIES
+from envusers.core.settings import Settings
+from envusers.core.text import counted, duration
+
+_NAMED_CAUSES = 3
+_STALL_S = 5.0
+_STALL_FACTOR = 10
+_BUSY_PERCENT = 70
+
+
+def judge(
+    summary: Mapping[str, Any], settings: Settings, unanswered_s: Mapping[str, float]
+) -> tuple[list[str], list[str]]:
+    """The reasons for `fail`, and those for `invalid`, as sentences."""
+    return list(_failures(summary)), [*_generator_doubts(summary, settings), *_doubts(summary, settings, unanswered_s)]
+
+
+def _failures(summary: Mapping[str, Any]) -> Iterator[str]:
+    episodes, thresholds = summary["episodes"], summary["thresholds"]
+    for threshold in thresholds:
+        if not threshold["passed"]:
+            found = "there is no data for it" if threshold["value"] is None else f"it was {threshold['shown']}"
+            yield f"The threshold {threshold['threshold']} failed: {found}."
+    if episodes["failed"] and not any(threshold["metric"] == "episodes.fail_ratio" for threshold in thresholds):
+        yield f"{episodes['failed']:,} of {counted(episodes['started'], 'episode')} failed."
+        for row in summary["failure_rows"][:_NAMED_CAUSES]:
+            cause = f"{row['count']:,} in {row['phase']}, {row['kind']}: {row['reason']}."
+            yield f"{cause} {REMEDIES.get(row['reason'], '')}".rstrip()
+
+
+def _generator_doubts(summary: Mapping[str, Any], settings: Settings) -> Iterator[str]:
+    generator, limit_ms = summary["generator"], settings.max_lag_ms
+    if limit_ms and (lag_ms := generator["lag_p99_ms"] or 0.0) > limit_ms:
+        workers = generator["workers"]
+        # A saturated loop's lag grows with its users, so dividing them divides the lag.
+        processes = max(len(workers) + 1, math.ceil(len(workers) * min(lag_ms / limit_ms * 1.25, 16)))
+        busy = max(worker["cpu_peak_percent"] for worker in workers) >= _BUSY_PERCENT
+        yield (
+            f"The generator lagged: p99 {duration(lag_ms)}, over --max-lag-ms {limit_ms:g}, so the load was not what "
+            f"was asked. Use --processes {processes}, with a free core for each."
+            + (
+                ""
+                if busy
+                else " It was not busy, so also look for blocking code in the locustfile or a crowded machine."
+            )
+        )
+    for reason in GENERATOR_FAULTS:
+        if count := sum(row["count"] for row in summary["failure_rows"] if row["reason"] == reason):
+            yield f"{counted(count, 'episode')} failed because {reason}. {REMEDIES[reason]}"
+
+
+def _doubts(summary: Mapping[str, Any], settings: Settings, unanswered_s: Mapping[str, float]) -> Iterator[str]:
+    episodes, ops = summary["episodes"], summary["ops"]
+    answered_turns = any(ops[op]["ms"]["p50"] is not None for op in TURN_OPERATIONS if op in ops)
+    if not episodes["started"]:
+        yield "No episode started."
+    elif not (episodes["ok"] or episodes["failed"] or answered_turns):
+        yield "The run stopped before any turn was answered, so nothing was measured."
+    if summary["rates"]["agent_error_ratio"] == 1 and not settings.empty_args:
+        yield (
+            "Every turn was an agent error, so no real work was measured. Give actions that the server accepts "
+            "with --action, or pass --empty-args if that is intended."
+        )
+    for op, waited_s in unanswered_s.items():
+        usual_s = (ops[op]["ms"]["p99"] or 0.0) / 1000
+        if waited_s > max(_STALL_S, _STALL_FACTOR * usual_s):
+            yield (
+                f"The run stopped while a {op} had been unanswered for {duration(waited_s * 1000)}, so the server "
+                "may have stalled. Set --client-timeout below the run's length to have such calls judged."
+            )

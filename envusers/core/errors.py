@@ -1,0 +1,62 @@
+"""The errors of envusers, and its exit codes.
+
+SetupError   the run cannot start: exit code 2
+EnvFailure   an operation failed, which ends its episode
+"""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+from typing import Literal, get_args
+
+FailureKind = Literal[
+    "connect",
+    "capacity",
+    "timeout",
+    "disconnected",
+    "protocol",
+    "reset_failed",
+    "server_error",
+    "session_lost",
+    "user_error",
+]
+FAILURE_KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
+
+
+class ExitCode(IntEnum):
+    PASS = 0
+    FAIL = 1
+    CANNOT_START = 2
+    INVALID = 3
+
+
+class SetupError(Exception):
+    """Bad input or an unreachable server. The text names the input, the problem and the remedy."""
+
+
+class EnvFailure(Exception):
+    """Fails the episode. Raise it from a task to judge a reply yourself.
+
+    `reason` groups failures into rows, so it must be fixed text. What varies, such as the server's own
+    words or an id, goes in `detail`.
+    """
+
+    def __init__(self, kind: FailureKind, reason: str, detail: object = "") -> None:
+        if kind not in FAILURE_KINDS:
+            raise ValueError(f"unknown failure kind {kind!r}; use one of {', '.join(FAILURE_KINDS)}")
+        super().__init__(kind, reason)
+        self.kind = kind
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.reason}"
+
+    # Locust keys its error table by repr.
+    __repr__ = __str__
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The clause "; did you mean 'x'?" for the nearest known word, or nothing."""
+    near = get_close_matches(word, list(known), n=1)
+    return f"; did you mean {near[0]!r}?" if near else ""

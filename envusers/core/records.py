@@ -1,0 +1,67 @@
+"""The record of one episode: what a worker sends to the master, and one line of `episodes.jsonl`."""
+
+from typing import Any, Literal, NotRequired, TypedDict, get_args
+
+from envusers.core.errors import FailureKind
+
+OPERATIONS = ("connect", "reset", "list_tools", "tool_call", "step", "state", "verify", "done", "close")
+TURN_OPERATIONS = ("tool_call", "step")
+
+Outcome = Literal["ok", "failed", "aborted", "incomplete"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+
+
+class FailureRecord(TypedDict):
+    kind: FailureKind
+    reason: str
+    detail: str
+    phase: str
+    """The operation that failed, or `think`, `wait` or `task`."""
+    turn: int
+
+
+class SlowestCall(TypedDict):
+    op: str
+    tool: str | None
+    turn: int
+    ms: float
+
+
+class PlayedEpisode(TypedDict, total=False):
+    """What only the worker knows. All of it is missing for an episode that was queued or whose worker was lost."""
+
+    host: str
+    scenario: str | None
+    turns: int
+    turns_planned: int
+    reward: float | None
+    agent_errors: int
+    think_s: float
+    """Think time drawn for the turns that began."""
+    think_planned_s: float
+    """For an aborted episode: what it would have thought had it gone on."""
+    thinks_s: list[float]
+    """In lockstep: each turn's think time."""
+    op_s: dict[str, float]
+    """Latency summed by operation."""
+    slowest: SlowestCall | None
+    failure: FailureRecord | None
+    labels: dict[str, str]
+    info: dict[str, Any]
+
+
+class EpisodeRecord(PlayedEpisode):
+    """Times are seconds on the master's clock, from the start of the run."""
+
+    index: int
+    user: str
+    worker: int
+    step: int | None
+    group: int
+    outcome: Outcome
+    start_s: float
+    end_s: float
+    queue_s: float
+    """Waiting for a reset permit and, with --hold or in lockstep, for the other episodes."""
+    late_s: NotRequired[float]
+    """With --arrival-rate: how long after its intended start a user became free for it."""

@@ -1,0 +1,50 @@
+"""Text from servers and users, made safe to print and store; and figures, made easy to read."""
+
+import re
+import reprlib
+from collections.abc import Sequence
+
+_UNPRINTABLE = re.compile(r"[\x00-\x20\x7f-\x9f\u2028\u2029\ud800-\udfff]+")
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 4000
+_SHORT.maxdict = 12
+
+
+def one_line(value: object, limit: int = 300, secrets: Sequence[str] = ()) -> str:
+    """`value` as one bounded line, with no control characters and none of `secrets`."""
+    if isinstance(value, bytes | bytearray):
+        value = value[:20_000].decode(errors="replace")
+    text = value[:20_000] if isinstance(value, str) else _SHORT.repr(value)
+    for secret in secrets:
+        text = text.replace(secret, "[secret]")
+    text = _UNPRINTABLE.sub(" ", text).strip()
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def as_label(value: object, secrets: Sequence[str] = ()) -> str:
+    """`value` as the name of a row. A spreadsheet shows it as text, never as a formula."""
+    text = one_line(value, 80, secrets)
+    return "'" + text if text.startswith(("=", "+", "-", "@")) else text
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return "-"
+    if abs(ms) >= 999.5:
+        return f"{ms / 1000:,.2f} s" if abs(ms) < 100_000 else f"{ms / 1000:,.0f} s"
+    return f"{ms:.3g} ms" if abs(ms) >= 0.001 else "0 ms"
+
+
+def size(count: float | None) -> str:
+    """Bytes in decimal units."""
+    if count is None:
+        return "-"
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(count) >= factor * 0.9995:
+            return f"{count / factor:.3g} {unit}"
+    return f"{count:.0f} B"
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 episode" and "2,000 episodes"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,219 @@
+"""Ties envusers to Locust's events. Importing this module registers the listeners."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
+
+import gevent
+import locust
+from locust.env import Environment
+from locust.exception import StopTest
+from locust.runners import STATE_INIT, MasterRunner, WorkerRunner
+
+from envusers.core.errors import ExitCode, SetupError
+from envusers.core.options import WEB_OPTIONS, option_arguments
+from envusers.core.settings import flag
+from envusers.harness import signals
+from envusers.harness.coordinator import Coordinator
+from envusers.harness.locust_internals import guard_start
+from envusers.harness.start_form import guard_start_form
+from envusers.harness.worker import Worker, env_user_classes
+
+_SPAWN_RATE = 10_000
+_NOISE = ("Your selected spawn rate is very high", "No run time limit set")
+
+
+class Harness:
+    """Everything of ours in one Locust environment. A single process has both sides."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        # `run_single_user` makes an environment with no runner.
+        self._runner: Any = environment.runner or environment.create_local_runner()
+        runner, events = self._runner, environment.events
+        self.coordinator = None if isinstance(runner, WorkerRunner) else Coordinator(environment, runner)
+        self.worker = None if isinstance(runner, MasterRunner) else Worker(environment, runner)
+        self._final_classes: dict[str, int] = {}
+        if self.coordinator is not None:
+            guard_start(runner, self.coordinator.may_start)
+            events.spawning_complete.add_listener(self.coordinator.spawned)
+        if events is not locust.events:
+            events.test_start.add_listener(_on_test_start)
+        for event, listener in (
+            (events.test_stopping, self._on_stopping),
+            (events.test_stop, self._on_stop),
+            (events.quitting, self._on_quitting),
+        ):
+            event.add_listener(
+                lambda environment, listener=listener, **_: environment is self._environment and listener()
+            )
+
+    def begin(self) -> None:
+        """Make sure that a run is under way, even if we were attached after Locust began it."""
+        if self.coordinator is not None:
+            try:
+                self.coordinator.start(self._runner.target_user_count or 1)
+            except SetupError as error:
+                raise StopTest(f"envusers: {error}") from None
+        if self.worker is not None:
+            self.worker.begin()
+
+    def _on_stopping(self) -> None:
+        if self.worker is not None:
+            self.worker.stopping()
+        else:
+            self._final_classes = dict(self._runner.reported_user_classes_count) or self._final_classes
+        if self.coordinator is not None:
+            self.coordinator.stop()
+
+    def _on_stop(self) -> None:
+        if self.worker is not None:
+            self.worker.end()
+        else:
+            # The drain has stopped the users, so Locust's own count for its report is empty.
+            self._runner.final_user_classes_count = self._final_classes
+        if self.coordinator is not None:
+            self.coordinator.close()
+
+    def _on_quitting(self) -> None:
+        if self.coordinator is not None:
+            self.stop()
+        elif self.worker is not None:
+            self.worker.leave()
+            # The verdict is the master's.
+            self._environment.process_exit_code = self._environment.process_exit_code or 0
+
+    def stop(self) -> None:
+        """End the run under way, with its results written."""
+        if self.coordinator is not None and self.coordinator.run is not None:
+            if self.worker is not None:
+                self._runner.stop()
+            else:
+                self._on_stopping()
+            self._on_stop()
+
+    def interrupt(self) -> None:
+        """Stop in good order, then have Locust shut down."""
+        coordinator = self.coordinator
+        # While it waits for workers, Locust's main greenlet does not catch a KeyboardInterrupt.
+        waiting = (
+            coordinator is not None
+            and coordinator.headless
+            and coordinator.distributed
+            and self._runner.state == STATE_INIT
+        )
+        self.stop()
+        if coordinator is not None and waiting:
+            coordinator.print_summary()
+            self._runner.quit()
+            signals.interrupt_main(SystemExit(ExitCode.INVALID))
+        else:
+            signals.interrupt_main()
+
+
+_harnesses: WeakKeyDictionary[Environment, Harness] = WeakKeyDictionary()
+
+
+def harness_of(environment: Environment) -> Harness:
+    """Made at first use: a worker's `test_start` can come before `init`, and a script may fire neither."""
+    if environment not in _harnesses:
+        _harnesses[environment] = Harness(environment)
+    return _harnesses[environment]
+
+
+def _on_parser(parser: Any) -> None:
+    for name, keywords in option_arguments():
+        keywords["help"] = keywords["help"].replace("%", "%%")
+        parser.add_argument(
+            flag(name), env_var=f"LOCUST_{name.upper()}", include_in_web_ui=name in WEB_OPTIONS, **keywords
+        )
+    parser.set_defaults(web_host="127.0.0.1")
+    # The locustfile has been imported by now. Going last lets its own listeners set a host or start a server first.
+    locust.events.init.remove_listener(_on_init)
+    locust.events.init.add_listener(_on_init)
+
+
+def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, **_: Any) -> None:
+    if not env_user_classes(environment):
+        return
+    harness, options = harness_of(environment), environment.parsed_options
+    if options is None or runner is None:
+        return
+    signals.on_signal(signal.SIGINT, harness.interrupt)
+    parent = os.environ.pop(signals.PARENT_VARIABLE, None)
+    coordinator = harness.coordinator
+    if coordinator is None:
+        if options.processes:
+            signals.when_orphaned(os.getppid(), harness.interrupt)
+        return
+    if parent is not None and parent.isdigit():
+        signals.when_orphaned(int(parent), harness.interrupt)
+    if options.processes:
+        signals.end_forked_workers_at_exit()
+    if options.headless:
+        _handle_early_sigterm(harness, environment)
+    _adjust_defaults(environment, options, coordinator)
+    try:
+        setup = coordinator.check_options()
+        if web_ui is not None:
+            guard_start_form(web_ui, coordinator)
+        if web_ui is not None or setup.settings.metrics_port is not None:
+            from envusers.harness.web import add_pages  # Prometheus and the templates are slow to load.
+
+            add_pages(coordinator, web_ui, setup.settings.metrics_port)
+        if options.headless:
+            run = coordinator.open(options.num_users if options.num_users is not None else 1)
+            if run.setup.fixture_pids and len(servers := run.setup.all_targets()) == 1:
+                environment.host = servers[0].name
+    except SetupError as error:
+        _cannot_start(runner, error)
+    if options.headless:
+        # After Locust's own tables, so that the verdict is the last thing on the screen.
+        environment.events.quit.add_listener(coordinator.print_summary)
+    # Otherwise the time spent here is taken off --run-time.
+    gevent.get_hub().loop.update_now()
+
+
+def _handle_early_sigterm(harness: Harness, environment: Environment) -> None:
+    """Locust handles SIGTERM only once its workers have connected, and with a LoadTestShape never."""
+
+    def on_sigterm() -> None:
+        if environment.shape_class is not None or (environment.runner and environment.runner.state == STATE_INIT):
+            harness.interrupt()
+
+    signals.on_signal(signal.SIGTERM, on_sigterm)
+
+
+def _adjust_defaults(environment: Environment, options: argparse.Namespace, coordinator: Coordinator) -> None:
+    if options.spawn_rate is None and environment.shape_class is None:
+        options.spawn_rate = max(options.num_users or 0, _SPAWN_RATE)
+    # Our progress lines take the place of Locust's periodic table, unless that was asked for.
+    options.only_summary = options.only_summary or not options.print_stats
+    for name in ("locust.main", "locust.runners"):
+        logging.getLogger(name).addFilter(lambda record: not str(record.msg).startswith(_NOISE))
+    host, mark, query = (environment.host or "").partition("?")
+    if query:
+        coordinator.queries[host] = mark + query
+        environment.host = options.host = host
+
+
+def _cannot_start(runner: Any, error: SetupError) -> NoReturn:
+    print(f"envusers: {error}", file=sys.stderr, flush=True)
+    logging.disable(logging.INFO)
+    if isinstance(runner, MasterRunner):
+        runner.quit()
+    sys.exit(ExitCode.CANNOT_START)
+
+
+def _on_test_start(environment: Environment, **_: Any) -> None:
+    if env_user_classes(environment):
+        harness_of(environment).begin()
+
+
+locust.events.init_command_line_parser.add_listener(_on_parser)
+locust.events.init.add_listener(_on_init)
+locust.events.test_start.add_listener(_on_test_start)

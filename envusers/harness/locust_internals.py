@@ -1,0 +1,63 @@
+"""Every use of a private part of Locust. `pyproject.toml` bounds its version for the sake of this module."""
+
+from collections.abc import Callable
+from typing import Any
+
+from locust import User
+from locust.runners import Runner, WorkerRunner
+from locust.stats import RequestStats, StatsError
+from locust.user.task import LOCUST_STATE_RUNNING, LOCUST_STATE_STOPPING, LOCUST_STATE_WAITING
+
+Start = Callable[..., None]
+
+
+def mark_waiting(user: User) -> bool:
+    """Let a graceful stop (--stop-timeout) kill the user at once. False if such a stop has come already."""
+    if user._state == LOCUST_STATE_STOPPING:
+        return False
+    user._state = LOCUST_STATE_WAITING
+    return True
+
+
+def mark_running(user: User) -> None:
+    """Have a graceful stop wait for the user."""
+    if user._state != LOCUST_STATE_STOPPING:
+        user._state = LOCUST_STATE_RUNNING
+
+
+def filter_tasks_by_tags(environment: Any) -> None:
+    """Apply --tags now. Locust does it only after the run has started."""
+    environment._filter_tasks_by_tags()
+
+
+def send_stats_now(runner: WorkerRunner) -> None:
+    """Workers report every 3 s, and a quitting master waits just 0.5 s for the last report."""
+    runner._send_stats()
+
+
+def guard_start(runner: Runner, guard: Callable[[int], bool]) -> None:
+    """Ask `guard` before every change of the user count. Locust has no event that can refuse one."""
+    start: Start = runner.start
+
+    def guarded(user_count: int, *args: Any, **kwargs: Any) -> None:
+        if guard(user_count):
+            start(user_count, *args, **kwargs)
+
+    runner.start = guarded  # type: ignore[method-assign]
+
+
+def adjust_template_args(web_ui: Any, adjust: Callable[[dict[str, Any]], None]) -> None:
+    """Edit the start page's arguments, which Locust rebuilds for every request."""
+    update = web_ui.update_template_args
+
+    def adjusted() -> None:
+        update()
+        adjust(web_ui.template_args)
+
+    web_ui.update_template_args = adjusted
+
+
+def add_error_row(stats: RequestStats, request_type: str, name: str, error: str) -> None:
+    """Count a failure in the error table without adding to Aggregated, as `stats.log_error` would."""
+    key = StatsError.create_key(request_type, name, error)
+    stats.errors.setdefault(key, StatsError(request_type, name, error)).occurred()

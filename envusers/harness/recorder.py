@@ -1,0 +1,110 @@
+"""A worker's measurements between two reports: its calls, and its own lag, CPU and memory."""
+
+import time
+from typing import Any
+
+import gevent
+import psutil
+
+from envusers.core.histogram import Histogram
+from envusers.core.tally import CallTally, bounded
+
+_LAG_INTERVAL_S = 0.02
+
+CallKey = tuple[str, str | None, str]
+"""Operation, tool and host."""
+
+
+class Calls:
+    """Plain lists and counters, which are cheap to add to. They become histograms when reported."""
+
+    __slots__ = ("agent_errors", "by_timer", "delays_ms", "failed", "latencies_ms", "sizes", "unanswered")
+
+    def __init__(self) -> None:
+        self.latencies_ms: list[float] = []
+        self.delays_ms: list[float] = []
+        self.sizes: list[int] = []
+        self.failed = self.agent_errors = self.unanswered = self.by_timer = 0
+
+    def tally(self) -> CallTally:
+        return CallTally(
+            Histogram(self.latencies_ms),
+            Histogram(self.delays_ms),
+            self.failed,
+            self.agent_errors,
+            self.unanswered,
+            self.by_timer,
+            sum(self.sizes),
+            max(self.sizes, default=0),
+        )
+
+
+class _CallsByKey(dict[CallKey, Calls]):
+    def __missing__(self, key: CallKey) -> Calls:
+        calls = self[key] = Calls()
+        return calls
+
+
+class Usage:
+    """This process's CPU time and memory."""
+
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._cpu_s, self._at = time.process_time(), time.monotonic()
+
+    def take(self) -> tuple[float, float, int]:
+        """CPU seconds since the last call, the seconds that have passed, and the resident bytes now."""
+        before_s, since = self._cpu_s, self._at
+        self._cpu_s, self._at = time.process_time(), time.monotonic()
+        return self._cpu_s - before_s, self._at - since, self._process.memory_info().rss
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.calls = _CallsByKey()
+        self.in_flight = 0
+        self.turns = 0
+        self.turns_planned = 0
+        self.longest_unanswered_s: dict[str, float] = {}
+        self._measures: dict[str, list[float]] = {}
+        self._lags_ms: list[float] = []
+        self._usage = Usage()
+        self._lag_meter: gevent.Greenlet[..., None] | None = None
+
+    def measure(self, name: str, value: float) -> None:
+        self._measures.setdefault(bounded(name, self._measures), []).append(value)
+
+    def watch_lag(self) -> None:
+        """Begin with the first episode: spawning users blocks the loop, and delays no load."""
+        if self._lag_meter is None:
+            self._lag_meter = gevent.spawn(self._measure_lag)
+
+    def stop_watching_lag(self) -> None:
+        if self._lag_meter is not None:
+            self._lag_meter.kill(block=False)
+
+    def _measure_lag(self) -> None:
+        due = time.monotonic()
+        while True:
+            # A stall counts once for every tick that it swallowed. One sample would vanish among the quick ones.
+            while due <= (now := time.monotonic()):
+                self._lags_ms.append((now - due) * 1000)
+                due += _LAG_INTERVAL_S
+            gevent.sleep(due - now)
+
+    def report(self) -> dict[str, Any]:
+        """All that is new since the last report, as plain data."""
+        calls, self.calls = self.calls, _CallsByKey()
+        measures, self._measures = self._measures, {}
+        lags_ms, self._lags_ms = self._lags_ms, []
+        turns, planned, self.turns, self.turns_planned = self.turns, self.turns_planned, 0, 0
+        return {
+            "calls": [(*key, values.tally().dump()) for key, values in calls.items()],
+            "measures": {name: Histogram(values).dump() for name, values in measures.items()},
+            "turns": turns,
+            "turns_planned": planned,
+            "in_flight": self.in_flight,
+            "longest_unanswered_s": self.longest_unanswered_s,
+            "lag_ms": Histogram(lags_ms).dump(),
+            "usage": self._usage.take(),
+        }

@@ -1,0 +1,75 @@
+"""How a Locust process of ours ends: on a signal, with its parent, and taking its forked workers along."""
+
+import atexit
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+from typing import Any
+
+import gevent
+import psutil
+
+from envusers.protocols.link import at_most
+
+PARENT_VARIABLE = "ENVUSERS_PARENT_PID"
+
+_WORKERS_EXIT_S = 3.0
+
+
+def interrupt_main(error: BaseException | None = None) -> None:
+    """Have Locust's main greenlet shut down, as a Ctrl-C would, but at a point where nothing is half done."""
+    main: Any = gevent.get_hub().parent
+    gevent.kill(main, error or KeyboardInterrupt())
+
+
+def on_signal(number: signal.Signals, handler: Callable[[], None]) -> None:
+    """Run `handler` in a greenlet of its own, for the first such signal.
+
+    Python's own KeyboardInterrupt strikes in whatever greenlet is running, and would lose that user's episode.
+    """
+    seen = False
+
+    def once() -> None:
+        nonlocal seen
+        if not seen:
+            seen = True
+            handler()
+
+    gevent.signal_handler(number, once)
+
+
+def when_orphaned(parent: int, handler: Callable[[], None]) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            gevent.sleep(0.5)
+        handler()
+
+    gevent.spawn(watch)
+
+
+def end_forked_workers_at_exit() -> None:
+    """Locust leaves behind a worker of --processes that is stalled or has not connected yet."""
+    own = psutil.Process()
+    workers = []
+    for child in own.children():
+        with contextlib.suppress(psutil.Error):
+            if child.cmdline() == own.cmdline():
+                workers.append(child)
+
+    def end() -> None:
+        with at_most(_WORKERS_EXIT_S):
+            while any(map(_is_alive, workers)):
+                gevent.sleep(0.02)
+        for worker in workers:
+            with contextlib.suppress(psutil.Error):
+                worker.kill()
+
+    atexit.register(end)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -1,0 +1,110 @@
+"""The default WebSocket engine: websocket-client's handshake and framing, over our wire."""
+
+import contextlib
+import struct
+from collections.abc import Callable
+from typing import Any, cast
+
+import websocket
+from websocket import ABNF
+
+from envusers.protocols.replies import too_large
+from envusers.protocols.target import Target
+from envusers.protocols.websocket import Closed, WebSocket, bad_frame, bad_handshake, binary_message
+
+_NO_LOCK: Any = contextlib.nullcontext()
+_NORMAL_CLOSE = struct.pack("!H", websocket.STATUS_NORMAL)
+
+
+class _HandshakeSocket:
+    """The socket that websocket-client shakes hands on. It is handed the answer only once that is whole."""
+
+    def __init__(self, upgrade: Callable[[bytes], tuple[bytes, bytes]]) -> None:
+        self._upgrade = upgrade
+        self._pieces: list[bytes] = []
+        self.rest = b""
+
+    def send(self, request: bytes) -> int:
+        head, self.rest = self._upgrade(request)
+        for line in reversed(head.split(b"\n")[:-1]):
+            # The library keeps one cookie jar for the process, which would pin all sessions to one replica.
+            if not line.lower().startswith(b"set-cookie:"):
+                self._pieces += (b"\n", line or b"\r")
+        return len(request)
+
+    def recv(self, size: int) -> bytes:
+        """The library joins reads until one is a newline, so whole lines spare it a call for every byte."""
+        return self._pieces.pop() if self._pieces else b""
+
+    def gettimeout(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        """The wire is closed by its owner."""
+
+
+class WebsocketClientEngine(WebSocket):
+    def _handshake(self, target: Target, url: str) -> None:
+        sock = _HandshakeSocket(self._upgrade)
+        try:
+            cast(Any, websocket.WebSocket(enable_multithread=False)).connect(
+                url, socket=sock, header=target.headers, suppress_origin=True, redirect_limit=0
+            )
+        except (websocket.WebSocketException, ValueError) as error:
+            raise bad_handshake(str(error)) from None
+        # JSON parsing checks UTF-8 anyway, many times faster than the library does.
+        self._frames = websocket.frame_buffer(self._read, skip_utf8_validation=True)
+        self._frames.lock = _NO_LOCK
+        self._frames.recv_buffer = [sock.rest] if sock.rest else []
+        self._fragments: bytearray | None = None
+        self._closing = False
+
+    def _read(self, size: int) -> bytes:
+        """The library asks for `size` bytes and keeps any more for later."""
+        if length := self._frames.length:
+            if length + len(self._fragments or b"") > self._limit:
+                raise too_large(self._limit)
+            self._pace(pinged=length < 126)
+        if not (data := self.wire.recv()):
+            raise Closed
+        return data
+
+    def send(self, text: bytes) -> None:
+        self.wire.send(ABNF(1, 0, 0, 0, ABNF.OPCODE_TEXT, 1, text).format())
+
+    def receive(self) -> bytes:
+        while True:
+            try:
+                frame = self._frames.recv_frame()
+            except websocket.WebSocketException as error:
+                raise bad_frame(str(error)) from None
+            opcode, data = frame.opcode, cast(bytes, frame.data)
+            if opcode == (ABNF.OPCODE_TEXT if self._fragments is None else ABNF.OPCODE_CONT):
+                if self._fragments is not None or not frame.fin:
+                    self._fragments = self._fragments or bytearray()
+                    self._fragments += data
+                if len(self._fragments or data) > self._limit:
+                    raise too_large(self._limit)
+                if frame.fin:
+                    whole, self._fragments = self._fragments, None
+                    self._pace(pinged=False)
+                    return data if whole is None else bytes(whole)
+            elif opcode == ABNF.OPCODE_PING and len(data) < 126:
+                self.wire.send_aside(ABNF.create_frame(data, ABNF.OPCODE_PONG).format())
+                self._pace(pinged=True)
+            elif opcode == ABNF.OPCODE_CLOSE:
+                self.send_close()
+                raise Closed(int.from_bytes(data[:2]) if data else 1005, data[2:])
+            elif opcode == ABNF.OPCODE_BINARY:
+                raise binary_message()
+            elif opcode != ABNF.OPCODE_PONG:
+                raise bad_frame(f"opcode {opcode} out of place")
+
+    def send_close(self) -> None:
+        if not self._closing:
+            self._closing = True
+            self.wire.send_aside(ABNF.create_frame(_NORMAL_CLOSE, ABNF.OPCODE_CLOSE).format())
+
+    @property
+    def has_unread(self) -> bool:
+        return any(self._frames.recv_buffer)

@@ -1,0 +1,93 @@
+"""The `websockets` engine: that library's sans-I/O protocol, over our wire. It can compress."""
+
+import functools
+import logging
+from typing import cast
+
+from websockets.client import ClientProtocol
+from websockets.exceptions import PayloadTooBig
+from websockets.extensions.permessage_deflate import enable_client_permessage_deflate
+from websockets.frames import Close, Frame, Opcode
+from websockets.protocol import State
+from websockets.uri import parse_uri
+
+from envusers.protocols.replies import too_large
+from envusers.protocols.target import Target
+from envusers.protocols.websocket import Closed, WebSocket, bad_frame, bad_handshake, binary_message
+
+_TEXT, _CONT, _PING, _CLOSE, _BINARY = Opcode.TEXT, Opcode.CONT, Opcode.PING, Opcode.CLOSE, Opcode.BINARY
+_OPEN = State.OPEN
+_DEFLATE = enable_client_permessage_deflate(None)
+_parse_uri = functools.lru_cache(maxsize=64)(parse_uri)
+# At --loglevel DEBUG the library would log the handshake's headers, which hold secrets.
+_LOGGER = logging.Logger("envusers.websockets", logging.ERROR)
+
+
+class WebsocketsEngine(WebSocket):
+    def _handshake(self, target: Target, url: str) -> None:
+        extensions = _DEFLATE if target.settings.ws_compression else None
+        protocol = ClientProtocol(_parse_uri(url), extensions=extensions, max_size=self._limit, logger=_LOGGER)
+        request = protocol.connect()
+        request.headers.update(target.headers)
+        protocol.send_request(request)
+        head, rest = self._upgrade(b"".join(protocol.data_to_send()))
+        protocol.receive_data(head)
+        protocol.events_received()
+        if protocol.state is not _OPEN:
+            raise bad_handshake(str(protocol.handshake_exc))
+        self._protocol = protocol
+        self._frames: list[Frame] = []
+        """Parsed and not yet handled, last first."""
+        self._fragments = bytearray()
+        if rest:
+            self._feed(rest)
+
+    def _feed(self, data: bytes) -> None:
+        protocol = self._protocol
+        protocol.receive_data(data)
+        self._frames = cast("list[Frame]", protocol.events_received())
+        self._frames.reverse()
+        if answers := protocol.data_to_send():
+            self.wire.send_aside(b"".join(answers))
+
+    def send(self, text: bytes) -> None:
+        protocol = self._protocol
+        if protocol.state is _OPEN:
+            protocol.send_text(text)
+            self.wire.send(protocol.data_to_send()[0])
+        else:
+            # The server has closed. The read that follows gives its reason.
+            self._link.sending()
+
+    def receive(self) -> bytes:
+        while True:
+            while not self._frames:
+                if (error := self._protocol.parser_exc) is not None:
+                    raise too_large(self._limit) if isinstance(error, PayloadTooBig) else bad_frame(str(error))
+                if not (data := self.wire.recv()):
+                    raise Closed
+                self._feed(data)
+                self._pace(pinged=bool(self._frames) and self._frames[0].opcode is _PING)
+            frame = self._frames.pop()
+            opcode = frame.opcode
+            if opcode is _TEXT and frame.fin:
+                return bytes(frame.data)
+            if opcode is _TEXT or opcode is _CONT:
+                self._fragments += frame.data
+                if frame.fin:
+                    whole, self._fragments = self._fragments, bytearray()
+                    return bytes(whole)
+            elif opcode is _CLOSE:
+                close = Close.parse(frame.data)
+                raise Closed(int(close.code), close.reason)
+            elif opcode is _BINARY:
+                raise binary_message()
+
+    def send_close(self) -> None:
+        if self._protocol.state is _OPEN:
+            self._protocol.send_close(1000)
+            self.wire.send_aside(b"".join(self._protocol.data_to_send()))
+
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._frames)

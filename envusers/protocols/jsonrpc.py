@@ -1,0 +1,97 @@
+"""JSON-RPC messages, and MCP's tool calls in them, for standard MCP and OpenEnv's dialect alike."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from envusers.core.errors import EnvFailure
+from envusers.core.remedies import SESSION_UNKNOWN
+from envusers.protocols.client import Client
+from envusers.protocols.openenv_replies import content_text, full
+from envusers.protocols.replies import Reply, blames_agent, malformed, read_tools
+from envusers.workload.actions import Tool
+
+_INVALID_PARAMS = -32602
+_MOST_PAGES = 10_000
+
+
+def request(number: int, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+
+
+def failure_of(message: dict[str, Any]) -> EnvFailure | None:
+    """The failure that an error response stands for. None for any other message."""
+    error = message.get("error")
+    if error is None:
+        return None
+    if not isinstance(error, dict):
+        return malformed("a JSON-RPC error is malformed", error)
+    words, data = error.get("message", ""), error.get("data")
+    text = words.lower() if isinstance(words, str) else ""
+    if (isinstance(data, dict) and "max_sessions" in data) or "at capacity" in text:
+        return full(data, words)
+    if "unknown session" in text or "session not found" in text:
+        return EnvFailure("session_lost", SESSION_UNKNOWN, words)
+    if error.get("code") in (-32700, -32600, -32601, -32020, -32022):
+        return malformed("the server refused the JSON-RPC request", words)
+    return EnvFailure("server_error", "the server answered with a JSON-RPC error", words)
+
+
+def result_of(message: dict[str, Any], number: int) -> dict[str, Any]:
+    if failure := failure_of(message):
+        raise failure
+    if message.get("id") != number:
+        raise malformed("the reply answers another request", message)
+    result = message.get("result")
+    if not isinstance(result, dict):
+        raise malformed("the JSON-RPC reply has no result", message)
+    return result
+
+
+class ToolClient(Client, ABC):
+    """Lists and calls tools. A subclass carries the messages."""
+
+    keeps_deadline = True
+    _number = 0
+
+    @abstractmethod
+    def _send(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        """Send the request that `_next` makes, and return the response."""
+
+    def _next(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        self._number += 1
+        return request(self._number, method, params)
+
+    def list_tools(self) -> list[Tool]:
+        tools: list[Tool] = []
+        params: dict[str, Any] = {}
+        for _ in range(_MOST_PAGES):
+            page = result_of(self._send("tools/list", params), self._number)
+            tools += read_tools(page.get("tools"))
+            if not (cursor := page.get("nextCursor")):
+                return tools
+            if cursor == params.get("cursor") or not isinstance(cursor, str):
+                break
+            params = {"cursor": cursor}
+        raise malformed("the pages of the tool list never end")
+
+    def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
+        return _read_call(self._send("tools/call", {"name": name, "arguments": arguments}), self._number)
+
+
+def _read_call(message: dict[str, Any], number: int) -> Reply:
+    """The reply to `tools/call`. MCP has no reward and no done flag."""
+    if failure := failure_of(message):
+        invalid = failure.kind == "server_error" and message["error"].get("code") == _INVALID_PARAMS
+        if failure.kind == "server_error" and blames_agent(failure.detail, otherwise=invalid):
+            return Reply({"error": failure.detail}, agent_error=str(failure.detail))
+        raise failure
+    if message.get("id") == number and not isinstance(message.get("result", {}), dict):
+        # OpenEnv passes on whatever a tool outside FastMCP returns.
+        return Reply({"result": message["result"]})
+    result = result_of(message, number)
+    if not (result.get("isError") or result.get("is_error")):
+        return Reply(result)
+    words = content_text(result)
+    if not blames_agent(words):
+        raise EnvFailure("server_error", "the tool failed inside the server", words)
+    return Reply(result, agent_error=words)

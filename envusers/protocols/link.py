@@ -1,0 +1,180 @@
+"""One user's waits and stopwatch: every deadline and every latency comes from here."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic, time_ns
+from typing import Any
+
+from gevent import GreenletExit, Timeout, get_hub, getcurrent
+
+from envusers.core.errors import EnvFailure
+
+STOP_GRACE_S = 2.0
+"""How long a stopped user still waits for the reply in flight, and then for its session to close."""
+
+_CLOCK_STEP_S = 0.001
+_CLOCK_SLEW = 0.001
+
+
+class Expired(BaseException):
+    """The deadline passed. Like the two below it is no Exception, so that libraries and tasks let it through."""
+
+
+class Aborted(BaseException):
+    """The trainer's shape gave the episode up."""
+
+
+class Woken(BaseException):
+    """What an idle session was waiting for has happened."""
+
+
+def at_most(seconds: float) -> Timeout:
+    """A block that is left silently once `seconds` have passed."""
+    return Timeout(seconds, False)  # type: ignore[arg-type]
+
+
+class Link:
+    """Times an operation as a sum of legs, each from a send to the arrival of the last byte read after it.
+
+    Arrival is the kernel's timestamp, so the time that a reply lay unread is not latency. That stamp is on the
+    wall clock: a leg in which the wall clock stepped, or that has no stamp, falls back on the monotonic timer.
+    """
+
+    __slots__ = (
+        "_began",
+        "_hub",
+        "_latency_s",
+        "_leg",
+        "_leg_wall_ns",
+        "_legs",
+        "_waiting",
+        "aborted",
+        "by_kernel",
+        "deadline",
+        "in_call",
+        "overdue",
+        "received",
+        "stamp_ns",
+        "stopping",
+        "until",
+    )
+
+    def __init__(self) -> None:
+        self._hub = get_hub()
+        self._waiting: Any = None
+        self.aborted = False
+        self.stopping = False
+        """Locust has stopped this user."""
+        self.until: Callable[[], bool] | None = None
+        self.begin(0.0)
+
+    def begin(self, timeout_s: float, *, in_call: bool = False) -> None:
+        self._began = now = monotonic()
+        self.deadline = now + timeout_s
+        self.in_call = in_call
+        self.by_kernel = True
+        self.overdue = False
+        self.received = self.stamp_ns = self._legs = 0
+        self._latency_s = self._leg = 0.0
+
+    @property
+    def sent(self) -> bool:
+        """Whether anything of this operation has gone out."""
+        return bool(self._legs or self._leg)
+
+    def sending(self) -> None:
+        """Call right before a send that the server will answer."""
+        if self._leg:
+            self._end_leg(monotonic())
+        self.stamp_ns = 0
+        self._leg_wall_ns = time_ns()
+        self._leg = monotonic()
+
+    def add_leg(self, seconds: float, by_kernel: bool) -> None:
+        self._legs += 1
+        self._latency_s += seconds
+        self.by_kernel &= by_kernel
+
+    def _end_leg(self, now: float) -> None:
+        wall_s = (time_ns() - self._leg_wall_ns) / 1e9
+        timer_s = now - self._leg
+        kernel_s = (self.stamp_ns - self._leg_wall_ns) / 1e9
+        trusted = 0 <= kernel_s <= wall_s and abs(wall_s - timer_s) <= _CLOCK_STEP_S + timer_s * _CLOCK_SLEW
+        self._leg = 0.0
+        self.add_leg(kernel_s if trusted else timer_s, trusted)
+
+    def end(self) -> tuple[float, float]:
+        """The operation's latency and the delay that the generator added to it, in milliseconds."""
+        now = monotonic()
+        if self._leg:
+            self._end_leg(now)
+        elif not self._legs:
+            self.add_leg(now - self._began, False)
+        return self._latency_s * 1000, max(0.0, now - self._began - self._latency_s) * 1000
+
+    @contextmanager
+    def off_the_clock(self, longest_s: float) -> Iterator[None]:
+        """Tidy up after a reply is whole. The time is not latency, and running out of it or failing is no failure."""
+        if self._leg:
+            self._end_leg(monotonic())
+        deadline, overdue = self.deadline, self.overdue
+        self.deadline = min(deadline, monotonic() + longest_s)
+        with suppress(Expired, EnvFailure):
+            yield
+        self.overdue = overdue
+        self.deadline = min(deadline, monotonic() + STOP_GRACE_S) if self.stopping else deadline
+
+    def answered_early(self) -> bool:
+        """Whether the reply just read was there before the request left, so that it cannot be the answer."""
+        if not self.received:
+            return True
+        if not 0 < self.stamp_ns < self._leg_wall_ns:
+            return False
+        # A step of the wall clock looks the same, and it moves the two clocks apart by at least as much.
+        drift_s = abs((time_ns() - self._leg_wall_ns) / 1e9 - (monotonic() - self._leg))
+        return (self._leg_wall_ns - self.stamp_ns) / 1e9 > drift_s + _CLOCK_STEP_S
+
+    def arrived_in_time(self) -> bool:
+        """Whether the last bytes read had reached the kernel by the deadline, however late we read them."""
+        return bool(self.stamp_ns) and monotonic() - (time_ns() - self.stamp_ns) / 1e9 <= self.deadline
+
+    def pause(self, watcher: Any = None, longest_s: float = 3600.0) -> None:
+        """Yield until the gevent `watcher` fires, `wake` is called or the deadline comes; or a little earlier."""
+        if self.aborted:
+            raise Aborted
+        if self.until is not None and self.until():
+            raise Woken
+        self._waiting = current = getcurrent()
+        timer = self._hub.loop.timer(max(0.0, min(longest_s, self.deadline - monotonic())))
+        timer.start(current.switch, None)
+        if watcher is not None:
+            watcher.start(current.switch, None)
+        try:
+            self._hub.switch()
+        except GreenletExit:
+            self.stopping = True
+            if not self.in_call:
+                raise
+            # The server has the request and counts it. Waiting briefly for the reply keeps our totals equal to its.
+            self.deadline = min(self.deadline, monotonic() + STOP_GRACE_S)
+        finally:
+            self._waiting = None
+            timer.stop()
+            timer.close()
+            if watcher is not None:
+                watcher.stop()
+
+    def sleep(self) -> None:
+        """Wait with no socket to serve. Ends by raising Expired, Woken or Aborted."""
+        while monotonic() < self.deadline:
+            self.pause()
+        raise Expired
+
+    def wake(self) -> None:
+        """Have the waiting user look at `aborted` and `until` again."""
+        if self._waiting is not None:
+            self._hub.loop.run_callback(self._resume)
+
+    def _resume(self) -> None:
+        if self._waiting is not None:
+            self._waiting.switch(None)

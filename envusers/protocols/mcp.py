@@ -1,0 +1,209 @@
+"""Standard MCP over streamable HTTP: the handshake era with its sessions, and the stateless one."""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+from typing import Any
+
+from envusers.core.errors import EnvFailure
+from envusers.core.remedies import SESSION_UNKNOWN
+from envusers.protocols import jsonrpc
+from envusers.protocols.client import Client
+from envusers.protocols.http import Connection, Response, json_of
+from envusers.protocols.link import Expired, Link
+from envusers.protocols.openenv_rpc import OpenEnvPostClient, OpenEnvSocketClient, refuse_unclean_aborts
+from envusers.protocols.replies import decode, malformed
+from envusers.protocols.target import Target
+from envusers.workload.actions import Tool
+
+_HANDSHAKE_VERSION = "2025-11-25"
+_STATELESS_VERSION = "2026-07-28"
+_CLIENT_INFO = {"name": "envusers", "version": version("envusers")}
+_META = {
+    "io.modelcontextprotocol/protocolVersion": _STATELESS_VERSION,
+    "io.modelcontextprotocol/clientCapabilities": {},
+    "io.modelcontextprotocol/clientInfo": _CLIENT_INFO,
+}
+_PLAIN = re.compile(r"[\x21-\x7e]([\x20-\x7e]*[\x21-\x7e])?")
+_TOKEN = re.compile(r"[\w.-]+", re.ASCII)
+
+
+class _StreamableClient(jsonrpc.ToolClient):
+    def __init__(self, target: Target, link: Link) -> None:
+        super().__init__(target, link)
+        self._connection = Connection(target, link)
+        self._resource = target.address.with_query(target.address.path or "/mcp")
+        self._headers = {"Accept": "application/json, text/event-stream"}
+
+    def _post(self, message: dict[str, Any], headers: dict[str, str]) -> Response:
+        return self._connection.request("POST", self._resource, message, headers)
+
+    def _read(self, response: Response) -> dict[str, Any]:
+        """The response to our request, from a JSON body or from among an event stream's messages."""
+        if response.status == 200 and response.header("content-type").startswith("text/event-stream"):
+            return self._read_stream(response)
+        body = response.body()
+        if response.status == 404 and "Mcp-Session-Id" in self._headers:
+            del self._headers["Mcp-Session-Id"]
+            raise EnvFailure("session_lost", SESSION_UNKNOWN, body[:1000])
+        if response.status == 400 and b'"jsonrpc"' in body and "error" in (message := decode(body)):
+            return message
+        return json_of(response.status, body)
+
+    def _read_stream(self, response: Response) -> dict[str, Any]:
+        chunks = response.chunks()
+        for data in _events(chunks):
+            # Notifications and the server's own requests have a method. A response has none.
+            if "method" not in (message := decode(data)):
+                with self.link.off_the_clock(0.05):
+                    # Reading the stream's end lets the connection be used again.
+                    for _ in chunks:
+                        pass
+                return message
+        raise EnvFailure("disconnected", "the event stream ended before the result")
+
+    def drop(self, *, reset: bool = False) -> None:
+        self._connection.drop(reset)
+
+
+class HandshakeClient(_StreamableClient):
+    def connect(self) -> None:
+        params = {"protocolVersion": _HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": _CLIENT_INFO}
+        response = self._post(self._next("initialize", params), self._headers)
+        if response.status == 200 and _PLAIN.fullmatch(session := response.header("mcp-session-id")):
+            self._headers["Mcp-Session-Id"] = session
+        agreed = jsonrpc.result_of(self._read(response), self._number).get("protocolVersion")
+        if not isinstance(agreed, str) or not _TOKEN.fullmatch(agreed):
+            raise malformed("initialize named no protocol version", agreed)
+        self._headers["MCP-Protocol-Version"] = agreed
+        response = self._post({"jsonrpc": "2.0", "method": "notifications/initialized"}, self._headers)
+        if response.status < 300:
+            response.body()
+        else:
+            raise jsonrpc.failure_of(self._read(response)) or malformed("the server refused to finish the handshake")
+
+    def _send(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        return self._read(self._post(self._next(method, params), self._headers))
+
+    def close(self) -> None:
+        if "Mcp-Session-Id" in self._headers:
+            response = self._connection.request("DELETE", self._resource, headers=self._headers)
+            # 405 is how a server says that clients may not end its sessions.
+            if response.status < 300 or response.status == 405:
+                response.body()
+                del self._headers["Mcp-Session-Id"]
+            else:
+                raise jsonrpc.failure_of(self._read(response)) or malformed("the server refused to end the session")
+
+    @property
+    def outlives_connection(self) -> bool:
+        return "Mcp-Session-Id" in self._headers
+
+
+class StatelessClient(_StreamableClient):
+    _mirrored: dict[str, dict[str, str]] = {}
+
+    def connect(self) -> None:
+        self._connection.open()
+
+    def discover(self) -> dict[str, Any]:
+        return self._send("server/discover", {})
+
+    def list_tools(self) -> list[Tool]:
+        tools = super().list_tools()
+        self._mirrored = {tool.name: mirrored for tool in tools if (mirrored := _mirrored_arguments(tool))}
+        return tools
+
+    def _send(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        headers = {**self._headers, "MCP-Protocol-Version": _STATELESS_VERSION, "Mcp-Method": method}
+        if method == "tools/call":
+            headers["Mcp-Name"] = _header_value(params["name"])
+            for argument, header in self._mirrored.get(params["name"], {}).items():
+                if (value := params["arguments"].get(argument)) is not None:
+                    headers[f"Mcp-Param-{header}"] = _header_value(value)
+        return self._read(self._post(self._next(method, {**params, "_meta": _META}), headers))
+
+
+_DIALECTS: dict[str, type[Client]] = {
+    "handshake": HandshakeClient,
+    "stateless": StatelessClient,
+    "openenv": OpenEnvPostClient,
+    "openenv-ws": OpenEnvSocketClient,
+}
+
+
+class McpClient(Client):
+    """Stands for all four dialects: making one gives the client of the dialect that `inspect` settled on."""
+
+    request_type = "MCP"
+    fixture_args = ("--env", "mcp")
+
+    def __new__(cls, target: Target, link: Link) -> Any:
+        return _DIALECTS[target.facts["dialect"]](target, link)
+
+    @classmethod
+    def inspect(cls, target: Target) -> dict[str, Any]:
+        dialect = target.settings.mcp_dialect
+        chosen = _detect(target) if dialect == "auto" else dialect
+        if chosen in ("handshake", "openenv"):
+            refuse_unclean_aborts(target)
+        how = "detected" if dialect == "auto" else "as asked"
+        return {"dialect": chosen, "notes": [f"MCP dialect: {chosen} ({how}). MCP has no reset and no reward."]}
+
+
+def _detect(target: Target) -> str:
+    """Ask `server/discover`. Whatever goes wrong is left for the episodes to meet and count."""
+    link, settings = Link(), target.settings
+    link.begin(min(10.0, settings.connect_timeout, settings.client_timeout))
+    client = StatelessClient(target, link)
+    try:
+        reply = client.discover()
+    except (EnvFailure, Expired):
+        return "handshake"
+    finally:
+        client.drop()
+    result, error = reply.get("result"), reply.get("error")
+    if isinstance(result, dict) and isinstance(versions := result.get("supportedVersions"), list):
+        return "stateless" if _STATELESS_VERSION in versions else "handshake"
+    if isinstance(error, dict) and error.get("code") == -32601:
+        schemas = target.get_json("/schema", 5.0)
+        if isinstance(schemas, dict) and "action" in schemas:
+            return "openenv"
+    return "handshake"
+
+
+def _events(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The data of each server-sent event that has some."""
+    partial, data = bytearray(), list[bytes]()
+    for chunk in chunks:
+        *lines, rest = chunk.split(b"\n")
+        for piece in lines:
+            line, partial = bytes(partial + piece).rstrip(b"\r"), bytearray()
+            if line.startswith(b"data:"):
+                data.append(line[5:])
+            elif not line:
+                if event := b"\n".join(data).strip():
+                    yield event
+                data = []
+        partial += rest
+
+
+def _mirrored_arguments(tool: Tool) -> dict[str, str]:
+    """Header names by argument, for the arguments that the schema marks with `x-mcp-header`."""
+    properties = tool.input_schema.get("properties") if isinstance(tool.input_schema, dict) else None
+    return {
+        name: header
+        for name, schema in (properties.items() if isinstance(properties, dict) else ())
+        if isinstance(schema, dict)
+        and isinstance(header := schema.get("x-mcp-header"), str)
+        and _TOKEN.fullmatch(header)
+    }
+
+
+def _header_value(value: object) -> str:
+    """Text that would not survive as a header travels in base64, as the protocol prescribes."""
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if _PLAIN.fullmatch(text) and not text.startswith("=?base64?"):
+        return text
+    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="

@@ -1,0 +1,61 @@
+"""A fixed pool of envs behind batched `/reset` and `/step` routes, addressed by env id."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from envusers.core.errors import SetupError
+from envusers.protocols.http import HttpClient, json_of
+from envusers.protocols.openenv_replies import validation_words
+from envusers.protocols.replies import Reply, decode, malformed, read_reward
+from envusers.protocols.target import Target
+
+
+class VectorClient(HttpClient):
+    fixture_args = ("--env", "vector")
+
+    @classmethod
+    def inspect(cls, target: Target) -> dict[str, Any]:
+        settings = target.settings
+        timeout_s = min(10.0, settings.client_timeout, settings.connect_timeout)
+        health, info = target.get_json("/healthz", timeout_s), target.get_json("/info", timeout_s)
+        envs = health.get("env_instances") if isinstance(health, dict) else None
+        if not isinstance(envs, int):
+            raise SetupError(f"{target.name} gave no env count at /healthz: check that it is a vector env server")
+        space = info.get("action_space") if isinstance(info, dict) else None
+        actions = space.get("actions") if isinstance(space, dict) else None
+        facts: dict[str, Any] = {"envs": envs}
+        if isinstance(actions, list) and actions and all(isinstance(action, str) for action in actions):
+            properties = {"action_type": {"enum": actions}}
+            facts["action_schema"] = {"type": "object", "properties": properties, "required": ["action_type"]}
+        return facts
+
+    def reset_batch(self, data: Mapping[int, Mapping[str, Any]]) -> dict[int, Reply]:
+        # The server takes an empty list to mean every env, those of other users included.
+        assert data
+        answer = self.post("/reset", {"items": [{**item, "env_id": env_id} for env_id, item in data.items()]})
+        return {env_id: Reply(item) for env_id, item in _by_env(answer.get("observations"), data).items()}
+
+    def step_batch(self, actions: Mapping[int, Mapping[str, Any]]) -> dict[int, Reply]:
+        batch = [{**action, "env_id": env_id} for env_id, action in actions.items()]
+        status, body = self._call("POST", "/step", {"actions": batch})
+        if status == 422:
+            # The whole batch is validated first, so no env has moved.
+            words = validation_words(decode(body).get("detail"), {}, None)
+            return {env_id: Reply({"error": words}, agent_error=words) for env_id in actions}
+        results = _by_env(json_of(status, body).get("results"), actions)
+        return {env_id: _read_result(result) for env_id, result in results.items()}
+
+
+def _by_env(items: object, asked: Mapping[int, object]) -> dict[int, dict[str, Any]]:
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise malformed("the reply has no list of results", items)
+    if (answered := [item.get("env_id") for item in items]) != list(asked):
+        raise malformed("the reply is for other envs than were asked for", answered)
+    return dict(zip(asked, items, strict=True))
+
+
+def _read_result(result: dict[str, Any]) -> Reply:
+    observation, reward, done = result.get("observation"), result.get("reward"), result.get("done")
+    if not isinstance(observation, dict) or not isinstance(done, bool):
+        raise malformed("a result lacks its observation or done flag", result)
+    return Reply(observation, read_reward(reward.get("total", reward) if isinstance(reward, dict) else reward), done)

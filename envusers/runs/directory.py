@@ -1,0 +1,84 @@
+"""Writes a run directory. `docs/files.md` describes the files."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from envusers.core.errors import SetupError
+
+RUN = "run.json"
+SUMMARY = "summary.json"
+HISTOGRAMS = "histograms.json"
+TIMESERIES = "timeseries.jsonl"
+EPISODES = "episodes.jsonl"
+CHECKPOINT = "checkpoint.json"
+REPORT = "report.html"
+
+
+def claim_directory(out: str | None, name: str, marker: str, *, numbered: bool = False) -> Path:
+    """Make a directory and create the file `marker` in it, which no other run can then do. Raises SetupError.
+
+    With no `out`, or when `numbered`, a taken name gets a number. Otherwise it is an error.
+    """
+    wanted = out or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', name)[:60]}"
+    for attempt in itertools.count(1):
+        try:
+            path = Path(wanted if attempt == 1 else f"{wanted.rstrip('/')}-{attempt}").expanduser()
+            path.mkdir(parents=True, exist_ok=True)
+            if not (path / SUMMARY).exists():
+                with contextlib.suppress(FileExistsError):
+                    (path / marker).touch(exist_ok=False)
+                    return path
+        except (OSError, ValueError, RuntimeError) as error:
+            raise SetupError(f"cannot write to {wanted!r} ({_cause(error)}): choose another --out") from None
+        if out and not numbered:
+            break
+    raise SetupError(f"{wanted!r} already holds results, which are never overwritten: choose another --out")
+
+
+class RunDirectory:
+    """A failed write does not stop the run. It is kept in `error`, and the verdict reports it."""
+
+    def __init__(self, out: str | None, name: str, description: dict[str, Any], *, numbered: bool) -> None:
+        self.path = claim_directory(out, name, RUN, numbered=numbered)
+        self.error: str | None = None
+        self.write(RUN, description)
+        for lines in (EPISODES, TIMESERIES):
+            self.append(lines, ())
+        if self.error:
+            self.remove(RUN)
+            raise SetupError(f"{self.error}: free some space or choose another --out")
+
+    def write(self, name: str, data: object) -> None:
+        """Replace a JSON file in one move, so that a reader never sees half of it."""
+        partial = self.path / f"{name}.partial"
+        try:
+            partial.write_bytes(orjson.dumps(data, option=orjson.OPT_INDENT_2 * (name in (RUN, SUMMARY))) + b"\n")
+            partial.replace(self.path / name)
+        except OSError as error:
+            self.failed(name, error)
+            self.remove(partial.name)
+
+    def append(self, name: str, rows: Iterable[object]) -> None:
+        try:
+            with (self.path / name).open("ab") as file:
+                file.writelines(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+        except OSError as error:
+            self.failed(name, error)
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            (self.path / name).unlink()
+
+    def failed(self, name: str, error: OSError) -> None:
+        self.error = self.error or f"cannot write {self.path / name} ({_cause(error)})"
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

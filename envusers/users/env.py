@@ -1,0 +1,134 @@
+"""`self.env`: the calls that a task can make."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import orjson
+
+from envusers.protocols.replies import Reply, malformed
+from envusers.users.episode import Episode
+from envusers.users.session import Session
+from envusers.workload.actions import Tool, Toolbox
+
+_OWN_OPERATIONS = ("verify", "done")
+
+
+class StepResult(NamedTuple):
+    observation: dict[str, Any]
+    reward: float | None
+    done: bool
+
+
+class Env:
+    """The env of one episode.
+
+    Each call is one timed operation. A failure raises EnvFailure and ends the episode, even if the task catches it.
+    An action that the server refuses as the agent's mistake returns normally and sets `agent_error`.
+    """
+
+    observation: dict[str, Any]
+    """From the latest reset, step or tool call."""
+
+    agent_error: str | None
+    """The server's words if it refused the latest call, else None."""
+
+    def __init__(self, session: Session, episode: Episode) -> None:
+        self._session = session
+        self._episode = episode
+        self._toolbox: Toolbox | None = None
+        self._said_done = False
+        self.observation = {}
+        self._accepted: dict[str, Any] = {}
+        self.agent_error = None
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        """What the server listed, each with a `name` and an `input_schema`."""
+        return self._toolbox.tools if self._toolbox else ()
+
+    @property
+    def latency_ms(self) -> float:
+        """The latency of the latest call."""
+        return self._session.latency_ms
+
+    def step(self, action: Mapping[str, Any]) -> StepResult:
+        if "tool_name" in action and action.get("type", "call_tool") == "call_tool" and self._takes_tools(action):
+            return self.call_tool(action["tool_name"], action.get("arguments"))
+        return self._play("step", None, self._session.client.step, action if type(action) is dict else dict(action))
+
+    def _takes_tools(self, action: Mapping[str, Any]) -> bool:
+        return "type" in action or self._toolbox is not None
+
+    def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> StepResult:
+        """The tools `verify` and `done` count as the operations of those names."""
+        if not isinstance(name, str):
+            raise TypeError(f"a tool's name is text, not {name!r}")
+        method, arguments = self._session.client.call_tool, dict(arguments or {})
+        if name not in _OWN_OPERATIONS:
+            return self._play("tool_call", self._episode._crew.tool_label(name), method, name, arguments)
+        result = self._play(name, None, method, name, arguments)
+        if name == "done":
+            self._said_done = self._episode.done = True
+        return result
+
+    def state(self) -> dict[str, Any]:
+        reply: Reply = self._call("state", None, self._session.client.state)
+        return reply.observation
+
+    def act(self, *, prefer_reads: bool = False) -> StepResult:
+        """Make one call that does real work: from --action, or else generated from a tool's or the action's schema.
+
+        With `prefer_reads`, a tool named like `get_*` or `search_*` is chosen if there is one.
+        """
+        episode = self._episode
+        if rows := episode._crew.inputs.action_rows:
+            return self.step(rows[(episode.turn - 1) % len(rows)])
+        if self._toolbox is not None:
+            return self.call_tool(*self._toolbox.pick(episode._random(), prefer_reads))
+        return self.step(self._session.venue.actions.action(self._accepted, episode._random()))
+
+    def _call(self, op: str, tool: str | None, method: Any, *arguments: Any) -> Any:
+        if (failure := self._episode._failure) is not None:
+            raise failure
+        if self._episode.outcome is not None:
+            raise EpisodeOver
+        return self._session.call(op, tool, method, *arguments)
+
+    def _play(self, op: str, tool: str | None, method: Any, *arguments: Any) -> StepResult:
+        reply: Reply = self._call(op, tool, method, *arguments)
+        self._episode._add_reply(reply)
+        self.observation, self.agent_error = reply.observation, reply.agent_error
+        if reply.agent_error is None:
+            # A refusal has no legal moves in it, and the earlier ones still hold.
+            self._accepted = reply.observation
+        return StepResult(reply.observation, reply.reward, reply.done)
+
+    def _reset(self) -> None:
+        session = self._session
+        if (reply := session.call("reset", None, session.client.reset, self._episode.reset_data)) is not None:
+            session.admit()
+            self.observation = self._accepted = reply.observation
+            self._episode.done = reply.done
+
+    def _list_tools(self) -> None:
+        session = self._session
+        if tools := session.call("list_tools", None, session.client.list_tools):
+            try:
+                fingerprint = orjson.dumps(list(map(tuple, tools)))
+            except TypeError as error:
+                raise malformed("the tool list is malformed", str(error)) from None
+            self._toolbox = session.venue.actions.toolbox(fingerprint, tools)
+
+    def _finish(self, *, verify: bool) -> bool:
+        """Verify, and call the `done` tool if there is one. Returns whether that tool has ended the episode."""
+        client = self._session.client
+        if verify and not self._said_done:
+            self.call_tool("verify", {"verifier_mode": "code"} if client.has_done_tool else {})
+        has_done_tool = client.has_done_tool or (self._toolbox is not None and "done" in self._toolbox.names)
+        if has_done_tool and not self._episode.done:
+            self.call_tool("done", {"keep_session": False} if client.has_done_tool else {})
+        return self._said_done
+
+
+class EpisodeOver(Exception):
+    """A call was made in `on_episode_end` of an episode that was given up."""

@@ -1,0 +1,159 @@
+"""One episode, as a task sees it."""
+
+import math
+import random
+from typing import Any
+
+import orjson
+
+from envusers.core.errors import EnvFailure
+from envusers.core.records import FailureRecord, Outcome, PlayedEpisode, SlowestCall
+from envusers.core.text import as_label, one_line
+from envusers.harness.crew import Crew, Ticket
+from envusers.protocols.replies import Reply
+from envusers.workload.plans import Plan, Recipe, rng_for
+
+_LONGEST_LOOK_AHEAD = 10_000
+_INFO_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+
+
+class Episode:
+    index: int
+    """Unique in the run. With the seed, it fixes the plan."""
+
+    turn: int
+    """The turn under way, from 1. It is 0 before the first."""
+
+    turns: int
+    """The planned turns. The episode ends earlier if the env says `done`."""
+
+    reset_data: dict[str, Any]
+
+    reward: float | None
+    """The return so far. None until the env has given a reward."""
+
+    done: bool
+    """Whether the env has said `done`."""
+
+    outcome: Outcome | None
+    """None while all is well; `failed`, `aborted` or `incomplete` once that is known; `ok` after the close."""
+
+    labels: dict[str, object]
+    """Set these to have episodes counted by their values, as in `labels["pid"] = 7`."""
+
+    info: dict[str, Any]
+    """Set these to have them written to the episode's line in `episodes.jsonl`."""
+
+    def __init__(self, crew: Crew, recipe: Recipe, ticket: Ticket, host: str) -> None:
+        self._crew = crew
+        self._ticket = ticket
+        self._host = host
+        self._plan = plan = Plan(recipe, ticket.index, ticket.ordinal)
+        self.index, self.turn, self.turns, self.reset_data = ticket.index, 0, plan.turns, plan.reset_data
+        self.reward = self.outcome = None
+        self.done = False
+        self.labels, self.info = {}, {}
+        self._rng: random.Random | None = None
+        self._failure: EnvFailure | None = None
+        self._failure_record: FailureRecord | None = None
+        self._agent_errors = 0
+        self._thinks = 0
+        self._think_s = 0.0
+        self._thinks_s: list[float] | None = [] if crew.shape == "lockstep" else None
+        self._op_ms: dict[str, float] = {}
+        self._slowest: SlowestCall | None = None
+        self._slowest_ms = -1.0
+        crew.recorder.turns_planned += plan.turns
+
+    def measure(self, name: str, value: float) -> None:
+        """Add a figure of your own to the summary's `measures`. Percentiles are meaningful for positive values."""
+        if not math.isfinite(value):
+            raise ValueError(f"the measure {name!r} is {value}, not a finite number")
+        self._crew.recorder.measure(name, value)
+
+    def _random(self) -> random.Random:
+        if self._rng is None:
+            self._rng = rng_for(self._crew.seed, self.index, 1)
+        return self._rng
+
+    def _add_think(self, think_s: float) -> None:
+        self._thinks += 1
+        self._think_s += think_s
+        if self._thinks_s is not None:
+            self._thinks_s.append(think_s)
+
+    def _begin_turn(self) -> None:
+        self.turn += 1
+        self._crew.recorder.turns += 1
+
+    def _add_call(self, op: str, tool: str | None, latency_ms: float) -> None:
+        self._op_ms[op] = self._op_ms.get(op, 0.0) + latency_ms
+        if latency_ms > self._slowest_ms:
+            self._slowest_ms = latency_ms
+            self._slowest = {"op": op, "tool": tool, "turn": self.turn, "ms": latency_ms}
+
+    def _add_reply(self, reply: Reply) -> None:
+        if reply.reward is not None:
+            self.reward = (self.reward or 0.0) + reply.reward
+        if reply.done:
+            self.done = True
+        if reply.agent_error is not None:
+            self._agent_errors += 1
+
+    def _fail(self, failure: EnvFailure, phase: str) -> None:
+        """Only the first failure counts, and none after the episode was given up."""
+        if self.outcome is None:
+            secrets = self._crew.secrets
+            self.outcome, self._failure = "failed", failure
+            self._failure_record = {
+                "kind": failure.kind,
+                "reason": one_line(failure.reason, 120, secrets),
+                "detail": one_line(failure.detail, 300, secrets),
+                "phase": phase,
+                "turn": self.turn,
+            }
+
+    def _look_ahead_s(self, wait_time: Any) -> float:
+        """The think time of the whole plan, had the episode gone on."""
+        left = 0 if self.done else min(self.turns - self._thinks, _LONGEST_LOOK_AHEAD)
+        return self._think_s + sum(self._plan.next_turn(1, wait_time)[0] for _ in range(left))
+
+    def _record(self, wait_time: Any) -> PlayedEpisode:
+        secrets, scenario = self._crew.secrets, self.reset_data.get("scenario")
+        self._crew.recorder.turns_planned -= self.turns - self.turn
+        record: PlayedEpisode = {
+            "host": self._host,
+            "scenario": None if scenario is None else as_label(scenario, secrets),
+            "turns": self.turn,
+            "turns_planned": self.turns,
+            "reward": self.reward,
+            "agent_errors": self._agent_errors,
+            "think_s": self._think_s,
+            "op_s": {op: ms / 1000 for op, ms in self._op_ms.items()},
+            "slowest": self._slowest,
+            "failure": self._failure_record,
+        }
+        if self.outcome == "aborted":
+            record["think_planned_s"] = self._look_ahead_s(wait_time)
+        if self._thinks_s is not None:
+            record["thinks_s"] = self._thinks_s
+        if self.labels:
+            record["labels"] = {as_label(name): as_label(value, secrets) for name, value in self.labels.items()}
+        if self.info:
+            record["info"] = self._plain_info()
+        # The failure's traceback holds this episode, and a cycle would keep both until the next full collection.
+        self._failure = None
+        return record
+
+    def _plain_info(self) -> dict[str, Any]:
+        try:
+            text = orjson.dumps(self.info, default=str, option=_INFO_OPTIONS)
+        except TypeError as error:
+            return {"error": f"episode.info is not JSON: {error}"}
+        for secret in self._crew.secrets:
+            text = text.replace(orjson.dumps(secret)[1:-1], b"[secret]")
+        try:
+            info: dict[str, Any] = orjson.loads(text)
+        except ValueError:
+            return {"error": "episode.info held a secret"}
+        return info

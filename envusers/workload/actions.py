@@ -1,0 +1,137 @@
+"""Chooses calls that make the server do real work. Values are generated once and then reused."""
+
+import random
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from envusers.core.errors import EnvFailure, did_you_mean
+from envusers.core.settings import Settings, parse_tool_weights, split_list
+from envusers.workload.schema_values import Unsatisfiable, generate
+
+_VARIANTS = 32
+_TOOLBOXES = 128
+_EPISODE_TOOLS = ("done", "verify")
+_LEGAL_KEYS = {"legal_actions": "action_id", "legal_moves": "move"}
+_READS = re.compile(r"(get|list|search|find|read|view|show|query|fetch|count|describe|lookup)(?![a-z])")
+_JSON_TYPES: dict[type, tuple[str, ...]] = {
+    int: ("integer", "number"),
+    float: ("number",),
+    str: ("string",),
+    list: ("array",),
+}
+
+
+class Tool(NamedTuple):
+    name: str
+    input_schema: Any
+
+
+class _Values:
+    """A fixed set of values for one schema, each made at its first use. They depend on the seed alone."""
+
+    def __init__(self, schema: Any, seed: str) -> None:
+        self._schema = schema
+        self._seed = seed
+        self._made: dict[int, dict[str, Any]] = {}
+
+    def pick(self, rng: random.Random) -> dict[str, Any]:
+        variant = int(rng.random() * _VARIANTS)
+        if variant not in self._made:
+            try:
+                value = generate(self._schema, random.Random(f"{self._seed} {variant}".encode(errors="replace")))
+            except Unsatisfiable:
+                # The server then refuses the call, which counts as an agent error.
+                value = None
+            self._made[variant] = value if isinstance(value, dict) else {}
+        return self._made[variant]
+
+
+class Toolbox:
+    """One list of tools, shared by all sessions that were given the same list."""
+
+    def __init__(self, tools: Sequence[Tool], settings: Settings, seed: int) -> None:
+        self.tools = tuple(tools)
+        self.names = frozenset(tool.name for tool in tools)
+        self._empty_args = settings.empty_args
+        self._arguments = {tool.name: _Values(tool.input_schema, f"{seed} {tool.name}") for tool in tools}
+        self._wanted = parse_tool_weights(settings.tool_weights)
+        excluded = split_list(settings.exclude_tools)
+        weights = {
+            name: self._weight(name)
+            for name in self._arguments
+            if name not in _EPISODE_TOOLS and not any(fnmatchcase(name, pattern) for pattern in excluded)
+        }
+        self._names = [name for name, weight in weights.items() if weight]
+        self._cumulative = list(accumulate(weights[name] for name in self._names))
+        self._reads = [] if self._wanted else [name for name in self._names if _READS.match(name)]
+
+    def _weight(self, name: str) -> float:
+        if not self._wanted or name in self._wanted:
+            return self._wanted.get(name, 1.0)
+        return next((weight for pattern, weight in self._wanted.items() if fnmatchcase(name, pattern)), 0.0)
+
+    def pick(self, rng: random.Random, prefer_reads: bool) -> tuple[str, dict[str, Any]]:
+        if not self._names:
+            hint = "".join(did_you_mean(name, self.names) for name in list(self._wanted)[:1])
+            listed = ", ".join(sorted(self.names)[:12])
+            raise EnvFailure("user_error", "no tool is left by --tool-weights and --exclude-tools", listed + hint)
+        if prefer_reads and self._reads:
+            name = rng.choice(self._reads)
+        else:
+            name = rng.choices(self._names, cum_weights=self._cumulative)[0]
+        return name, {} if self._empty_args else self._arguments[name].pick(rng)
+
+
+class Actions:
+    """The source of generated calls for one server."""
+
+    def __init__(self, action_schema: Any, settings: Settings, seed: int) -> None:
+        self._schema = action_schema if isinstance(action_schema, dict) else None
+        self._settings = settings
+        self._seed = seed
+        self._values = _Values(action_schema, str(seed))
+        self._toolboxes: dict[bytes, Toolbox] = {}
+
+    def toolbox(self, fingerprint: bytes, tools: Sequence[Tool]) -> Toolbox:
+        if fingerprint not in self._toolboxes:
+            if len(self._toolboxes) == _TOOLBOXES:
+                del self._toolboxes[next(iter(self._toolboxes))]
+            self._toolboxes[fingerprint] = Toolbox(tools, self._settings, self._seed)
+        return self._toolboxes[fingerprint]
+
+    def action(self, observation: Mapping[str, Any], rng: random.Random) -> dict[str, Any]:
+        """An action for an env without tools: a legal one if the observation lists some."""
+        if self._settings.empty_args:
+            return {}
+        generated = self._values.pick(rng) if self._schema else None
+        for key, usual_field in _LEGAL_KEYS.items():
+            if isinstance(legal := observation.get(key), list) and legal:
+                move = rng.choice(legal)
+                if isinstance(move, dict):
+                    return move
+                required = self._schema.get("required") if self._schema else None
+                # Optional fields such as a game's name would only contradict the game under way.
+                rest = {k: v for k, v in (generated or {}).items() if isinstance(required, list) and k in required}
+                return {**rest, self._field_for(move) or usual_field: move}
+        if generated is None:
+            raise EnvFailure(
+                "user_error", "no action can be generated", "the server has no tools and no /schema: give --action"
+            )
+        return generated
+
+    def _field_for(self, move: object) -> str | None:
+        """The action's field that a legal move belongs in: of its type if there is one, and required if possible."""
+        schema = self._schema or {}
+        properties, required = schema.get("properties"), schema.get("required")
+        if not isinstance(properties, dict):
+            return None
+
+        def fit(name: str) -> tuple[bool, bool]:
+            declared = properties[name].get("type") if isinstance(properties[name], dict) else None
+            typed = declared is None or declared in _JSON_TYPES.get(type(move), ())
+            return typed, isinstance(required, list) and name in required
+
+        return max((name for name in properties if name != "metadata"), key=fit, default=None)

@@ -1,0 +1,106 @@
+"""An episode's plan: its turns, think times, tasks and reset data, all fixed by the seed and its index."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from envusers.core.errors import SetupError
+from envusers.core.settings import Settings
+from envusers.workload.think import ThinkTime, parse_think, sampled, uniform
+
+DEFAULT_TURNS = (3, 20)
+DEFAULT_THINK_S = (1.0, 20.0)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the master read from the options' files. Workers get it in a message."""
+
+    reset_rows: list[dict[str, Any]] | None = None
+    action_rows: list[dict[str, Any]] | None = None
+    think_times_s: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What one user class plays, once the options have overridden its attributes."""
+
+    turns: tuple[int, int]
+    think: ThinkTime | None
+    """None when the class has a `wait_time` that is not one of ours."""
+    reset_rows: Sequence[Mapping[str, Any]]
+    seed: int
+    group_size: int
+
+    def describe(self) -> str:
+        least, most = self.turns
+        turns = f"{least}-{most} turns" if least < most else f"{least} turn{'s' * (least != 1)}"
+        return f"{turns}, think {self.think.description if self.think else 'as its wait_time says'}"
+
+
+class Plan:
+    """Draws as the episode goes, so that its length costs no memory. Nothing a server says changes a draw."""
+
+    __slots__ = ("_rng", "_think", "reset_data", "turns")
+
+    def __init__(self, recipe: Recipe, index: int, ordinal: int) -> None:
+        self._rng = rng_for(recipe.seed, index, 0)
+        self._think = recipe.think
+        self.turns = self._rng.randint(*recipe.turns)
+        self.reset_data = dict(recipe.reset_rows[ordinal // recipe.group_size % len(recipe.reset_rows)])
+
+    def next_turn(self, tasks: int, wait_time: Callable[[], float]) -> tuple[float, int]:
+        """The think time before the next turn, and which of the `tasks` it runs."""
+        if self._think is not None:
+            think_s = self._think.draw(self._rng)
+        else:
+            # Locust's own wait functions draw from the global generator.
+            random.seed(self._rng.getrandbits(64))
+            think_s = max(0.0, float(wait_time()))
+        return think_s, int(self._rng.random() * tasks)
+
+
+def rng_for(seed: int, index: int, stream: int) -> random.Random:
+    return random.Random(seed << 72 | index << 8 | stream)
+
+
+def make_recipe(user_class: Any, settings: Settings, inputs: Inputs, seed: int) -> Recipe:
+    """Raises SetupError for a class attribute that cannot be played."""
+    name = user_class.__name__
+    turns = (user_class.turns,) * 2 if isinstance(user_class.turns, int) else user_class.turns
+    if not (
+        isinstance(turns, tuple | list)
+        and len(turns) == 2
+        and all(isinstance(count, int) for count in turns)
+        and 0 <= turns[0] <= turns[1]
+    ):
+        raise SetupError(f"{name}.turns is {user_class.turns!r}: write a count, or the fewest and most as in (3, 20)")
+    rows = inputs.reset_rows or user_class.reset_data or [{}]
+    rows = [rows] if isinstance(rows, Mapping) else rows
+    if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
+        raise SetupError(f"{name}.reset_data must be a dict or a list of dicts, as in [{{'task_idx': 0}}]")
+    least, most = _override(turns[0], turns[1], settings.min_turns, settings.max_turns)
+    return Recipe((least, most), _think(user_class, settings, inputs), rows, seed, settings.group_size)
+
+
+def _think(user_class: Any, settings: Settings, inputs: Inputs) -> ThinkTime | None:
+    if inputs.think_times_s:
+        return sampled(inputs.think_times_s)
+    if settings.think:
+        return parse_think(settings.think)
+    if settings.think_min is not None or settings.think_max is not None:
+        return uniform(*_override(*DEFAULT_THINK_S, settings.think_min, settings.think_max))
+    if not callable(user_class.wait_time):
+        raise SetupError(f"{user_class.__name__}.wait_time must be a function, as in wait_time = uniform(1, 20)")
+    think: ThinkTime = user_class.wait_time
+    return think if hasattr(think, "draw") else None
+
+
+def _override(least: Any, most: Any, given_least: Any, given_most: Any) -> tuple[Any, Any]:
+    """A range with the given ends replaced. An end that was not given yields to one that was."""
+    if given_least is not None:
+        least, most = given_least, max(most, given_least)
+    if given_most is not None:
+        least, most = min(least, given_most), given_most
+    return least, most

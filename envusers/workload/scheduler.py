@@ -1,0 +1,213 @@
+"""Decides, for all workers, which episode may do what and when. The shapes build on this.
+
+A scheduler is told what happened, with the time. `advance` then returns the commands to send:
+
+    ("start", user, index, ordinal, slot)   begin this episode, and wait for "go" before connecting
+    ("go", user, index)                     the episode may proceed: to its reset, or past a barrier
+    ("abort", user, index)                  give the episode up
+"""
+
+import heapq
+from abc import ABC, abstractmethod
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from envusers.core.records import EpisodeRecord, Outcome, PlayedEpisode
+from envusers.workload.schedule import Schedule
+
+Command = tuple[Any, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Player:
+    """One Locust user. It has a seat for each episode that it can play at once."""
+
+    worker: int
+    id: int
+    kind: int
+    """The position of its class among the run's classes."""
+    slot: int
+    """The lowest number that no other present user has."""
+    seats: int
+    episodes: set[int] = field(default_factory=set)
+    left: bool = False
+
+
+@dataclass(slots=True)
+class Running:
+    index: int
+    group: int
+    player: Player
+    step: int | None
+    start_s: float
+    late_s: float | None
+    waiting_since_s: float | None
+    queue_s: float = 0.0
+    aborted: bool = False
+
+
+class Scheduler(ABC):
+    def __init__(self, schedule: Schedule, classes: Sequence[str]) -> None:
+        self.schedule = schedule
+        self.started = 0
+        self.running: dict[int, Running] = {}
+        self.ended: list[EpisodeRecord] = []
+        """Records that the caller has not taken yet."""
+        self.stopped = False
+        self.permit_s = 0.0
+        """The time for which permits were held, summed."""
+        self._classes = classes
+        self._players: dict[tuple[int, int], Player] = {}
+        self._seats = 0
+        self._joined = 0
+        self._expected: list[int] | None = None
+        self._free_slots: list[int] = []
+        self._next_slot = 0
+        self._free: list[deque[tuple[Player, float]]] = [deque() for _ in classes]
+        self._ordinals = [0] * len(classes)
+        self._queue: deque[Running] = deque()
+        self._permits: dict[int, float] = {}
+        self._commands: defaultdict[int, list[Command]] = defaultdict(list)
+
+    @property
+    @abstractmethod
+    def finished(self) -> bool:
+        """Whether all that was scheduled has ended."""
+
+    @property
+    @abstractmethod
+    def due_s(self) -> float | None:
+        """When to call `advance` even if nothing happens."""
+
+    @abstractmethod
+    def _plan(self, now_s: float) -> None:
+        """Start, release or abort episodes."""
+
+    @property
+    def queued(self) -> int:
+        return sum(episode.waiting_since_s is not None for episode in self.running.values())
+
+    def expect(self, users_by_class: Sequence[int]) -> None:
+        """Locust has finished spawning this many users."""
+        self._expected = list(users_by_class)
+
+    def join(self, worker: int, user: int, name: str, seats: int, now_s: float) -> None:
+        slot = heapq.heappop(self._free_slots) if self._free_slots else self._next_slot
+        self._next_slot = max(self._next_slot, slot + 1)
+        player = self._players[worker, user] = Player(worker, user, self._classes.index(name), slot, seats)
+        self._joined += 1
+        self._seats += seats
+        self._free[player.kind].extend([(player, now_s)] * seats)
+
+    def ready(self, worker: int, user: int, now_s: float) -> None:
+        """One of the user's seats is free again."""
+        player = self._players[worker, user]
+        self._free[player.kind].append((player, now_s))
+
+    def leave(self, worker: int, user: int, now_s: float) -> None:
+        player = self._players.pop((worker, user))
+        self._remove(player, now_s)
+        heapq.heappush(self._free_slots, player.slot)
+
+    def lose(self, worker: int, now_s: float) -> None:
+        """Its slots are not given out again: a stalled worker may still use the envs that go with them."""
+        for key in [key for key in self._players if key[0] == worker]:
+            self._remove(self._players.pop(key), now_s)
+        self._commands.pop(worker, None)
+
+    def _remove(self, player: Player, now_s: float) -> None:
+        player.left = True
+        self._seats -= player.seats
+        for index in sorted(player.episodes):
+            self.end(index, "incomplete", {}, now_s)
+
+    def release(self, index: int, now_s: float) -> None:
+        """The episode no longer needs its permit."""
+        if (since_s := self._permits.pop(index, None)) is not None:
+            self.permit_s += now_s - since_s
+
+    def wait(self, index: int, now_s: float) -> None:
+        """The episode has reached a barrier."""
+        self.release(index, now_s)
+        self.running[index].waiting_since_s = now_s
+
+    def end(self, index: int, outcome: Outcome, played: PlayedEpisode, now_s: float) -> EpisodeRecord:
+        self.release(index, now_s)
+        episode = self.running.pop(index)
+        self._stop_waiting(episode, now_s)
+        player = episode.player
+        player.episodes.remove(index)
+        record: EpisodeRecord = {
+            "index": index,
+            "user": self._classes[player.kind],
+            "worker": player.worker,
+            "step": episode.step,
+            "group": episode.group,
+            # One that finished while the abort was on its way is still not among those kept.
+            "outcome": "aborted" if episode.aborted and outcome == "ok" else outcome,
+            "start_s": episode.start_s,
+            "end_s": now_s,
+            "queue_s": episode.queue_s,
+        }
+        if episode.late_s is not None:
+            record["late_s"] = episode.late_s
+        record.update(played)  # type: ignore[typeddict-item]
+        self.ended.append(record)
+        return record
+
+    def stop(self, now_s: float) -> None:
+        """Start and release nothing more."""
+        self.stopped = True
+
+    def advance(self, now_s: float) -> dict[int, list[Command]]:
+        """The commands to send now, by worker."""
+        if not self.stopped:
+            self._plan(now_s)
+            limit = self.schedule.reset_concurrency
+            while self._queue and (not limit or len(self._permits) < limit):
+                episode = self._queue.popleft()
+                if episode.waiting_since_s is not None:
+                    self._permits[episode.index] = now_s
+                    self._go(episode, now_s)
+        commands, self._commands = self._commands, defaultdict(list)
+        return commands
+
+    def _all_joined(self) -> bool:
+        return self._expected is not None and self._joined >= sum(self._expected)
+
+    def _take_seat(self, kind: int) -> tuple[Player, float] | None:
+        """The longest-free seat of a class, and since when it is free."""
+        free = self._free[kind]
+        while free:
+            if not (seat := free.popleft())[0].left:
+                return seat
+        return None
+
+    def _start(self, player: Player, now_s: float, step: int | None = None, late_s: float | None = None) -> Running:
+        # Each class counts its own episodes, so an index means the same plan however the classes interleave.
+        kinds, ordinal = len(self._classes), self._ordinals[player.kind]
+        self._ordinals[player.kind] += 1
+        index = ordinal * kinds + player.kind
+        group = ordinal // self.schedule.group_size * kinds + player.kind
+        episode = self.running[index] = Running(index, group, player, step, now_s, late_s, now_s)
+        player.episodes.add(index)
+        self.started += 1
+        self._commands[player.worker].append(("start", player.id, index, ordinal, player.slot))
+        return episode
+
+    def _go(self, episode: Running, now_s: float) -> None:
+        self._stop_waiting(episode, now_s)
+        self._commands[episode.player.worker].append(("go", episode.player.id, episode.index))
+
+    def _abort(self, episode: Running, now_s: float) -> None:
+        episode.aborted = True
+        self._stop_waiting(episode, now_s)
+        self._commands[episode.player.worker].append(("abort", episode.player.id, episode.index))
+
+    @staticmethod
+    def _stop_waiting(episode: Running, now_s: float) -> None:
+        if episode.waiting_since_s is not None:
+            episode.queue_s += now_s - episode.waiting_since_s
+            episode.waiting_since_s = None

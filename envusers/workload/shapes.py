@@ -1,0 +1,179 @@
+"""The ways in which trainers load a server: in steps (batch, oversample, lockstep) or as a pool."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from envusers.core.records import EpisodeRecord, Outcome, PlayedEpisode
+from envusers.workload.schedule import Schedule
+from envusers.workload.scheduler import Running, Scheduler
+
+
+@dataclass
+class Step:
+    number: int
+    start_s: float
+    episodes: list[EpisodeRecord] = field(default_factory=list)
+    kept: int = 0
+    barriers: int = 0
+    holder: EpisodeRecord | None = None
+    """The episode whose end ended the step: the last one, or the last one kept."""
+    permit_s: float = 0.0
+
+
+class Stepped(Scheduler):
+    """All episodes of a step start together, and the next step waits for all of them."""
+
+    def __init__(self, schedule: Schedule, classes: Sequence[str]) -> None:
+        super().__init__(schedule, classes)
+        self.completed: list[Step] = []
+        """Steps that the caller has not taken yet."""
+        self._limit = schedule.steps
+        self._begun = 0
+        self._step: Step | None = None
+        self._next_s = 0.0
+        self._at_barrier: dict[int, Running] = {}
+
+    @property
+    def finished(self) -> bool:
+        return self._step is None and (self._begun == self._limit or (self._all_joined() and not self._seats))
+
+    @property
+    def due_s(self) -> float | None:
+        return self._next_s if self._step is None and self._begun else None
+
+    def lose(self, worker: int, now_s: float) -> None:
+        """The step under way goes on. A later one would be smaller than asked for, so there is none."""
+        self._limit = self._begun
+        super().lose(worker, now_s)
+
+    def wait(self, index: int, now_s: float) -> None:
+        if not self.running[index].aborted:
+            super().wait(index, now_s)
+            self._at_barrier[index] = self.running[index]
+
+    def end(self, index: int, outcome: Outcome, played: PlayedEpisode, now_s: float) -> EpisodeRecord:
+        record, step = super().end(index, outcome, played, now_s), self._step
+        assert step is not None
+        self._at_barrier.pop(index, None)
+        step.episodes.append(record)
+        if record["outcome"] == "ok":
+            step.kept += 1
+            if step.kept == self.schedule.keep:
+                step.holder = record
+                self._at_barrier.clear()
+                for episode in self.running.values():
+                    self._abort(episode, now_s)
+        if not self.running:
+            step.holder = step.holder or record
+            step.permit_s, self.permit_s = self.permit_s, 0.0
+            self.completed.append(step)
+            self._step = None
+            self._next_s = step.holder["end_s"] + self.schedule.train_time_s
+        return record
+
+    def _plan(self, now_s: float) -> None:
+        if self._step is None:
+            if not self.finished and self._all_joined() and now_s >= self._next_s and self._all_free():
+                self._begin(now_s)
+        elif len(self._at_barrier) == len(self.running):
+            waiting = [self._at_barrier.pop(index) for index in sorted(self._at_barrier)]
+            self._step.barriers += 1
+            # In lockstep two barriers alternate: all leave the first together to think, and the second one by one.
+            if self.schedule.shape == "lockstep" and self._step.barriers % 2 == 0:
+                self._queue.extend(waiting)
+            else:
+                for episode in waiting:
+                    self._go(episode, now_s)
+
+    def _all_free(self) -> bool:
+        return sum(map(len, self._free)) >= self._seats and (
+            sum(not player.left for free in self._free for player, _ in free) == self._seats
+        )
+
+    def _begin(self, now_s: float) -> None:
+        self._begun += 1
+        self._step = Step(self._begun, now_s)
+        places = []
+        for kind, free in enumerate(self._free):
+            # A group never spans two steps.
+            self._ordinals[kind] += -self._ordinals[kind] % self.schedule.group_size
+            players = [player for player, _ in free if not player.left]
+            free.clear()
+            # Workers join one after the other. Dealing their users out in turn shares the permits between them.
+            players.sort(key=lambda player: (player.id, player.worker))
+            places += [
+                (rank / len(players), self._start(player, now_s, self._begun)) for rank, player in enumerate(players)
+            ]
+        self._queue.extend(episode for _, episode in sorted(places, key=lambda place: place[0]))
+
+
+class Pool(Scheduler):
+    """Each free seat gets a new episode: at once, or at the next Poisson arrival."""
+
+    def __init__(self, schedule: Schedule, classes: Sequence[str]) -> None:
+        super().__init__(schedule, classes)
+        self.missed = 0
+        """Arrivals that found no free user, whether or not they started later."""
+        self.never_started = 0
+        self._rng = random.Random(f"arrivals {schedule.seed}")
+        self._arrival_s: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.started == self.schedule.episodes and not self.running
+
+    @property
+    def due_s(self) -> float | None:
+        return self._arrival_s
+
+    def stop(self, now_s: float) -> None:
+        super().stop(now_s)
+        while self._arrival_s is not None and self._arrival_s < now_s and self._has_budget(self.never_started):
+            self.never_started += 1
+            self.missed += 1
+            self._draw_arrival(self._arrival_s)
+        self._arrival_s = None
+
+    def _has_budget(self, besides: int = 0) -> bool:
+        return self.schedule.episodes is None or self.started + besides < self.schedule.episodes
+
+    def _draw_arrival(self, after_s: float) -> None:
+        assert self.schedule.arrival_rate
+        self._arrival_s = after_s + self._rng.expovariate(self.schedule.arrival_rate)
+
+    def _plan(self, now_s: float) -> None:
+        paced = self.schedule.arrival_rate is not None
+        if paced and self._arrival_s is None:
+            if not self._all_joined():
+                return
+            self._draw_arrival(now_s)
+        while self._has_budget() and (self._arrival_s is None or self._arrival_s <= now_s):
+            seat = next(filter(None, map(self._take_seat, self._open_kinds())), None)
+            if seat is None:
+                return
+            player, free_since_s = seat
+            late_s = None
+            if self._arrival_s is not None:
+                late_s = now_s - self._arrival_s
+                self.missed += free_since_s > self._arrival_s
+                self._draw_arrival(self._arrival_s)
+            self._queue.append(self._start(player, now_s, late_s=late_s))
+
+    def _open_kinds(self) -> Sequence[int]:
+        """The classes that may start an episode, the one furthest behind its share first.
+
+        A budget is split by user count, so that the same episodes are played whichever class is quicker.
+        """
+        kinds, users, budget = range(len(self._classes)), self._expected, self.schedule.episodes
+        if len(kinds) == 1 or not users or not any(users):
+            return kinds
+        behind = sorted((kind for kind in kinds if users[kind]), key=lambda kind: self._ordinals[kind] / users[kind])
+        if budget is None:
+            return behind
+        bounds = [budget * sum(users[:kind]) // sum(users) for kind in range(len(users) + 1)]
+        return [kind for kind in behind if self._ordinals[kind] < bounds[kind + 1] - bounds[kind]]
+
+
+def scheduler_for(schedule: Schedule, classes: Sequence[str]) -> Scheduler:
+    return (Pool if schedule.shape == "pool" else Stepped)(schedule, classes)

@@ -1,0 +1,13 @@
+import pytest
+from hypothesis import settings
+from running import Commands
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    commands = Commands(tmp_path)
+    yield commands
+    commands.close()

@@ -1,0 +1,148 @@
+"""Runs the real commands as processes. Tests never import Locust, which would patch the test process."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from servers import wait_for
+
+ROOT = Path(__file__).parent.parent
+FAST = ("--think-min", "0", "--think-max", "0")
+
+
+def turns(count):
+    return ("--min-turns", count, "--max-turns", count)
+
+
+def think(seconds):
+    return ("--think-min", seconds, "--think-max", seconds)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return holder.getsockname()[1]
+
+
+def read_lines(path):
+    """The whole lines of a JSONL file that may still be growing."""
+    text = path.read_text() if path.exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+class Process:
+    """A command in a process group of its own, with its output in a file."""
+
+    def __init__(self, command, cwd, log, env=None):
+        self.log = log
+        # Tests share the machine, so lag is judged only where a test passes --max-lag-ms itself.
+        environment = {**os.environ, "LOCUST_MAX_LAG_MS": "0", "PYTHONUNBUFFERED": "1", **(env or {})}
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                [str(part) for part in command],
+                cwd=cwd,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.pid = self.process.pid
+        self.out = None
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    @property
+    def code(self):
+        return self.process.returncode
+
+    def wait(self, timeout_s=90, traceback=False):
+        self.process.wait(timeout_s)
+        assert traceback or "Traceback" not in self.output
+        return self
+
+    def wait_for_output(self, text):
+        wait_for(lambda: text in self.output or self.process.poll() is not None, timeout_s=60)
+        assert text in self.output
+
+    def send(self, number):
+        self.process.send_signal(number)
+
+    def send_to_group(self, number):
+        """As a terminal sends Ctrl-C."""
+        os.killpg(self.pid, number)
+
+    def kill(self):
+        with contextlib.suppress(ProcessLookupError):
+            self.send_to_group(signal.SIGKILL)
+        self.process.wait()
+
+    @property
+    def summary(self):
+        return json.loads((self.out / "summary.json").read_text())
+
+    @property
+    def episodes(self):
+        return sorted(read_lines(self.out / "episodes.jsonl"), key=lambda episode: episode["index"])
+
+    @property
+    def rows(self):
+        return read_lines(self.out / "timeseries.jsonl")
+
+    def wait_for_row(self, condition):
+        """Wait until the latest row of the time series meets the condition."""
+        wait_for(lambda: self.rows and condition(self.rows[-1]), timeout_s=60)
+
+
+class Commands:
+    """The `cli` fixture. Every process works in the test's own folder and is ended with the test."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.processes = []
+
+    def spawn(self, *command, env=None, cwd=None):
+        process = Process(command, cwd or self.folder, self.folder / f"{len(self.processes)}.log", env)
+        self.processes.append(process)
+        return process
+
+    def command(self, *arguments, env=None):
+        """Start `envusers ARGUMENTS`."""
+        return self.spawn(sys.executable, "-m", "envusers", *arguments, env=env)
+
+    def start(self, *arguments, env=None, command="run"):
+        """Start `envusers run ARGUMENTS`, or another command that takes --out, with a fresh directory."""
+        out = self.folder / f"out{len(self.processes)}"
+        process = self.command(command, *arguments, "--out", out, env=env)
+        process.out = out
+        return process
+
+    def run(self, *arguments, env=None, command="run", traceback=False):
+        return self.start(*arguments, env=env, command=command).wait(traceback=traceback)
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            print(f"--- {' '.join(process.process.args)}\n{process.output[-6000:]}")
+
+
+def find_tool(*names):
+    """The path of a program that some tests need. Without it they skip visibly, or fail in CI."""
+    path = next(filter(None, map(shutil.which, names)), None)
+    if path is None:
+        (pytest.fail if os.environ.get("ENVUSERS_REQUIRE_TOOLS") else pytest.skip)(f"{names[0]} is not installed")
+    return path
