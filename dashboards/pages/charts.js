@@ -1,0 +1,138 @@
+// Draws the charts that envusers/runs/page.py puts in a page. Their text arrives escaped for Plotly.
+"use strict";
+
+const COLORS = {
+  blue: "#3572c0", orange: "#e58a2b", green: "#3a9d6a", purple: "#8a63c2", teal: "#2aa5b3", brown: "#96694d",
+  pink: "#d374a8", olive: "#9a9a32", navy: "#27406b", red: "#d1383f", grey: "#b9c1cc",
+};
+const AUTOMATIC = Object.keys(COLORS).filter((name) => name !== "red" && name !== "grey");
+const FEW_POINTS = 30;
+const SPANS_HEIGHT_PX = 200;
+
+const charts = new Map(
+  [...document.querySelectorAll("figure")].map((figure) => [figure, JSON.parse(figure.lastElementChild.textContent)]),
+);
+const isKnown = (value) => value !== null;
+const strips = [];
+const stripsEnd = [...charts.values()]
+  .filter((chart) => chart.shared_x)
+  .flatMap((chart) => chart.series.flatMap((series) => series.x))
+  .reduce((most, x) => Math.max(most, x), 0);
+
+function trace(series, color, rows) {
+  const common = {
+    name: series.name, x: series.x, y: series.y, text: series.hover, visible: series.hidden ? "legendonly" : true,
+    hovertemplate: series.hover ? "%{text}<extra></extra>" : "%{x}: %{y:,.4~r}",
+  };
+  if (series.style === "bar") return { ...common, type: "bar", marker: { color }, textposition: "none" };
+  if (series.style === "markers") {
+    return { ...common, mode: "markers", marker: { color, size: series.x.length > FEW_POINTS ? 5 : 8, opacity: 0.85 } };
+  }
+  if (series.style === "spans") {
+    const twice = (values) => values?.flatMap((value) => [value, value, null]);
+    const width = Math.max(1, Math.min(12, (0.8 * SPANS_HEIGHT_PX) / rows));
+    const x = series.x.flatMap((span) => [...span, null]);
+    return { ...common, x, y: twice(series.y), text: twice(series.hover), mode: "lines", line: { color, width } };
+  }
+  // A point between two gaps has no line to show it.
+  const alone = series.y.map((y, i) => isKnown(y) && !isKnown(series.y[i - 1] ?? null) && !isKnown(series.y[i + 1] ?? null));
+  const dashed = series.style === "dashed";
+  const dotted = series.x.length <= FEW_POINTS && !dashed;
+  return {
+    ...common,
+    mode: dotted || alone.includes(true) ? "lines+markers" : "lines",
+    line: { color, width: 1.8, dash: dashed ? "dash" : "solid" },
+    marker: { color, size: alone.map((lone) => (dotted || lone ? 5 : 0)), opacity: 1, line: { width: 0 } },
+  };
+}
+
+function axis(label, log, values) {
+  const known = values.filter((value) => typeof value === "number" && (!log || value > 0));
+  const [least, most] = [Math.min, Math.max].map((pick) => known.reduce((a, b) => pick(a, b), known[0]));
+  const common = {
+    title: { text: label, standoff: 8 }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", automargin: true,
+    exponentformat: "none", separatethousands: true,
+  };
+  if (log) return { ...common, type: "log", minorloglabels: "complete", dtick: most / least > 100 ? 1 : most / least > 4 ? "D2" : undefined };
+  const counts = known.length > 0 && known.every(Number.isInteger) && most < 6 && least > -6;
+  return { ...common, dtick: counts ? 1 : undefined };
+}
+
+function layout(chart, lastStrip) {
+  const all = (key) => chart.series.flatMap((series) => series[key]).flat();
+  const xaxis = axis(chart.x_label, chart.log_x, all("x"));
+  const yaxis = { ...axis(chart.y_label, chart.log_y, all("y")), rangemode: "tozero" };
+  if (all("x").some((x) => typeof x === "string")) xaxis.type = "category";
+  if (chart.x_ticks.length) {
+    Object.assign(xaxis, { tickmode: "array", tickvals: chart.x_ticks.map(([x]) => x), ticktext: chart.x_ticks.map(([, text]) => text) });
+  }
+  const shape = {
+    xaxis, yaxis, font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5f6b7a" },
+    margin: { l: 56, r: 12, t: 12, b: 42 }, barmode: chart.stacked ? "relative" : "group", hovermode: "closest",
+    hoverlabel: { namelength: -1 }, showlegend: chart.series.length > 1,
+    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
+  };
+  if (chart.series.some((series) => series.style === "spans")) {
+    Object.assign(yaxis, { autorange: "reversed", rangemode: "normal", showgrid: false, zeroline: false });
+  }
+  if (chart.shared_x) {
+    // Fixed margins keep the strips aligned.
+    Object.assign(xaxis, { range: [0, stripsEnd * 1.01], dtick: undefined, automargin: false, title: lastStrip ? xaxis.title : undefined });
+    Object.assign(yaxis, { fixedrange: true, automargin: false });
+    Object.assign(shape, { margin: { l: 70, r: 160, t: 6, b: lastStrip ? 42 : 24 }, showlegend: true, legend: { x: 1.01, y: 1 } });
+  }
+  return shape;
+}
+
+function zoomTogether(plot) {
+  strips.push(plot);
+  plot.on("plotly_relayout", () => {
+    const range = plot.layout.xaxis.range;
+    for (const other of strips) {
+      if (String(other.layout.xaxis.range) !== String(range)) Plotly.update(other, {}, { "xaxis.range": [...range] });
+    }
+  });
+}
+
+async function draw(figure) {
+  const chart = charts.get(figure);
+  const plot = figure.querySelector(".plot");
+  if (figure.hidden || plot.hasChildNodes()) return;
+  chart.series = chart.series.filter((series) => series.y.some(isKnown));
+  if (!chart.series.length) {
+    plot.classList.add("empty");
+    plot.textContent = "Not measured.";
+    return;
+  }
+  const free = AUTOMATIC.filter((name) => !chart.series.some((series) => series.color === name));
+  const palette = free.length ? free : AUTOMATIC;
+  const rows = new Set(chart.series.flatMap((series) => series.y)).size;
+  let used = 0;
+  const traces = chart.series.map((series) => trace(series, COLORS[series.color ?? palette[used++ % palette.length]], rows));
+  const lastStrip = !figure.nextElementSibling?.classList.contains("strip");
+  await Plotly.newPlot(plot, traces, layout(chart, lastStrip), { responsive: true, displayModeBar: false, doubleClick: "reset" });
+  if (chart.shared_x) zoomTogether(plot);
+}
+
+function offerChoice(choice) {
+  const select = choice.querySelector("select");
+  const figures = [...choice.querySelectorAll("figure")];
+  const show = () => figures.forEach((figure, i) => (figure.hidden = i !== select.selectedIndex));
+  show();
+  select.addEventListener("change", () => {
+    show();
+    draw(figures[select.selectedIndex]);
+  });
+}
+
+async function drawAll() {
+  document.querySelectorAll(".choice").forEach(offerChoice);
+  for (const figure of charts.keys()) {
+    await draw(figure);
+    // The page can be read and scrolled between charts.
+    await new Promise((resume) => setTimeout(resume));
+  }
+  document.body.dataset.drawn = "true";
+}
+
+drawAll();

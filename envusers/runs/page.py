@@ -1,0 +1,169 @@
+"""Pages of text, tables and charts, each one HTML file that opens offline.
+
+Every string is shown as text, whoever wrote it: callers escape nothing.
+"""
+
+import contextlib
+import html
+import os
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+import jinja2
+import orjson
+
+Verdict = Literal["pass", "fail", "invalid", "info"]
+Style = Literal["line", "markers", "bar", "dashed", "spans"]
+Color = Literal["blue", "orange", "green", "purple", "teal", "brown", "pink", "olive", "navy", "red", "grey"]
+
+_PLOTLY_SLOT = b"/* plotly.js */"
+
+
+@dataclass(frozen=True)
+class Series:
+    """Points to draw. A None is a gap. In the style `spans`, each x is a (from, to) pair, drawn as a bar at its y."""
+
+    name: str
+    x: Sequence[Any]
+    y: Sequence[float | None]
+    style: Style = "line"
+    color: Color | None = None
+    """By default the next free one. Red is never chosen by default, so that it can mean a failure."""
+    hover: Sequence[str] | None = None
+    """For each point, the words to show in place of its coordinates."""
+    hidden: bool = False
+    """Left out until it is clicked in the legend."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Charts that follow each other sit two abreast. One without a point says "Not measured"."""
+
+    title: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+    log_x: bool = False
+    log_y: bool = False
+    note: str = ""
+    wide: bool = False
+    stacked: bool = False
+    """Bars sit on top of each other."""
+    shared_x: bool = False
+    """A low strip that has the same x axis, and the same zoom, as the other such charts of the page."""
+    x_ticks: Sequence[tuple[float, str]] = ()
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Charts of which one is shown at a time, picked by its title."""
+
+    label: str
+    charts: Sequence[Chart]
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A table cell in the colour of a verdict."""
+
+    text: str
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of figures are aligned to the right. A None shows as a dash."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A row of headline figures, each a label, a value and a remark."""
+
+    figures: Sequence[tuple[str, str, str]]
+
+
+Block = str | Chart | Choice | Table | Tiles
+
+
+@dataclass(frozen=True)
+class Section:
+    """A section with no blocks is left out. One with no title has no heading."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+def plotly_js_path() -> Path:
+    """The copy of plotly.js in the plotly package, which is slow to import and is not imported."""
+    spec = find_spec("plotly")
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).parent / "package_data" / "plotly.min.js"
+
+
+def write_page(
+    path: Path, title: str, verdict: Verdict, headline: str, sentences: Sequence[str], sections: Sequence[Section]
+) -> None:
+    """Replace `path` in one move. Raises OSError, and then leaves what was there."""
+    assets = files("envusers.dashboards") / "pages"
+    template, style, script = ((assets / name).read_text("utf-8") for name in ("page.html", "page.css", "charts.js"))
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, optimized=False)
+    environment.filters.update(kind=lambda block: type(block).__name__, chart_json=_chart_json, figures=_figures)
+    page = environment.from_string(template).render(
+        title=title,
+        verdict=verdict,
+        headline=headline,
+        sentences=sentences,
+        sections=[section for section in sections if section.blocks],
+        style=style,
+        script=script,
+        nonce=secrets.token_urlsafe(),
+    )
+    # Megabytes of script are copied as bytes. The slot follows all of the caller's text, so it is the last match.
+    before, _, after = page.encode(errors="replace").rpartition(_PLOTLY_SLOT)
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines((before, plotly_js_path().read_bytes(), after))
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def _figures(table: Table) -> list[bool]:
+    """For each column, whether it holds figures. The first names the row."""
+    return [
+        column > 0 and all(_is_figure(row[column]) for row in table.rows if column < len(row))
+        for column in range(len(table.header))
+    ]
+
+
+def _is_figure(cell: object) -> bool:
+    text = "" if cell is None else str(cell).lstrip("+-<> ")
+    return not text or (text[0].isdigit() and len(text) < 30)
+
+
+def _chart_json(chart: Chart) -> str:
+    """The chart for charts.js. Plotly reads tags in any text it is given, so that is escaped here."""
+    plain = {**vars(chart), "series": [vars(series) for series in chart.series]}
+    text = orjson.dumps(_escaped(plain)).decode()
+    return text.replace("<", "\\u003c")
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, str):
+        return html.escape(value.encode(errors="replace").decode(), quote=False)
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, Sequence):
+        return [item if isinstance(item, float | int) else _escaped(item) for item in value]
+    return value
