@@ -5,7 +5,7 @@ parser.add_argument("--waves", type=whole_number(1))
 question = Question(parser, argv, controlled={"--rl-steps": "each wave is one step"})
 with question.asking(users=50):
     runs.append(question.run("wave-1", "-u", 50, limit_s=60))
-question.finish({"leaks": []}, ["Nothing leaks."], render)
+question.finish({"leaks": []}, "pass", "No leak", ["Nothing leaks."], sections_of)
 """
 
 import argparse
@@ -33,6 +33,7 @@ from envusers.harness.setup import read_files
 from envusers.protocols.address import parse_address
 from envusers.protocols.target import Target
 from envusers.runs.directory import REPORT, RUN, claim_directory
+from envusers.runs.page import Section, Verdict, write_page
 
 SHAPE_OPTIONS = (
     *("--shape", "--rl-steps", "--train-time", "--hold", "--keep", "--abort-style", "--episodes", "--arrival-rate"),
@@ -197,8 +198,15 @@ class Question:
         """Print a line of progress."""
         print(self._without_secrets(line), flush=True)
 
-    def finish(self, result: Mapping[str, Any], answer: Sequence[str], render: Callable[[dict[str, Any]], str]) -> None:
-        """Write `COMMAND.json` and the HTML that `render` makes of its content, then print the answer's sentences."""
+    def finish(
+        self,
+        result: Mapping[str, Any],
+        verdict: Verdict,
+        headline: str,
+        answer: Sequence[str],
+        sections_of: Callable[[dict[str, Any]], Sequence[Section]],
+    ) -> None:
+        """Write `COMMAND.json`, and a report with the sections made of its content. Then print the answer."""
         document = self._without_secrets(
             {
                 "format": FORMAT,
@@ -206,6 +214,7 @@ class Question:
                 "hosts": [target.name for target in self.targets],
                 "bundled_server": self.bundled is not None,
                 "interrupted": self.interrupted,
+                "verdict": verdict,
                 "answer": list(answer),
                 **result,
             }
@@ -213,7 +222,8 @@ class Question:
         try:
             text = orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
             (self.directory / f"{self.command}.json").write_bytes(text)
-            (self.directory / REPORT).write_text(render(document), encoding="utf-8")
+            title = f"envusers {self.command}: {', '.join(document['hosts'])}"
+            write_page(self.directory / REPORT, title, verdict, headline, document["answer"], sections_of(document))
             print(f"\nResults: {self.directory / f'{self.command}.json'} and {REPORT} beside it")
         except OSError as error:
             raise SetupError(f"cannot write to {self.directory} ({error.strerror}): free some space") from None

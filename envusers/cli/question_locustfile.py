@@ -53,7 +53,8 @@ def user_classes(locustfile: str) -> list[UserClass]:
 
 def _describe(user_class: Any) -> dict[str, Any]:
     client = user_class.client_class
-    protocol = next(filter(None, (_PROTOCOL_OF_CLIENT.get(base.__name__) for base in client.__mro__)), "custom")
+    known = [_PROTOCOL_OF_CLIENT[base.__name__] for base in client.__mro__ if base.__name__ in _PROTOCOL_OF_CLIENT]
+    protocol: Protocol = known[0] if known else "custom"
     return vars(UserClass(user_class.__name__, protocol, user_class.host, client.fixture_args, user_class.fixture))
 
 
