@@ -87,7 +87,7 @@ class Channel:
 
     async def say(self, message: bytes) -> None:
         # The reader is the one to report a lost connection.
-        try:  # noqa: SIM105 (contextlib.suppress is too slow for this path)
+        try:
             await self.socket.send_frame(message, WSMsgType.TEXT)
         except ConnectionError:
             pass
