@@ -1,0 +1,133 @@
+"""A suite's results, as JSON, as JUnit XML and as a table."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+from xml.etree import ElementTree
+
+from envusers.core.errors import ExitCode
+from envusers.core.text import counted, duration
+from envusers.runs.console import table
+
+Verdict = Literal["pass", "fail", "invalid", "error", "interrupted"]
+
+_EXIT_CODES = {"pass": ExitCode.PASS, "fail": ExitCode.FAIL, "error": ExitCode.CANNOT_START}
+_NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_NOT_RUN = "not run"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    verdict: Verdict
+    """A run's own, or `error` if it could not start."""
+    reasons: list[str]
+    directory: str
+    """Below the suite's own."""
+    time_taken: float
+    figures: dict[str, Any] | None
+
+
+@dataclass
+class Result:
+    name: str
+    file: str
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> str:
+        return self.attempts[-1].verdict if self.attempts else _NOT_RUN
+
+
+def figures_of(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The few figures by which experiments are compared."""
+    ops = summary["ops"]
+    turns = max((ops[op] for op in ("tool_call", "step") if op in ops), key=lambda calls: calls["count"], default=None)
+    return {
+        "episodes": summary["episodes"],
+        "turns_per_second": summary["turns"]["per_second"],
+        "reward_mean": summary["reward"]["mean"],
+        "reset_p95_ms": ops["reset"]["ms"]["p95"] if "reset" in ops else None,
+        **{f"turn_{statistic}_ms": turns and turns["ms"][statistic] for statistic in ("p50", "p95")},
+        "server_cpu_s": summary["server"]["cpu_s"],
+    }
+
+
+def exit_code(results: Sequence[Result]) -> ExitCode:
+    return max(_EXIT_CODES.get(result.verdict, ExitCode.INVALID) for result in results)
+
+
+def as_json(results: Sequence[Result], time_taken_s: float) -> dict[str, Any]:
+    """With the keys of RLlib's release tests. As there, `failures` counts attempts, also those before a pass."""
+    attempts = [attempt for result in results for attempt in result.attempts]
+    states = Counter("ERROR" if attempt.verdict in ("error", "interrupted") else "TERMINATED" for attempt in attempts)
+    states.update("PENDING" for result in results if not result.attempts)
+    failures = Counter(result.name for result in results for attempt in result.attempts if attempt.verdict != "pass")
+    return {
+        "format": 1,
+        "time_taken": time_taken_s,
+        "trial_states": dict(states),
+        "last_update": time.time(),
+        "passed": [result.name for result in results if result.verdict == "pass"],
+        "failures": dict(failures),
+        "not_passed": [result.name for result in results if result.verdict != "pass"],
+        "experiments": [{**asdict(result), "verdict": result.verdict} for result in results],
+    }
+
+
+def as_junit(results: Sequence[Result]) -> bytes:
+    """One suite for each file. An experiment that was not run is an error, so that a cut-off suite cannot pass."""
+    root = ElementTree.Element("testsuites", name="envusers")
+    suites: dict[str, ElementTree.Element] = {}
+    for result in results:
+        if result.file not in suites:
+            suites[result.file] = _child(root, "testsuite", name=result.file)
+        _add_case(suites[result.file], result)
+    for parent in (root, *suites.values()):
+        for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
+            parent.set(total, str(len(list(parent.iter(tag)))))
+        parent.set("time", f"{sum(float(case.attrib['time']) for case in parent.iter('testcase')):.3f}")
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _add_case(suite: ElementTree.Element, result: Result) -> None:
+    seconds = sum(attempt.time_taken for attempt in result.attempts)
+    case = _child(suite, "testcase", name=result.name, classname=result.file, time=f"{seconds:.3f}")
+    if result.verdict != "pass":
+        reasons = result.attempts[-1].reasons if result.attempts else ["The suite has not reached this experiment."]
+        tag = "failure" if result.verdict == "fail" else "error"
+        _child(case, tag, "\n".join(reasons), type=result.verdict, message=" ".join(reasons[:2]))
+    lines = (" ".join([f"{each.directory}: {each.verdict}.", *each.reasons]) for each in result.attempts)
+    _child(case, "system-out", "\n".join(lines))
+
+
+def _child(parent: ElementTree.Element, tag: str, text: str = "", **attributes: str) -> ElementTree.Element:
+    child = ElementTree.SubElement(parent, tag, {key: _NOT_XML.sub(" ", value) for key, value in attributes.items()})
+    child.text = _NOT_XML.sub(" ", text)
+    return child
+
+
+def format_results(results: Sequence[Result]) -> Iterator[str]:
+    figures = ["episodes ok", "turns/s", "reset p95", "turn p50", "turn p95", "server CPU"]
+    rows = [["Experiment", "verdict", *figures]]
+    for result in results:
+        tries = f" (try {len(result.attempts)})" if len(result.attempts) > 1 else ""
+        last = result.attempts[-1].figures if result.attempts else None
+        rows.append([result.name, result.verdict + tries, *(_cells(last) if last else ["-"] * len(figures))])
+    yield from table(rows, left=2)
+    passed = sum(result.verdict == "pass" for result in results)
+    yield f"\n{passed} of {counted(len(results), 'experiment')} passed."
+
+
+def _cells(figures: Mapping[str, Any]) -> list[str]:
+    episodes, pace, cpu_s = figures["episodes"], figures["turns_per_second"], figures["server_cpu_s"]
+    return [
+        f"{episodes['ok']:,}/{episodes['started']:,}",
+        "-" if pace is None else f"{pace:,.1f}",
+        *(duration(figures[key]) for key in ("reset_p95_ms", "turn_p50_ms", "turn_p95_ms")),
+        "-" if cpu_s is None else f"{cpu_s:.2f} s",
+    ]
