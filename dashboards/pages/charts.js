@@ -19,12 +19,15 @@ const stripsEnd = [...charts.values()]
   .flatMap((chart) => chart.series.flatMap((series) => series.x))
   .reduce((most, x) => Math.max(most, x), 0);
 
-function trace(series, color, rows) {
+function trace(chart, series, color, rows) {
   const common = {
     name: series.name, x: series.x, y: series.y, text: series.hover, visible: series.hidden ? "legendonly" : true,
     hovertemplate: series.hover ? "%{text}<extra></extra>" : "%{x}: %{y:,.4~r}",
   };
   if (series.style === "bar") return { ...common, type: "bar", marker: { color }, textposition: "none" };
+  if (series.style === "markers" && series.x.length === 1) {
+    return { ...common, mode: "markers", marker: { color, size: 12, line: { color: "#fff", width: 2 } }, cliponaxis: false };
+  }
   if (series.style === "markers") {
     return { ...common, mode: "markers", marker: { color, size: series.x.length > FEW_POINTS ? 5 : 8, opacity: 0.85 } };
   }
@@ -37,7 +40,7 @@ function trace(series, color, rows) {
   // A point between two gaps has no line to show it.
   const alone = series.y.map((y, i) => isKnown(y) && !isKnown(series.y[i - 1] ?? null) && !isKnown(series.y[i + 1] ?? null));
   const dashed = series.style === "dashed";
-  const dotted = series.x.length <= FEW_POINTS && !dashed;
+  const dotted = !dashed && !(chart.log_x && chart.x_ticks.length) && chart.series.every((other) => other.x.length <= FEW_POINTS);
   return {
     ...common,
     mode: dotted || alone.includes(true) ? "lines+markers" : "lines",
@@ -50,26 +53,27 @@ function axis(label, log, values) {
   const known = values.filter((value) => typeof value === "number" && (!log || value > 0));
   const [least, most] = [Math.min, Math.max].map((pick) => known.reduce((a, b) => pick(a, b), known[0]));
   const common = {
-    title: { text: label, standoff: 8 }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", automargin: true,
-    exponentformat: "none", separatethousands: true,
+    title: { text: label, standoff: 8, font: { size: 12 } }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", automargin: true,
+    ticklabelstandoff: 4, exponentformat: "none", separatethousands: true,
   };
   if (log) return { ...common, type: "log", minorloglabels: "complete", dtick: most / least > 100 ? 1 : most / least > 4 ? "D2" : undefined };
   const counts = known.length > 0 && known.every(Number.isInteger) && most < 6 && least > -6;
   return { ...common, dtick: counts ? 1 : undefined };
 }
 
-function layout(chart, lastStrip) {
+function layout(chart, named, lastStrip) {
   const all = (key) => chart.series.flatMap((series) => series[key]).flat();
   const xaxis = axis(chart.x_label, chart.log_x, all("x"));
   const yaxis = { ...axis(chart.y_label, chart.log_y, all("y")), rangemode: "tozero" };
-  if (all("x").some((x) => typeof x === "string")) xaxis.type = "category";
+  if (all("x").some((x) => typeof x === "string")) Object.assign(xaxis, { type: "category", showgrid: false, nticks: 21 });
   if (chart.x_ticks.length) {
     Object.assign(xaxis, { tickmode: "array", tickvals: chart.x_ticks.map(([x]) => x), ticktext: chart.x_ticks.map(([, text]) => text) });
   }
   const shape = {
     xaxis, yaxis, font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5f6b7a" },
     margin: { l: 56, r: 12, t: 12, b: 42 }, barmode: chart.stacked ? "relative" : "group", hovermode: "closest",
-    hoverlabel: { namelength: -1 }, showlegend: chart.series.length > 1,
+    bargap: Math.max(0.25, 1 - new Set(all("x")).size / 6),
+    hoverlabel: { namelength: -1 }, showlegend: named,
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
   };
   if (chart.series.some((series) => series.style === "spans")) {
@@ -79,7 +83,7 @@ function layout(chart, lastStrip) {
     // Fixed margins keep the strips aligned.
     Object.assign(xaxis, { range: [0, stripsEnd * 1.01], dtick: undefined, automargin: false, title: lastStrip ? xaxis.title : undefined });
     Object.assign(yaxis, { fixedrange: true, automargin: false });
-    Object.assign(shape, { margin: { l: 70, r: 160, t: 6, b: lastStrip ? 42 : 24 }, showlegend: true, legend: { x: 1.01, y: 1 } });
+    Object.assign(shape, { margin: { l: 70, r: 190, t: 6, b: lastStrip ? 46 : 26, autoexpand: false }, showlegend: true, legend: { x: 1.01, y: 1 } });
   }
   return shape;
 }
@@ -98,6 +102,8 @@ async function draw(figure) {
   const chart = charts.get(figure);
   const plot = figure.querySelector(".plot");
   if (figure.hidden || plot.hasChildNodes()) return;
+  // One series needs its name when it stands for several, of which the others were not measured.
+  const named = chart.series.length > 1 || chart.stacked;
   chart.series = chart.series.filter((series) => series.y.some(isKnown));
   if (!chart.series.length) {
     plot.classList.add("empty");
@@ -108,9 +114,9 @@ async function draw(figure) {
   const palette = free.length ? free : AUTOMATIC;
   const rows = new Set(chart.series.flatMap((series) => series.y)).size;
   let used = 0;
-  const traces = chart.series.map((series) => trace(series, COLORS[series.color ?? palette[used++ % palette.length]], rows));
+  const traces = chart.series.map((series) => trace(chart, series, COLORS[series.color ?? palette[used++ % palette.length]], rows));
   const lastStrip = !figure.nextElementSibling?.classList.contains("strip");
-  await Plotly.newPlot(plot, traces, layout(chart, lastStrip), { responsive: true, displayModeBar: false, doubleClick: "reset" });
+  await Plotly.newPlot(plot, traces, layout(chart, named, lastStrip), { responsive: true, displayModeBar: false, doubleClick: "reset" });
   if (chart.shared_x) zoomTogether(plot);
 }
 

@@ -1,0 +1,30 @@
+"""`envusers report`: rebuilds a run's report from its directory."""
+
+import argparse
+from pathlib import Path
+
+from envusers.core.errors import SetupError
+from envusers.runs.directory import REPORT
+from envusers.runs.load import UnreadableRun
+from envusers.runs.report import write_report
+
+
+def main(argv: list[str]) -> int:
+    """Returns 0 whatever the run's verdict. Raises SetupError if the directory cannot be read or written."""
+    parser = argparse.ArgumentParser(
+        prog="envusers report",
+        description=f"Rebuild {REPORT} in a run directory, also for a run that was killed or is still going.",
+    )
+    parser.add_argument("directory", type=Path, metavar="DIR", help="the run directory")
+    directory: Path = parser.parse_args(argv).directory
+    try:
+        write_report(directory)
+    except UnreadableRun:
+        raise
+    except OSError as error:
+        raise SetupError(
+            f"cannot write {str(directory / REPORT)!r} ({error.strerror}): "
+            "free some space, or copy the run to a folder that you can write to"
+        ) from None
+    print(f"Report: {directory / REPORT}")
+    return 0

@@ -1,0 +1,133 @@
+"""Reads a run directory, whether the run ended or was killed."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from envusers.analysis.summary import FORMAT
+from envusers.core.errors import SetupError
+from envusers.core.tally import CallTally, Tally
+from envusers.core.text import one_line
+from envusers.runs import directory as files
+from envusers.runs.recovery import recover_summary
+
+_BLOCK_BYTES = 2**20
+_RESTORE = "restore it from a copy, or repeat the run"
+
+
+class UnreadableRun(SetupError, OSError):
+    """To a command it is bad input. To a run that is writing its own report, it is a failure of its directory."""
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """The two JSONL files can be large, so they are read a line at a time, and again on every call."""
+
+    path: Path
+    description: dict[str, Any]
+    """The content of `run.json`."""
+    summary: dict[str, Any]
+    """For a run that did not end, one made from what is on disk, with the verdict `invalid`."""
+    tally: Tally
+    """The histograms of operations and tools."""
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        return _lines(self.path / files.TIMESERIES)
+
+    def episodes(self) -> Iterator[dict[str, Any]]:
+        """In the order in which they ended."""
+        return _lines(self.path / files.EPISODES)
+
+    def count_rows(self) -> int:
+        path = self.path / files.TIMESERIES
+        with _reading(path), contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            return sum(block.count(b"\n") for block in iter(lambda: file.read(_BLOCK_BYTES), b""))
+        return 0
+
+
+def load_run(path: Path) -> SavedRun:
+    """Raises UnreadableRun for a directory that is not a run, is damaged, or has a newer format."""
+    description = _document(path / files.RUN)
+    if description is None:
+        cause = f"it holds no {files.RUN}" if path.is_dir() else "there is no such directory"
+        raise UnreadableRun(f"{str(path)!r} is not a run: {cause}; give the directory that `envusers run` printed")
+    with expecting_a_run(path):
+        if description["format"] > FORMAT:
+            raise UnreadableRun(
+                f"{str(path)!r} has format {description['format']}, and this envusers reads up to {FORMAT}: "
+                "upgrade envusers"
+            )
+        summary = _document(path / files.SUMMARY)
+        if summary is not None:
+            tally = _tally(_document(path / files.HISTOGRAMS))
+        else:
+            checkpoint = _document(path / files.CHECKPOINT) or {}
+            tally = _tally(checkpoint.get("histograms"))
+            lines = _lines(path / files.EPISODES), _lines(path / files.TIMESERIES)
+            summary = recover_summary(description, checkpoint.get("summary"), *lines)
+        summary["notes"] += [
+            f"{name} is missing, so what comes from it is not shown."
+            for name in (files.EPISODES, files.TIMESERIES)
+            if not (path / name).exists()
+        ]
+        return SavedRun(path, description, summary, tally)
+
+
+@contextlib.contextmanager
+def expecting_a_run(*paths: Path) -> Iterator[None]:
+    """Turns the errors that come of valid JSON with the wrong content into UnreadableRun."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        cause = f"the key {error} is missing" if isinstance(error, KeyError) else f"a value is wrong: {error}"
+        names = " or ".join(repr(str(path)) for path in paths)
+        raise UnreadableRun(f"{names} is damaged ({one_line(cause)}): {_RESTORE}") from error
+
+
+def _tally(histograms: dict[str, Any] | None) -> Tally:
+    if histograms is None:
+        return Tally()
+    ops, tools = ({name: CallTally.load(calls) for name, calls in histograms[key].items()} for key in ("ops", "tools"))
+    return Tally(ops, tools)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableRun:
+        raise
+    except OSError as error:
+        raise UnreadableRun(f"cannot read {str(path)!r} ({error.strerror}): check the path and its rights") from None
+
+
+def _document(path: Path) -> dict[str, Any] | None:
+    """None if the file does not exist."""
+    with _reading(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if (data := _object(path.read_bytes())) is None:
+            raise UnreadableRun(f"{str(path)!r} is damaged (it is not a JSON object): {_RESTORE}")
+        return data
+    return None
+
+
+def _lines(path: Path) -> Iterator[dict[str, Any]]:
+    """A last line with no newline was cut short, and is left out."""
+    with _reading(path), contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                return
+            if (data := _object(line)) is None:
+                raise UnreadableRun(f"{str(path)!r} is damaged (line {number} is not a JSON object): delete that line")
+            yield data
+
+
+def _object(text: bytes) -> dict[str, Any] | None:
+    try:
+        data = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return None
+    return data if isinstance(data, dict) else None

@@ -1,0 +1,73 @@
+"""The summary of a run that never wrote one."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from envusers.analysis.ledger import Ledger
+from envusers.analysis.summary import Measurements, summarise
+from envusers.core.records import OUTCOMES
+from envusers.core.settings import Settings
+from envusers.core.text import counted, duration
+
+_BATCH = 10_000
+_ONLY_IN_A_CHECKPOINT = ("notes", "ops", "tools", "measures", "agent_errors", "generator", "arrivals", "rl_steps")
+_ONLY_IN_CHECKPOINT_RATES = ("agent_error_ratio", "effective_concurrency")
+
+
+def recover_summary(
+    description: Mapping[str, Any],
+    checkpoint: Mapping[str, Any] | None,
+    episodes: Iterator[Any],
+    rows: Iterable[Mapping[str, Any]],
+) -> dict[str, Any]:
+    """Episodes, turns and peaks come from the lines on disk, which can be newer than the `checkpoint` summary.
+
+    Thresholds are not judged, because part of a run proves nothing about the whole.
+    """
+    ledger = Ledger(description["settings"]["group_size"])
+    while batch := list(islice(episodes, _BATCH)):
+        ledger.add(batch)
+    measured = Measurements(ledger)
+    if checkpoint:
+        measured.server.update(checkpoint["server"])
+        measured.sessions_peak = checkpoint["sessions"]["peak"]
+        measured.started, measured.turns = checkpoint["episodes"]["started"], checkpoint["turns"]["count"]
+        measured.wall_s = checkpoint["wall_s"]
+    for row in rows:
+        measured.add_server_sample(row["server"])
+        measured.sessions_peak = max(measured.sessions_peak, row["sessions"])
+        measured.started = max(measured.started, row["episodes"]["started"])
+        measured.turns = max(measured.turns, row["turns"])
+        measured.wall_s = max(measured.wall_s, row["t_s"])
+    # Episodes are written just ahead of the row that counts them.
+    measured.started = max(measured.started, ledger.outcomes.total())
+
+    summary = summarise(measured, Settings(), ())
+    summary["generator"] = {**dict.fromkeys(summary["generator"]), "workers": []}
+    summary["agent_errors"] = None
+    if checkpoint:
+        summary.update({key: checkpoint[key] for key in (*_ONLY_IN_A_CHECKPOINT, "step_cost")})
+        summary["rates"].update({key: checkpoint["rates"][key] for key in _ONLY_IN_CHECKPOINT_RATES})
+    known_hosts = checkpoint["hosts"] if checkpoint else {}
+    summary["hosts"] = {
+        host: {
+            "episodes": {outcome: ledger.hosts[host][outcome] for outcome in OUTCOMES},
+            "ops": known_hosts[host]["ops"] if host in known_hosts else {},
+        }
+        for host in sorted({*known_hosts, *ledger.hosts})
+    }
+    return {**summary, "verdict": "invalid", "reasons": _reasons(summary, checkpoint), "seed": description["seed"]}
+
+
+def _reasons(summary: Mapping[str, Any], checkpoint: Mapping[str, Any] | None) -> list[str]:
+    episodes = summary["episodes"]
+    reasons = [
+        "The run did not end: it was killed, or it is still going. No threshold is judged.",
+        f"Latency totals are those of its last checkpoint, at {duration(checkpoint['wall_s'] * 1000)}."
+        if checkpoint
+        else "It had written no checkpoint yet, so there are no latency totals.",
+    ]
+    if episodes["failed"]:
+        reasons.append(f"{episodes['failed']:,} of {counted(episodes['started'], 'episode')} had failed.")
+    return reasons

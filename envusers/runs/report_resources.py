@@ -1,0 +1,120 @@
+"""The report's sections on what the server and the generator used."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from envusers.core.text import counted, duration, size
+from envusers.runs.load import SavedRun
+from envusers.runs.page import Block, Chart, Mark, Section, Series, Table
+from envusers.runs.report_latency import TIME_LABEL
+from envusers.runs.timeline import Timeline
+
+_FEWEST_SESSIONS = 10
+_LEAST_GROWTH_BYTES = 1e6
+_LEAST_GROWTH_SHARE = 0.02
+_NEAR_PEAK = 0.9
+_SEEN_SHARE_OF_PEAK = 0.8
+_SETTLING_ROWS = 3
+_MOST_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class Rise:
+    """Sessions and bytes at the start of a run, and when the sessions first came near their peak."""
+
+    sessions: tuple[int, int]
+    memory_bytes: tuple[int, int]
+
+    @property
+    def bytes_per_session(self) -> float:
+        return (self.memory_bytes[1] - self.memory_bytes[0]) / (self.sessions[1] - self.sessions[0])
+
+
+def first_rise(samples: Sequence[tuple[int, int]], sessions_peak: int) -> Rise | str:
+    """The rise in `samples` of (sessions, bytes), or the reason why they cannot tell what a session costs.
+
+    A line through all samples would mislead: allocators keep what closed sessions free, and leaks grow with time.
+    """
+    if not samples:
+        return "the server's memory was not measured"
+    seen_peak = max(sessions for sessions, _ in samples)
+    if seen_peak < _SEEN_SHARE_OF_PEAK * sessions_peak:
+        return "the sessions closed too soon to be sampled; longer episodes or --hold would show it"
+    first = next(i for i, (sessions, _) in enumerate(samples) if sessions >= _NEAR_PEAK * seen_peak)
+    # Memory is sampled a little earlier than the sessions are counted.
+    settled = samples[first : first + _SETTLING_ROWS]
+    (low, low_bytes), (high, high_bytes) = samples[0], map(max, zip(*settled, strict=True))
+    if high - low < _FEWEST_SESSIONS:
+        return f"it takes a rise of at least {_FEWEST_SESSIONS} sessions"
+    if high_bytes - low_bytes < max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH_SHARE * low_bytes):
+        return f"memory hardly moved when {counted(high - low, 'session')} opened"
+    return Rise((low, high), (low_bytes, high_bytes))
+
+
+def server_section(run: SavedRun, timeline: Timeline) -> Section:
+    def strip(title: str, unit: str, source: str, **names: str) -> Chart:
+        series = [timeline.series((source, key), name) for key, name in names.items()]
+        return Chart(title, TIME_LABEL, unit, series, shared_x=True)
+
+    sessions = strip("Sessions", "sessions", "run", sessions="open", queued="queued", in_flight="awaiting a reply")
+    own_count = timeline.series(("server", "sessions"), "by the server's count", style="dashed")
+    strips = [
+        replace(sessions, series=[*sessions.series, own_count]),
+        strip("Throughput", "a second", "run", turns_per_second="turns"),
+        strip("Server memory", "MB", "server", pss_bytes="PSS", rss_bytes="RSS"),
+        strip("Server CPU", "% of a core", "server", cpu_percent="all processes", busiest_cpu_percent="busiest one"),
+        strip("Server children", "processes", "server", children="children", zombies="zombies"),
+    ]
+    if timeline.has(("server", "queue_depth")):
+        strips.append(strip("Vector queue depth", "requests", "server", queue_depth="all envs"))
+    blocks: list[Block] = [*strips]
+    if timeline.rows_in_a_stretch > 1:
+        blocks.append(f"Charts over time show the lowest and highest of every {timeline.rows_in_a_stretch} samples.")
+    return Section("Server", [*blocks, *_memory(run, timeline)])
+
+
+def _memory(run: SavedRun, timeline: Timeline) -> list[Block]:
+    kind = "pss" if timeline.memory["pss_bytes"] else "rss"
+    samples = timeline.memory[f"{kind}_bytes"]
+    rise = first_rise(samples, run.summary["sessions"]["peak"])
+    peaks = [max(samples), max(samples, key=lambda sample: sample[1])] if samples else []
+    shown = sorted({*samples[:: len(samples) // _MOST_POINTS + 1], *peaks})
+    series = [Series("samples", [n for n, _ in shown], [round(count / 1e6, 2) for _, count in shown], "markers")]
+    if isinstance(rise, str):
+        finding = f"Cannot tell what one session costs: {rise}."
+    else:
+        series.append(Series("first rise", rise.sessions, [count / 1e6 for count in rise.memory_bytes], "dashed"))
+        finding = (
+            f"One session costs about {size(rise.bytes_per_session)}: {kind.upper()} went from "
+            f"{size(rise.memory_bytes[0])} to {size(rise.memory_bytes[1])} as the sessions first rose from "
+            f"{rise.sessions[0]:,} to {rise.sessions[1]:,}. That includes whatever the server loads on first use."
+        )
+    return [Chart("Memory against sessions", "open sessions", f"{kind.upper()}, MB", series), finding]
+
+
+def generator_section(run: SavedRun, timeline: Timeline) -> Section:
+    generator, limit_ms = run.summary["generator"], run.description["settings"]["max_lag_ms"]
+    rows = [
+        [
+            str(worker["worker"]),
+            duration(worker["lag_p99_ms"]),
+            duration(worker["lag_max_ms"]),
+            duration(worker["cpu_s"] * 1000),
+            f"{worker['cpu_peak_percent']:.0f}%" if worker["cpu_peak_percent"] else None,
+            size(worker["rss_peak_bytes"] or None),
+            Mark("lost", "invalid") if worker["lost"] else "stayed",
+        ]
+        for worker in generator["workers"]
+    ]
+    rule = f"A p99 above {duration(limit_ms)} makes the run invalid." if limit_ms else "It is not judged in this run."
+    header = ["Worker", "lag p99", "lag max", "CPU time", "CPU peak", "RSS peak", "state"]
+    lag, cpu = (timeline.series(("generator", key), "worst worker") for key in ("lag_max_ms", "cpu_percent"))
+    return Section(
+        "Generator",
+        [
+            f"Lag is how late the generator's own timers fire. {rule}",
+            *([Table(header, rows)] if rows else []),
+            Chart("Longest lag of each second", TIME_LABEL, "ms", [lag]),
+            Chart("CPU of the busiest worker", TIME_LABEL, "% of a core", [cpu]),
+        ],
+    )
