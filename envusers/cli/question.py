@@ -14,6 +14,7 @@ import os
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from envusers.analysis.thresholds import parse_thresholds
 from envusers.cli.child import ChildRun, run_child
 from envusers.cli.question_locustfile import Protocol, UserClass, user_classes
 from envusers.cli.run import LOCUSTFILES, find_locustfile, respell
-from envusers.core.errors import SetupError
+from envusers.core.errors import ExitCode, SetupError
 from envusers.core.options import add_options
 from envusers.core.secrets import secrets_in, worth_hiding
 from envusers.core.settings import Settings, flag, split_list
@@ -32,7 +33,7 @@ from envusers.harness.fixture import Fixture, split_arguments
 from envusers.harness.setup import read_files
 from envusers.protocols.address import parse_address
 from envusers.protocols.target import Target
-from envusers.runs.directory import REPORT, RUN, claim_directory
+from envusers.runs.directory import EPISODES, REPORT, RUN, claim_directory
 from envusers.runs.page import Section, Verdict, write_page
 
 SHAPE_OPTIONS = (
@@ -40,6 +41,13 @@ SHAPE_OPTIONS = (
     *("--run-time", "--stop-after-turns", "--reuse-sessions", "--group-size", "--linger"),
 )
 """The options that decide when episodes start and end, for a command's `controlled`."""
+
+EXIT_CODES: dict[Verdict, ExitCode] = {
+    "pass": ExitCode.PASS,
+    "info": ExitCode.PASS,
+    "fail": ExitCode.FAIL,
+    "invalid": ExitCode.INVALID,
+}
 
 _ALWAYS_CONTROLLED = {
     **dict.fromkeys(("--web", "--autostart", "--master", "--worker"), "its runs are headless; --processes works"),
@@ -74,6 +82,12 @@ def whole_number(least: int, most: int = 10**7) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def read_lines(directory: Path, name: str = EPISODES) -> list[Any]:
+    """The whole lines of a run's JSONL file, which may be missing or still growing."""
+    path = directory / name
+    return [orjson.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
 
 class Question:
@@ -128,13 +142,21 @@ class Question:
         return protocols[0]
 
     def short_episodes(self, turns: tuple[int, int], think_s: tuple[float, float]) -> list[object]:
-        """Options for such turns and think times, less those that the user has chosen."""
+        """Options for such turns and think times, unless the user has chosen some or the locustfile has fewer turns."""
         options: list[object] = []
-        if not self.gave("--min-turns", "--max-turns"):
+        if not self.gave("--min-turns", "--max-turns") and any(user.most_turns > turns[1] for user in self.classes):
             options += ["--min-turns", turns[0], "--max-turns", turns[1]]
         if not self.gave("--think", "--think-min", "--think-max"):
             options += ["--think-min", think_s[0], "--think-max", think_s[1]]
         return options
+
+    def unless_given(self, option: str, value: object) -> list[object]:
+        """A default of the command's own for an option of its runs."""
+        return [] if self.gave(option) else [option, value]
+
+    def with_probe(self, name: str) -> str:
+        """The locustfile, followed by the module of `envusers.users` that adapts its users to the question."""
+        return f"{self.locustfile},{files('envusers.users') / f'{name}.py'}"
 
     @contextlib.contextmanager
     def asking(self, users: int) -> Iterator[None]:

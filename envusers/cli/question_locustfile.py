@@ -27,6 +27,7 @@ class UserClass:
     name: str
     protocol: Protocol
     host: str | None
+    most_turns: int
     fixture_args: list[str] | None
     """The bundled server's options for the protocol. None if it does not speak it."""
     fixture: str | None
@@ -55,7 +56,9 @@ def _describe(user_class: Any) -> dict[str, Any]:
     client = user_class.client_class
     known = [_PROTOCOL_OF_CLIENT[base.__name__] for base in client.__mro__ if base.__name__ in _PROTOCOL_OF_CLIENT]
     protocol: Protocol = known[0] if known else "custom"
-    return vars(UserClass(user_class.__name__, protocol, user_class.host, client.fixture_args, user_class.fixture))
+    turns = user_class.turns if isinstance(user_class.turns, int) else max(user_class.turns)
+    name, host = user_class.__name__, user_class.host
+    return vars(UserClass(name, protocol, host, turns, client.fixture_args, user_class.fixture))
 
 
 def _print_classes(locustfile: str) -> None:

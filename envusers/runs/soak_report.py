@@ -1,0 +1,51 @@
+"""The report of `envusers soak`, from the content of `soak.json`."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+from envusers.core.text import size
+from envusers.runs.page import Chart, Mark, Section, Series, Table, Verdict
+
+_VERDICTS: dict[str, Verdict] = {"leaks": "fail", "steady": "pass", "unclear": "invalid", "unmeasured": "invalid"}
+
+
+def amount(resource: str, value: float) -> str:
+    """So much of a resource, in its unit."""
+    return size(value) if resource == "memory" else f"{value:.2g}"
+
+
+def sections_of(result: Mapping[str, Any]) -> list[Section]:
+    leaks = {leak["resource"]: leak for leak in result["leaks"]}
+    rows = []
+    for name, finding in result["resources"].items():
+        growth, leak = finding["growth"], leaks.get(name, {})
+        rows.append(
+            [
+                name,
+                Mark(finding["status"], _VERDICTS[finding["status"]]),
+                growth and amount(name, growth["per_episode"]),
+                growth and f"{amount(name, growth['low'])} to {amount(name, growth['high'])}",
+                ", ".join(leak.get("endings", ())) or None,
+                leak.get("runs_out_at_step"),
+            ]
+        )
+    header = ["Resource", "Finding", "Per episode, all endings", "95% interval", "Leaking endings", "Runs out in step"]
+    # What leaks comes first.
+    charts = [_chart(name, result["steps"]) for name in sorted(result["resources"], key=lambda name: name not in leaks)]
+    return [Section("Growth", [Table(header, rows)]), Section("At the quiet point after each step", charts)]
+
+
+def _chart(resource: str, steps: Sequence[Mapping[str, Any]]) -> Chart:
+    scale, unit = (1e6, "MB") if resource == "memory" else (1, "count")
+    played = accumulate(step["episodes"] for step in steps)
+    points = [
+        (episodes, step["after"][resource] / scale, step["ending"] if step["wave"] > 0 else "warm-up")
+        for episodes, step in zip(played, steps, strict=True)
+        if step["after"][resource] is not None
+    ]
+    series = []
+    for name in dict.fromkeys(name for _, _, name in points):
+        xs, ys = zip(*((x, y) for x, y, kind in points if kind == name), strict=True)
+        series.append(Series(name, xs, ys, "markers", "grey" if name == "warm-up" else None))
+    return Chart(resource.capitalize(), "episodes played", unit, series)
