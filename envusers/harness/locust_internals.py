@@ -61,3 +61,30 @@ def add_error_row(stats: RequestStats, request_type: str, name: str, error: str)
     """Count a failure in the error table without adding to Aggregated, as `stats.log_error` would."""
     key = StatsError.create_key(request_type, name, error)
     stats.errors.setdefault(key, StatsError(request_type, name, error)).occurred()
+
+
+def wrap_view(web_ui: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
+    """Answer one of Locust's routes with `wrapper(its own view)`, behind the same login."""
+    endpoint = f"locust.{name}"
+    view = web_ui.app.view_functions[endpoint]
+    web_ui.app.view_functions[endpoint] = web_ui.auth_required_if_enabled(lambda: wrapper(view))
+
+
+def forget_cached_stats(stats_view: Any) -> None:
+    """Locust answers `/stats/requests` from a cache for 2 s or more."""
+    stats_view.clear_cache()
+
+
+def starting_greenlet(web_ui: Any) -> Any:
+    """The greenlet in which the last POST to `/swarm` changes the user count."""
+    environment = web_ui.environment
+    return environment.runner.shape_greenlet if environment.shape_class else web_ui._swarm_greenlet
+
+
+def call_off_start(web_ui: Any) -> None:
+    """End what a POST to `/swarm` has left running: the run-time timer, and a LoadTestShape's ticks."""
+    web_ui._cancel_run_time_timer()
+    runner = web_ui.environment.runner
+    if runner.shape_greenlet is not None:
+        runner.shape_greenlet.kill()
+        runner.shape_greenlet = runner.shape_last_tick = None
