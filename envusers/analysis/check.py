@@ -135,7 +135,7 @@ def answer(result: Mapping[str, Any]) -> list[str]:
 
 
 def describe(failure: Mapping[str, Any]) -> str:
-    return failure["reason"] + (f" ({failure['detail']})" if failure["detail"] else "")  # type: ignore[no-any-return]
+    return f"{failure['reason']} ({failure['detail']})" if failure["detail"] else str(failure["reason"])
 
 
 def _unknown(seen: Sequence[Mapping[str, str]]) -> Iterator[str]:

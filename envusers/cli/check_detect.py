@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from envusers.analysis.check import PROTOCOLS, Protocol
+from envusers.analysis.check import PROTOCOLS, Protocol, describe
 from envusers.core.errors import EnvFailure
 from envusers.core.text import one_line
 from envusers.protocols.client import Client
@@ -90,8 +90,7 @@ def suggest_reset_data(protocol: Protocol, target: Target, timeout_s: float) -> 
 
 
 def describe_failure(failure: EnvFailure) -> str:
-    detail = one_line(failure.detail, 120)
-    return f"{failure.reason} ({detail})" if detail else failure.reason
+    return describe({"reason": failure.reason, "detail": one_line(failure.detail, 120)})
 
 
 class _Detector:

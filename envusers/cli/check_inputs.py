@@ -6,10 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from envusers.core.units import parse_quantity
-from envusers.runs.directory import EPISODES
+from envusers.runs.directory import RUN
+from envusers.runs.load import load_run
 
 _DAY_S = 86_400
 
@@ -27,6 +26,5 @@ def seconds(least_s: float) -> Callable[[str], float]:
 
 
 def read_episodes(directory: Path) -> list[dict[str, Any]]:
-    """The whole lines that a run has written, however it ended."""
-    path = directory / EPISODES
-    return [orjson.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+    """Those that a run has recorded, however it ended. None at all if it was stopped before it began."""
+    return list(load_run(directory).episodes()) if (directory / RUN).exists() else []

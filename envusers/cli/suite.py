@@ -39,7 +39,7 @@ JUNIT = "junit.xml"
 
 def main(argv: list[str]) -> int:
     options = _parser().parse_intermixed_args(argv)
-    auth_headers(os.environ)
+    auth_headers(os.environ)  # Malformed ones would stop every experiment.
     experiments = load_suites(options.paths)
     if options.list:
         print("\n".join(map(_describe, experiments)))

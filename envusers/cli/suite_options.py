@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from envusers.core.settings import Settings, flag, split_list
 from envusers.core.text import one_line
 from envusers.datafiles import read_rows, read_think_times
 from envusers.protocols.address import parse_address
-from envusers.server_fixture.options import StartError, parse_options
 from envusers.workload.schedule import choose_schedule
 from envusers.workload.think import parse_think
 
@@ -107,7 +107,7 @@ def check_options(run: Node, options: Options, folder: Path) -> Iterator[SetupEr
         except SetupError as error:
             mistakes.append(error)
         else:
-            if name in _KNOWN and (problem := _check_one(name, value, folder)):
+            if name in _KNOWN and isinstance(value, str) and (problem := _check_one(name, value, folder)):
                 mistakes.append(node.mistake(problem))
     if mistakes:
         yield from mistakes
@@ -130,11 +130,11 @@ def secrets_of(options: Options) -> Iterator[str]:
 
 
 @cache
-def _check_one(name: str, value: Any, folder: Path) -> str | None:
+def _check_one(name: str, value: str, folder: Path) -> str | None:
     try:
         with chdir(folder):
             if name in _OURS:
-                Settings.from_options({name: value, "ws_engine": value if name == "ws_engine" else "websockets"})
+                Settings.from_options({name: value})
             _check_meaning(name, value)
     except SetupError as error:
         return str(error)
@@ -157,10 +157,12 @@ def _check_meaning(name: str, text: str) -> None:
         case "ca_file" if not Path(text).expanduser().is_file():
             raise SetupError(f"--ca-file {text!r} is not a file")
         case "fixture":
+            # By name, because the linters do not follow the package mapping that puts it there.
+            fixture = import_module("envusers.server_fixture.options")
             try:
                 # The locustfile chooses the env, and the default one goes with every option.
-                parse_options(shlex.split(text))
-            except (StartError, ValueError) as error:
+                fixture.parse_options(shlex.split(text))
+            except (fixture.StartError, ValueError) as error:
                 raise SetupError(f"--fixture {text!r}: {error}") from None
 
 

@@ -101,7 +101,7 @@ def running(
 
 def _is_bare_port(item: Node) -> bool:
     """Without quotes, YAML reads the placeholder as a mapping."""
-    return item.data() == {"port": None}
+    return isinstance(item.value, dict) and list(item.value) == ["port"]
 
 
 def _search_path() -> str:

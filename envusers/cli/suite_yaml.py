@@ -105,6 +105,8 @@ def read_documents(path: Path) -> list[Node]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = one_line(", ".join(filter(None, (error.context, error.problem))))
         hint = "use spaces, since YAML forbids tabs" if "'\\t'" in problem else "check the indentation and the quotes"
+        if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+            hint = "the file holds no-break spaces, as text copied from a web page does: replace them with plain ones"
         raise SetupError(f"{path}:{line}: not valid YAML ({problem}): {hint}") from None
     return [document for document in documents if not document.null]
 

@@ -1,0 +1,165 @@
+"""`check`, and `init`, which finds a server's protocol in the same way."""
+
+import ast
+import contextlib
+import json
+import shlex
+import socket
+import threading
+
+import pytest
+from running import FAST, free_port, turns
+from servers import serve
+from websockets.sync.server import serve as serve_websockets
+
+from envusers.analysis.check import PROTOCOLS, ladder, read_idle
+from envusers.cli.check_detect import detect
+from envusers.cli.init import write_locustfile
+from envusers.core.settings import Settings
+from envusers.protocols.address import parse_address
+from envusers.protocols.target import Target
+from envusers.workload.actions import Tool
+
+SCENARIO = "it's a $shop"
+HOSTILE = ['"); raise SystemExit("', "a\nb", "a b", "a-b", "'\"\\", "class", "\u2028\U0001f600", "=1+1", "<script>"]
+
+
+def check(cli, *arguments):
+    process = cli.run(*arguments, command="check")
+    return process, json.loads((process.out / "check.json").read_text())
+
+
+def detected(url, timeout_s=30):
+    target = Target(parse_address(url), Settings())
+    target.reach()
+    return detect(target, timeout_s)
+
+
+def run_suggestion(cli, command):
+    _, *words = shlex.split(command)
+    assert cli.command(*words, *FAST).wait().code == 0
+
+
+@contextlib.contextmanager
+def awm_like(called):
+    """Like Agent World Model, it resets only with a scenario."""
+
+    def observe(kind, data):
+        if kind == "reset":
+            if data.get("scenario") == SCENARIO:
+                return {"reward_type": "reset_ok"}
+            return {"reward_type": "reset_error", "error": "Parameter 'scenario' is required"}
+        if data["type"] == "list_tools":
+            return {"tools": [{"name": name, "input_schema": {"type": "object"}} for name in HOSTILE]}
+        called.add(data["tool_name"])
+        if data["tool_name"] == "class":
+            return {"reward_type": "invalid_args", "error": "Input validation error"}
+        return {"reward_type": "tool_call_ok", "scenarios": [{"name": SCENARIO}]}
+
+    def session(connection):
+        for message in map(json.loads, connection):
+            if (kind := message["type"]) == "close":
+                return
+            data = {"step_count": 0} if kind == "state" else {"observation": observe(kind, message["data"])}
+            connection.send(json.dumps({"type": "state" if kind == "state" else "observation", "data": data}))
+
+    with serve_websockets(session, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.socket.getsockname()[1]}"
+
+
+def test_a_healthy_server_passes_and_only_unanswered_pings_end_a_session(cli):
+    with serve("--ping-interval", 0.2, "--ping-timeout", 1.5) as server:
+        process, result = check(cli, "--host", server.url, "--idle-max", 3)
+        assert server.stats()["total_sessions"] == 0
+    assert (process.code, result["protocol"], result["verdict"]) == (0, "openenv", "pass")
+    assert (result["tools"]["listed"], result["tools"]["accepted"]) == (9, 9)
+    assert {"connect", "reset", "list_tools", "tool_call", "done"} <= set(result["episode"]["ops"])
+    assert result["idle"]["answered"]["longest_survived_s"] == 3
+    assert result["idle"]["unanswered"]["longest_survived_s"] < result["idle"]["unanswered"]["shortest_fatal_s"] <= 3
+    assert "Idle gaps" in (process.out / "report.html").read_text()
+
+
+def test_a_server_with_one_session_is_named_and_the_suggestion_fits_it(cli):
+    with serve("--max-sessions", 1) as server:
+        process, result = check(cli, "--host", server.url)
+        assert process.code == 0 and "admits only one session" in process.output
+        run_suggestion(cli, result["next_command"])
+
+
+def test_a_broken_server_fails(cli):
+    process, result = check(cli, "--fixture", "--env mcp --error-rate 1")
+    assert (process.code, result["protocol"], result["next_command"]) == (1, "mcp", None)
+    assert result["tools"]["tried"][0]["result"] == "failed"
+
+
+def test_a_dead_server_cannot_start(cli):
+    assert cli.run("--host", f"127.0.0.1:{free_port()}", command="check").code == 2
+
+
+def test_a_silent_server_fails_with_what_was_seen(cli):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        process, result = check(cli, "--host", f"127.0.0.1:{silent.getsockname()[1]}", "--connect-timeout", 0.1)
+    assert (process.code, result["protocol"]) == (1, None)
+    assert "WebSocket /ws: no answer" in process.output
+
+
+@pytest.mark.parametrize(("env", "protocol"), [("benchmark", "openenv"), ("mcp", "mcp"), ("vector", "vector")])
+def test_detection_changes_nothing(env, protocol):
+    with serve("--env", env, "--mcp-era", "handshake") as server:
+        assert detected(server.url.removesuffix("/mcp")).protocol.key == protocol
+        stats = server.stats()
+    assert not any(stats["served"].get(op) for op in ("step", "tool_call")) and not stats.get("reset_all")
+
+
+@pytest.mark.parametrize(("ws_status", "protocol"), [(403, "openenv_http"), (404, "openenv_http"), (502, "openenv")])
+def test_a_broken_socket_is_not_taken_for_a_server_without_one(ws_status, protocol):
+    def respond(connection, request):
+        return connection.respond(*{"/schema": (200, '{"action": {}}')}.get(request.path, (ws_status, "")))
+
+    with serve_websockets(print, "127.0.0.1", 0, process_request=respond) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        assert detected(f"127.0.0.1:{server.socket.getsockname()[1]}").protocol.key == protocol
+
+
+def test_a_server_that_needs_a_scenario_is_given_one(cli):
+    called = set()
+    with awm_like(called) as url:
+        process, result = check(cli, "--host", url, "--exclude-tools", "a-b")
+        assert process.code == 0 and "needs --reset-data" in process.output
+        assert result["tools"]["accepted"] == len(HOSTILE) - 2 and "a-b" not in called
+        run_suggestion(cli, result["next_command"])
+
+
+def test_init_writes_a_file_that_runs_whatever_the_tools_are_called(cli, tmp_path):
+    called = set()
+    with awm_like(called) as url:
+        assert cli.command("init", "--host", url).wait().code == 0
+        assert called == {"__list_scenarios__"}
+        assert cli.run("locustfile.py", *FAST, *turns(300)).code == 0
+        assert called >= set(HOSTILE)
+        source = (tmp_path / "locustfile.py").read_text()
+        again = cli.command("init", "--host", url).wait()
+    assert again.code == 2 and "never overwritten" in again.output
+    assert (tmp_path / "locustfile.py").read_text() == source
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
+@pytest.mark.parametrize("count", [0, 5000])
+def test_the_file_of_init_stays_short(protocol, count):
+    source = write_locustfile(protocol, None, [], [Tool(f"t{n}" * (1 + n % 2 * 1000), {}) for n in range(count)])
+    ast.parse(source)
+    assert len(source) < 3000 and "self.env.act()" in source
+
+
+def test_a_rung_that_never_began_or_was_cut_short_proves_nothing():
+    failure = {"reason": "closed", "detail": ""}
+    records = [
+        {"index": 0, "outcome": "ok", "info": {"survived": True}},
+        {"index": 1, "outcome": "failed", "failure": failure},
+        {"index": 2, "outcome": "incomplete", "info": {"survived": False}},
+        {"index": 3, "outcome": "failed", "info": {"survived": False}, "failure": failure},
+    ]
+    (found,) = read_idle(ladder(60, pings=False), records).values()
+    assert [rung["survived"] for rung in found["rungs"]] == [True, None, None, False, None]
+    assert (found["longest_survived_s"], found["shortest_fatal_s"]) == (5, 45)
