@@ -21,7 +21,7 @@ const stripsEnd = [...charts.values()]
 
 function trace(chart, series, color, rows) {
   const common = {
-    name: series.name, x: series.x, y: series.y, text: series.hover, visible: series.hidden ? "legendonly" : true,
+    name: series.name, x: series.x, y: series.y, text: series.hover,
     hovertemplate: series.hover ? "%{text}<extra></extra>" : "%{x}: %{y:,.4~r}",
   };
   if (series.style === "bar") return { ...common, type: "bar", marker: { color }, textposition: "none" };
@@ -65,7 +65,7 @@ function layout(chart, named, lastStrip) {
   const all = (key) => chart.series.flatMap((series) => series[key]).flat();
   const xaxis = axis(chart.x_label, chart.log_x, all("x"));
   const yaxis = { ...axis(chart.y_label, chart.log_y, all("y")), rangemode: "tozero" };
-  if (all("x").some((x) => typeof x === "string")) Object.assign(xaxis, { type: "category", showgrid: false, nticks: 21 });
+  if (all("x").some((x) => typeof x === "string")) Object.assign(xaxis, { type: "category", showgrid: false, nticks: all("x").every(Number) ? 9 : 21 });
   if (chart.x_ticks.length) {
     Object.assign(xaxis, { tickmode: "array", tickvals: chart.x_ticks.map(([x]) => x), ticktext: chart.x_ticks.map(([, text]) => text) });
   }

@@ -6,6 +6,7 @@ Every string is shown as text, whoever wrote it: callers escape nothing.
 import contextlib
 import html
 import os
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ Style = Literal["line", "markers", "bar", "dashed", "spans"]
 Color = Literal["blue", "orange", "green", "purple", "teal", "brown", "pink", "olive", "navy", "red", "grey"]
 
 _PLOTLY_SLOT = b"/* plotly.js */"
+_FIGURE = re.compile(r"[-+<> ]*(\d[\d,.]*(e[-+]\d+)?([% x/].{0,24})?)?")
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,6 @@ class Series:
     """By default the next free one. Red is never chosen by default, so that it can mean a failure."""
     hover: Sequence[str] | None = None
     """For each point, the words to show in place of its coordinates."""
-    hidden: bool = False
-    """Left out until it is clicked in the legend."""
 
 
 @dataclass(frozen=True)
@@ -148,8 +148,7 @@ def _figures(table: Table) -> list[bool]:
 
 
 def _is_figure(cell: object) -> bool:
-    text = "" if cell is None else str(cell).lstrip("+-<> ")
-    return not text or (text[0].isdigit() and len(text) < 30)
+    return cell is None or _FIGURE.fullmatch(str(cell)) is not None
 
 
 def _chart_json(chart: Chart) -> str:

@@ -18,7 +18,7 @@ from envusers.runs.report_resources import generator_section, server_section
 from envusers.runs.report_steps import steps_section
 from envusers.runs.timeline import Timeline
 
-_SHOWN_VALUES = 20
+_SHOWN_VALUES = 12
 _NOT_MEASURED = "not measured"
 
 Summary = Mapping[str, Any]
@@ -75,7 +75,9 @@ def _overview(summary: Summary) -> Section:
 
 def _tiles(summary: Summary) -> Iterator[tuple[str, str, str]]:
     episodes, turns, server = summary["episodes"], summary["turns"], summary["server"]
-    outcomes = ", ".join(f"{episodes[outcome]:,} {outcome}" for outcome in OUTCOMES if episodes[outcome])
+    outcomes = ", ".join(
+        f"{episodes[outcome]:,}\N{NO-BREAK SPACE}{outcome}" for outcome in OUTCOMES if episodes[outcome]
+    )
     yield "Episodes", f"{episodes['started']:,}", outcomes
     yield "Sessions at once", f"{summary['sessions']['peak']:,}", f"in a run of {duration(summary['wall_s'] * 1000)}"
     yield "Turns", f"{turns['count']:,}", f"{turns['per_second']:,.1f} a second" if turns["per_second"] else ""
@@ -147,11 +149,15 @@ def _workload(summary: Summary) -> Iterator[Block]:
     if measures := summary["measures"]:
         keys = ("count", *LATENCY_STATISTICS)
         yield Table(["Measure", *keys], [[name, *(_number(m[key]) for key in keys)] for name, m in measures.items()])
-    for name, counts in summary["labels"].items():
-        shown = Counter(counts).most_common(_SHOWN_VALUES)
-        which = f": the {len(shown)} most common of {len(counts):,}" if len(shown) < len(counts) else ""
-        bars = Series(name, [value for value, _ in shown], [count for _, count in shown], "bar")
-        yield Chart(f"Episodes by {name}{which}", name, "episodes", [bars])
+    if labels := summary["labels"]:
+        rows = [[name, f"{len(counts):,}", _most_common(counts)] for name, counts in labels.items()]
+        yield Table(["Label", "values", "most common"], rows)
+
+
+def _most_common(counts: Mapping[str, int]) -> str:
+    shown = Counter(counts).most_common(_SHOWN_VALUES)
+    words = ", ".join(f"{value} (in {counted(count, 'episode')})" for value, count in shown)
+    return words + (", ..." if len(shown) < len(counts) else "")
 
 
 def _setup(run: SavedRun) -> Section:

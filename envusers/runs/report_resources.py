@@ -69,7 +69,7 @@ def server_section(run: SavedRun, timeline: Timeline) -> Section:
         strips.append(strip("Vector queue depth", "requests", "server", queue_depth="all envs"))
     blocks: list[Block] = [*strips]
     if timeline.rows_in_a_stretch > 1:
-        blocks.append(f"Charts over time show the lowest and highest of every {timeline.rows_in_a_stretch} samples.")
+        blocks.append(f"Charts over time show the highest of every {timeline.rows_in_a_stretch} samples.")
     return Section("Server", [*blocks, *_memory(run, timeline)])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Series
 
-_STRETCHES = 300
+_STRETCHES = 400
 _SERVER_FIGURES = {
     "pss_bytes": 1e-6,
     "rss_bytes": 1e-6,
@@ -21,7 +21,7 @@ Key = tuple[str, str]
 
 
 class Timeline:
-    """Each figure's lowest and highest value in each of a few hundred stretches of the run, so no peak is lost.
+    """Each figure's highest value in each of a few hundred stretches of the run, so no peak is lost.
 
     A key is a source and a name: ("run", "sessions"), ("server", "pss_bytes") in MB, ("generator", "lag_max_ms"),
     ("p95", "reset") or ("tool", "search"), which is that tool's p95.
@@ -60,8 +60,8 @@ class Timeline:
             if key not in found and points[-1][1] is not None:
                 points.append((stretch[0]["t_s"], None))
         for key, values in found.items():
-            extremes = {min(values, key=itemgetter(1)), max(values, key=itemgetter(1))}
-            self._points[key] += [(t_s, round(value, 3)) for t_s, value in sorted(extremes)]
+            t_s, peak = max(values, key=itemgetter(1))
+            self._points[key].append((t_s, round(peak, 3)))
 
     def _figures(self, row: Mapping[str, Any]) -> Iterator[tuple[Key, float | None]]:
         for name in ("sessions", "queued", "in_flight"):
