@@ -1,0 +1,142 @@
+import random
+
+import pytest
+
+from envusers.analysis.compare import Limits, Side, compare, fisher_p, percentile_interval, ratio_change
+from envusers.core.histogram import Histogram
+from envusers.core.tally import CallTally, Tally
+
+
+def calls(seed=0, count=2000, scale=1.0, added_ms=0.0, **counts):
+    rng = random.Random(seed)
+    return CallTally(Histogram([added_ms + scale * rng.lognormvariate(4, 0.8) for _ in range(count)]), **counts)
+
+
+def side(ops=None, *, tools=None, failed=0, verdict="pass", intervals=60, user=None, settings=None, **description):
+    ops = {"tool_call": calls()} if ops is None else ops
+    users = [{"name": "Agent", "protocol": "WS", "plan": "3 turns", "hosts": ["a"], **(user or {})}]
+    return Side(
+        {"plan": "1 step", "seed": 1, "users": users, "settings": settings or {}, **description},
+        {"verdict": verdict, "reasons": ["It lagged."], "episodes": {"ok": 500 - failed, "failed": failed}},
+        Tally(ops, tools or {}),
+        dict.fromkeys(ops, intervals),
+    )
+
+
+def changes(a, b, subject="tool_call", **limits):
+    return [finding.change for finding in compare(a, b, Limits(**limits)).findings if finding.subject == subject]
+
+
+def outcome(a, b):
+    return compare(a, b, Limits()).outcome
+
+
+@pytest.mark.parametrize("count", [20, 200, 2000])
+def test_samples_of_one_distribution_are_no_regression_even_with_no_tolerance(count):
+    sides = [side({"tool_call": calls(seed, count)}) for seed in range(10)]
+    assert {compare(a, b, Limits(0, 0)).outcome for a in sides for b in sides} == {"no regression"}
+
+
+def test_a_known_delay_is_found_in_both_directions():
+    a, b = side(), side({"tool_call": calls(1, scale=3)})
+    assert changes(a, b) == ["worse"] * 3
+    assert changes(b, a) == ["better"] * 3
+    assert (outcome(a, b), outcome(b, a)) == ("regression", "no regression")
+
+
+def test_a_slow_tail_is_found_behind_an_unchanged_median():
+    slow = calls(1)
+    slow.ms.add([5000.0] * 60)
+    assert changes(side(), side({"tool_call": slow}))[::2] == ["unchanged", "worse"]
+
+
+def test_one_slow_tool_is_found():
+    assert outcome(side(tools={"x": calls(1, 50)}), side(tools={"x": calls(2, 50, added_ms=500)})) == "regression"
+
+
+def test_a_certain_change_passes_within_the_tolerance_or_the_floor():
+    def steady(ms):
+        return side({"tool_call": CallTally(Histogram([ms] * 2000))})
+
+    assert changes(steady(100), steady(108))[0] == "unchanged"
+    assert changes(steady(100), steady(108), tolerance=0.05)[0] == "worse"
+    assert changes(steady(0.2), steady(1.5))[0] == "unchanged"
+    assert changes(steady(0.2), steady(1.5), floor_ms=0.5)[0] == "worse"
+
+
+@pytest.mark.parametrize(
+    ("each_ms", "added_ms", "intervals", "change"),
+    [(1, 0, 1, "unchanged"), (1, 0, 60, "worse"), (0.5, 100, 1, "worse"), (10, 0, 1, "worse")],
+)
+def test_the_queue_of_one_burst_needs_a_larger_change(each_ms, added_ms, intervals, change):
+    def burst(each_ms, added_ms):
+        queue = Histogram([added_ms + each_ms * place for place in range(1, 201)])
+        return side({"reset": CallTally(queue)}, intervals=intervals)
+
+    assert changes(burst(0.5, 0), burst(each_ms, added_ms), "reset")[0] == change
+
+
+@pytest.mark.parametrize(("percent", "fewest"), [(50, 13), (95, 210), (99, 1082)])
+def test_an_interval_needs_enough_values(percent, fewest):
+    assert percentile_interval(calls(count=fewest - 1).ms, percent) is None
+    low, value, high = percentile_interval(calls(count=fewest).ms, percent)
+    assert low <= value <= high
+
+
+def test_too_few_turns_cannot_be_judged():
+    few = side({"reset": calls(), "tool_call": calls(count=5)})
+    assert outcome(few, few) == outcome(side({}), side({})) == "cannot judge"
+
+
+def test_a_vanished_operation_is_never_better():
+    a, without = side({"tool_call": calls(), "verify": calls()}), {"tool_call": calls()}
+    assert set(changes(a, side(without), "verify")) == {"missing"}
+    assert outcome(a, side(without)) == "cannot judge"
+    assert outcome(a, side({**without, "verify": CallTally(unanswered=50)})) == "cannot judge"
+    assert outcome(a, side(without, failed=500)) == "regression"
+
+
+def test_failing_or_refusing_quickly_is_not_better():
+    assert "better" not in changes(side(), side({"tool_call": calls(scale=0.1, failed=1500)}))
+    assert outcome(side(), side({"tool_call": calls(scale=0.1, agent_errors=1500)})) == "regression"
+
+
+def test_fishers_test_gives_the_value_of_the_tea_tasting_table():
+    assert fisher_p((0, 4), (4, 4)) == pytest.approx(1 / 70)
+    assert fisher_p((1, 4), (3, 4)) == pytest.approx(17 / 70)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "change"),
+    [
+        ((0, 100), (0, 100), "unchanged"),
+        ((0, 100), (2, 100), "unchanged"),
+        ((0, 100), (10, 100), "worse"),
+        ((10, 1000), (40, 1000), "worse"),
+        ((40, 1000), (10, 1000), "better"),
+        ((100_000, 10**6), (105_000, 10**6), "unchanged"),
+        ((0, 100), (0, 0), "too few"),
+    ],
+)
+def test_failure_ratios(before, after, change):
+    assert ratio_change(before, after, 0.1) == change
+
+
+@pytest.mark.parametrize(
+    ("difference", "words"),
+    [
+        ({"plan": "2 steps"}, "differ in the plan. A: 1 step. B: 2 steps."),
+        ({"user": {"plan": "9 turns"}}, "differ in the users"),
+        ({"settings": {"reset_data": "tasks.jsonl"}}, "differ in --reset-data. A: not given. B: tasks.jsonl."),
+        ({"verdict": "invalid", "failed": 400}, "Run B is invalid. It lagged."),
+    ],
+)
+def test_other_workloads_and_invalid_runs_cannot_be_judged(difference, words):
+    comparison = compare(side(), side(**difference), Limits())
+    assert comparison.outcome == "cannot judge"
+    assert words in comparison.doubts[0]
+
+
+def test_another_seed_or_server_is_the_same_workload():
+    b = side(seed=2, user={"hosts": ["b"]}, settings={"seed": 2, "hosts": "b", "fixture": "--workers 2", "out": "b"})
+    assert compare(side(), b, Limits()).doubts == []
