@@ -1,0 +1,143 @@
+import errno
+import os
+import resource
+import subprocess
+import sys
+
+import pytest
+from browser import browser_page
+from running import FAST, turns
+
+from envusers.runs.report_resources import first_rise
+
+MARKUP = '</script><img src=http://127.0.0.1:1/ id=x><a href="#">a&amp;'
+
+
+def test_the_verdict_and_its_reasons_come_first(saved):
+    page = saved.report()
+    words = ["fail Episodes failed under this load", "3 of 12 episodes failed.", "reset.p95<2s", "injected fault"]
+    places = [page.text.index(part) for part in words]
+    assert places == sorted(places)
+    for part in ("kernel", "idle GPU-hours per 1,000 steps on 8 GPUs", "groups damaged", "Seed 1 ", "envusers 0.1.0"):
+        assert part in page.text
+    assert page.series("By phase and kind", "server_error")["y"] == [3]
+
+
+def test_a_server_that_was_not_watched_is_not_shown_as_zero(saved):
+    saved.write("timeseries.jsonl", [{**row, "server": {}} for row in saved.read("timeseries.jsonl")])
+    saved.update("summary.json", server=dict.fromkeys(saved.read("summary.json")["server"]))
+    page = saved.report()
+    assert "Server memory - not measured" in page.text
+    assert "Cannot tell what one session costs: the server's memory was not measured" in page.text
+    for title in ("Server memory", "Server CPU", "Server children"):
+        assert not any(series["y"] for series in page.charts[title]["series"])
+
+
+def test_hosts_arrivals_and_queue_depth_show_when_a_run_has_them(saved):
+    summary = saved.read("summary.json")
+    (figures,) = summary["hosts"].values()
+    arrivals = {"offered": 15, "missed": 4, "never_started": 3, "late_ms": {"p99": 20.0}}
+    saved.update("summary.json", hosts={"one": figures, "two": {**figures, "ops": {}}}, arrivals=arrivals)
+    saved.write("timeseries.jsonl", [{**saved.read("timeseries.jsonl")[0], "server": {"queue_depth": 7}}])
+    page = saved.report()
+    assert "one 9 3 0 0 two 9 3 0 0" in page.text
+    assert "15 offered; 4 found no free user" in page.text
+    assert page.series("Vector queue depth", "all envs")["y"] == [7]
+
+
+def test_thinning_keeps_peaks_and_gaps(saved):
+    row = saved.read("timeseries.jsonl")[1]
+    rows = [{**row, "t_s": t_s, "server": {"children": 1} if not 2000 < t_s < 2100 else {}} for t_s in range(3000)]
+    rows[1234]["server"] = {"children": 99}
+    saved.write("timeseries.jsonl", rows)
+    children = saved.report().series("Server children", "children")
+    assert len(children["x"]) <= 400
+    assert children["x"][children["y"].index(99)] == 1234
+    assert None in children["y"]
+
+
+def test_thinning_keeps_the_costliest_step_its_straggler_and_its_failure(saved):
+    step = saved.read("summary.json")["rl_steps"][0]
+    steps = [{**step, "step": number} for number in range(1, 2001)]
+    steps[776].update(env_cost_s=9.0, start_s=0.0, held_by={"index": 3210})
+    saved.update("summary.json", rl_steps=steps)
+    episode = next(episode for episode in saved.read("episodes.jsonl") if episode["outcome"] == "ok")
+    episodes = [{**episode, "index": i, "step": 777, "start_s": 0, "end_s": 1 + i} for i in range(5000)]
+    episodes[1000]["outcome"] = "failed"
+    saved.write("episodes.jsonl", episodes)
+    page, title = saved.report(), "Step 777: the env cost 9.00 s"
+    assert page.series(title, "straggler")["x"] == [3211]
+    assert page.series(title, "failed")["y"] == [1001]
+    assert 100 < len(page.series(title, "ok")["y"]) < 300
+    shown = page.series("Length of each step", "wall")["x"]
+    assert "777" in shown
+    assert len(shown) <= 100
+
+
+@pytest.mark.parametrize(
+    ("samples", "peak", "expected"),
+    [
+        ([(0, 50), (100, 150), (100, 250), (60, 250), (0, 250)], 100, 2e6),
+        ([(0, 50), *[(100, 150)] * 3, (100, 900)], 100, 1e6),
+        ([(0, 50), (5, 150)], 5, "at least 10 sessions"),
+        ([(0, 50), (100, 50.5)], 100, "hardly moved"),
+        ([(0, 50), (20, 150)], 100, "closed too soon"),
+        ([], 100, "not measured"),
+    ],
+)
+def test_the_cost_of_a_session_ignores_kept_memory_and_later_leaks(samples, peak, expected):
+    rise = first_rise([(sessions, megabytes * 1e6) for sessions, megabytes in samples], peak)
+    assert expected in rise if isinstance(expected, str) else rise.bytes_per_session == expected
+
+
+def test_a_write_that_fails_halfway_leaves_the_old_report(saved):
+    (saved.path / "report.html").write_text("old")
+    done = subprocess.run(
+        [sys.executable, "-m", "envusers", "report", saved.path],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2
+    assert os.strerror(errno.EFBIG) in done.stderr
+    assert (saved.path / "report.html").read_text() == "old"
+    assert not list(saved.path.glob("*.partial"))
+
+
+def test_the_report_opens_offline_and_markup_stays_text(cli):
+    locustfile = cli.write(
+        "markup.py",
+        f"""
+        from envusers import EnvFailure, OpenEnvUser, task
+
+        class Agent(OpenEnvUser):
+            reset_data = [{{"scenario": {MARKUP!r}}}]
+
+            @task
+            def turn(self):
+                self.episode.labels[{MARKUP!r}] = {MARKUP!r}
+                self.episode.measure({MARKUP!r}, 1)
+                self.env.call_tool("get_cart")
+                self.env.call_tool({MARKUP!r})
+                raise EnvFailure("server_error", {MARKUP!r}, {MARKUP!r})
+        """,
+    )
+    run = cli.run(locustfile, "-u", 2, "--rl-steps", 2, *turns(1), *FAST)
+    with browser_page() as browser:
+        page = browser.page
+        browser.open_file(run.out / "report.html")
+        assert page.inner_text(".badge").lower() == "fail"
+        assert MARKUP in page.inner_text("header")
+        assert MARKUP in page.locator("td").all_text_contents()
+        assert MARKUP in page.locator(".legendtext").all_text_contents()
+        assert page.locator("main img, main a, header img, header a").count() == 0
+
+        waterfalls = page.locator(".choice", has_text="Waterfall of")
+        waterfalls.locator("select").select_option(index=1)
+        waterfalls.locator("figure").nth(1).locator(".legendtext", has_text="straggler").wait_for()
+
+        strips = "[...document.querySelectorAll('.strip .js-plotly-plot')]"
+        page.evaluate(f"void Plotly.relayout({strips}[0], {{'xaxis.range': [0.01, 0.02]}})")
+        assert page.evaluate(f"{strips}.at(-1).layout.xaxis.range") == [0.01, 0.02]
+        assert browser.console_errors == []
+        assert browser.outside_requests == []
