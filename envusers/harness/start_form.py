@@ -25,6 +25,11 @@ _LOCUST_FIELDS = frozenset({"user_count", "spawn_rate", "run_time", "host", "pro
 _USER_SETTINGS = frozenset({"user_class_name", "host", "weight", "fixed_count", "tasks"})
 _BLANK = ("", "null", "undefined")
 _HIDDEN = "[holds a secret]"
+_HELP_WITHOUT_FILES = {
+    "think": "lognormal:MEDIAN,P90 or exponential:MEAN",
+    "reset_data": "Reset arguments as JSON. The rows of a list are cycled by episode",
+    "action": "Actions as JSON, in place of generated ones. The rows of a list are cycled by turn",
+}
 _CHOICES = {
     name: keywords["metavar"].split("|") for name, keywords in option_arguments() if "|" in keywords.get("metavar", "")
 }
@@ -51,6 +56,8 @@ class _StartForm:
         self._one_at_a_time = Semaphore()
         for user_class in (coordinator.environment.available_user_classes or {}).values():
             user_class.host = user_class.host and self._put_query_aside(user_class.host)
+        # The options are declared in a useful order, which the page would otherwise lose to the alphabet.
+        web_ui.app.jinja_env.policies["json.dumps_kwargs"] = {"sort_keys": False}
         adjust_template_args(web_ui, self._fill_in)
         web_ui.update_template_args()
         wrap_view(web_ui, "swarm", self._on_swarm)
@@ -70,6 +77,7 @@ class _StartForm:
             if isinstance(value, list):
                 value = ",".join(value)
             field["default_value"] = "" if value is None else _HIDDEN if _holds_secret(value) else value
+            field["help_text"] = _HELP_WITHOUT_FILES.get(name) or field["help_text"].removesuffix(".")
             if name in _CHOICES:
                 field["choices"] = [""] * (Settings.model_fields[name].default is None) + _CHOICES[name]
 

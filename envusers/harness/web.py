@@ -103,8 +103,7 @@ def _with_links(index: Any) -> Any:
     page = index()
     if not isinstance(page, str):
         return page
-    before, end, after = page.rpartition("</body>")
-    return before + (_PAGES / "links.html").read_text("utf-8") + end + after
+    return page.replace("<body>", "<body>" + (_PAGES / "links.html").read_text("utf-8"), 1)
 
 
 def _without_formulas(download: Any) -> Response:
