@@ -1,0 +1,54 @@
+import json
+
+import pytest
+from running import think, turns
+from servers import serve, wait_for
+
+LOCUSTFILE = """
+    import os, time
+    from envusers import OpenEnvUser, task
+
+    class Agent(OpenEnvUser):
+        @task
+        def act(self):
+            while os.path.exists("hold"):
+                time.sleep(0.01)
+            self.env.act()
+"""
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_users_go_up_and_down_and_a_second_run_starts_clean(cli, open_ui, workers):
+    with serve() as server:
+        processes = ("--processes", workers) if workers else ()
+        ui = open_ui(cli.write("held.py", LOCUSTFILE), "--host", server.url, *think(0.05), *turns(10**6), *processes)
+        wait_for(lambda: ui.get("/worker-count").json()["worker_count"] == workers, timeout_s=60)
+
+        for users in (2, 5, 1):
+            ui.start(users)
+            wait_for(lambda users=users: server.stats()["total_sessions"] == users, timeout_s=60)
+        assert "stop it to change --think-max" in ui.try_start(3, think_max=1)
+        assert "--think-max" in ui.tab("episodes")["The last change"]["value"]
+        ui.stop()
+        wait_for(lambda: server.stats()["total_sessions"] == 0)
+        episodes = ui.process.summary["episodes"]
+        assert episodes == {"started": 5, "ok": 0, "failed": 0, "aborted": 0, "incomplete": 5}
+        assert server.stats()["ended"]["close"] == 5
+        assert ui.tab("episodes")["Outcomes"]["value"].endswith("5 incomplete, 0 under way")
+
+        hold = cli.write("hold", "")
+        ui.start(4, rl_steps=1, min_turns=2, max_turns=2)
+        assert "an RL step is under way" in ui.try_start(9)
+        hold.unlink()
+        ui.wait_until_stopped()
+        second = json.loads((cli.folder / "out0-2" / "summary.json").read_text())
+        assert second["episodes"] == {"started": 4, "ok": 4, "failed": 0, "aborted": 0, "incomplete": 0}
+        assert (second["verdict"], second["turns"]["count"], len(second["rl_steps"])) == ("pass", 8, 1)
+        tab = ui.tab("episodes")
+        assert (tab["Verdict"]["value"], tab["reset"]["value"]) == ("PASS", "4 calls")
+        assert "Env cost" in tab
+        rows = {row["name"]: row for row in ui.get("/stats/requests").json()["stats"]}
+        assert rows["reset"]["num_requests"] == 4
+        assert 'envusers_episodes_total{outcome="ok"} 4.0' in ui.get("/metrics").text
+        assert ui.get("/envusers/report").content == (cli.folder / "out0-2" / "report.html").read_bytes()
+        assert "Traceback" not in ui.process.output
