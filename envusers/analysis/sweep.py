@@ -133,6 +133,15 @@ def judge(series: Sequence[Row], cells: Sequence[Row], problems: Sequence[str]) 
     return "fail" if problems or any(each["max_batch"] is None for each in series) else "pass"
 
 
+def headline(series: Sequence[Row]) -> str:
+    largest = sorted({each["max_batch"] or 0 for each in series if each["max_batch"] or each["limit"] == "server"})
+    if len(largest) > 1:
+        return f"The largest batch is {largest[0]:,} to {largest[-1]:,}, by mode and wait"
+    if not largest:
+        return "Cannot tell"
+    return f"Batches of {largest[0]:,} succeed" if largest[0] else "No batch succeeds"
+
+
 def answer(series: Sequence[Row], cells: Sequence[Row]) -> Iterator[str]:
     yield from map(_describe, series[:_SHOWN_SERIES])
     if len(series) > _SHOWN_SERIES:

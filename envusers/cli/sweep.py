@@ -61,11 +61,7 @@ def main(argv: list[str]) -> int:
     answer = [*sweep.answer(series, cells), *problems]
     if len(cells) < len(grid):
         answer.append(f"The sweep ended after {len(cells)} of {counted(len(grid), 'run')}.")
-    best = max((each["max_batch"] or 0 for each in series), default=0)
-    headline = (
-        f"Batches of up to {best:,} succeed" if best else "Cannot tell" if verdict == "invalid" else "No batch succeeds"
-    )
-    question.finish({"series": series, "cells": cells}, verdict, headline, answer, sections_of)
+    question.finish({"series": series, "cells": cells}, verdict, sweep.headline(series), answer, sections_of)
     return ExitCode[verdict.upper()]
 
 

@@ -40,6 +40,7 @@ def _chart(series: Sequence[Mapping[str, Any]], title: str, unit: str, name: str
             title_of(each),
             [size["num_requests"] for size in each["sizes"]],
             [size[name] and size[name] * factor for size in each["sizes"]],
+            "line" if sum(size[name] is not None for size in each["sizes"]) > 1 else "markers",
         )
         for each in series
     ]
