@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 from typing import Any, Literal
 
 from envusers.core.text import duration
@@ -44,6 +44,12 @@ class Saturation:
     generator_failed: bool = False
 
 
+def saturating_users(users: int, summary: Mapping[str, Any]) -> int:
+    """How many users with no think time press harder than a trial did. Thousands would saturate the generator first."""
+    waited_s = sum(calls["count"] * (calls["ms"]["mean"] or 0) for calls in summary["ops"].values()) / 1000
+    return min(users, max(64, math.ceil(4 * waited_s / summary["wall_s"])))
+
+
 def read_saturation(
     baseline: Mapping[str, Any],
     loaded: Mapping[str, Any],
@@ -55,9 +61,10 @@ def read_saturation(
     alone, under_load = _means(baseline), _means(loaded)
     if not loaded["wall_s"] or not (ops := [op for op in under_load if op in alone]):
         return None
-    rates = {op: (loaded["ops"][op]["count"] - loaded["ops"][op]["unanswered"]) / loaded["wall_s"] for op in ops}
+    rows = [row for row in rows if row["in_flight"]]
+    rates = {op: _plateau(op, loaded, rows) for op in ops}
     slowest = max(ops, key=lambda op: (under_load[op] - alone[op]) * rates[op])
-    busy = [row["server"] for row in rows if row["in_flight"]]
+    busy = [row["server"] for row in rows]
     return Saturation(
         slowest,
         alone[slowest],
@@ -65,7 +72,8 @@ def read_saturation(
         rates[slowest],
         sum(rates[op] * alone[op] / 1000 for op in ops),
         _median(probes_ms[0]),
-        _median(probes_ms[1]),
+        # A probe that waits long displaces others, so a median would understate the waiting.
+        fmean(probes_ms[1]) if probes_ms[1] else None,
         _median([sample.get("cpu_percent") for sample in busy]),
         _median([sample.get("busiest_cpu_percent") for sample in busy]),
         _median([sample.get("system_cpu_percent") for sample in busy]),
@@ -145,6 +153,14 @@ def timeout_advice(summary: Mapping[str, Any]) -> dict[str, float]:
         name: next((s for s in _TIMEOUTS_S if s >= _TIMEOUT_FACTOR * seconds), math.ceil(_TIMEOUT_FACTOR * seconds))
         for name, seconds in needed.items()
     }
+
+
+def _plateau(op: str, summary: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> float:
+    """Calls a second between the first and the last busy row, which leaves out the ramp and the stop."""
+    count = sum(row["ops"][op]["count"] for row in rows[1:] if op in row["ops"])
+    if count and (span_s := rows[-1]["t_s"] - rows[0]["t_s"]) >= 1:
+        return float(count / span_s)
+    return float((summary["ops"][op]["count"] - summary["ops"][op]["unanswered"]) / summary["wall_s"])
 
 
 def _means(summary: Mapping[str, Any]) -> dict[str, float]:

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envusers.analysis.capacity import COLLAPSE_FACTOR, COLLAPSE_MARGIN_MS, Trial, bracket, is_confirmed
-from envusers.analysis.capacity_limit import Limit, Saturation, describe_saturation, diagnose, timeout_advice
+from envusers.analysis.capacity_limit import (
+    Limit,
+    Saturation,
+    describe_saturation,
+    diagnose,
+    saturating_users,
+    timeout_advice,
+)
 from envusers.cli.capacity_trials import CLIENT_TIMEOUT_S, CONNECT_TIMEOUT_S, THINK_S, TURNS, CutShort, Search
 from envusers.cli.question import EXIT_CODES, SHAPE_OPTIONS, Question, question_parser, read_lines, whole_number
 from envusers.core.text import counted, size
@@ -51,7 +58,7 @@ def main(argv: list[str]) -> int:
 
 
 def _cut_short(found: _Findings, cause: str) -> None:
-    if not found.evidence:
+    if found.limit == "unknown":
         found.verdict = "invalid"
     found.evidence.append(f"The search ended early, because {cause}.")
 
@@ -106,13 +113,17 @@ def _explain(search: Search, high: Trial, found: _Findings) -> None:
             f"The limit is file descriptors: with {tried} the server had used all that it may open, and admitted "
             f"{high.held:,}. Raise its `ulimit -n`."
         ]
+    elif high.users == 1:
+        found.evidence = [f"Even one session alone did not pass. {reasons}"]
     elif (failures := summary["failure_rows"]) and not summary["failures"]["timeout"] and not _slow(summary):
         in_burst = all(row["phase"] in ("connect", "reset") for row in failures)
         hint = " They failed while starting, so try a lower --reset-concurrency." if in_burst else ""
         found.evidence = [f"Cannot tell what the limit is. With {tried}: {reasons}{hint}"]
     else:
         found.evidence = [f"With {tried}: {reasons}"]
-        if seen := search.saturate(high):
+        slow = (trial for trial in search.trials if trial.outcome == "fail" and not trial.full)
+        worst = max(slow, key=lambda trial: trial.users)
+        if seen := search.saturate(saturating_users(worst.users, search.summaries[worst])):
             found.limit, sentence = diagnose(seen)
             found.saturation, found.evidence = seen, [sentence, *found.evidence, describe_saturation(seen)]
         else:

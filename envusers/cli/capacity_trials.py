@@ -1,6 +1,7 @@
 """The runs of a capacity search."""
 
 import math
+import random
 import threading
 import time
 from collections.abc import Callable
@@ -32,7 +33,7 @@ CONNECT_TIMEOUT_S = 10
 _MOST_TRIALS = 40
 _BASELINE_EPISODES = 8
 _BASELINE_S = 5
-_SATURATION_S = 3
+_SATURATION_S = 4
 _DRAIN_S = 15
 _PROBE_PAUSE_S = 0.1
 _PROBE_TIMEOUT_S = 10
@@ -84,7 +85,6 @@ class Search:
         if run.summary is None:
             raise SetupError(run.error)
         self.baseline = run.summary
-        self.notes += run.summary["notes"]
         self.thresholds = self.thresholds or default_thresholds(run.summary)
         return self._judge(1, run)
 
@@ -98,12 +98,8 @@ class Search:
             run = self._run(f"trial-{len(self.trials) + 1:02}-{size}", size, "--hold", *added)
             self._record(self._judge(size, run), run)
 
-    def saturate(self, failed: Trial) -> Saturation | None:
+    def saturate(self, users: int) -> Saturation | None:
         """Keep the server as busy as it can be for a few seconds, with a cheap request timed beside the load."""
-        summary = self.summaries[failed]
-        in_flight = sum(c["count"] * (c["ms"]["mean"] or 0) for c in summary["ops"].values()) / 1000 / summary["wall_s"]
-        # Users who think little need be few. Thousands of them would saturate the generator first.
-        users = min(failed.users, max(64, math.ceil(4 * in_flight)))
         seconds = max(_SATURATION_S, math.ceil(6 * self._slowest_alone_s()))
         self._question.say(f"Looking for the cause: {counted(users, 'user')} with no think time, for {seconds} s")
         alone_ms = [self._probe() for _ in range(5)]
@@ -132,7 +128,9 @@ class Search:
         means = [calls["ms"]["mean"] for op, calls in self.baseline["ops"].items() if ops is None or op in ops]
         return float(max(filter(None, means), default=0)) / 1000
 
-    def _run(self, name: str, users: int, *options: object, should_stop: Callable[[], bool] = bool) -> ChildRun:
+    def _run(
+        self, name: str, users: int, *options: object, should_stop: Callable[[], bool] = lambda: False
+    ) -> ChildRun:
         def must_stop() -> bool:
             self._out_of_memory = self.gauge.memory_is_short()
             return self._out_of_memory or should_stop()
@@ -169,9 +167,11 @@ class Search:
         return replace(trial, outcome="memory") if over else trial
 
     def _record(self, trial: Trial, run: ChildRun) -> None:
-        summary = run.summary or {"ops": {}, "reasons": [run.error], "server": {}}
+        summary: dict[str, Any] = run.summary or {"ops": {}, "reasons": [run.error], "server": {}}
         p95 = {op: calls["ms"]["p95"] for op, calls in summary["ops"].items()}
         turn_ms = max(filter(None, map(p95.get, TURN_OPERATIONS)), default=None)
+        if not self.trials and not run.stopped:
+            self.notes += summary.get("notes", ())
         self.trials.append(trial)
         self.summaries[trial] = summary
         self.rows.append(
@@ -201,5 +201,6 @@ class Search:
                 return
         end = time.monotonic() + 0.8 * seconds
         over.wait(0.2 * seconds)
-        while not over.wait(_PROBE_PAUSE_S) and time.monotonic() < end:
+        # A fixed pause could fall into step with the server's own rhythm.
+        while not over.wait(random.uniform(0, 2 * _PROBE_PAUSE_S)) and time.monotonic() < end:
             times_ms.append(self._probe())

@@ -1,0 +1,93 @@
+import pytest
+
+from envusers.analysis.integrity import compare
+from envusers.analysis.integrity_trace import comparable, make_marker, markers_in
+
+
+def call(op, turn, observation, reward=None, request=None):
+    reply = {"observation": observation, "reward": reward, "done": False}
+    return {"op": op, "turn": turn, "is_turn": op == "step", "request": request, "reply": reply, "foreign": []}
+
+
+def trace(*calls, late_turn=None):
+    return {"script": 0, "marker": "", "marked": False, "calls": list(calls), "late_turn": late_turn}
+
+
+def steps(count, observation=lambda i: {"x": 1}, reward=lambda i: 1):
+    return [trace(call("step", 1, observation(i), reward(i))) for i in range(count)]
+
+
+def states(*looks):
+    return trace(*(call("state", turn, {"episode_id": i, "step_count": n}) for turn, (i, n) in enumerate(looks)))
+
+
+def test_equal_replies_are_compared_and_pass():
+    found = compare(steps(2), steps(10))
+    assert (found.mismatches, found.compared, found.rewards_compared) == ([], 20, 10)
+
+
+@pytest.mark.parametrize(
+    ("loaded", "field"),
+    [
+        (steps(10, reward=lambda i: 0), "step.reward"),
+        (steps(10, lambda i: {"x": 2}), "step.observation.x"),
+        (steps(10, lambda i: {}), "step.observation(keys)"),
+    ],
+)
+def test_what_differs_only_under_load_is_a_mismatch(loaded, field):
+    assert [mismatch.field for mismatch in compare(steps(40), loaded).mismatches] == [field] * 10
+
+
+def test_a_field_that_varies_alone_is_left_out():
+    found = compare(steps(40, lambda i: {"x": i == 39}), steps(10, lambda i: {"x": True}))
+    assert (found.mismatches, found.varying) == ([], ["step.observation.x"])
+
+
+def test_a_rare_difference_may_be_chance():
+    found = compare(steps(40), steps(10, reward=lambda i: int(i > 0)))
+    assert (len(found.mismatches), len(found.unconfirmed)) == (0, 1)
+
+
+@pytest.mark.parametrize(("name", "ignored"), [("pid", ()), ("elapsed_ms", ()), ("load", ["observation.lo*"])])
+def test_incidental_and_ignored_fields_are_left_out(name, ignored):
+    assert not compare(steps(40, lambda i: {name: 1}), steps(10, lambda i: {name: 2}), ignored).mismatches
+
+
+@pytest.mark.parametrize("alone", [steps(1), steps(4, lambda i: {"x": i}, lambda i: i)])
+def test_nothing_is_compared_that_was_not_the_same_twice(alone):
+    assert compare(alone, steps(10)).compared == 0
+
+
+def test_replies_to_different_requests_are_not_compared():
+    found = compare(steps(40), [trace(call("step", 1, {"x": 2}, request="other"))] * 10)
+    assert (found.mismatches, found.compared) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("alone", "loaded", "fields"),
+    [
+        ([("a", 0), ("a", 1)], [("b", 0), ("b", 1)], []),
+        ([("a", 0), ("a", 1)], [("b", 0), ("c", 0)], ["episode_id"]),
+        ([(None, 1), (None, 2)], [(None, 1), (None, 0)], ["step_count"]),
+        ([("a", 0), ("b", 1)], [("c", 0), ("d", 1)], []),
+    ],
+)
+def test_one_silent_reset_is_enough(alone, loaded, fields):
+    found = compare([states(*alone)], [states(*loaded)])
+    assert [(m.kind, m.field) for m in found.mismatches] == [("silent_reset", field) for field in fields]
+
+
+def test_a_late_reply_counts_even_alone():
+    assert [mismatch.kind for mismatch in compare([trace(late_turn=2)], []).mismatches] == ["late_reply"]
+
+
+def test_markers_are_found_at_any_depth_and_masked():
+    one, other = make_marker("salt", 1), make_marker("salt", 2)
+
+    def reply(marker):
+        return {"json": f'[{{"text": "{marker.upper()}"}}]', marker: "x" * 5000 + marker, "many": [marker] * 500}
+
+    assert markers_in([reply(one), other]) == sorted([one, other])
+    assert comparable(reply(one)) == comparable(reply(other))
+    assert comparable(reply(one))["json"] == [{"text": "<marker>"}]
+    assert len(str(comparable(reply(one)))) < 300

@@ -1,0 +1,107 @@
+import itertools
+
+import pytest
+
+from envusers.analysis.leak import fit_growth
+from envusers.analysis.soak import Part, describe_leak, judge, judge_admission
+
+WAVE = ("normal", "close", "fin", "rst")
+MB = 1_000_000
+
+
+def soak(resource, change, waves=6, silent=None):
+    """Steps of 20 episodes after two waves of warm-up. `change` gives what a wave and an ending leave behind."""
+    steps = [(wave, ending, change(wave, ending)) for wave in range(-1, waves + 1) for ending in WAVE]
+    steps += [(waves + 1, "silent", silent)] * (silent is not None)
+    levels = itertools.pairwise(itertools.accumulate((step[2] for step in steps), initial=50 * MB))
+    return [
+        Part(wave, ending, 20, 0, {resource: before}, {resource: after})
+        for (wave, ending, _), (before, after) in zip(steps, levels, strict=True)
+    ]
+
+
+def test_the_interval_is_students():
+    growth = fit_growth([(10, 90), (10, 100), (10, 110)])
+    assert (growth.per_episode, growth.total) == (10, 300)
+    assert (growth.low, growth.high) == pytest.approx((7.52, 12.48), abs=0.01)
+
+
+@pytest.mark.parametrize("steps", [[], [(10, 5)], [(10, 5), (0, 0)]])
+def test_one_wave_gives_no_fit(steps):
+    assert fit_growth(steps) is None
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        pytest.param(lambda wave, _: 0, "steady", id="flat"),
+        pytest.param(lambda wave, _: 9 * MB * (wave < 1), "steady", id="warm-up"),
+        pytest.param(lambda wave, _: MB * (-1) ** wave, "steady", id="wobble"),
+        pytest.param(lambda wave, _: 4096, "steady", id="below the floor"),
+        pytest.param(lambda wave, _: 5 * MB * (wave == 4), "unclear", id="one jump"),
+        pytest.param(lambda wave, _: MB // max(1, wave) ** 2, "unclear", id="tailing off"),
+        pytest.param(lambda wave, _: 180_000 + 30_000 * (-1) ** wave, "leaks", id="9 kB an episode"),
+    ],
+)
+def test_memory_leaks_only_if_it_keeps_growing(change, status):
+    assert judge("memory", soak("memory", change)).status == status
+
+
+@pytest.mark.parametrize("leaking", [("rst",), ("fin", "rst"), ("normal",), WAVE])
+def test_the_leaking_endings_are_named(leaking):
+    finding = judge("memory", soak("memory", lambda _, ending: 2 * MB * (ending in leaking)))
+    assert (finding.endings, finding.per_episode) == (leaking, 100_000)
+
+
+def test_growth_in_lumps_is_not_blamed_on_an_ending():
+    finding = judge("memory", soak("memory", lambda wave, ending: 4 * MB * (ending == WAVE[wave % 3])))
+    assert (finding.status, finding.endings, finding.per_episode) == ("leaks", (), 50_000)
+
+
+def test_slow_cleanup_after_one_ending_is_no_leak():
+    parts = soak("threads", lambda _, ending: {"fin": 20, "rst": -20}.get(ending, 0))
+    assert judge("threads", parts).status == "steady"
+
+
+@pytest.mark.parametrize(
+    ("resource", "silent", "status"),
+    [("slots", 20, "leaks"), ("descriptors", 1, "steady"), ("memory", 2 * MB, "leaks"), ("memory", MB, "steady")],
+)
+def test_the_one_silent_step_must_stand_out(resource, silent, status):
+    finding = judge(resource, soak(resource, lambda *_: 0, silent=silent))
+    assert (finding.status, finding.endings) == (status, ("silent",) * (status == "leaks"))
+
+
+def test_what_is_not_measured_is_not_steady():
+    assert judge("memory", [Part(1, "normal", 20, 0, {"memory": None}, {"memory": None})]).status == "unmeasured"
+
+
+def test_slots_that_run_out_in_the_first_wave_are_a_leak():
+    empty, full = {"slots": 0}, {"slots": 20}
+    parts = [Part(0, "normal", 20, 0, empty, empty), Part(0, "rst", 20, 0, empty, full)]
+    finding = judge("slots", [*parts, Part(1, "normal", 0, 20, full, full), Part(1, "rst", 0, 20, full, full)])
+    assert (finding.status, finding.endings, finding.per_episode) == ("leaks", ("rst",), 1)
+
+
+@pytest.mark.parametrize(
+    ("admitted", "at_end", "status", "endings"),
+    [
+        ((20, 20, 20, 20), 20, "steady", ()),
+        ((20, 20, 20, 0), 0, "leaks", ("fin",)),
+        ((20, 20, 20, 20), 5, "leaks", ("rst",)),
+        ((20, 20, 12, 20), 20, "unclear", ()),
+        ((1, 1, 1, 1), 1, "steady", ()),
+        ((20, 20, 20, 20), None, "unmeasured", ()),
+    ],
+)
+def test_slots_are_judged_by_admission_where_nothing_counts_them(admitted, at_end, status, endings):
+    parts = [Part(1, ending, count, 20 - count, {}, {}) for ending, count in zip(WAVE, admitted, strict=True)]
+    finding = judge_admission(parts, at_end)
+    assert (finding.status, finding.endings) == (status, endings)
+
+
+@pytest.mark.parametrize(("room", "step"), [(1000, 201), (3, 1), (None, None)])
+def test_the_step_that_runs_out_is_projected(room, step):
+    parts = soak("slots", lambda _, ending: 20 * (ending == "rst"))
+    leak = describe_leak(judge("slots", parts), parts, 20, room)
+    assert (leak["per_step"], leak["runs_out_at_step"], leak["every_ending"]) == (5, step, False)

@@ -1,0 +1,94 @@
+import json
+import signal
+
+import pytest
+from running import FAST, think, turns
+
+from envusers.analysis.capacity_limit import diagnose
+from envusers.cli.capacity_trials import Search
+from envusers.cli.main import main
+from envusers.cli.question import Question, question_parser
+
+BRIEF = (*turns(1), *FAST)
+PATIENT = ("--threshold", "episodes.fail_ratio==0")
+
+
+def capacity(cli, *arguments):
+    process = cli.start(*arguments, command="capacity").wait(170)
+    return process, json.loads((process.out / "capacity.json").read_text())
+
+
+def test_a_session_cap_is_found_exactly(cli):
+    sizes = ("--start", 400, "--max-users", 400, "--target", 1000)
+    process, result = capacity(cli, *sizes, *BRIEF, *PATIENT, "--fixture", "--max-sessions 300")
+    assert (process.code, result["format"], result["max_sessions"], result["limit"]) == (0, 1, 300, "session_cap")
+    assert result["confirmed"] and result["replicas"] == 4 and result["reset_rate"]["per_second"] > 0
+    assert process.output.strip().endswith(result["answer"][-1])
+    assert "300 sessions" in (process.out / "report.html").read_text()
+
+
+def test_a_blocked_loop_is_named(cli):
+    # A threshold that timing cannot move keeps the search short.
+    sizes = ("--start", 2, "--max-users", 2, "--threshold", "sessions.peak<2")
+    process, result = capacity(cli, *sizes, *turns(3), *FAST, "--fixture", "--wait-mode blocking --tool-delay 70ms")
+    assert (process.code, result["max_sessions"], result["limit"]) == (0, 1, "blocked_loop")
+
+
+@pytest.mark.parametrize(
+    ("server", "users", "limit"),
+    [("--wait-mode thread --tool-delay 200ms", 96, "worker_pool"), ("--wait-mode cpu --tool-delay 20ms", 8, "cpu")],
+)
+def test_a_pool_and_a_cpu_limit_are_told_from_a_blocked_loop(server, users, limit, tmp_path):
+    parser = question_parser("capacity", "")
+    parser.set_defaults(time_limit=150, max_memory=None)
+    arguments = ["--fixture", server, "--max-turns", "1", "--max-lag-ms", "0", "--out", str(tmp_path)]
+    question = Question(parser, arguments, {})
+    with question.asking(users):
+        search = Search(question)
+        search.measure_baseline()
+        seen = search.saturate(users)
+    assert diagnose(seen)[0] == limit, seen
+
+
+def test_a_healthy_server_is_given_no_limit(cli):
+    process, result = capacity(cli, "mcp_tools", "--max-users", 4, *BRIEF)
+    assert (process.code, result["max_sessions"], result["limit"], result["at_least"]) == (0, 4, "not_reached", True)
+    assert f"A trial passes with no failed episode and {result['thresholds'][0]}" in process.output
+
+
+def test_no_trial_takes_the_server_past_its_memory(cli):
+    server = ("--fixture", "--session-memory 100MB", "--max-memory", "330MB")
+    _, result = capacity(cli, "--start", 2, "--max-users", 50, *turns(1), *think(1.2), *PATIENT, *server)
+    assert result["limit"] == "memory"
+    assert max(trial["users"] for trial in result["trials"]) <= 4
+
+
+def test_an_invalid_trial_is_never_the_servers_limit(cli):
+    process, result = capacity(cli, "--max-users", 1, *turns(1), *think(0.3), "--max-lag-ms", 0.000001)
+    assert (process.code, result["max_sessions"], result["limit"]) == (3, None, "generator")
+
+
+def test_sigterm_leaves_what_is_known_and_no_secret(cli):
+    secret = ("--reset-data", '{"scenario": "missing-hunter22", "api_key": "hunter22"}')
+    process = cli.start("--max-users", 4, *BRIEF, *secret, command="capacity")
+    process.wait_for_output("envusers capacity: up to")
+    process.send(signal.SIGTERM)
+    assert process.wait().code == 3
+    assert json.loads((process.out / "capacity.json").read_text())["interrupted"]
+    assert not [path for path in process.out.rglob("*.*") if b"hunter22" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["-u", "5"], "--users cannot go with capacity: the search chooses it"),
+        (["-t5s"], "--run-time cannot go with capacity"),
+        (["--threshold", "rset.p95<1s"], "did you mean 'reset.p95'"),
+        (["--min-turns", "9", "--max-turns", "2"], "swap them"),
+        (["--host", "127.0.0.1:1", "--fixture", "--zombies"], "--fixture is for the bundled server"),
+    ],
+)
+def test_mistakes_are_refused_before_any_run(arguments, words, capsys, tmp_path):
+    assert main(["capacity", "--max-users", "9", "--out", str(tmp_path / "out"), *arguments]) == 2
+    assert words in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()

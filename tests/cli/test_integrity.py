@@ -1,0 +1,51 @@
+import json
+
+import pytest
+
+SMALL = ("-u", 8, "--scripts", 4, "--rounds", 1, "--seed", 1, "--think-max", 0.02)
+
+
+def integrity(cli, *arguments):
+    process = cli.run(*arguments, *SMALL, command="integrity")
+    return process, json.loads((process.out / "integrity.json").read_text())
+
+
+@pytest.mark.parametrize("arguments", [(), ("benchmark", "--wait", 0.01, "--fixture", "--workers 2")])
+def test_a_healthy_server_is_not_accused(cli, arguments):
+    process, result = integrity(cli, *arguments)
+    assert (process.code, result["format"], result["mismatches"], result["foreign_markers"]) == (0, 1, 0, 0)
+    assert result["rewards_compared"] and "state.observation.episode_id" in result["varying_fields"]
+
+
+def test_shared_state_is_caught(cli):
+    process, result = integrity(cli, "--tool-weights", "save_note,list_notes", "--fixture", "--shared-state")
+    assert process.code == 1 and result["mismatches"] and result["foreign_markers"]
+    example = result["foreign_marker_example"]
+    assert example["op"] == "list_notes" and example["foreign_marker"] != example["own_marker"]
+    assert result["mismatch_example"]["expected"] != result["mismatch_example"]["found"]
+    assert example["foreign_marker"] in (process.out / "report.html").read_text()
+
+
+def test_a_silent_reset_is_caught(cli):
+    process, result = integrity(cli, "--fixture", "--silent-reset-rate 0.2")
+    assert process.code == 1 and result["mismatch_example"]["kind"] == "silent_reset"
+
+
+def test_a_reply_that_comes_one_late_is_caught(cli):
+    process, result = integrity(cli, "--client-timeout", 1.5, "--fixture", "--late-reply-rate 1")
+    assert process.code == 1 and result["mismatch_example"]["kind"] == "late_reply"
+
+
+def test_failed_episodes_are_no_pass(cli):
+    process, result = integrity(cli, "mcp_tools", "--fixture", "--error-rate 1")
+    assert (process.code, result["mismatches"]) == (1, 0) and result["failed_episodes"]
+
+
+def test_nothing_to_compare_is_no_pass(cli):
+    process, result = integrity(cli, "--max-turns", 0)
+    assert (process.code, result["values_compared"]) == (3, 0) and "Cannot tell" in process.output
+
+
+def test_a_vector_pool_is_refused_with_the_reason(cli):
+    process = cli.run("vector", command="integrity")
+    assert process.code == 2 and "its reset takes no seed" in process.output

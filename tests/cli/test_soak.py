@@ -1,0 +1,60 @@
+import json
+
+import pytest
+from running import FAST, turns
+
+from envusers.cli.main import main
+
+SMALL = ("--waves", 2, "-u", 10, *turns(1), *FAST)
+QUICK_PINGS = "--ping-interval 0.5 --ping-timeout 2"
+
+
+def soak(cli, *arguments, name="episodes"):
+    process = cli.run(name, *SMALL, *arguments, command="soak")
+    result = json.loads((process.out / "soak.json").read_text())
+    return process, result, {leak["resource"]: leak for leak in result["leaks"]}
+
+
+def test_a_healthy_server_is_not_accused(cli):
+    process, result, _ = soak(cli, "--endings", "normal,fin,silent", "--fixture", f"--isolation process {QUICK_PINGS}")
+    assert (process.code, result["format"], result["leaks"]) == (0, 1, [])
+    assert result["endings"] == ["normal", "fin", "silent"]
+    assert "No leak of" in (process.out / "report.html").read_text()
+
+
+def test_memory_is_measured_and_the_ending_that_keeps_slots_named(cli):
+    server = "--leak-memory 100kB --leak-slots-on rst --max-sessions 500"
+    process, _, leaks = soak(cli, "-u", 20, "--endings", "close,fin,rst", "--settle", 0.6, "--fixture", server)
+    assert process.code == 1 and set(leaks) == {"memory", "slots"}
+    assert leaks["memory"]["per_episode"] == pytest.approx(100_000, rel=0.25) and leaks["memory"]["every_ending"]
+    assert (leaks["slots"]["endings"], leaks["slots"]["per_episode"]) == (["rst"], 1)
+    assert leaks["slots"]["runs_out_at_step"] and "whose ending is rst" in process.output
+
+
+def test_descriptors_threads_and_zombies_are_found(cli):
+    server = "--leak-descriptors --leak-threads --isolation process --zombies"
+    _, _, leaks = soak(cli, "--waves", 3, "--endings", "normal", "--settle", 0.6, "--fixture", server)
+    for resource in ("descriptors", "threads", "zombies"):
+        assert leaks[resource]["per_episode"] == pytest.approx(1, abs=0.2)
+
+
+def test_silent_sessions_that_are_still_held_are_no_leak(cli):
+    process, result, _ = soak(cli, "--endings", "normal,silent", "--silent-wait", 0, "--processes", 2)
+    assert (process.code, result["leaks"], result["endings"]) == (0, [], ["normal"])
+    assert "Cannot tell whether silent sessions leak" in process.output
+
+
+def test_failed_episodes_are_no_pass(cli):
+    process, result, _ = soak(cli, "-u", 1, "--fixture", "--error-rate 1", name="vector")
+    assert (process.code, result["leaks"], result["endings"]) == (1, [], ["normal"])
+    assert "were not tried: a vector env has no connection" in process.output
+
+
+def test_an_ending_that_the_protocol_lacks_is_refused(cli):
+    process = cli.run("mcp_tools", "--mcp-dialect", "handshake", "--endings", "rst", command="soak")
+    assert process.code == 2 and "outlive their connections" in process.output
+
+
+def test_the_shape_is_the_soaks_own(capsys):
+    assert main(["soak", "--abort-style", "rst"]) == 2
+    assert "--endings" in capsys.readouterr().err
