@@ -115,14 +115,14 @@ class Commands:
         self.processes.append(process)
         return process
 
-    def command(self, *arguments, env=None):
-        """Start `envusers ARGUMENTS`."""
-        return self.spawn(sys.executable, "-m", "envusers", *arguments, env=env)
+    def command(self, *arguments, env=None, prefix=()):
+        """Start `envusers ARGUMENTS`, behind the words of `prefix`."""
+        return self.spawn(*prefix, sys.executable, "-m", "envusers", *arguments, env=env)
 
-    def start(self, *arguments, env=None, command="run"):
+    def start(self, *arguments, env=None, command="run", prefix=()):
         """Start `envusers run ARGUMENTS`, or another command that takes --out, with a fresh directory."""
         out = self.folder / f"out{len(self.processes)}"
-        process = self.command(command, *arguments, "--out", out, env=env)
+        process = self.command(command, *arguments, "--out", out, env=env, prefix=prefix)
         process.out = out
         return process
 

@@ -3,6 +3,7 @@
 ONE_SESSION = "the server admits only one session"
 SESSION_LIMIT = "the server is at its session limit"
 ENV_RAISED = "the env raised an exception"
+TOOL_FAILED = "the tool failed inside the server"
 UNTRUSTED = "the server's certificate is not trusted"
 PORTS_EXHAUSTED = "the generator ran out of local ports"
 FILES_EXHAUSTED = "the generator ran out of file descriptors"
@@ -13,6 +14,7 @@ REMEDIES = {
     "SUPPORTS_CONCURRENT_SESSIONS on the env.",
     SESSION_LIMIT: "Raise the server's limit or lower -u; `envusers capacity` finds how many it holds.",
     ENV_RAISED: "If it raises on actions that its schema allows, give legal ones with --action.",
+    TOOL_FAILED: "If it only refuses generated arguments, use --action or --exclude-tools.",
     UNTRUSTED: "Give its authority's certificate with --ca-file.",
     PORTS_EXHAUSTED: "One pair of addresses has about 28,000: add --source-addresses.",
     FILES_EXHAUSTED: "Raise `ulimit -Hn`, or spread the users with --processes.",

@@ -21,9 +21,9 @@ def one_line(value: object, limit: int = 300, secrets: Sequence[str] = ()) -> st
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
-def as_label(value: object, secrets: Sequence[str] = ()) -> str:
+def as_label(value: object, secrets: Sequence[str] = (), limit: int = 80) -> str:
     """`value` as the name of a row. A spreadsheet shows it as text, never as a formula."""
-    text = one_line(value, 80, secrets)
+    text = one_line(value, limit, secrets)
     return "'" + text if text.startswith(("=", "+", "-", "@")) else text
 
 

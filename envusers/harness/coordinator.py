@@ -31,6 +31,7 @@ _TICKS_IN_A_ROW = 4
 _ROWS_IN_A_PROGRESS_LINE = 2
 _AFTER_A_LOSS_S = 10.0
 _DRAIN_S = 60.0
+_JOIN_S = 60.0
 _EXIT_CODES = {"pass": ExitCode.PASS, "fail": ExitCode.FAIL, "invalid": ExitCode.INVALID}
 
 
@@ -198,14 +199,21 @@ class Coordinator:
                 books.checkpoint()
                 if ticks and ticks // _TICKS_IN_A_ROW % _ROWS_IN_A_PROGRESS_LINE == 0 and self.headless:
                     self.say(format_progress(row))
-            given_up = run.lost_at is not None and self.headless and time.monotonic() > run.lost_at + _AFTER_A_LOSS_S
-            nobody_left = not any(member.present for member in run.members.values())
-            if given_up or nobody_left or (turn_limit and books.measured.turns >= turn_limit):
+            if self._cannot_go_on(run) or (turn_limit and books.measured.turns >= turn_limit):
                 run.finished.set()
             ticks += 1
             if (wait_s := began + ticks * _TICK_S - time.monotonic()) < 0:
                 began -= wait_s
             gevent.sleep(max(wait_s, 0.001))
+
+    def _cannot_go_on(self, run: Run) -> bool:
+        if not any(member.present for member in run.members.values()):
+            return True
+        if run.lost_at is not None:
+            return self.headless and time.monotonic() > run.lost_at + _AFTER_A_LOSS_S
+        # A user whose __init__ raises never joins, and the first step would wait for it for ever.
+        ramp_s = self.runner.target_user_count / float(self.options.get("spawn_rate") or 1)
+        return run.setup.schedule.shape != "pool" and not run.scheduler.started and run.books.now_s() > ramp_s + _JOIN_S
 
     def _notice_losses(self, run: Run) -> None:
         present = set(self._workers())
@@ -219,7 +227,8 @@ class Coordinator:
         run.finished.wait()
         if run.scheduler.finished:
             gevent.sleep(run.setup.settings.linger)
-        if self.run is not run or run.scheduler.stopped:
+        # Whoever stopped the run decides what follows. But when Locust stops it for want of workers, it would wait on.
+        if run.scheduler.stopped and not (self.headless and run.lost_at):
             return
         if self.headless:
             self.runner.quit()

@@ -8,6 +8,8 @@ from locust.runners import Runner, WorkerRunner
 from locust.stats import RequestStats, StatsError
 from locust.user.task import LOCUST_STATE_RUNNING, LOCUST_STATE_STOPPING, LOCUST_STATE_WAITING
 
+from envusers.core.tally import MAX_NAMES, OTHER
+
 Start = Callable[..., None]
 
 
@@ -60,6 +62,9 @@ def adjust_template_args(web_ui: Any, adjust: Callable[[dict[str, Any]], None]) 
 def add_error_row(stats: RequestStats, request_type: str, name: str, error: str) -> None:
     """Count a failure in the error table without adding to Aggregated, as `stats.log_error` would."""
     key = StatsError.create_key(request_type, name, error)
+    if key not in stats.errors and len(stats.errors) >= MAX_NAMES:
+        error = OTHER
+        key = StatsError.create_key(request_type, name, error)
     stats.errors.setdefault(key, StatsError(request_type, name, error)).occurred()
 
 

@@ -10,7 +10,6 @@ from gevent.event import Event
 
 from envusers.analysis.generator import WorkerHealth
 from envusers.analysis.steps import describe_step
-from envusers.core.text import counted
 from envusers.harness.books import Books
 from envusers.harness.setup import Setup
 from envusers.workload.shapes import Pool, Stepped, scheduler_for
@@ -99,17 +98,15 @@ class Run:
         self.advance((worker_id, synced))
 
     def lose(self, worker_id: str, how: str) -> None:
-        member, scheduler = self.members[worker_id], self.scheduler
+        member = self.members[worker_id]
         if not member.present:
             return
         member.health.lost = True
         self._sessions -= member.sessions
         self.lost_at = self.lost_at or time.monotonic()
-        running = len(scheduler.running)
-        scheduler.lose(member.health.number, self.books.now_s())
-        cut = counted(running - len(scheduler.running), "episode")
+        self.scheduler.lose(member.health.number, self.books.now_s())
         self.books.measured.invalid_because.append(
-            f"Worker {member.health.number} {how} and was lost, leaving {cut} incomplete."
+            f"Worker {member.health.number} was lost: it {how}. Its episodes under way count as incomplete."
         )
         self.advance()
 

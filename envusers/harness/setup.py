@@ -150,6 +150,7 @@ class Setup:
     def brief(self) -> dict[str, Any]:
         """What a worker needs to know, as plain data."""
         return {
+            "version": version("envusers"),
             "settings": self.settings.model_dump(),
             "seed": self.seed,
             "shape": self.schedule.shape,

@@ -3,6 +3,7 @@
 import gc
 import logging
 import socket
+from importlib.metadata import version
 from typing import Any
 
 import gevent
@@ -78,11 +79,22 @@ class Worker:
 
     def _prepare(self, brief: dict[str, Any], targets: dict[str, list[Target]] | None) -> None:
         classes = [cls for cls in env_user_classes(self._environment) if cls.__name__ in brief["servers"]]
+        run_id = self._run_id
         try:
+            if brief["version"] != version("envusers"):
+                raise SetupError(
+                    f"envusers is {version('envusers')} and the master's is {brief['version']}: match them"
+                )
+            if missing := set(brief["servers"]) - {cls.__name__ for cls in classes}:
+                raise SetupError(f"the locustfile has no class {min(missing)}: give the worker the master's locustfile")
             crew = Crew(brief, classes, targets or self._reach(brief), self._send)
         except SetupError as error:
             logger.error("envusers: %s", error)
             self._send([("refuse", f"on {socket.gethostname()}, {error}")])
+            return
+        if not self._joined or run_id != self._run_id:
+            # The run ended while this worker was getting ready.
+            crew.close("drained")
             return
         keep_timestamps_on()
         # With thousands of live sessions, collections at Python's usual pace take a large share of the CPU.

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from envusers.core.errors import EnvFailure
-from envusers.core.remedies import SESSION_UNKNOWN
+from envusers.core.remedies import SESSION_UNKNOWN, TOOL_FAILED
 from envusers.protocols.client import Client
 from envusers.protocols.openenv_replies import content_text, full
 from envusers.protocols.replies import Reply, blames_agent, malformed, read_tools
@@ -93,5 +93,5 @@ def _read_call(message: dict[str, Any], number: int) -> Reply:
         return Reply(result)
     words = content_text(result)
     if not blames_agent(words):
-        raise EnvFailure("server_error", "the tool failed inside the server", words)
+        raise EnvFailure("server_error", TOOL_FAILED, words)
     return Reply(result, agent_error=words)

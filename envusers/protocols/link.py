@@ -42,6 +42,7 @@ class Link:
 
     __slots__ = (
         "_began",
+        "_clocks_agree",
         "_hub",
         "_latency_s",
         "_leg",
@@ -62,6 +63,8 @@ class Link:
     def __init__(self) -> None:
         self._hub = get_hub()
         self._waiting: Any = None
+        self._clocks_agree = False
+        """Whether the last leg's stamp made sense. It never does in a process whose clock is faked."""
         self.aborted = False
         self.stopping = False
         """Locust has stopped this user."""
@@ -100,7 +103,7 @@ class Link:
         timer_s = now - self._leg
         kernel_s = (self.stamp_ns - self._leg_wall_ns) / 1e9
         trusted = 0 <= kernel_s <= wall_s and abs(wall_s - timer_s) <= _CLOCK_STEP_S + timer_s * _CLOCK_SLEW
-        self._leg = 0.0
+        self._leg, self._clocks_agree = 0.0, trusted
         self.add_leg(kernel_s if trusted else timer_s, trusted)
 
     def end(self) -> tuple[float, float]:
@@ -128,7 +131,7 @@ class Link:
         """Whether the reply just read was there before the request left, so that it cannot be the answer."""
         if not self.received:
             return True
-        if not 0 < self.stamp_ns < self._leg_wall_ns:
+        if not (self._clocks_agree and 0 < self.stamp_ns < self._leg_wall_ns):
             return False
         # A step of the wall clock looks the same, and it moves the two clocks apart by at least as much.
         drift_s = abs((time_ns() - self._leg_wall_ns) / 1e9 - (monotonic() - self._leg))
@@ -136,7 +139,7 @@ class Link:
 
     def arrived_in_time(self) -> bool:
         """Whether the last bytes read had reached the kernel by the deadline, however late we read them."""
-        return bool(self.stamp_ns) and monotonic() - (time_ns() - self.stamp_ns) / 1e9 <= self.deadline
+        return self._began <= monotonic() - (time_ns() - self.stamp_ns) / 1e9 <= self.deadline
 
     def pause(self, watcher: Any = None, longest_s: float = 3600.0) -> None:
         """Yield until the gevent `watcher` fires, `wake` is called or the deadline comes; or a little earlier."""

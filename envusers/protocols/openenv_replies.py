@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from envusers.core.errors import EnvFailure
-from envusers.core.remedies import ENV_RAISED, ONE_SESSION, SESSION_LIMIT
+from envusers.core.remedies import ENV_RAISED, ONE_SESSION, SESSION_LIMIT, TOOL_FAILED
 from envusers.protocols.replies import Reply, blames_agent, malformed, read_reward, read_tools
 from envusers.protocols.target import Target
 from envusers.workload.actions import Tool
@@ -85,7 +85,7 @@ def _agent_error(observation: dict[str, Any]) -> str | None:
     plain = verdict is None and "tool_name" not in observation
     if verdict != "judge_error" and blames_agent(error, otherwise=suspected or plain):
         return error if isinstance(error, str) and error else str(verdict)
-    reason = "the verifier failed" if verdict == "judge_error" else "the tool failed inside the server"
+    reason = "the verifier failed" if verdict == "judge_error" else TOOL_FAILED
     raise EnvFailure("server_error", reason, error or verdict)
 
 

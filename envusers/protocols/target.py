@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import os
 import re
 import socket
@@ -39,6 +40,9 @@ class Target:
         """An HTTP connection idle for longer is replaced: uvicorn closes at 5 s, and a call must not race that."""
         self.endpoint: tuple[int, Any] = (socket.AF_INET, (address.hostname, address.port))
         self.sources: Iterator[str] | None = None
+        if address.query:
+            # At --loglevel DEBUG, `requests` logs each URL that it fetches.
+            logging.getLogger("urllib3.connectionpool").addFilter(lambda record: "?" not in record.getMessage())
 
     @property
     def secrets(self) -> list[str]:

@@ -13,7 +13,7 @@ from locust.exception import RescheduleTask, RescheduleTaskImmediately, StopTest
 
 from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.settings import Settings
-from envusers.core.text import one_line
+from envusers.core.text import as_label, one_line
 from envusers.harness.crew import Crew, Role, Seat, Ticket
 from envusers.harness.listeners import harness_of
 from envusers.harness.locust_internals import mark_running, mark_waiting
@@ -321,6 +321,8 @@ class EnvUser(User):
                 words,
                 "".join(traceback.format_tb(trace)),
             )
-        shown = error if words == one_line(str(error)) else RuntimeError(words)
+        # Locust copies the text into its page and its CSV, and it may hold a secret or a server's words.
+        label = as_label(str(error), secrets, 300)
+        shown = error if label == str(error) else RuntimeError(label)
         self.environment.events.user_error.fire(user_instance=self, exception=shown, tb=trace)
         return EnvFailure("user_error", f"the locustfile raised {type(error).__name__}", words)

@@ -7,6 +7,7 @@ from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.core.text import counted
 from envusers.harness.crew import Seat, Ticket
+from envusers.harness.locust_internals import mark_running
 from envusers.protocols.replies import Reply
 from envusers.protocols.target import Target
 from envusers.protocols.vector import VectorClient
@@ -155,6 +156,7 @@ class VectorEnvUser(EnvUser):
         self._go_idle()
         if think_s:
             wait_alone(seat.link, think_s, lambda: tickets[0].aborted)
+        mark_running(self)
         if not tickets[0].aborted:
             for episode in episodes.values():
                 episode._begin_turn()

@@ -60,7 +60,7 @@ class Scheduler(ABC):
         """The time for which permits were held, summed."""
         self._classes = classes
         self._players: dict[tuple[int, int], Player] = {}
-        self._seats = 0
+        self._seats = [0] * len(classes)
         self._joined = 0
         self._expected: list[int] | None = None
         self._free_slots: list[int] = []
@@ -98,7 +98,7 @@ class Scheduler(ABC):
         self._next_slot = max(self._next_slot, slot + 1)
         player = self._players[worker, user] = Player(worker, user, self._classes.index(name), slot, seats)
         self._joined += 1
-        self._seats += seats
+        self._seats[player.kind] += seats
         self._free[player.kind].extend([(player, now_s)] * seats)
 
     def ready(self, worker: int, user: int, now_s: float) -> None:
@@ -119,7 +119,7 @@ class Scheduler(ABC):
 
     def _remove(self, player: Player, now_s: float) -> None:
         player.left = True
-        self._seats -= player.seats
+        self._seats[player.kind] -= player.seats
         for index in sorted(player.episodes):
             self.end(index, "incomplete", {}, now_s)
 
@@ -176,6 +176,9 @@ class Scheduler(ABC):
 
     def _all_joined(self) -> bool:
         return self._expected is not None and self._joined >= sum(self._expected)
+
+    def _all_left(self) -> bool:
+        return self._all_joined() and not any(self._seats)
 
     def _take_seat(self, kind: int) -> tuple[Player, float] | None:
         """The longest-free seat of a class, and since when it is free."""

@@ -36,7 +36,7 @@ class Stepped(Scheduler):
 
     @property
     def finished(self) -> bool:
-        return self._step is None and (self._begun == self._limit or (self._all_joined() and not self._seats))
+        return self._step is None and (self._begun == self._limit or self._all_left())
 
     @property
     def due_s(self) -> float | None:
@@ -87,9 +87,10 @@ class Stepped(Scheduler):
                     self._go(episode, now_s)
 
     def _all_free(self) -> bool:
-        return sum(map(len, self._free)) >= self._seats and (
-            sum(not player.left for free in self._free for player, _ in free) == self._seats
-        )
+        seats = sum(self._seats)
+        if sum(map(len, self._free)) < seats:
+            return False
+        return sum(not player.left for free in self._free for player, _ in free) == seats
 
     def _begin(self, now_s: float) -> None:
         self._begun += 1
@@ -121,7 +122,8 @@ class Pool(Scheduler):
 
     @property
     def finished(self) -> bool:
-        return self.started == self.schedule.episodes and not self.running
+        budget = self.schedule.episodes
+        return budget is not None and not self.running and (self.started == budget or self._all_left())
 
     @property
     def due_s(self) -> float | None:
@@ -163,13 +165,14 @@ class Pool(Scheduler):
     def _open_kinds(self) -> Sequence[int]:
         """The classes that may start an episode, the one furthest behind its share first.
 
-        A budget is split by user count, so that the same episodes are played whichever class is quicker.
+        A budget is split by user count, so that the same episodes are played whichever class is quicker. The share
+        of a class whose users have all gone is open to the others.
         """
         kinds, users, budget = range(len(self._classes)), self._expected, self.schedule.episodes
         if len(kinds) == 1 or not users or not any(users):
             return kinds
         behind = sorted((kind for kind in kinds if users[kind]), key=lambda kind: self._ordinals[kind] / users[kind])
-        if budget is None:
+        if budget is None or not all(self._seats[kind] for kind in behind):
             return behind
         bounds = [budget * sum(users[:kind]) // sum(users) for kind in range(len(users) + 1)]
         return [kind for kind in behind if self._ordinals[kind] < bounds[kind + 1] - bounds[kind]]

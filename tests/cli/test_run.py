@@ -1,0 +1,106 @@
+"""`envusers run` and bare `locust`: the plan, the summary, the exit codes and the run directory."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from running import FAST, ROOT, free_port, think, turns
+from servers import serve
+
+
+def test_bare_locust_in_the_checkout_plays_one_step_of_2000_sessions(cli):
+    out = cli.folder / "out"
+    options = ("--headless", "-u", 2000, "--hold", *think(0.5), *turns(2), "--out", out)
+    run = cli.spawn(sys.executable, "-m", "locust", *options, cwd=ROOT).wait()
+    run.out = out
+    summary = run.summary
+    assert (run.code, summary["format"], summary["verdict"], summary["reasons"]) == (0, 1, "pass", [])
+    assert summary["episodes"] == {"started": 2000, "ok": 2000, "failed": 0, "aborted": 0, "incomplete": 0}
+    assert (summary["sessions"]["peak"], summary["turns"]["count"], summary["rl_steps"][0]["ideal_s"]) == (
+        2000,
+        4000,
+        1,
+    )
+    assert set(summary["ops"]["reset"]["ms"]) == {"min", "p50", "p90", "p95", "p99", "max", "mean"}
+    assert summary["server"]["rss_peak_bytes"] >= summary["server"]["pss_peak_bytes"] > 50e6
+    assert all(summary["generator"][key] > 0 for key in ("lag_p99_ms", "cpu_s", "rss_peak_bytes"))
+    order = [run.output.index(text) for text in ("1 RL step of 2,000 episodes", "server PSS (MB)", "Verdict: PASS")]
+    assert order == sorted(order)
+    assert {path.name for path in out.iterdir()} == {
+        *("run.json", "summary.json", "histograms.json", "timeseries.jsonl", "episodes.jsonl", "report.html")
+    }
+
+
+def test_a_local_server_is_found_by_its_port_with_all_its_workers_and_thresholds_decide(cli):
+    with serve("--workers", 2, "--tool-delay", 0.05, "--session-memory", "10MB") as server:
+        thresholds = ("--threshold", "tool_call.p(50)<10ms", "--threshold", "server.pss_peak>100MB")
+        run = cli.run("--url", f"localhost:{server.port}/", "-u", 10, *think(1), *turns(2), *thresholds)
+    assert [threshold["passed"] for threshold in run.summary["thresholds"]] == [False, True]
+    assert (run.code, run.summary["episodes"]["failed"], run.rows[0]["server"]["processes"] >= 2) == (1, 0, True)
+    assert all(
+        word in run.output for word in ("resets 10", "in flight", "server sessions 10", "children", "CPU", "memory")
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (("--host", "127.0.0.1:{port}"), "Connection refused"),
+        (("--threshold", "rset.p95<2s", "--processes", 2), "did you mean 'reset.p95'"),
+        (("--reset-data", "missing.csv"), "missing.csv"),
+        (("--fixture", "--nonsense"), "--nonsense"),
+        (("-u", 5, "--group-size", 4), "start 8"),
+        (("--server-pid", 2**31 - 1), "no such process"),
+        (("--monitor-url", "127.0.0.1:{port}"), "--monitor-url"),
+        (("awn",), "did you mean 'awm'"),
+    ],
+)
+def test_a_run_that_cannot_start_says_why_in_one_line(cli, options, words):
+    run = cli.run(*(str(option).format(port=free_port()) for option in options))
+    [line] = [line for line in run.output.splitlines() if "/INFO/" not in line]
+    assert (run.code, words in line, run.out.exists()) == (2, True, False)
+
+
+def test_the_file_limit_is_raised_and_must_suffice(cli):
+    def limited(limit):
+        return cli.start(
+            "-u", 300, "--hold", *FAST, *turns(1), prefix=("sh", "-c", f'ulimit {limit} && exec "$@"', "sh")
+        ).wait()
+
+    assert limited("-Sn 128").summary["sessions"]["peak"] == 300
+    refused = limited("-n 128")
+    assert (refused.code, "ulimit -Hn" in refused.output, "--processes 5" in refused.output) == (2, True, True)
+
+
+def test_a_run_never_overwrites_another(cli):
+    first = cli.run(*FAST)
+    before = (first.out / "summary.json").read_bytes()
+    second = cli.command("run", *FAST, "--out", first.out).wait()
+    assert (second.code, "never overwritten" in second.output) == (2, True)
+    assert (first.out / "summary.json").read_bytes() == before
+    unwritable = cli.command("run", "--out", first.out / "summary.json" / "below").wait()
+    assert (unwritable.code, "cannot write" in unwritable.output) == (2, True)
+
+
+def test_a_full_disk_is_a_clear_error_and_the_results_are_still_printed(cli):
+    disk = cli.folder / "disk"
+    disk.mkdir()
+    if os.geteuid() != 0 or subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root")
+    mounted = ("unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64k none disk && exec "$@"', "sh")
+    run = cli.command("run", "--episodes", 400, "-u", 20, *FAST, *turns(1), "--out", "disk/run", prefix=mounted).wait()
+    assert (run.code, "No space left on device" in run.output, "400 ok" in run.output) == (3, True, True)
+
+
+def test_locusts_json_output_stays_json_and_config_files_work(cli):
+    cli.write("locust.conf", "think-max = 0\nmax-turns = 1\nusers = 3\nhold = true\n")
+    command = [sys.executable, "-m", "envusers", "run", "--json", "--max-lag-ms", "0"]
+    rows = json.loads(subprocess.run(command, cwd=cli.folder, capture_output=True, check=True).stdout)
+    assert {row["name"]: row["num_requests"] for row in rows}["tool_call"] == 3
+
+
+def test_help_shows_our_options(cli):
+    output = cli.command("run", "--help").wait().output
+    assert all(option in output for option in ("--reset-concurrency", "--scale", "--threshold", "--web"))

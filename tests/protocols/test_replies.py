@@ -1,0 +1,89 @@
+"""Failures inside ordinary observations, and whose fault they are."""
+
+import pytest
+from mock_server import MockServer, by_behaviour, kinds
+from running import FAST, turns
+
+
+def observing(moment, observation):
+    message = {"type": "observation", "data": {"observation": observation, "reward": 0.0, "done": False}}
+    return {moment: lambda peer, _: peer.reply(message)}
+
+
+def erring(moment, code, words, **more):
+    return {moment: lambda peer, _: peer.reply({"type": "error", "data": {"code": code, "message": words, **more}})}
+
+
+def awm(reward_type, error=None):
+    return observing("turn", {"reward_type": reward_type, "tool_name": "look", "error": error})
+
+
+def tool_error(error_type, words):
+    return observing("turn", {"tool_name": "look", "error": {"error_type": error_type, "message": words}})
+
+
+SCHEMA = {"schema": {"action": {"properties": {"tool_name": {}, "arguments": {}}}}}
+CASES = {
+    "awm-ok": (awm("tool_call_ok"), "ok"),
+    "awm-invalid-args": (awm("invalid_args", "Input validation error"), "agent"),
+    "awm-404": (awm("tool_not_found", "Status code: 404. Item not found"), "agent"),
+    "awm-409": (awm("server_error", "Error calling look. Status code: 409"), "agent"),
+    "awm-500": (awm("server_error", "Error calling look. Status code: 500"), "server_error"),
+    "awm-500-misfiled": (awm("tool_not_found", "Status code: 500. Table not found"), "server_error"),
+    "awm-dead-child": (awm("server_error", "All connection attempts failed"), "server_error"),
+    "awm-timeout": (awm("timeout"), "timeout"),
+    "awm-judge": (awm("judge_error"), "server_error"),
+    "awm-reset-error": (observing("reset", {"reward_type": "reset_error", "error": "no"}), "reset_failed"),
+    "awm-reset-warning": (observing("reset", {"reward_type": "reset_warning"}), "reset_failed"),
+    "awm-no-child": (observing("list", {"tools": [], "error": "not running"}), "server_error"),
+    "listing-failed": (observing("list", {"tools": [], "metadata": {"error": "boom"}}), "server_error"),
+    "unknown-tool": (tool_error("tool_not_found", "Unknown tool: 'look'"), "agent"),
+    "wrong-type": (tool_error("execution_error", "1 validation error for call[look]"), "agent"),
+    "crash": (tool_error("execution_error", "division by zero"), "server_error"),
+    "slow-tool": (tool_error("timeout", "30 s"), "timeout"),
+    "is-error": (observing("turn", {"result": {"is_error": True, "content": [{"text": "boom"}]}}), "server_error"),
+    "other-tool": (observing("turn", {"tool_name": "another"}), "protocol"),
+    "bad-action": (erring("turn", "VALIDATION_ERROR", "no", errors=[{"loc": ["arguments"]}]) | SCHEMA, "agent"),
+    "bad-observation": (erring("turn", "VALIDATION_ERROR", "no", errors=[{"loc": ["board"]}]) | SCHEMA, "server_error"),
+    "illegal-move": (erring("turn", "EXECUTION_ERROR", "Invalid action: 9"), "agent"),
+    "env-raised": (erring("turn", "EXECUTION_ERROR", "list index out of range"), "server_error"),
+    "reset-raised": (erring("reset", "EXECUTION_ERROR", "boom"), "reset_failed"),
+    "factory": (erring("reset", "FACTORY_ERROR", "no"), "reset_failed"),
+    "full": (erring("reset", "CAPACITY_REACHED", "full", max_sessions=8), "capacity"),
+    "session": (erring("turn", "SESSION_ERROR", "gone"), "session_lost"),
+}
+
+
+def test_in_band_errors_are_failures_or_agent_errors(cli):
+    with MockServer({name: behaviour for name, (behaviour, _) in CASES.items()}) as server:
+        run = cli.run("--hosts", server.hosts, "-u", len(CASES), *FAST, *turns(1))
+    found = {name: "agent" if by_behaviour(run)[name]["agent_errors"] else kind for name, kind in kinds(run).items()}
+    assert found == {name: kind for name, (_, kind) in CASES.items()}
+    assert run.summary["agent_errors"] == sum(kind == "agent" for _, kind in CASES.values())
+    assert run.summary["episodes"]["ok"] == 1 + run.summary["agent_errors"]
+
+
+@pytest.mark.parametrize(("options", "code"), [((), 3), (("--empty-args",), 0)])
+def test_nothing_but_agent_errors_is_invalid_unless_asked_for(cli, options, code):
+    with MockServer({"picky": awm("invalid_args", "Input validation error")}) as server:
+        run = cli.run("--hosts", server.hosts, *FAST, *turns(3), *options)
+    assert (run.code, run.summary["agent_errors"]) == (code, 3)
+
+
+def test_legal_moves_go_into_the_field_that_the_schema_has_for_them(cli):
+    schema = {"properties": {"note": {"type": "string"}, "column": {"type": "integer"}}, "required": ["column"]}
+    legal = {"legal_actions": [41, 42]}
+    game = {"schema": {"action": schema}, **observing("reset", legal), **observing("turn", legal)}
+    with MockServer({"game": game}) as server:
+        run = cli.run("--hosts", server.hosts, *FAST, *turns(20), "--seed", 1)
+    steps = [message["data"] for _, message in server.messages if message["type"] == "step"]
+    assert (run.code, len(steps)) == (0, 20)
+    assert {tuple(step.items()) for step in steps} == {(("column", 41),), (("column", 42),)}
+
+
+def test_benchmark_fails_an_episode_whose_session_hash_changes(cli):
+    mixed = {**observing("reset", {"session_hash": "a"}), **observing("turn", {"session_hash": "b"})}
+    with MockServer({"mixed": mixed}) as server:
+        run = cli.run("benchmark", "--hosts", server.hosts, "--wait", 0)
+    assert (run.code, kinds(run)) == (1, {"mixed": "session_lost"})
+    assert server.messages[1][1]["data"] == {"wait_seconds": 0}

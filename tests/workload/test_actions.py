@@ -1,0 +1,49 @@
+import random
+from collections import Counter
+
+import pytest
+
+from envusers.core.errors import EnvFailure
+from envusers.core.settings import Settings
+from envusers.workload.actions import Actions, Tool, Toolbox
+
+SCHEMA = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 7, "maximum": 9}}, "required": ["n"]}
+TOOLS = [Tool(name, SCHEMA) for name in ("get_cart", "buy", "delete_cart", "delete_user", "done", "verify")]
+
+
+def picks(prefer_reads=False, **options):
+    toolbox, rng = Toolbox(TOOLS, Settings(**options), seed=1), random.Random(1)
+    return [toolbox.pick(rng, prefer_reads) for _ in range(2000)]
+
+
+def names(**options):
+    return Counter(name for name, _ in picks(**options))
+
+
+def test_arguments_fit_the_schema_and_vary_unless_empty_ones_are_asked_for():
+    assert {arguments["n"] for _, arguments in picks()} == {7, 8, 9}
+    assert not any(arguments for _, arguments in picks(empty_args=True))
+
+
+def test_the_tools_that_end_an_episode_are_never_picked():
+    assert set(names()) == {"get_cart", "buy", "delete_cart", "delete_user"}
+    assert set(names(prefer_reads=True)) == {"get_cart"}
+
+
+def test_weights_and_exclusions_override_the_choice():
+    weighted = names(prefer_reads=True, tool_weights="buy=3,get_cart=1")
+    assert (set(weighted), weighted["buy"]) == ({"buy", "get_cart"}, pytest.approx(1500, rel=0.05))
+    assert set(names(exclude_tools="delete_*")) == {"get_cart", "buy"}
+    assert set(names(tool_weights="buy=0,*=1")) == {"get_cart", "delete_cart", "delete_user"}
+
+
+def test_a_misspelt_tool_is_named():
+    with pytest.raises(EnvFailure) as failure:
+        picks(tool_weights="get_card=1")
+    assert "did you mean 'get_cart'" in failure.value.detail
+
+
+def test_legal_moves_come_before_the_schema():
+    chess = Actions({"properties": {"metadata": {}, "move": {"type": "string"}}}, Settings(), seed=1)
+    assert chess.action({"legal_moves": ["e2e4"]}, random.Random()) == {"move": "e2e4"}
+    assert Actions(SCHEMA, Settings(), seed=1).action({"legal_actions": []}, random.Random())["n"] in (7, 8, 9)
