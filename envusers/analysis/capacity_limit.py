@@ -61,7 +61,8 @@ def read_saturation(
     alone, under_load = _means(baseline), _means(loaded)
     if not loaded["wall_s"] or not (ops := [op for op in under_load if op in alone]):
         return None
-    rows = [row for row in rows if row["in_flight"]]
+    # A row that is written while the users are being stopped has no calls, although they were answered.
+    rows = [row for row in rows if row["in_flight"] and row["ops"]]
     rates = {op: _plateau(op, loaded, rows) for op in ops}
     slowest = max(ops, key=lambda op: (under_load[op] - alone[op]) * rates[op])
     busy = [row["server"] for row in rows]
