@@ -42,7 +42,8 @@ def read_rows(text_or_path: str, option: str, *, allow_file: bool = True) -> lis
     inline = _JSON_START.match(text_or_path.lstrip("'")) and not (allow_file and os.path.isfile(text_or_path))
     if not (inline or allow_file):
         raise SetupError(f"{option} must be JSON here: a file can be named only on the command line")
-    with _blaming(option, shorten(text_or_path) if inline else text_or_path):
+    # Inline JSON is not quoted back, since it may hold a key.
+    with _blaming(option, None if inline else text_or_path):
         text = text_or_path if inline else _read_text(text_or_path)
         if not inline and not _is_json(text_or_path, text):
             return _table_rows(read_table(text))
@@ -74,11 +75,11 @@ def read_think_times(path: str) -> list[float]:
 
 
 @contextmanager
-def _blaming(option: str, source: str) -> Iterator[None]:
+def _blaming(option: str, source: str | None) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        raise SetupError(f"{option} {source!r}: {error}") from None
+        raise SetupError(f"{option}{'' if source is None else f' {source!r}'}: {error}") from None
 
 
 def _read_text(path: str) -> str:

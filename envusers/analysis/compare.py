@@ -118,6 +118,8 @@ def workload_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[str
         return "not given" if value is None or value is False else "given" if value is True else one_line(value, 120)
 
     before, after = workload(a), workload(b)
+    if before == after and "data_digest" in a and "data_digest" in b and a["data_digest"] != b["data_digest"]:
+        return ["The workloads differ in the content of the data files."]
     return [
         f"The workloads differ in {name}. A: {shown(before[name])}. B: {shown(after[name])}."
         for name in before

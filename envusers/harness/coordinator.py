@@ -29,6 +29,7 @@ logger = logging.getLogger("envusers")
 _TICK_S = 0.25
 _TICKS_IN_A_ROW = 4
 _ROWS_IN_A_PROGRESS_LINE = 2
+_REPORTS_S = 0.75
 _AFTER_A_LOSS_S = 10.0
 _DRAIN_S = 60.0
 _JOIN_S = 60.0
@@ -51,7 +52,8 @@ class Coordinator:
         self.files: Files | None = None
         self.queries: dict[str, str] = {}
         """By host, the query that was taken off it so that Locust does not show it."""
-        self._class_hosts = {cls: cls.host for cls in (environment.available_user_classes or {}).values()}
+        self._class_hosts: dict[type, str | None] = {}
+        self._imposed_hosts: set[str] = set()
         self._run_id = ""
         self._opening = Semaphore()
         self._ticker: gevent.Greenlet[..., None] | None = None
@@ -102,9 +104,7 @@ class Coordinator:
             return self.run
 
     def _open(self, setup: Setup, users: int) -> Run:
-        host = self.environment.host
-        host = host and host + self.queries.get(host, "")
-        hosts = {cls.__name__: host or self._class_hosts.setdefault(cls, cls.host) for cls in setup.user_classes}
+        hosts = {user_class.__name__: self._host_of(user_class) for user_class in setup.user_classes}
         expected = self.options.get("expect_workers", 1) if self.headless else 1
         setup.connect(hosts, users, max(self.runner.worker_count, expected, 1) if self.distributed else 1)
         numbered = self.books is not None
@@ -116,6 +116,15 @@ class Coordinator:
         for note in books.watch.notes:
             self.say(f"  {note}")
         return Run(setup, books, self._send)
+
+    def _host_of(self, user_class: Any) -> str | None:
+        # Locust overwrites each class's host with the run's, which must not carry over into a later run with none.
+        if user_class.host not in self._imposed_hosts:
+            self._class_hosts[user_class] = user_class.host
+        if self.environment.host:
+            self._imposed_hosts.add(self.environment.host)
+        host = self.environment.host or self._class_hosts.get(user_class)
+        return host and host + self.queries.get(host, "")
 
     def refusal(self, users: int) -> str | None:
         """Why the run under way cannot go to this user count now."""
@@ -190,11 +199,9 @@ class Coordinator:
         began, ticks = time.monotonic(), 0
         while True:
             self._notice_losses(run)
-            if ticks % _TICKS_IN_A_ROW == 0 or turn_limit:
-                run.ask_for_reports()
+            if ticks and (ticks % _TICKS_IN_A_ROW == 0 or turn_limit):
+                run.collect_reports(_REPORTS_S)
             if ticks % _TICKS_IN_A_ROW == 0:
-                # Time for the reports to come in. Any that are later count in the next row.
-                gevent.sleep(_TICK_S / 5 if ticks else 0)
                 row = books.add_row({"users": self.runner.user_count, **run.gauges()})
                 books.checkpoint()
                 if ticks and ticks // _TICKS_IN_A_ROW % _ROWS_IN_A_PROGRESS_LINE == 0 and self.headless:

@@ -43,10 +43,13 @@ class Fixture:
             )
             assert self._process.stdout is not None
             line = ""
-            with at_most(_START_TIMEOUT_S):
-                line = self._process.stdout.readline().decode()
+            try:
+                with at_most(_START_TIMEOUT_S):
+                    line = self._process.stdout.readline().decode()
+            finally:
+                if not line.startswith(_READY):
+                    self.stop()
             if not line.startswith(_READY):
-                self.stop()
                 errors.seek(0)
                 said = (errors.read().strip().splitlines() or [b"it gave no reason"])[-1]
                 raise SetupError(f"the bundled server did not start; check --fixture: {one_line(said)}")

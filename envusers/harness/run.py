@@ -43,6 +43,8 @@ class Run:
         self._send = send
         self._ids: list[str] = []
         self._sessions = 0
+        self._unreported: set[str] = set()
+        self._reported = Event()
         self._first_start_s: float | None = None
         self._outbox: list[tuple[str, Commands]] = []
         self._sending = False
@@ -87,6 +89,9 @@ class Run:
                     synced.append(("synced", data[0]))
                 case "report":
                     self.books.add_report(member.health, data[0])
+                    self._unreported.discard(worker_id)
+                    if not self._unreported:
+                        self._reported.set()
                 case "refuse":
                     self.refusal = self.refusal or f"worker {worker} cannot take part: {data[0]}"
                     member.drained = True
@@ -119,8 +124,12 @@ class Run:
                 self._extend_wall(now_s)
             self.advance()
 
-    def ask_for_reports(self) -> None:
-        self.advance(*((worker_id, [("report",)]) for worker_id, member in self.members.items() if member.present))
+    def collect_reports(self, timeout_s: float) -> None:
+        """Ask every worker for its measurements, and wait for them. Any that are later count in the next interval."""
+        self._unreported = {worker_id for worker_id, member in self.members.items() if member.present}
+        self._reported.clear()
+        self.advance(*((worker_id, [("report",)]) for worker_id in self._unreported))
+        self._reported.wait(timeout_s)
 
     def gauges(self) -> dict[str, int]:
         return {"sessions": self._sessions, "queued": self.scheduler.queued}

@@ -1,6 +1,7 @@
 """Everything that happens before any load: options and files are checked, and the servers found or started."""
 
 import dataclasses
+import hashlib
 import math
 import platform
 import random
@@ -9,6 +10,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from envusers.analysis.summary import FORMAT
 from envusers.analysis.thresholds import parse_thresholds
@@ -172,7 +175,7 @@ class Setup:
         settings = self.settings.model_dump()
         settings["hosts"] = settings["hosts"] and without_credentials(settings["hosts"])
         settings["monitor_url"] = [without_credentials(url) for url in settings["monitor_url"]]
-        for name in options_with_secrets(self.settings, self.inputs):
+        for name in _options_with_secrets(self.settings, self.inputs):
             settings[name] = "[holds a secret]"
         plan = self.schedule.describe(self.users * self.seats_per_user)
         return {
@@ -195,12 +198,17 @@ class Setup:
             ],
             "bundled_server": bool(self.fixture_pids),
             "settings": settings,
+            "data_digest": self._data_digest(),
             "versions": {"python": platform.python_version(), **{name: version(name) for name in _VERSIONED}},
             "platform": f"{platform.system()} {platform.machine()}",
         }
 
+    def _data_digest(self) -> str:
+        """Tells whether two runs read the same data, whatever their files were called."""
+        return hashlib.sha256(orjson.dumps(vars(self.inputs), option=orjson.OPT_SORT_KEYS)).hexdigest()[:8]
 
-def options_with_secrets(settings: Settings, inputs: Inputs) -> list[str]:
+
+def _options_with_secrets(settings: Settings, inputs: Inputs) -> list[str]:
     """The options whose own text is JSON that holds something like an API key."""
     rows = {"reset_data": inputs.reset_rows, "action": inputs.action_rows}
     return [

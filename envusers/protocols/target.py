@@ -8,11 +8,13 @@ import re
 import socket
 import ssl
 from collections.abc import Iterator, Mapping
+from time import monotonic
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import orjson
 import requests
+import urllib3
 
 from envusers.core.errors import SetupError
 from envusers.core.settings import Settings, split_list
@@ -78,6 +80,7 @@ class Target:
 
     def get_json(self, route: str, timeout_s: float) -> Any:
         """A GET beside the load, such as `/schema`. None unless it gives JSON in time."""
+        deadline = monotonic() + timeout_s
         with requests.Session() as session, at_most(timeout_s):
             session.trust_env = False
             if self.tls:
@@ -92,12 +95,13 @@ class Target:
                     stream=True,
                 ) as response:
                     body = bytearray()
-                    for chunk in response.iter_content(2**16):
+                    while chunk := response.raw.read1(2**16, decode_content=True):
                         body += chunk
-                        if len(body) > _LARGEST_SIDE_REPLY:
+                        # Outside Locust nothing is patched, so the timeout around this cannot interrupt a trickle.
+                        if len(body) > _LARGEST_SIDE_REPLY or monotonic() > deadline:
                             return None
                     return orjson.loads(body) if response.status_code == 200 else None
-            except (requests.RequestException, ValueError):
+            except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError):
                 pass
         return None
 

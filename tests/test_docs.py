@@ -1,0 +1,116 @@
+"""The examples in the docs work, and the references are complete."""
+
+import http.server
+import json
+import re
+import shlex
+import sys
+import threading
+
+import pytest
+from running import FAST, ROOT, turns
+
+from envusers.core.catalogue import LATENCY_STATISTICS, METRICS
+from envusers.core.errors import FAILURE_KINDS
+from envusers.core.options import option_arguments
+from envusers.core.records import OPERATIONS, OUTCOMES
+from envusers.core.settings import flag
+
+PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.S | re.M)
+
+
+def commands():
+    """The words after `envusers` in every shell example."""
+    lines = (line for page in PAGES for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines())
+    found = (re.search(r"(?:^|[ /])envusers (\w+ .*?)(?: &)?$", line) for line in lines if not line.startswith("#"))
+    return [shlex.split(match[1], comments=True) for match in found if match]
+
+
+@pytest.mark.parametrize(
+    ("page", "number"), [(p, n) for p in ("README.md", "users.md") for n in range(len(blocks(p, "python")))]
+)
+def test_locustfiles_run_against_the_bundled_server(cli, page, number):
+    run = cli.run(cli.write("example.py", blocks(page, "python")[number]), "-u", 2, *FAST)
+    assert (run.code, run.summary["episodes"]["ok"], run.summary["agent_errors"]) == (0, 2, 0)
+
+
+def test_the_new_protocol_plays_its_server(cli):
+    asked = []
+
+    class Games(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            asked.append(self.path)
+            body = json.dumps({"id": 7, "board": {}, "score": 0.5, "over": len(asked) == 3}).encode()
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Games) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        [source] = blocks("new-protocol.md", "python")
+        run = cli.run(cli.write("game.py", source), "--host", f"127.0.0.1:{server.server_port}", *FAST, *turns(5))
+        server.shutdown()
+    assert (run.code, run.summary["reward"]["mean"]) == (0, 1)
+    assert asked == ["/games", "/games/7/moves", "/games/7/moves", "/games/7/end"]
+
+
+def test_every_run_command_has_valid_options(cli):
+    """They ask for thousands of sessions and for other machines, so they are checked and not played."""
+    check = cli.write(
+        "check.py",
+        """
+        import json, sys
+
+        from envusers import OpenEnvUser
+        from locust.argument_parser import get_parser
+        from envusers.analysis.thresholds import parse_thresholds
+        from envusers.cli.run import locust_command
+        from envusers.core.settings import Settings
+        from envusers.workload.schedule import choose_schedule
+
+        for words in json.loads(sys.argv[1]):
+            options = get_parser().parse_args(locust_command([w for w in words if not w.endswith(".py")])[4:])
+            settings = Settings.from_options(vars(options))
+            parse_thresholds(settings.threshold)
+            schedule = choose_schedule(settings, seed=0, timed=bool(options.run_time), steered=not options.headless)
+            schedule.check_size(options.num_users or 1)
+        """,
+    )
+    runs = [words[1:] for words in commands() if words[0] == "run"]
+    assert len(runs) > 10
+    assert cli.spawn(sys.executable, check, json.dumps(runs)).wait().code == 0
+
+
+def test_every_other_command_has_the_options_that_the_docs_give_it(cli):
+    helps = {name: cli.command(name, "--help") for name in {"run", *(words[0] for words in commands())}}
+    for name, *words in (words for words in commands() if words[0] != "run"):
+        known = helps[name].wait().output + helps["run"].wait().output
+        assert helps[name].code == 0
+        assert [word for word in words if re.fullmatch(r"--[\w-]+", word) and word not in known] == []
+
+
+def test_the_references_name_every_option_and_metric():
+    options = re.findall(r"^\| `(--[\w-]+)", PAGES["options.md"].read_text(), re.M)
+    assert options == [flag(name) for name, _ in option_arguments()]
+    names = set(re.findall(r"`(\w+\.\w+)`", "".join(re.findall(r"^\| `[^|]*", PAGES["metrics.md"].read_text(), re.M))))
+    for word, values in {
+        "OPERATION": OPERATIONS,
+        "STAT": LATENCY_STATISTICS,
+        "OUTCOME": OUTCOMES,
+        "KIND": FAILURE_KINDS,
+    }.items():
+        names = {name.replace(word, value) for name in names for value in values}
+    assert names == set(METRICS)
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for path in PAGES.values():
+        links = re.findall(r"\]\((?!https?:|#)([^)#]+)", path.read_text())
+        assert [link for link in links if not (path.parent / link).exists()] == []
+    readme = PAGES["README.md"].read_text()
+    assert [name for name in PAGES if name != "README.md" and f"{name})" not in readme] == []
