@@ -18,7 +18,7 @@ import rig
 from peers import HERE, Load
 
 ENGINES = ("websocket-client", "websockets")
-PEERS = (*ENGINES, "k6", "plain Locust", "asyncio")
+PEERS = (*ENGINES, "k6", "plain Locust", "asyncio", "floor")
 PADDING = {"0.3 kB": 50, "16 kB": 15_750}
 
 
@@ -38,9 +38,12 @@ class Bench:
             raise SystemExit(f"{peer} did not play {load}: the server counted {stats}")
         return used
 
-    def interleaved(self, names: Sequence[str], cost: Callable[[str], float], unit: str) -> dict[str, float]:
-        repetitions = [{name: cost(name) for name in names} for _ in range(self.options.repetitions)]
-        costs = {name: [repetition[name] for repetition in repetitions] for name in names}
+    def interleaved(
+        self, names: Sequence[str], cost: Callable[[str], float], unit: str, repetitions: int = 0
+    ) -> dict[str, float]:
+        names = [name for name in names if name not in PEERS or name in self.options.peers]
+        rounds = [{name: cost(name) for name in names} for _ in range(repetitions or self.options.repetitions)]
+        costs = {name: [figures[name] for figures in rounds] for name in names}
         for name, values in costs.items():
             print(f"  {name:<18}{median(values):9.1f} {unit}  ({min(values):.1f} to {max(values):.1f})")
         return {name: median(values) for name, values in costs.items()}
@@ -51,7 +54,8 @@ class Bench:
 
     def against(self, costs: dict[str, float], peer: str, targets: Sequence[float]) -> None:
         for engine, most in zip(ENGINES, targets, strict=True):
-            self.target(f"{engine} / {peer}", costs[engine] / costs[peer], most)
+            if engine in costs and peer in costs:
+                self.target(f"{engine} / {peer}", costs[engine] / costs[peer], most)
 
     def turns(self) -> None:
         for size, targets in (("0.3 kB", (0.65, 0.45)), ("16 kB", (0.2, 0.15))):
@@ -59,7 +63,7 @@ class Bench:
 
             def cost(peer: str, size: str = size) -> float:
                 # The slowest pairs get fewer turns, to keep each run to seconds.
-                extra = {"plain Locust": 10, "k6": 60}.get(peer, 300) if size == "16 kB" else 300
+                extra = {"plain Locust": 5, "k6": 40}.get(peer, 150) if size == "16 kB" else 150
                 serving = ("--reply-size", PADDING[size])
                 small, large = (self.play(peer, Load(500, turns), serving=serving) for turns in (2, 2 + extra))
                 return (large.cpu_s - small.cpu_s) / (500 * extra) * 1e6
@@ -71,10 +75,10 @@ class Bench:
 
         def cost(peer: str) -> float:
             small = self.play(peer, Load(100, think_s=0.5))
-            large = self.play(peer, Load(10_000, think_s=2 if peer in ENGINES else 12), "--hold", held=True)
+            large = self.play(peer, Load(10_000, think_s=2 if peer in ENGINES else 10), "--hold", held=True)
             return (large.rss_bytes - small.rss_bytes) / 9900 / 1000
 
-        self.against(self.interleaved(PEERS, cost, "kB"), "k6", (1 / 6, 1 / 6))
+        self.against(self.interleaved(PEERS[:-1], cost, "kB", repetitions=1), "k6", (1 / 6, 1 / 6))
 
     def _session_us(self, peer: str, sessions: int) -> float:
         together = ("--hold", "--reset-concurrency", 0)
@@ -84,7 +88,7 @@ class Bench:
 
     def burst(self) -> None:
         print("CPU per session: 16,384 at once, one 1 s step each")
-        costs = self.interleaved((*ENGINES, "asyncio"), lambda peer: self._session_us(peer, 16_384), "us")
+        costs = self.interleaved((*ENGINES, "asyncio", "floor"), lambda peer: self._session_us(peer, 16_384), "us")
         self.against(costs, "asyncio", (0.6, 0.35))
 
     def flat(self) -> None:
@@ -164,6 +168,7 @@ def main() -> int:
     parts = ("turns", "memory", "burst", "flat", "latency", "scale", "server")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="fewer make it quicker")
     parser.add_argument("--repetitions", type=int, default=3)
     parser.add_argument("--k6", default=shutil.which("k6"))
     parser.add_argument("--openenv-python", required=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
+_LOCUSTFILES = {"plain Locust": "peer_locust.py", "floor": "peer_floor.py"}
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,9 @@ def command(peer: str, load: Load, url: str, k6: str, *options: object) -> list[
     """`options` go to envusers alone. The others read the load from the environment."""
     if peer == "k6":
         return [k6, "run", "--quiet", "--no-usage-report", "--address", "127.0.0.1:0", str(HERE / "peer_k6.js")]
-    if peer == "plain Locust":
+    if peer in _LOCUSTFILES:
         users = str(load.sessions)
-        locustfile = str(HERE / "peer_locust.py")
+        locustfile = str(HERE / _LOCUSTFILES[peer])
         return [
             sys.executable,
             "-m",

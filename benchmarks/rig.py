@@ -38,7 +38,8 @@ class Server:
 
 @contextlib.contextmanager
 def serve(*options: object) -> Iterator[Server]:
-    """The bundled benchmark env."""
+    """The bundled benchmark env. A saturated peer can take many seconds between connecting and its handshake."""
+    options = ("--keep-alive", 600, *options)
     command = [
         sys.executable,
         "-m",

@@ -11,6 +11,7 @@ class Waiter(OpenEnvUser):
 
     def on_episode_start(self) -> None:
         self.wait_s = float(getattr(self.environment.parsed_options, "wait", None) or 1.0)
+        self.waited_s, self.waits = max(self.wait_s, 0.0), 0
         self.session_hash = self.env.observation.get("session_hash")
 
     @task
@@ -21,11 +22,11 @@ class Waiter(OpenEnvUser):
         before, self.session_hash = self.session_hash, observation.get("session_hash")
         if before and self.session_hash != before:
             raise EnvFailure("session_lost", "the session_hash changed", f"from {before} to {self.session_hash}")
-        waited_s = max(self.wait_s, 0.0)
-        self.episode.measure("wait_s", waited_s)
-        self.episode.measure("overhead_ms", self.env.latency_ms - waited_s * 1000)
+        self.waits += 1
+        self.episode.measure("overhead_ms", self.env.latency_ms - self.waited_s * 1000)
 
     def on_episode_end(self) -> None:
+        self.episode.measure("wait_s", self.waits * self.waited_s)
         observation = self.env.observation
         if "pid" in observation:
             self.episode.labels.update(pid=observation["pid"], host=observation.get("host_url"))

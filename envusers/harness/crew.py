@@ -124,6 +124,7 @@ class Crew:
 
     def leave(self, seat: Seat) -> None:
         del self._seats[seat.id]
+        seat.link.close()
         self.post("leave", seat.id)
 
     def post(self, *event: Any) -> None:

@@ -13,6 +13,11 @@ from envusers.core.tally import MAX_NAMES, OTHER
 Start = Callable[..., None]
 
 
+def is_stopping(user: User) -> bool:
+    """Whether a graceful stop (--stop-timeout) is waiting for the user."""
+    return user._state == LOCUST_STATE_STOPPING
+
+
 def mark_waiting(user: User) -> bool:
     """Let a graceful stop (--stop-timeout) kill the user at once. False if such a stop has come already."""
     if user._state == LOCUST_STATE_STOPPING:

@@ -72,7 +72,10 @@ class Recorder:
         self._lag_meter: gevent.Greenlet[..., None] | None = None
 
     def measure(self, name: str, value: float) -> None:
-        self._measures.setdefault(bounded(name, self._measures), []).append(value)
+        try:
+            self._measures[name].append(value)
+        except KeyError:
+            self._measures.setdefault(bounded(name, self._measures), []).append(value)
 
     def watch_lag(self) -> None:
         """Begin with the first episode: spawning users blocks the loop, and delays no load."""

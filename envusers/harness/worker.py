@@ -27,6 +27,7 @@ DOWN = "envusers.commands"
 
 _MASTER_FIRST_S = 1.0
 _GC_THRESHOLD = 50_000
+_OBJECTS_PER_SESSION = 100
 
 
 def env_user_classes(environment: Environment) -> list[Any]:
@@ -97,9 +98,9 @@ class Worker:
             crew.close("drained")
             return
         keep_timestamps_on()
-        # With thousands of live sessions, collections at Python's usual pace take a large share of the CPU.
+        # Sessions leave no cycles, so collecting while they open would only walk live objects, at a tenth of the CPU.
         gc.freeze()
-        gc.set_threshold(max(_GC_THRESHOLD, gc.get_threshold()[0]))
+        gc.set_threshold(_GC_THRESHOLD + _OBJECTS_PER_SESSION * brief["connections"] // brief["processes"])
         self._crew = crew
         self._briefed.set()
 

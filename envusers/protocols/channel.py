@@ -69,7 +69,7 @@ class Channel:
             raise self._unprompted(reply)
 
     def drop(self, reset: bool) -> None:
-        self._socket.wire.close(reset=reset)
+        self._socket.drop(reset)
 
     def _unprompted(self, message: dict[str, Any]) -> EnvFailure:
         return self._refusal(message) or malformed("the server sent a message that was not asked for", message)

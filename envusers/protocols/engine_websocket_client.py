@@ -10,7 +10,15 @@ from websocket import ABNF
 
 from envusers.protocols.replies import too_large
 from envusers.protocols.target import Target
-from envusers.protocols.websocket import Closed, WebSocket, bad_frame, bad_handshake, binary_message
+from envusers.protocols.websocket import (
+    READ_SIZE_AFTER_PING,
+    Closed,
+    WebSocket,
+    bad_frame,
+    bad_handshake,
+    binary_message,
+)
+from envusers.protocols.wire import READ_SIZE, Wire
 
 _NO_LOCK: Any = contextlib.nullcontext()
 _NORMAL_CLOSE = struct.pack("!H", websocket.STATUS_NORMAL)
@@ -43,6 +51,36 @@ class _HandshakeSocket:
         """The wire is closed by its owner."""
 
 
+class _Frames(websocket.frame_buffer):
+    """The library's frame parser, reading from a cheaper buffer that knows the size limit."""
+
+    def __init__(self, wire: Wire, data: bytes, limit: int) -> None:
+        # JSON parsing checks UTF-8 anyway, many times faster than the library does.
+        super().__init__(cast(Any, None), skip_utf8_validation=True)
+        self.lock = _NO_LOCK
+        self.unread: bytes | bytearray = data
+        self._wire = wire
+        self._limit = limit
+
+    def recv_strict(self, bufsize: int) -> Any:
+        if bufsize > self._limit:
+            raise too_large(self._limit)
+        unread = self.unread
+        while len(unread) < bufsize:
+            if not (data := self._wire.recv()):
+                raise Closed
+            if not unread:
+                unread = data
+            else:
+                # Only a bytearray grows without being copied each time.
+                unread = unread if type(unread) is bytearray else bytearray(unread)
+                unread += data
+                self._wire.read_size = READ_SIZE
+            self.unread = unread
+        self.unread = unread[bufsize:]
+        return unread[:bufsize]
+
+
 class WebsocketClientEngine(WebSocket):
     def _handshake(self, target: Target, url: str) -> None:
         sock = _HandshakeSocket(self._upgrade)
@@ -52,46 +90,35 @@ class WebsocketClientEngine(WebSocket):
             )
         except (websocket.WebSocketException, ValueError) as error:
             raise bad_handshake(str(error)) from None
-        # JSON parsing checks UTF-8 anyway, many times faster than the library does.
-        self._frames = websocket.frame_buffer(self._read, skip_utf8_validation=True)
-        self._frames.lock = _NO_LOCK
-        self._frames.recv_buffer = [sock.rest] if sock.rest else []
+        self._frames = _Frames(self.wire, sock.rest, self._limit)
         self._fragments: bytearray | None = None
         self._closing = False
-
-    def _read(self, size: int) -> bytes:
-        """The library asks for `size` bytes and keeps any more for later."""
-        if length := self._frames.length:
-            if length + len(self._fragments or b"") > self._limit:
-                raise too_large(self._limit)
-            self._pace(pinged=length < 126)
-        if not (data := self.wire.recv()):
-            raise Closed
-        return data
 
     def send(self, text: bytes) -> None:
         self.wire.send(ABNF(1, 0, 0, 0, ABNF.OPCODE_TEXT, 1, text).format())
 
-    def receive(self) -> bytes:
+    def receive(self) -> bytes | bytearray:
         while True:
             try:
-                frame = self._frames.recv_frame()
+                frame: Any = self._frames.recv_frame()
             except websocket.WebSocketException as error:
                 raise bad_frame(str(error)) from None
-            opcode, data = frame.opcode, cast(bytes, frame.data)
+            opcode = frame.opcode
+            data: bytes = frame.data
             if opcode == (ABNF.OPCODE_TEXT if self._fragments is None else ABNF.OPCODE_CONT):
-                if self._fragments is not None or not frame.fin:
-                    self._fragments = self._fragments or bytearray()
-                    self._fragments += data
-                if len(self._fragments or data) > self._limit:
+                self.wire.read_size = READ_SIZE
+                if frame.fin and self._fragments is None:
+                    return data
+                self._fragments = self._fragments or bytearray()
+                self._fragments += data
+                if len(self._fragments) > self._limit:
                     raise too_large(self._limit)
                 if frame.fin:
                     whole, self._fragments = self._fragments, None
-                    self._pace(pinged=False)
-                    return data if whole is None else bytes(whole)
+                    return whole
             elif opcode == ABNF.OPCODE_PING and len(data) < 126:
-                self.wire.send_aside(ABNF.create_frame(data, ABNF.OPCODE_PONG).format())
-                self._pace(pinged=True)
+                self.wire.send_aside(ABNF.create_frame(bytes(data), ABNF.OPCODE_PONG).format())
+                self.wire.read_size = READ_SIZE_AFTER_PING
             elif opcode == ABNF.OPCODE_CLOSE:
                 self.send_close()
                 raise Closed(int.from_bytes(data[:2]) if data else 1005, data[2:])
@@ -107,4 +134,4 @@ class WebsocketClientEngine(WebSocket):
 
     @property
     def has_unread(self) -> bool:
-        return any(self._frames.recv_buffer)
+        return bool(self._frames.unread)

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-from typing import cast
 
 from websockets.client import ClientProtocol
 from websockets.exceptions import PayloadTooBig
@@ -13,7 +12,15 @@ from websockets.uri import parse_uri
 
 from envusers.protocols.replies import too_large
 from envusers.protocols.target import Target
-from envusers.protocols.websocket import Closed, WebSocket, bad_frame, bad_handshake, binary_message
+from envusers.protocols.websocket import (
+    READ_SIZE_AFTER_PING,
+    Closed,
+    WebSocket,
+    bad_frame,
+    bad_handshake,
+    binary_message,
+)
+from envusers.protocols.wire import READ_SIZE
 
 _TEXT, _CONT, _PING, _CLOSE, _BINARY = Opcode.TEXT, Opcode.CONT, Opcode.PING, Opcode.CLOSE, Opcode.BINARY
 _OPEN = State.OPEN
@@ -45,7 +52,7 @@ class WebsocketsEngine(WebSocket):
     def _feed(self, data: bytes) -> None:
         protocol = self._protocol
         protocol.receive_data(data)
-        self._frames = cast("list[Frame]", protocol.events_received())
+        self._frames = protocol.events_received()  # type: ignore[assignment]
         self._frames.reverse()
         if answers := protocol.data_to_send():
             self.wire.send_aside(b"".join(answers))
@@ -59,7 +66,7 @@ class WebsocketsEngine(WebSocket):
             # The server has closed. The read that follows gives its reason.
             self._link.sending()
 
-    def receive(self) -> bytes:
+    def receive(self) -> bytes | bytearray:
         while True:
             while not self._frames:
                 if (error := self._protocol.parser_exc) is not None:
@@ -67,16 +74,17 @@ class WebsocketsEngine(WebSocket):
                 if not (data := self.wire.recv()):
                     raise Closed
                 self._feed(data)
-                self._pace(pinged=bool(self._frames) and self._frames[0].opcode is _PING)
+                pinged = self._frames and self._frames[0].opcode is _PING
+                self.wire.read_size = READ_SIZE_AFTER_PING if pinged else READ_SIZE
             frame = self._frames.pop()
             opcode = frame.opcode
             if opcode is _TEXT and frame.fin:
-                return bytes(frame.data)
+                return frame.data  # type: ignore[return-value]
             if opcode is _TEXT or opcode is _CONT:
                 self._fragments += frame.data
                 if frame.fin:
                     whole, self._fragments = self._fragments, bytearray()
-                    return bytes(whole)
+                    return whole
             elif opcode is _CLOSE:
                 close = Close.parse(frame.data)
                 raise Closed(int(close.code), close.reason)
@@ -87,6 +95,11 @@ class WebsocketsEngine(WebSocket):
         if self._protocol.state is _OPEN:
             self._protocol.send_close(1000)
             self.wire.send_aside(b"".join(self._protocol.data_to_send()))
+
+    def drop(self, reset: bool) -> None:
+        super().drop(reset)
+        # The parser's frame refers back to the protocol, and a cycle would wait for a full collection.
+        self._protocol.parser.close()
 
     @property
     def has_unread(self) -> bool:

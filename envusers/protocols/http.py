@@ -3,6 +3,7 @@
 That gives HTTP the kernel's clock and one deadline for a whole call, and it rules out the client's own retries.
 """
 
+import weakref
 from collections.abc import Iterator, Mapping
 from http.cookies import CookieError, SimpleCookie
 from time import monotonic
@@ -73,7 +74,8 @@ class Connection:
         self._cookies: dict[str, str] = {}
         self._client: Any = HTTPClient(target.address.hostname, target.address.port, headers=target.headers)
         self._client.default_headers["Host"] = target.address.netloc
-        self._client._connection_pool = self  # type: ignore[assignment]
+        # A cycle would keep each finished session until a full collection.
+        self._client._connection_pool = weakref.proxy(self)
 
     def open(self) -> Wire:
         """A connection that is safe to send on. One that the server closed while it was idle is no failure."""

@@ -2,6 +2,8 @@
 
 import _socket
 import functools
+import platform
+import re
 import socket
 import struct
 import sys
@@ -10,6 +12,9 @@ HAS_TIMESTAMPS = sys.platform == "linux"
 TIMESPEC = struct.Struct("ll")
 _SO_TIMESTAMPNS = 35
 _IP_BIND_ADDRESS_NO_PORT = 24
+_IP_LOCAL_PORT_RANGE = 51
+_ALL_PORTS = struct.pack("I", 65535 << 16 | 1)
+_KERNEL = tuple(map(int, re.findall(r"\d+", platform.release())[:2])) if HAS_TIMESTAMPS else ()
 _TCP_INFO = struct.Struct("56xI8xI28xI")
 
 
@@ -30,6 +35,15 @@ def keep_timestamps_on() -> _socket.socket | None:
 def ask_for_timestamps(sock: _socket.socket) -> None:
     if HAS_TIMESTAMPS:
         sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+
+
+def use_every_port(sock: _socket.socket) -> None:
+    """By default a connect searches all even ports before any odd one, which is slow once 14,000 are taken.
+
+    Since Linux 6.8, a socket that names a range of its own is spared that. The system's range still bounds it.
+    """
+    if _KERNEL >= (6, 8):
+        sock.setsockopt(socket.IPPROTO_IP, _IP_LOCAL_PORT_RANGE, _ALL_PORTS)
 
 
 def bind_source(sock: _socket.socket, address: str) -> None:

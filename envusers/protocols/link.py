@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 from time import monotonic, time_ns
 from typing import Any
 
@@ -41,6 +42,7 @@ class Link:
     """
 
     __slots__ = (
+        "_alarm",
         "_began",
         "_clocks_agree",
         "_hub",
@@ -48,6 +50,7 @@ class Link:
         "_leg",
         "_leg_wall_ns",
         "_legs",
+        "_timer",
         "_waiting",
         "aborted",
         "by_kernel",
@@ -63,6 +66,8 @@ class Link:
     def __init__(self) -> None:
         self._hub = get_hub()
         self._waiting: Any = None
+        self._timer: Any = None
+        self._alarm = inf
         self._clocks_agree = False
         """Whether the last leg's stamp made sense. It never does in a process whose clock is faked."""
         self.aborted = False
@@ -103,8 +108,12 @@ class Link:
         timer_s = now - self._leg
         kernel_s = (self.stamp_ns - self._leg_wall_ns) / 1e9
         trusted = 0 <= kernel_s <= wall_s and abs(wall_s - timer_s) <= _CLOCK_STEP_S + timer_s * _CLOCK_SLEW
-        self._leg, self._clocks_agree = 0.0, trusted
-        self.add_leg(kernel_s if trusted else timer_s, trusted)
+        self._leg, self._clocks_agree, self._legs = 0.0, trusted, self._legs + 1
+        if trusted:
+            self._latency_s += kernel_s if kernel_s < timer_s else timer_s
+        else:
+            self._latency_s += timer_s
+            self.by_kernel = False
 
     def end(self) -> tuple[float, float]:
         """The operation's latency and the delay that the generator added to it, in milliseconds."""
@@ -113,7 +122,7 @@ class Link:
             self._end_leg(now)
         elif not self._legs:
             self.add_leg(now - self._began, False)
-        return self._latency_s * 1000, max(0.0, now - self._began - self._latency_s) * 1000
+        return self._latency_s * 1000, (now - self._began - self._latency_s) * 1000
 
     @contextmanager
     def off_the_clock(self, longest_s: float) -> Iterator[None]:
@@ -141,15 +150,16 @@ class Link:
         """Whether the last bytes read had reached the kernel by the deadline, however late we read them."""
         return self._began <= monotonic() - (time_ns() - self.stamp_ns) / 1e9 <= self.deadline
 
-    def pause(self, watcher: Any = None, longest_s: float = 3600.0) -> None:
-        """Yield until the gevent `watcher` fires, `wake` is called or the deadline comes; or a little earlier."""
+    def pause(self, watcher: Any = None) -> None:
+        """Yield until the gevent `watcher` fires, `wake` is called or the deadline comes; or earlier, for no reason."""
         if self.aborted:
             raise Aborted
         if self.until is not None and self.until():
             raise Woken
+        # A timer that is set for earlier will do. So calls that are answered in time never touch it.
+        if self.deadline < self._alarm:
+            self._set_alarm()
         self._waiting = current = getcurrent()
-        timer = self._hub.loop.timer(max(0.0, min(longest_s, self.deadline - monotonic())))
-        timer.start(current.switch, None)
         if watcher is not None:
             watcher.start(current.switch, None)
         try:
@@ -162,10 +172,25 @@ class Link:
             self.deadline = min(self.deadline, monotonic() + STOP_GRACE_S)
         finally:
             self._waiting = None
-            timer.stop()
-            timer.close()
             if watcher is not None:
                 watcher.stop()
+
+    def _set_alarm(self) -> None:
+        self.close()
+        self._alarm = self.deadline
+        self._timer = self._hub.loop.timer(max(0.0, self.deadline - monotonic()))
+        self._timer.start(self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = inf
+        self._resume()
+
+    def close(self) -> None:
+        """Release the timer, which would otherwise keep this link alive until it rings."""
+        if self._timer is not None:
+            self._timer.stop()
+            self._timer.close()
+            self._timer, self._alarm = None, inf
 
     def sleep(self) -> None:
         """Wait with no socket to serve. Ends by raising Expired, Woken or Aborted."""

@@ -163,6 +163,7 @@ def _detect(target: Target) -> str:
         return "handshake"
     finally:
         client.drop()
+        link.close()
     result, error = reply.get("result"), reply.get("error")
     if isinstance(result, dict) and isinstance(versions := result.get("supportedVersions"), list):
         return "stateless" if _STATELESS_VERSION in versions else "handshake"

@@ -1,7 +1,6 @@
 """What every protocol's replies have in common: JSON, rewards, tool lists, HTTP statuses and blame."""
 
 import json
-import math
 import re
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -12,6 +11,8 @@ from envusers.core.errors import EnvFailure, FailureKind
 from envusers.core.text import size
 from envusers.workload.actions import Tool
 
+_NUMBERS = (int, float)
+_ENCODING = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 _STATUSES = frozenset(HTTPStatus)
 _TOOL_STATUS = re.compile(r"(?:status(?: code)?:?|HTTP(?: error)?|client error|server error) '?([45])\d\d\b", re.I)
 _AGENT_WORDS = re.compile(
@@ -32,7 +33,7 @@ class Reply(NamedTuple):
 
 def encode(message: object) -> bytes:
     """A TypeError here means that the locustfile passed something that is not JSON."""
-    return orjson.dumps(message, option=orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.dumps(message, option=_ENCODING)
 
 
 def decode(data: bytes | bytearray) -> dict[str, Any]:
@@ -62,7 +63,7 @@ def read_reward(value: object) -> float | None:
     """A boolean counts as 0 or 1. NaN would poison every mean, so it is a failure."""
     if value is None:
         return None
-    if isinstance(value, int | float) and abs(value) < 1e100 and not math.isnan(value):
+    if isinstance(value, _NUMBERS) and -1e100 < value < 1e100:
         return float(value)
     raise malformed("the reward is not a finite number", value)
 

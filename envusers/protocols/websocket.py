@@ -6,7 +6,7 @@ from envusers.core.errors import EnvFailure
 from envusers.protocols.link import Link
 from envusers.protocols.replies import status_failure
 from envusers.protocols.target import Target
-from envusers.protocols.wire import READ_SIZE, Wire
+from envusers.protocols.wire import Wire
 
 _NORMAL_CODES = (1000, 1005)
 _CLOSE_REASONS = {
@@ -15,7 +15,8 @@ _CLOSE_REASONS = {
     1012: "closed with 1012: the server is restarting",
     1013: "closed with 1013: the server is overloaded",
 }
-_READ_SIZE_AFTER_PING = 256
+READ_SIZE_AFTER_PING = 256
+"""Small reads mean that a flood of pings is answered a few at a time, between other users' turns."""
 
 
 class Closed(EnvFailure):
@@ -51,7 +52,7 @@ class WebSocket(ABC):
         """Send UTF-8 text as one message."""
 
     @abstractmethod
-    def receive(self) -> bytes:
+    def receive(self) -> bytes | bytearray:
         """The next text message, undecoded. Answers pings, and can be called again after Expired or Woken."""
 
     @abstractmethod
@@ -63,6 +64,9 @@ class WebSocket(ABC):
     def has_unread(self) -> bool:
         """Whether more was read from the socket than `receive` has returned."""
 
+    def drop(self, reset: bool) -> None:
+        self.wire.close(reset=reset)
+
     def _upgrade(self, request: bytes) -> tuple[bytes, bytes]:
         """Send the handshake. Returns the head of a 101 answer, and the bytes after it."""
         self.wire.send(request)
@@ -70,10 +74,6 @@ class WebSocket(ABC):
         if status != 101:
             raise status_failure(status, rest or head.partition(b"\r\n")[0], otherwise="connect")
         return head, rest
-
-    def _pace(self, pinged: bool) -> None:
-        """Small reads after a ping mean that a flood of pings is answered a few at a time, between other users."""
-        self.wire.read_size = _READ_SIZE_AFTER_PING if pinged else READ_SIZE
 
 
 def bad_frame(detail: object) -> EnvFailure:

@@ -71,6 +71,7 @@ class Wire:
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         kernel.ask_for_timestamps(sock)
+        kernel.use_every_port(sock)
         if target.sources:
             kernel.bind_source(sock, next(target.sources))
         began = monotonic()

@@ -16,7 +16,7 @@ from envusers.core.settings import Settings
 from envusers.core.text import as_label, one_line
 from envusers.harness.crew import Crew, Role, Seat, Ticket
 from envusers.harness.listeners import harness_of
-from envusers.harness.locust_internals import mark_running, mark_waiting
+from envusers.harness.locust_internals import is_stopping, mark_running, mark_waiting
 from envusers.protocols.client import Client
 from envusers.protocols.link import Aborted
 from envusers.protocols.target import Target
@@ -290,10 +290,10 @@ class EnvUser(User):
         assert self._session is not None
         for episode in self._session.episodes:
             episode._add_think(think_s)
-        self._go_idle()
-        if think_s:
+        if think_s or is_stopping(self):
+            self._go_idle()
             self._session.idle("think", think_s)
-        mark_running(self)
+            mark_running(self)
 
     def _wait_at_barrier(self, ticket: Ticket) -> None:
         assert self._session is not None

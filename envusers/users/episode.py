@@ -1,7 +1,7 @@
 """One episode, as a task sees it."""
 
-import math
 import random
+from math import isfinite
 from typing import Any
 
 import orjson
@@ -67,7 +67,7 @@ class Episode:
 
     def measure(self, name: str, value: float) -> None:
         """Add a figure of your own to the summary's `measures`. Percentiles are meaningful for positive values."""
-        if not math.isfinite(value):
+        if not isfinite(value):
             raise ValueError(f"the measure {name!r} is {value}, not a finite number")
         self._crew.recorder.measure(name, value)
 

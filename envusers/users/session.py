@@ -14,6 +14,7 @@ from envusers.protocols.replies import Reply
 from envusers.users.episode import Episode
 
 _TIMEOUTS = {"connect": "no answer within --connect-timeout", "close": "no answer within --close-timeout"}
+_OWN_LIMITS = frozenset({"connect", "close", "goodbye"})
 _SOCKET_IS_SOUND = ("reset_failed", "server_error", "user_error")
 
 
@@ -68,18 +69,12 @@ class Session:
         self, op: str, tool: str | None, method: Callable[..., Any], *arguments: Any, limit: str | None = None
     ) -> Any:
         """Run one operation. `limit` names the deadline if it is not that of `op`."""
-        link, settings, recorder = self.link, self._crew.settings, self._crew.recorder
+        link, recorder = self.link, self._crew.recorder
         if self._busy:
             raise SessionBusyError
         limit = limit or op
-        timeout_s = settings.client_timeout
-        if limit == "connect":
-            timeout_s = settings.connect_timeout
-        elif limit == "close":
-            timeout_s = min(timeout_s, settings.close_timeout)
-        elif limit == "goodbye":
-            timeout_s = STOP_GRACE_S
-        if limit != "goodbye":
+        timeout_s = self._crew.settings.client_timeout if limit not in _OWN_LIMITS else self._timeout_s(limit)
+        if (link.stopping or link.aborted) and limit != "goodbye":
             self._check_interruptions()
         result = failure = None
         self._busy = True
@@ -112,17 +107,23 @@ class Session:
         finally:
             self._busy = False
             recorder.in_flight -= 1
-        if failure is None and result is None and op in ("reset", "list_tools"):
-            return None
         if failure is not None:
             failure = self._judge(op, failure)
-        self._record(op, tool, result, failure)
-        if failure is not None:
+            self._record(op, tool, None, failure)
             raise failure
+        if result is None and op in ("reset", "list_tools"):
+            return None
+        self._record(op, tool, result, None)
         if link.stopping and limit not in ("close", "goodbye"):
             self.sound = True
             raise GreenletExit
         return result
+
+    def _timeout_s(self, limit: str) -> float:
+        settings = self._crew.settings
+        if limit == "connect":
+            return settings.connect_timeout
+        return STOP_GRACE_S if limit == "goodbye" else min(settings.client_timeout, settings.close_timeout)
 
     def _check_interruptions(self) -> None:
         if self.link.stopping:
