@@ -1,6 +1,11 @@
+import os
+
 import pytest
 from hypothesis import settings
 from running import Commands
+
+# Hundreds of processes start, and each would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from importlib import import_module
-from importlib.metadata import version
 
 from envusers.core.errors import ExitCode, SetupError, did_you_mean
 
@@ -28,6 +27,8 @@ _INTERRUPTED = 130
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if not argv or argv[0].startswith("-"):
+        from importlib.metadata import version  # Slow to load, and only needed here.
+
         parser = argparse.ArgumentParser(
             prog="envusers",
             usage="envusers COMMAND [options]",

@@ -10,7 +10,6 @@ from importlib.resources import files
 from pathlib import Path
 
 from envusers.core.errors import SetupError, did_you_mean
-from envusers.core.options import add_options
 
 LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector")
 
@@ -76,6 +75,8 @@ def _free_port() -> int:
 
 def _parser() -> argparse.ArgumentParser:
     """For --help alone. Locust's own help is printed before it has seen our options."""
+    from envusers.core.options import add_options  # Loading pydantic would delay every run by a tenth of a second.
+
     parser = argparse.ArgumentParser(
         prog="envusers run",
         usage="envusers run [NAME|FILE] [options]",

@@ -42,6 +42,15 @@ def send_stats_now(runner: WorkerRunner) -> None:
     runner._send_stats()
 
 
+def shift_report_times(report: dict[str, Any], seconds: int) -> None:
+    """Put a worker's report on the master's clock. Locust files requests under the worker's time of day."""
+    for entry in (*report["stats"], report["stats_total"]):
+        for name in ("start_time", "last_request_timestamp"):
+            entry[name] = entry[name] and entry[name] + seconds
+        for name in ("num_reqs_per_sec", "num_fail_per_sec"):
+            entry[name] = {second + seconds: count for second, count in entry[name].items()}
+
+
 def guard_start(runner: Runner, guard: Callable[[int], bool]) -> None:
     """Ask `guard` before every change of the user count. Locust has no event that can refuse one."""
     start: Start = runner.start

@@ -110,8 +110,11 @@ class ServerWatch:
         """Poll `/stats`, or a vector pool's `/healthz`. A server that does not have it is asked only once."""
         answered = False
         while True:
-            polls = [self._greenlets.spawn(_ask, target) for target in targets]
-            answers = [poll.get() for poll in polls]
+            polls = Group()
+            try:
+                answers = polls.map(_ask, targets)
+            finally:
+                polls.kill(block=False)
             figures = {name: [answer.get(name) for answer in answers] for name in ("sessions", "queue_depth")}
             totals = {name: None if None in values else sum(filter(None, values)) for name, values in figures.items()}
             answered = answered or any(total is not None for total in totals.values())

@@ -5,6 +5,7 @@ import hashlib
 import math
 import platform
 import random
+import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -154,6 +155,7 @@ class Setup:
         """What a worker needs to know, as plain data."""
         return {
             "version": version("envusers"),
+            "time": time.time(),
             "settings": self.settings.model_dump(),
             "seed": self.seed,
             "shape": self.schedule.shape,

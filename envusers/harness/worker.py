@@ -3,6 +3,7 @@
 import gc
 import logging
 import socket
+import time
 from importlib.metadata import version
 from typing import Any
 
@@ -15,7 +16,7 @@ from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.harness.crew import Crew
 from envusers.harness.limits import check_file_limit
-from envusers.harness.locust_internals import send_stats_now
+from envusers.harness.locust_internals import send_stats_now, shift_report_times
 from envusers.protocols.address import parse_address
 from envusers.protocols.kernel import keep_timestamps_on
 from envusers.protocols.target import Target
@@ -47,7 +48,11 @@ class Worker:
         self._run_id: str | None = None
         self._draining = Event()
         self._drained = Event()
+        self._clock_behind_s = 0
         runner.register_message(DOWN, self._on_message)
+        environment.events.report_to_master.add_listener(
+            lambda data, **_: shift_report_times(data, self._clock_behind_s)
+        )
 
     def crew(self) -> Crew:
         """Waits for the master's brief."""
@@ -66,6 +71,7 @@ class Worker:
         data = msg.data
         if "brief" in data and self._joined:
             self._run_id = data["run"]
+            self._clock_behind_s = int(data["brief"]["time"] - time.time())
             gevent.spawn(self._prepare, data["brief"], data.get("targets"))
         elif "drain" in data:
             self._run_id = data["run"]

@@ -3,9 +3,9 @@
 That gives HTTP the kernel's clock and one deadline for a whole call, and it rules out the client's own retries.
 """
 
-import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from http.cookies import CookieError, SimpleCookie
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -25,8 +25,9 @@ _PARSE_ERRORS = (HTTPParseError, HTTPProtocolViolationError, HTTPConnectionClose
 class Response:
     """A response whose body is still to be read."""
 
-    def __init__(self, connection: "Connection", parsed: Any) -> None:
-        self._connection = connection
+    def __init__(self, parsed: Any, lease: "_Lease", limit: int) -> None:
+        self._lease = lease
+        self._limit = limit
         self._parsed = parsed
         self.status: int = parsed.status_code
 
@@ -36,7 +37,7 @@ class Response:
 
     def chunks(self) -> Iterator[bytes]:
         """The body as it arrives."""
-        limit, total = self._connection.limit, 0
+        limit, total = self._limit, 0
         try:
             if (self._parsed.content_length or 0) > limit:
                 raise too_large(limit)
@@ -51,31 +52,23 @@ class Response:
                     raise too_large(limit)
                 yield bytes(chunk)
         except _PARSE_ERRORS as error:
-            raise self._connection.broken(error) from None
+            raise self._lease.broken(error) from None
 
     def body(self) -> bytes:
         return b"".join(self.chunks())
 
 
 class Connection:
-    """One keep-alive connection, opened on demand. To geventhttpclient it is both the pool and the socket."""
-
-    size = 0
+    """One keep-alive connection, opened on demand."""
 
     def __init__(self, target: Target, link: Link) -> None:
         self.target = target
-        self.limit = target.settings.max_reply_size
         self._link = link
         self._wire: Wire | None = None
         self._idle_since: float | None = None
-        self._may_send = False
-        self._ended = False
-        self._head_left: int | None = None
         self._cookies: dict[str, str] = {}
         self._client: Any = HTTPClient(target.address.hostname, target.address.port, headers=target.headers)
         self._client.default_headers["Host"] = target.address.netloc
-        # A cycle would keep each finished session until a full collection.
-        self._client._connection_pool = weakref.proxy(self)
 
     def open(self) -> Wire:
         """A connection that is safe to send on. One that the server closed while it was idle is no failure."""
@@ -89,7 +82,6 @@ class Connection:
         if self._wire is None:
             self._wire = Wire(self.target, self._link)
             self._idle_since = monotonic()
-            self._ended = False
         return self._wire
 
     def request(self, method: str, resource: str, message: object = None, headers: Mapping[str, str] = {}) -> Response:
@@ -99,15 +91,19 @@ class Connection:
             body, headers["Content-Type"] = encode(message), "application/json"
         if self._cookies:
             headers["Cookie"] = "; ".join(f"{name}={value}" for name, value in self._cookies.items())
-        self._may_send, self._head_left = True, LARGEST_HEAD
+        lease = self._client._connection_pool = _Lease(self.open(), self._take_back)
+        self._idle_since = None
         try:
             parsed = self._client.request(method, resource, body, headers)
         except _PARSE_ERRORS as error:
-            raise self.broken(error) from None
-        self._head_left = None
+            raise lease.broken(error) from None
+        finally:
+            # A cycle would keep each finished session until a full collection.
+            self._client._connection_pool = None
+        lease.head_left = inf
         if cookies := parsed.get("set-cookie"):
             self._keep_cookies(cookies)
-        return Response(self, parsed)
+        return Response(parsed, lease, self.target.settings.max_reply_size)
 
     def _keep_cookies(self, lines: str | list[str]) -> None:
         """Load balancers use cookies to keep a session on one replica."""
@@ -117,50 +113,54 @@ class Connection:
             except CookieError:
                 continue
 
-    def broken(self, error: Exception) -> EnvFailure:
-        if self._ended:
-            return EnvFailure("disconnected", "the connection was dropped")
-        return malformed("the reply is not valid HTTP", str(error))
+    def _take_back(self) -> None:
+        if self.target.settings.new_connection_per_call:
+            self.drop()
+        self._idle_since = monotonic()
 
     def drop(self, reset: bool = False) -> None:
         if self._wire is not None:
             self._wire.close(reset=reset)
             self._wire = None
 
-    def get_socket(self) -> "_Lease":
-        if not self._may_send:
-            raise EnvFailure("disconnected", "the connection was dropped")
-        self._may_send = False
-        lease = _Lease(self, self.open())
-        self._idle_since = None
-        return lease
-
-    def return_socket(self, lease: "_Lease") -> None:
-        if self.target.settings.new_connection_per_call:
-            self.drop()
-        self._idle_since = monotonic()
-
-    def release_socket(self, lease: "_Lease") -> None:
-        """The connection is not fit for reuse. `open` or `drop` closes it, so that an abort can choose how."""
-
-    def received(self, data: bytes) -> None:
-        self._ended = not data
-        if self._head_left is not None:
-            if self._head_left < 0:
-                raise malformed("the reply has oversized headers")
-            self._head_left -= len(data)
-
 
 class _Lease:
-    def __init__(self, connection: Connection, wire: Wire) -> None:
-        self._connection = connection
-        self._wire = wire
+    """The wire for one request. To geventhttpclient it is both the pool and the pool's only socket."""
+
+    size = 0
+
+    def __init__(self, wire: Wire, take_back: Callable[[], None]) -> None:
+        self.head_left: float = LARGEST_HEAD
         self.sendall = wire.send
+        self._wire = wire
+        self._take_back = take_back
+        self._taken = self._ended = False
+
+    def get_socket(self) -> "_Lease":
+        if self._taken:
+            # The client asks again only in order to retry.
+            raise self.broken(None)
+        self._taken = True
+        return self
+
+    def return_socket(self, lease: "_Lease") -> None:
+        self._take_back()
+
+    def release_socket(self, lease: "_Lease") -> None:
+        """The wire is not fit for reuse. Its connection closes it later, so that an abort can choose how."""
 
     def recv(self, size: int) -> bytes:
+        if self.head_left < 0:
+            raise malformed("the reply has oversized headers")
         data = self._wire.recv()
-        self._connection.received(data)
+        self._ended = not data
+        self.head_left -= len(data)
         return data
+
+    def broken(self, error: Exception | None) -> EnvFailure:
+        if self._ended:
+            return EnvFailure("disconnected", "the connection was dropped")
+        return malformed("the reply is not valid HTTP", str(error))
 
 
 class HttpClient(Client):

@@ -1,10 +1,12 @@
 """A master with workers, on this machine and in network namespaces."""
 
 import ast
+import json
 import os
 import signal
 import subprocess
 import sys
+import time
 import uuid
 
 import pytest
@@ -73,7 +75,9 @@ def test_a_worker_needs_no_data_file_and_no_true_clock_and_a_late_one_disturbs_n
         from envusers.locustfiles.episodes import Agent
         """,
     )
-    master = cli.start(*master_options(port), "-u", 4, "--think", "think.txt", *turns(2), "--rl-steps", 10**6)
+    master = cli.start(
+        *master_options(port), "-u", 4, "--think", "think.txt", *turns(2), "--rl-steps", 10**6, "--json-file", "locust"
+    )
     join = (sys.executable, "-m", "envusers", "run", skewed, "--worker", "--master-port", port)
     first = cli.spawn(*join, cwd=elsewhere)
     master.wait_for_row(lambda row: row["episodes"]["ok"])
@@ -85,6 +89,8 @@ def test_a_worker_needs_no_data_file_and_no_true_clock_and_a_late_one_disturbs_n
     assert [process.wait().code for process in (master, first, late)] == [0, 0, 0]
     assert {(step["episodes"], step["ideal_s"]) for step in master.summary["rl_steps"]} == {(4, 0.4)}
     assert master.summary["episodes"]["incomplete"] <= 4
+    for row in json.loads((cli.folder / "locust.json").read_text()):
+        assert row["last_request_timestamp"] == pytest.approx(time.time(), abs=600)
     assert all(0 <= episode["end_s"] - episode["start_s"] < 3600 for episode in master.episodes)
 
 
