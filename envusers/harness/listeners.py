@@ -99,13 +99,8 @@ class Harness:
     def interrupt(self) -> None:
         """Stop in good order, then have Locust shut down."""
         coordinator = self.coordinator
-        # While it waits for workers, Locust's main greenlet does not catch a KeyboardInterrupt.
-        waiting = (
-            coordinator is not None
-            and coordinator.headless
-            and coordinator.distributed
-            and self._runner.state == STATE_INIT
-        )
+        # Until the first users are spawned, Locust's main greenlet does not catch a KeyboardInterrupt.
+        waiting = coordinator is not None and coordinator.headless and self._runner.state == STATE_INIT
         self.stop()
         if coordinator is not None and waiting:
             coordinator.print_summary()

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from envusers.protocols.link import at_most
 PARENT_VARIABLE = "ENVUSERS_PARENT_PID"
 
 _WORKERS_EXIT_S = 3.0
+_PATIENCE_S = 10.0
 
 
 def interrupt_main(error: BaseException | None = None) -> None:
@@ -27,14 +29,17 @@ def on_signal(number: signal.Signals, handler: Callable[[], None]) -> None:
     """Run `handler` in a greenlet of its own, for the first such signal.
 
     Python's own KeyboardInterrupt strikes in whatever greenlet is running, and would lose that user's episode.
+    The signal repeated some seconds later ends the process at once, as when a user's `on_stop` hangs.
     """
-    seen = False
+    first_at: float | None = None
 
     def once() -> None:
-        nonlocal seen
-        if not seen:
-            seen = True
+        nonlocal first_at
+        if first_at is None:
+            first_at = time.monotonic()
             handler()
+        elif time.monotonic() > first_at + _PATIENCE_S:
+            os._exit(128 + number)
 
     gevent.signal_handler(number, once)
 
