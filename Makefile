@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN = .venv/bin
+RUNNABLE = .venv/.runnable
 INSTALLED = .venv/.installed
 
 .PHONY: run test lint interop bench
 
-run: $(INSTALLED)
+run: $(RUNNABLE)
 	$(BIN)/envusers run -u 2000 --max-turns 8 --think-min 1 --think-max 4 --hold
 
 test: $(INSTALLED)
@@ -26,8 +27,12 @@ interop: $(INSTALLED) .venv-openenv/.installed .venv-mcp1/.installed .venv-mcp2/
 bench: $(INSTALLED) .venv-openenv/.installed
 	$(BIN)/python benchmarks/bench.py --openenv-python .venv-openenv/bin/python $(ARGS)
 
-$(INSTALLED): pyproject.toml
+$(RUNNABLE): pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(INSTALLED): $(RUNNABLE)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 

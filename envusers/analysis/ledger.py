@@ -21,6 +21,8 @@ class Ledger:
         self.late_ms = Histogram()
         self.returns = Histogram()
         """Of ok episodes only: a failure is not a reward of zero."""
+        self.turns_planned = 0
+        """Of ok episodes."""
         self.failure_rows: Counter[tuple[str, str, str]] = Counter()
         self.failed_episodes: list[dict[str, Any]] = []
         self.labels: dict[str, dict[str, int]] = {}
@@ -36,6 +38,7 @@ class Ledger:
         self.late_ms.add([record["late_s"] * 1000 for record in records if "late_s" in record])
         rewards = (record.get("reward") for record in ended if record["outcome"] == "ok")
         self.returns.add([reward for reward in rewards if reward is not None])
+        self.turns_planned += sum(record.get("turns_planned", 0) for record in ended if record["outcome"] == "ok")
         for record in records:
             if host := record.get("host"):
                 self.hosts[host][record["outcome"]] += 1
@@ -58,7 +61,7 @@ class Ledger:
         if len(self.failed_episodes) < LISTED_FAILURES:
             self.failed_episodes.append({key: record.get(key) for key in ("index", "scenario", "host")} | {**failure})
 
-    def summarise(self, started: int) -> dict[str, Any]:
+    def summarise(self, started: int, groups: int) -> dict[str, Any]:
         """The summary's keys that come from episodes. Those that have not ended count as incomplete."""
         episodes = {outcome: self.outcomes[outcome] for outcome in OUTCOMES}
         episodes["incomplete"] += started - self.outcomes.total()
@@ -81,7 +84,7 @@ class Ledger:
             if self._group_size == 1
             else {
                 "size": self._group_size,
-                "count": -(-started // self._group_size),
+                "count": groups,
                 "damaged": len(self.damaged_groups),
             },
             "labels": self.labels,

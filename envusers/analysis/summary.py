@@ -41,6 +41,7 @@ class Measurements:
     master: WorkerHealth | None = None
     wall_s: float = 0.0
     started: int = 0
+    groups: int = 0
     turns: int = 0
     sessions_peak: int = 0
     steps: list[dict[str, Any]] = field(default_factory=list)
@@ -64,11 +65,11 @@ class Measurements:
 
 def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[Threshold]) -> dict[str, Any]:
     tally, wall_s = measured.tally, measured.wall_s
-    from_episodes = measured.ledger.summarise(measured.started)
+    from_episodes = measured.ledger.summarise(measured.started, measured.groups)
     ok, failed = from_episodes["episodes"]["ok"], from_episodes["episodes"]["failed"]
     turn_calls = [tally.ops[op] for op in TURN_OPERATIONS if op in tally.ops]
     waited = tally.measures.get("wait_s")
-    summary = {
+    summary: dict[str, Any] = {
         "format": FORMAT,
         "verdict": None,
         "reasons": [],
@@ -105,6 +106,10 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
     summary["thresholds"] = [threshold.judge(summary, tally.ops) for threshold in thresholds]
     failures, doubts = judge(summary, settings, measured.longest_unanswered_s)
     failures, doubts = [*failures, *measured.failed_because], [*measured.invalid_because, *doubts]
+    if measured.ledger.turns_planned and not measured.turns:
+        doubts.append("The env said `done` at every reset, so no turn was played and no real work was measured.")
+    if unanswered := [f"{calls.unanswered:,} {op}" for op, calls in tally.ops.items() if calls.unanswered]:
+        summary["notes"].append(f"Calls given up unanswered at an abort or the stop: {', '.join(unanswered)}.")
     summary["verdict"] = "invalid" if doubts else "fail" if failures else "pass"
     summary["reasons"] = [*doubts, *failures]
     return summary

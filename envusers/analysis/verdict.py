@@ -19,15 +19,20 @@ def judge(
     summary: Mapping[str, Any], settings: Settings, unanswered_s: Mapping[str, float]
 ) -> tuple[list[str], list[str]]:
     """The reasons for `fail`, and those for `invalid`, as sentences."""
-    return list(_failures(summary)), [*_generator_doubts(summary, settings), *_doubts(summary, settings, unanswered_s)]
+    return list(_failures(summary, settings)), [
+        *_generator_doubts(summary, settings),
+        *_doubts(summary, settings, unanswered_s),
+    ]
 
 
-def _failures(summary: Mapping[str, Any]) -> Iterator[str]:
+def _failures(summary: Mapping[str, Any], settings: Settings) -> Iterator[str]:
     episodes, thresholds = summary["episodes"], summary["thresholds"]
     for threshold in thresholds:
         if not threshold["passed"]:
             found = "there is no data for it" if threshold["value"] is None else f"it was {threshold['shown']}"
             yield f"The threshold {threshold['threshold']} failed: {found}."
+    if settings.reuse_sessions and not episodes["failed"] and (closes := summary["ops"].get("close", {}).get("failed")):
+        yield f"{counted(closes, 'reused session')} failed to close."
     if episodes["failed"] and not any(threshold["metric"] == "episodes.fail_ratio" for threshold in thresholds):
         yield f"{episodes['failed']:,} of {counted(episodes['started'], 'episode')} failed."
         for row in summary["failure_rows"][:_NAMED_CAUSES]:
@@ -65,9 +70,11 @@ def _doubts(summary: Mapping[str, Any], settings: Settings, unanswered_s: Mappin
         yield "The run stopped before any turn was answered, so nothing was measured."
     if summary["rates"]["agent_error_ratio"] == 1 and not settings.empty_args:
         yield (
-            "Every turn was an agent error, so no real work was measured. Give actions that the server accepts "
-            "with --action, or pass --empty-args if that is intended."
+            "Every turn was an agent error, so no real work was measured; a note has the server's words. "
+            + ("Correct --action." if settings.action else "Give actions that it accepts with --action.")
         )
+    if (verify := ops.get("verify")) and 0 < verify["agent_errors"] == verify["count"] - verify["unanswered"]:
+        yield "Every verify call was refused, so no verifier was measured. If the env has none, drop --verify."
     for op, waited_s in unanswered_s.items():
         usual_s = (ops[op]["ms"]["p99"] or 0.0) / 1000
         if waited_s > max(_STALL_S, _STALL_FACTOR * usual_s):

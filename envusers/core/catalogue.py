@@ -21,7 +21,7 @@ def _at(path: str, unit: Unit = "number") -> Metric:
 
 METRICS: dict[str, Metric] = {
     **{f"{op}.{stat}": _at(f"ops.{op}.ms.{stat}", "ms") for op in OPERATIONS for stat in LATENCY_STATISTICS},
-    **{f"{op}.{count}": _at(f"ops.{op}.{count}") for op in OPERATIONS for count in ("count", "failed")},
+    **{f"{op}.{count}": _at(f"ops.{op}.{count}") for op in OPERATIONS for count in ("count", "failed", "unanswered")},
     **{f"{op}.fail_ratio": _at(f"ops.{op}.fail_ratio", "ratio") for op in OPERATIONS},
     **{f"{row}.{stat}": _at(f"{row}.ms.{stat}", "ms") for row in ("episode", "queue") for stat in LATENCY_STATISTICS},
     **{f"overhead.{stat}": _at(f"measures.overhead_ms.{stat}", "ms") for stat in LATENCY_STATISTICS},

@@ -47,6 +47,7 @@ class Books:
         self._interval_lag_ms = Histogram()
         self._in_flight: dict[int, int] = {}
         self._turns_planned = 0
+        self._noted: set[str] = set()
         self._usage = Usage()
         self._checkpoint_due = 0.0
         self.watch = ServerWatch(setup, self.measured.add_server_sample)
@@ -76,6 +77,8 @@ class Books:
             measured.tally.add_measure(name, Histogram.load(values))
         for op, waited_s in report["longest_unanswered_s"].items():
             measured.longest_unanswered_s[op] = max(waited_s, measured.longest_unanswered_s.get(op, 0.0))
+        measured.notes += [note for topic, note in report["notes"].items() if topic not in self._noted]
+        self._noted.update(report["notes"])
         measured.turns += report["turns"]
         self._turns_planned += report["turns_planned"]
         self._in_flight[worker.number] = report["in_flight"]

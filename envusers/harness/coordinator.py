@@ -3,11 +3,13 @@
 import logging
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import gevent
+import locust.log
 from gevent.event import AsyncResult, Event
 from gevent.lock import Semaphore
 from locust.env import Environment
@@ -117,6 +119,13 @@ class Coordinator:
             self.say(f"  {note}")
         return Run(setup, books, self._send)
 
+    def hide_query(self, url: str) -> str:
+        """`url` without its query, which may hold a token. Locust shows hosts on its pages and in its report."""
+        host, mark, query = url.partition("?")
+        if query:
+            self.queries[host] = mark + query
+        return host
+
     def _host_of(self, user_class: Any) -> str | None:
         # Locust overwrites each class's host with the run's, which must not carry over into a later run with none.
         if user_class.host not in self._imposed_hosts:
@@ -218,9 +227,12 @@ class Coordinator:
             return True
         if run.lost_at is not None:
             return self.headless and time.monotonic() > run.lost_at + _AFTER_A_LOSS_S
-        # A user whose __init__ raises never joins, and the first step would wait for it for ever.
-        ramp_s = self.runner.target_user_count / float(self.options.get("spawn_rate") or 1)
-        return run.setup.schedule.shape != "pool" and not run.scheduler.started and run.books.now_s() > ramp_s + _JOIN_S
+        # A user whose __init__ raises never joins, and the first episodes would wait for it for ever.
+        spawning, users = self.runner.spawning_greenlet, self.runner.target_user_count
+        if run.scheduler.started or not users or run.setup.schedule.arrival_rate:
+            return False
+        ramp_s = users / float(self.options.get("spawn_rate") or 1)
+        return (spawning is not None and spawning.exception is not None) or run.books.now_s() > ramp_s + _JOIN_S
 
     def _notice_losses(self, run: Run) -> None:
         present = set(self._workers())
@@ -282,8 +294,9 @@ class Coordinator:
             run.stop()
             if self._ticker is not None:
                 self._ticker.kill()
-            self._note_the_end(run)
             run.books.add_row({"users": 0, **run.gauges()})
+            run.note_the_end()
+            run.books.measured.failed_because += self._other_failures(run)
             summary = run.books.close()
             run.setup.fixtures.stop()
             run.finished.set()
@@ -300,17 +313,14 @@ class Coordinator:
         if not self.headless:
             self.print_summary()
 
-    def _note_the_end(self, run: Run) -> None:
-        measured, schedule = run.books.measured, run.setup.schedule
-        if run.refusal:
-            measured.invalid_because.append(f"The run could not start, because {run.refusal}.")
-        if (schedule.steps and len(measured.steps) < schedule.steps) or (
-            schedule.episodes and not run.scheduler.finished
-        ):
-            measured.notes.append("The run was stopped before its end. The figures cover what had been played.")
+    def _other_failures(self, run: Run) -> Iterator[str]:
+        """What would have failed a plain Locust run, apart from our own users."""
         ours = {cls.client_class.request_type for cls in run.setup.user_classes} | {"EPISODE"}
         if others := sum(error.occurrences for error in self.runner.errors.values() if error.method not in ours):
-            measured.failed_because.append(f"{counted(others, 'request')} of other user classes failed.")
+            yield f"{counted(others, 'request')} of other user classes failed."
+        our_own = any(kind == "user_error" for _, kind, _ in run.books.measured.ledger.failure_rows)
+        if (self.runner.exceptions and not our_own) or locust.log.unhandled_greenlet_exception:
+            yield "The locustfile raised an exception outside an episode: see the log."
 
     def print_summary(self, **_: Any) -> None:
         if self.books is not None and self.books.final is not None:

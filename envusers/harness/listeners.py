@@ -190,10 +190,10 @@ def _adjust_defaults(environment: Environment, options: argparse.Namespace, coor
     options.only_summary = options.only_summary or not options.print_stats
     for name in ("locust.main", "locust.runners"):
         logging.getLogger(name).addFilter(lambda record: not str(record.msg).startswith(_NOISE))
-    host, mark, query = (environment.host or "").partition("?")
-    if query:
-        coordinator.queries[host] = mark + query
-        environment.host = options.host = host
+    holders: list[Any] = [environment, options, *(environment.available_user_classes or {}).values()]
+    for holder in holders:
+        if holder.host and "?" in holder.host:
+            holder.host = coordinator.hide_query(holder.host)
 
 
 def _cannot_start(runner: Any, error: SetupError) -> NoReturn:

@@ -66,6 +66,8 @@ class Recorder:
         self.turns = 0
         self.turns_planned = 0
         self.longest_unanswered_s: dict[str, float] = {}
+        self.notes: dict[str, str] = {}
+        """For the summary, by topic. The first on each topic is kept."""
         self._measures: dict[str, list[float]] = {}
         self._lags_ms: list[float] = []
         self._usage = Usage()
@@ -108,6 +110,7 @@ class Recorder:
             "turns_planned": planned,
             "in_flight": self.in_flight,
             "longest_unanswered_s": self.longest_unanswered_s,
+            "notes": self.notes,
             "lag_ms": Histogram(lags_ms).dump(),
             "usage": self._usage.take(),
         }

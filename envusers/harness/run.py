@@ -10,6 +10,7 @@ from gevent.event import Event
 
 from envusers.analysis.generator import WorkerHealth
 from envusers.analysis.steps import describe_step
+from envusers.core.text import counted
 from envusers.harness.books import Books
 from envusers.harness.setup import Setup
 from envusers.workload.shapes import Pool, Stepped, scheduler_for
@@ -42,7 +43,7 @@ class Run:
         self.lost_at: float | None = None
         self._send = send
         self._ids: list[str] = []
-        self._sessions = 0
+        self._sessions = self._quitters = 0
         self._unreported: set[str] = set()
         self._reported = Event()
         self._first_start_s: float | None = None
@@ -84,6 +85,7 @@ class Run:
                 case "join":
                     scheduler.join(worker, data[0], data[1], data[2], now_s)
                 case "leave":
+                    self._quitters += not scheduler.stopped
                     scheduler.leave(worker, data[0], now_s)
                 case "sync":
                     synced.append(("synced", data[0]))
@@ -124,6 +126,18 @@ class Run:
                 self._extend_wall(now_s)
             self.advance()
 
+    def note_the_end(self) -> None:
+        """Say so if the run did not play all that was asked."""
+        measured, schedule = self.books.measured, self.setup.schedule
+        short = len(measured.steps) < (schedule.steps or 0) or measured.started < (schedule.episodes or 0)
+        if self.refusal:
+            measured.invalid_because.append(f"The run could not start, because {self.refusal}.")
+        elif self._quitters and not self.lost_at and (schedule.shape != "pool" or (short and self.scheduler.finished)):
+            quit_early = counted(self._quitters, "user")
+            measured.invalid_because.append(f"{quit_early} quit early, so the load was less than was asked.")
+        elif short or (schedule.episodes and measured.ledger.outcomes["incomplete"]):
+            measured.notes.append("The run was stopped before its end. The figures cover what had been played.")
+
     def collect_reports(self, timeout_s: float) -> None:
         """Ask every worker for its measurements, and wait for them. Any that are later count in the next interval."""
         self._unreported = {worker_id for worker_id, member in self.members.items() if member.present}
@@ -139,7 +153,7 @@ class Run:
         scheduler, measured, now_s = self.scheduler, self.books.measured, self.books.now_s()
         self._outbox += [(self._ids[worker], commands) for worker, commands in scheduler.advance(now_s).items()]
         self._outbox += [message for message in also if message[1]]
-        measured.started = scheduler.started
+        measured.started, measured.groups = scheduler.started, scheduler.groups
         if self._first_start_s is None and scheduler.started:
             self._first_start_s = now_s
         if scheduler.ended or (scheduler.running and not scheduler.stopped):

@@ -94,7 +94,9 @@ class Setup:
         self.recipes = [make_recipe(user_class, settings, self.inputs, self.seed) for user_class in self.user_classes]
         for user_class in self.user_classes:
             user_class._check(settings, self.schedule)
-        self.seats_per_user: int = max(user_class._seats(settings) for user_class in self.user_classes)
+        self.seats_per_user, *others = {user_class._seats(settings) for user_class in self.user_classes}
+        if others:
+            raise SetupError("with --envs-per-user, vector users cannot share a run with others: run them apart")
         self.fixtures = Fixtures()
         self.fixture_pids: set[int] = set()
         self.targets: dict[str, list[Target]] = {}

@@ -54,21 +54,12 @@ class _StartForm:
         self._web_ui = web_ui
         self._coordinator = coordinator
         self._one_at_a_time = Semaphore()
-        for user_class in (coordinator.environment.available_user_classes or {}).values():
-            user_class.host = user_class.host and self._put_query_aside(user_class.host)
         # The options are declared in a useful order, which the page would otherwise lose to the alphabet.
         web_ui.app.jinja_env.policies["json.dumps_kwargs"] = {"sort_keys": False}
         adjust_template_args(web_ui, self._fill_in)
         web_ui.update_template_args()
         wrap_view(web_ui, "swarm", self._on_swarm)
         wrap_view(web_ui, "update_user", _on_user_settings)
-
-    def _put_query_aside(self, url: str) -> str:
-        """Locust shows the host on every page, and a query may hold a token."""
-        host, mark, query = url.partition("?")
-        if query:
-            self._coordinator.queries[host] = mark + query
-        return host
 
     def _fill_in(self, arguments: dict[str, Any]) -> None:
         arguments["missing_host_warning"] = False
@@ -130,7 +121,7 @@ class _StartForm:
             raise SetupError(refusal)
         if host := theirs.get("host"):
             parse_address(host)
-            theirs["host"] = self._put_query_aside(host.strip())
+            theirs["host"] = coordinator.hide_query(host.strip())
         settings = Settings.from_options({**options, **ours})
         if coordinator.run is not None:
             changed = [

@@ -16,7 +16,7 @@ from envusers.core.errors import EnvFailure
 from envusers.protocols.client import Client
 from envusers.protocols.link import Link
 from envusers.protocols.replies import decode, encode, malformed, status_failure, too_large
-from envusers.protocols.target import Target
+from envusers.protocols.target import LONGEST_IDLE_S, Target
 from envusers.protocols.wire import LARGEST_HEAD, Wire
 
 _PARSE_ERRORS = (HTTPParseError, HTTPProtocolViolationError, HTTPConnectionClosed, ValueError)
@@ -72,17 +72,25 @@ class Connection:
 
     def open(self) -> Wire:
         """A connection that is safe to send on. One that the server closed while it was idle is no failure."""
-        if self._wire is not None:
-            idle_s = monotonic() - (self._idle_since or 0.0)
-            if self._idle_since is None or idle_s >= self.target.idle_limit_s:
-                self.drop()
-            elif self._wire.is_stale():
-                self.target.idle_limit_s = idle_s * 0.8
-                self.drop()
+        if self._wire is not None and not self._is_reusable(self._wire):
+            self.drop()
         if self._wire is None:
             self._wire = Wire(self.target, self._link)
             self._idle_since = monotonic()
         return self._wire
+
+    def _is_reusable(self, wire: Wire) -> bool:
+        """Also learns how long the server keeps a connection, so that a call does not race its closing."""
+        if self._idle_since is None:
+            return False
+        idle_s, limit_s = monotonic() - self._idle_since, self.target.idle_limit_s
+        if wire.is_stale():
+            self.target.idle_limit_s = min(limit_s, idle_s * 0.8)
+            return False
+        if idle_s >= limit_s:
+            # It is still open, so the close that lowered the limit may have had another cause.
+            self.target.idle_limit_s = min(LONGEST_IDLE_S, idle_s * 1.05)
+        return idle_s < limit_s
 
     def request(self, method: str, resource: str, message: object = None, headers: Mapping[str, str] = {}) -> Response:
         """Send `message` as JSON, and read the response's head."""
@@ -190,5 +198,5 @@ class HttpClient(Client):
 
 def json_of(status: int, body: bytes) -> dict[str, Any]:
     if not 200 <= status < 300:
-        raise status_failure(status, body[:1000], otherwise="server_error" if status >= 500 else "protocol")
+        raise status_failure(status, body, otherwise="server_error" if status >= 500 else "protocol")
     return decode(body)

@@ -46,7 +46,7 @@ class _StreamableClient(jsonrpc.ToolClient):
         body = response.body()
         if response.status == 404 and "Mcp-Session-Id" in self._headers:
             del self._headers["Mcp-Session-Id"]
-            raise EnvFailure("session_lost", SESSION_UNKNOWN, body[:1000])
+            raise EnvFailure("session_lost", SESSION_UNKNOWN, body)
         if response.status == 400 and b'"jsonrpc"' in body and "error" in (message := decode(body)):
             return message
         return json_of(response.status, body)

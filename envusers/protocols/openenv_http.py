@@ -43,7 +43,7 @@ class OpenEnvHttpClient(HttpClient):
             words := validation_words(decode(body).get("detail"), action, self.target.facts.get("action_schema"))
         ):
             return Reply({"error": words}, agent_error=words)
-        return read_step(_explained(status, body))
+        return read_step(_explained(status, body), of_tool="tool_name" in action)
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
         return self.step({"type": "call_tool", "tool_name": name, "arguments": arguments})
@@ -54,5 +54,5 @@ class OpenEnvHttpClient(HttpClient):
 
 def _explained(status: int, body: bytes) -> dict[str, Any]:
     if known := _EXPLAINED.get(status):
-        raise EnvFailure(known.kind, known.reason, body[:1000])
+        raise EnvFailure(known.kind, known.reason, body)
     return json_of(status, body)

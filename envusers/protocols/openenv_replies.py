@@ -34,30 +34,35 @@ def inspect_schema(target: Target) -> dict[str, Any]:
     return {"action_schema": schema, "has_tools": has_tools}
 
 
-def read_step(data: object) -> Reply:
-    """The reply to a step or a tool call."""
+def read_step(data: object, *, of_tool: bool = False) -> Reply:
+    """The reply to a step, or to a tool call."""
     observation, reward, done = _unpack(data)
-    if "reward_type" in observation or "error" in observation or "result" in observation:
-        return Reply(observation, reward, done, _agent_error(observation))
+    error = _error_in(observation)
+    if error or "reward_type" in observation or "result" in observation:
+        return Reply(observation, reward, done, _agent_error(observation, error, of_tool))
     return Reply(observation, reward, done)
 
 
 def read_reset(data: object) -> Reply:
     observation, _, done = _unpack(data)
-    verdict = observation.get("reward_type")
+    verdict, error = observation.get("reward_type"), _error_in(observation)
     if verdict == "reset_warning":
         raise EnvFailure("reset_failed", "the env came up without tools", observation.get("warning", ""))
-    if verdict in ("reset_error", "timeout", *_AWM_SERVER_ERRORS) or observation.get("error"):
-        raise EnvFailure("reset_failed", "the env reported a failed reset", observation.get("error") or verdict)
+    if verdict in ("reset_error", "timeout", *_AWM_SERVER_ERRORS) or error:
+        raise EnvFailure("reset_failed", "the env reported a failed reset", error or verdict)
     return Reply(observation, None, done)
 
 
 def read_listing(data: object) -> list[Tool]:
     observation, _, _ = _unpack(data)
-    metadata = observation.get("metadata")
-    if error := observation.get("error") or (isinstance(metadata, dict) and metadata.get("error")):
+    if error := _error_in(observation):
         raise EnvFailure("server_error", "the env could not list its tools", error)
     return read_tools(observation.get("tools", []))
+
+
+def _error_in(observation: dict[str, Any]) -> Any:
+    metadata = observation.get("metadata")
+    return observation.get("error") or (isinstance(metadata, dict) and metadata.get("error"))
 
 
 def _unpack(data: object) -> tuple[dict[str, Any], float | None, bool]:
@@ -69,9 +74,9 @@ def _unpack(data: object) -> tuple[dict[str, Any], float | None, bool]:
     return observation, read_reward(data.get("reward")), bool(done)
 
 
-def _agent_error(observation: dict[str, Any]) -> str | None:
+def _agent_error(observation: dict[str, Any], error: Any, of_tool: bool) -> str | None:
     """The server's words if the agent erred, None if nobody did. Raises if the server did."""
-    verdict, error = observation.get("reward_type"), observation.get("error")
+    verdict = observation.get("reward_type")
     if isinstance(error, dict):
         verdict, error = error.get("error_type") or "execution_error", error.get("message") or error
     elif isinstance(result := observation.get("result"), dict) and (result.get("is_error") or result.get("isError")):
@@ -82,10 +87,12 @@ def _agent_error(observation: dict[str, Any]) -> str | None:
     if not (error or suspected or verdict in _AWM_SERVER_ERRORS):
         return None
     # A plain env's own `error` field says why it refused a move, unless its text says otherwise.
-    plain = verdict is None and "tool_name" not in observation
+    plain = verdict is None and not of_tool
     if verdict != "judge_error" and blames_agent(error, otherwise=suspected or plain):
         return error if isinstance(error, str) and error else str(verdict)
-    reason = "the verifier failed" if verdict == "judge_error" else TOOL_FAILED
+    reason = (
+        "the verifier failed" if verdict == "judge_error" else TOOL_FAILED if of_tool else "the env reported an error"
+    )
     raise EnvFailure("server_error", reason, error or verdict)
 
 

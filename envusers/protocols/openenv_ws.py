@@ -80,7 +80,7 @@ class OpenEnvClient(Client):
     def step(self, action: dict[str, Any]) -> Reply:
         answer, refused = self._request({"type": "step", "data": action})
         if not refused:
-            return read_step(answer)
+            return read_step(answer, of_tool="tool_name" in action)
         if (words := rejected_action(answer, action, self.target.facts.get("action_schema"))) is None:
             raise refusal(answer)
         return Reply({"error": words}, agent_error=words)

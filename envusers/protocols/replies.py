@@ -15,6 +15,11 @@ _NUMBERS = (int, float)
 _ENCODING = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 _STATUSES = frozenset(HTTPStatus)
 _TOOL_STATUS = re.compile(r"(?:status(?: code)?:?|HTTP(?: error)?|client error|server error) '?([45])\d\d\b", re.I)
+_SERVER_WORDS = re.compile(
+    r"output validation|internal (?:server )?error|out of memory|connection (?:refused|reset)|no space left"
+    r"|too many open files|service unavailable",
+    re.I,
+)
 _AGENT_WORDS = re.compile(
     r"validation error|unknown tool|tool .{0,80}not (?:found|available)|invalid (?:argument|param|input|action|move)"
     r"|missing required|required property|unexpected keyword|\billegal (?:action|move)",
@@ -45,9 +50,9 @@ def decode(data: bytes | bytearray) -> dict[str, Any]:
             # Python servers can write a bare NaN, which only the standard parser reads.
             message = json.loads(data.decode())
         except (ValueError, RecursionError):
-            raise malformed("the reply is not valid JSON", data[:200] or "it is empty") from None
+            raise malformed("the reply is not valid JSON", data or "it is empty") from None
     if not isinstance(message, dict):
-        raise malformed("the reply is not a JSON object", data[:200])
+        raise malformed("the reply is not a JSON object", data)
     return message
 
 
@@ -79,7 +84,7 @@ def blames_agent(words: object, *, otherwise: bool = False) -> bool:
     text = words[:4000] if isinstance(words, str) else ""
     if status := _TOOL_STATUS.search(text):
         return status[1] == "4"
-    return otherwise or bool(_AGENT_WORDS.search(text))
+    return not _SERVER_WORDS.search(text) and (otherwise or bool(_AGENT_WORDS.search(text)))
 
 
 def status_failure(status: int, detail: object, *, otherwise: FailureKind) -> EnvFailure:

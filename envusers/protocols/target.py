@@ -21,6 +21,9 @@ from envusers.core.settings import Settings, split_list
 from envusers.protocols.address import Address
 from envusers.protocols.link import at_most
 
+LONGEST_IDLE_S = 4.0
+"""uvicorn closes an idle connection at 5 s."""
+
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 _LARGEST_SIDE_REPLY = 16 * 2**20
@@ -38,8 +41,8 @@ class Target:
         self.tls = _tls_context(ca_pem) if address.tls else None
         self.facts: dict[str, Any] = {}
         """What the client class learnt about the server before the run."""
-        self.idle_limit_s = 4.0
-        """An HTTP connection idle for longer is replaced: uvicorn closes at 5 s, and a call must not race that."""
+        self.idle_limit_s = LONGEST_IDLE_S
+        """An HTTP connection that has been idle for longer is replaced."""
         self.endpoint: tuple[int, Any] = (socket.AF_INET, (address.hostname, address.port))
         self.sources: Iterator[str] | None = None
         if address.query:

@@ -221,7 +221,7 @@ class Wire:
                 raise EnvFailure("connect", "the server hung up during the handshake")
             data += more
         if end < 0 or not data.startswith(b"HTTP/1.") or not data[9:12].isdigit():
-            raise EnvFailure("connect", "the handshake's answer is not HTTP", data[:200])
+            raise EnvFailure("connect", "the handshake's answer is not HTTP", data)
         return int(data[9:12]), data[: end + 4], data[end + 4 :]
 
     def is_stale(self) -> bool:

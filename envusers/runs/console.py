@@ -173,11 +173,11 @@ def _resources(summary: Mapping[str, Any]) -> Iterator[str]:
 
 def _failures(summary: Mapping[str, Any]) -> Iterator[str]:
     if listed := summary["failed_episodes"]:
-        yield f"Failed episodes ({len(listed)} of {summary['episodes']['failed']:,}):"
+        yield f"Failed episodes ({len(listed)} shown):"
     for episode in listed:
         scenario = f" ({episode['scenario']})" if episode["scenario"] else ""
         words = f": {episode['detail']}" if episode["detail"] else ""
-        place = f"{episode['index']}{scenario} in {episode['phase']}, turn {episode['turn']}"
+        place = f"episode {episode['index']}{scenario} in {episode['phase']}, turn {episode['turn']}"
         yield f"  {place}, {episode['kind']}: {episode['reason']}{words}"
 
 

@@ -29,7 +29,7 @@ from envusers.workload.think import uniform
 
 logger = logging.getLogger("envusers")
 
-STOPS = (GreenletExit, StopUser, StopTest)
+_STOPS = (GreenletExit, StopUser, StopTest, KeyboardInterrupt, SystemExit)
 
 _FIRST_BACK_OFF_S = 0.05
 _LONGEST_BACK_OFF_S = 1.0
@@ -204,6 +204,8 @@ class EnvUser(User):
         except BaseException as error:
             self._end_badly(error, [episode])
         finally:
+            # From here on an abort has nothing to interrupt but the goodbye.
+            del self._seat.tickets[ticket.index]
             try:
                 if episode.outcome is not None or not crew.settings.reuse_sessions:
                     self._release_session(crew.settings.abort_style if episode.outcome == "aborted" else "close")
@@ -216,7 +218,7 @@ class EnvUser(User):
 
     def _end_badly(self, error: BaseException, episodes: Sequence[Episode]) -> None:
         """Give the episodes their outcome. Raises `error` again if the user must stop."""
-        if isinstance(error, Exception) and not isinstance(error, STOPS):
+        if not isinstance(error, (*_STOPS, Aborted)):
             failure = error if isinstance(error, EnvFailure) else self._report_user_error(error)
             for episode in episodes:
                 episode._fail(failure, "task")
@@ -224,11 +226,11 @@ class EnvUser(User):
         for episode in episodes:
             episode.outcome = episode.outcome or ("aborted" if isinstance(error, Aborted) else "incomplete")
         if not isinstance(error, Aborted):
+            self._seat.link.stopping = True
             raise error
 
     def _hand_in(self, episode: Episode) -> None:
         episode.outcome = episode.outcome or "ok"
-        del self._seat.tickets[episode.index]
         self._crew.post("end", episode.index, episode.outcome, episode._record(self.wait_time))
 
     def _play_session(self, episode: Episode, ticket: Ticket, venue: Any) -> None:
@@ -254,19 +256,22 @@ class EnvUser(User):
             try:
                 self._end_badly(error, [episode])
             finally:
-                self._call_end_hook()
+                self._call_end_hook(episode)
             return
-        self._call_end_hook()
+        self._call_end_hook(episode)
         if episode.outcome is None:
             ended = env._finish(verify=settings.verify)
             if not settings.reuse_sessions:
                 session.close("close" if ended else "done")
 
-    def _call_end_hook(self) -> None:
+    def _call_end_hook(self, episode: Episode) -> None:
+        """What the hook raises must not replace a stop that is on its way up."""
         try:
             self.on_episode_end()
         except EpisodeOver:
             pass
+        except Exception as error:
+            self._end_badly(error, [episode])
 
     def _play_turns(self, episode: Episode, lockstep: Ticket | None) -> None:
         tasks, plan, wait_time = self.tasks, episode._plan, self.wait_time
@@ -277,7 +282,8 @@ class EnvUser(User):
             self._think(think_s)
             if lockstep:
                 self._wait_at_barrier(lockstep)
-            episode._begin_turn()
+            episode.turn += 1
+            self._crew.recorder.turns += 1
             self._run_task(tasks[task])
 
     def _run_task(self, task: Any) -> None:
@@ -308,7 +314,7 @@ class EnvUser(User):
         if session is not None:
             session.release(style)
 
-    def _report_user_error(self, error: Exception) -> EnvFailure:
+    def _report_user_error(self, error: BaseException) -> EnvFailure:
         secrets, trace = self._crew.secrets, error.__traceback__
         words = one_line(str(error), 300, secrets)
         place = traceback.extract_tb(trace)[-1]

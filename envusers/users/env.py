@@ -10,6 +10,10 @@ from envusers.users.episode import Episode
 from envusers.users.session import Session
 from envusers.workload.actions import Tool, Toolbox
 
+_GUESSED = (
+    "Actions were generated from /schema. An env that only penalises a senseless one does little work for it: "
+    "if so, give real ones with --action."
+)
 _OWN_OPERATIONS = ("verify", "done")
 
 
@@ -85,7 +89,11 @@ class Env:
             return self.step(rows[(episode.turn - 1) % len(rows)])
         if self._toolbox is not None:
             return self.call_tool(*self._toolbox.pick(episode._random(), prefer_reads))
-        return self.step(self._session.venue.actions.action(self._accepted, episode._random()))
+        actions = self._session.venue.actions
+        action = actions.action(self._accepted, episode._random())
+        if actions.guessed:
+            episode._crew.recorder.notes["actions"] = _GUESSED
+        return self.step(action)
 
     def _call(self, op: str, tool: str | None, method: Any, *arguments: Any) -> Any:
         if (failure := self._episode._failure) is not None:

@@ -82,10 +82,6 @@ class Episode:
         if self._thinks_s is not None:
             self._thinks_s.append(think_s)
 
-    def _begin_turn(self) -> None:
-        self.turn += 1
-        self._crew.recorder.turns += 1
-
     def _add_call(self, op: str, tool: str | None, latency_ms: float) -> None:
         self._op_ms[op] = self._op_ms.get(op, 0.0) + latency_ms
         if latency_ms > self._slowest_ms:

@@ -7,6 +7,7 @@ import gevent
 from gevent import GreenletExit
 
 from envusers.core.errors import EnvFailure
+from envusers.core.text import one_line
 from envusers.harness.crew import Crew, Venue
 from envusers.protocols.client import Client
 from envusers.protocols.link import STOP_GRACE_S, Aborted, Expired, Link, Woken
@@ -104,6 +105,10 @@ class Session:
             self._give_up(op, tool, stalled=False)
             self.sound = self.sound and self.client.keeps_deadline
             raise
+        except BaseException as error:
+            if link.sent or not self.client.keeps_deadline:
+                self._interrupted(op, tool, error)
+            raise
         finally:
             self._busy = False
             recorder.in_flight -= 1
@@ -118,6 +123,15 @@ class Session:
             self.sound = True
             raise GreenletExit
         return result
+
+    def _interrupted(self, op: str, tool: str | None, error: BaseException) -> None:
+        """The reply may still come, and would pass for the next one. So the episode ends, whatever the task does."""
+        if isinstance(error, gevent.Timeout):
+            failure = EnvFailure("timeout", "no reply within the locustfile's own timeout")
+        else:
+            failure = EnvFailure("user_error", f"the locustfile raised {type(error).__name__}", str(error))
+        self._record(op, tool, None, self._judge(op, failure))
+        self.sound = False
 
     def _timeout_s(self, limit: str) -> float:
         settings = self._crew.settings
@@ -160,7 +174,11 @@ class Session:
         else:
             calls.by_timer += not link.by_kernel
             reply = next(iter(result.values())) if type(result) is dict else result
-            calls.agent_errors += type(reply) is Reply and reply.agent_error is not None
+            if type(reply) is Reply and reply.agent_error is not None:
+                calls.agent_errors += 1
+                if op not in (notes := self._crew.recorder.notes):
+                    words = one_line(reply.agent_error, 300, self._crew.secrets)
+                    notes[op] = f"The first agent error in {op}{f' ({tool})' if tool else ''} was: {words}"
         for episode in self.episodes:
             episode._add_call(op, tool, latency_ms)
         self._fire(

@@ -8,6 +8,7 @@ from envusers.core.settings import Settings
 from envusers.core.text import counted
 from envusers.harness.crew import Seat, Ticket
 from envusers.harness.locust_internals import mark_running
+from envusers.harness.recorder import Recorder
 from envusers.protocols.replies import Reply
 from envusers.protocols.target import Target
 from envusers.protocols.vector import VectorClient
@@ -27,8 +28,9 @@ class VectorEnv:
     observations: dict[int, dict[str, Any]]
     """By env id."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, recorder: Recorder) -> None:
         self._session = session
+        self._recorder = recorder
         self._client = cast(VectorClient, session.client)
         self.episodes = {}
         self.observations = {}
@@ -44,6 +46,7 @@ class VectorEnv:
             actions = dict.fromkeys(playing, action)
         if not actions:
             return {}
+        self._recorder.turns += len(actions)
         replies = self._call("step", self._client.step_batch, actions, playing)
         return {env_id: StepResult(*reply[:3]) for env_id, reply in replies.items()}
 
@@ -122,12 +125,12 @@ class VectorEnvUser(EnvUser):
         self._started: set[Episode] = set()
         self.host = venues[host].target.name
         self._session = Session(self, self._crew, venues[host], seat.link)
-        self.env = VectorEnv(self._session)
+        self.env = VectorEnv(self._session, self._crew.recorder)
         try:
             while True:
                 try:
                     self._advance(self._session)
-                except Exception as error:
+                except BaseException as error:
                     # A failed batch has named its own episodes. Any other error is that of all.
                     known = any(episode._failure is error for episode in self.env.episodes.values())
                     self._end_badly(error, [] if known else list(self.env.episodes.values()))
@@ -159,7 +162,7 @@ class VectorEnvUser(EnvUser):
         mark_running(self)
         if not tickets[0].aborted:
             for episode in episodes.values():
-                episode._begin_turn()
+                episode.turn += 1
             self._run_task(self.tasks[task])
 
     def _hold(self, tickets: Sequence[Ticket]) -> None:
@@ -215,11 +218,8 @@ class VectorEnvUser(EnvUser):
                 self._started.remove(episode)
                 self._crew.post("sessions", -1)
                 self.episode = self._episode = episode
-                try:
-                    self._call_end_hook()
-                except Exception as error:
-                    self._end_badly(error, [episode])
-            del self.env.episodes[env_id]
+                self._call_end_hook(episode)
+            del self.env.episodes[env_id], self._seat.tickets[episode.index]
             self.env.observations.pop(env_id, None)
             self._hand_in(episode)
             finished.append(episode)

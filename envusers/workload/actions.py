@@ -94,6 +94,8 @@ class Actions:
         self._seed = seed
         self._values = _Values(action_schema, str(seed))
         self._toolboxes: dict[bytes, Toolbox] = {}
+        self.guessed = False
+        """Whether an action has come from the schema alone, with no word on what is legal."""
 
     def toolbox(self, fingerprint: bytes, tools: Sequence[Tool]) -> Toolbox:
         if fingerprint not in self._toolboxes:
@@ -120,6 +122,7 @@ class Actions:
             raise EnvFailure(
                 "user_error", "no action can be generated", "the server has no tools and no /schema: give --action"
             )
+        self.guessed = True
         return generated
 
     def _field_for(self, move: object) -> str | None:

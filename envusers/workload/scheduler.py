@@ -51,7 +51,7 @@ class Running:
 class Scheduler(ABC):
     def __init__(self, schedule: Schedule, classes: Sequence[str]) -> None:
         self.schedule = schedule
-        self.started = 0
+        self.started = self.groups = 0
         self.running: dict[int, Running] = {}
         self.ended: list[EpisodeRecord] = []
         """Records that the caller has not taken yet."""
@@ -197,6 +197,7 @@ class Scheduler(ABC):
         episode = self.running[index] = Running(index, group, player, step, now_s, late_s, now_s)
         player.episodes.add(index)
         self.started += 1
+        self.groups += ordinal % self.schedule.group_size == 0
         self._commands[player.worker].append(("start", player.id, index, ordinal, player.slot))
         return episode
 

@@ -90,6 +90,12 @@ def test_oversampling_aborts_the_rest_in_the_chosen_style(cli, style, ending):
     assert (run.code, run.summary["rl_steps"][0]["ideal_s"]) == (0, 0.3)
 
 
+def test_an_abort_during_a_failed_episodes_goodbye_costs_no_user(cli):
+    faults = ("--fixture", "--error-rate 0.5 --done-delay 0.5", "--threshold", "episodes.fail_ratio<1")
+    run = cli.run("benchmark", "-u", 20, "--keep", 2, "--rl-steps", 2, "--wait", 0, "--think", "uniform:0,0.4", *faults)
+    assert (run.code, [step["episodes"] for step in run.summary["rl_steps"]]) == (0, [20, 20])
+
+
 def test_reused_sessions_connect_once_and_answer_pings_between_steps(cli):
     with serve("--ping-interval", 0.1, "--ping-timeout", 1) as server:
         run = cli.run("--host", server.url, "-u", 3, "--rl-steps", 2, "--train-time", 1.5, "--reuse-sessions", *FAST)

@@ -110,6 +110,17 @@ def test_credentials_reach_the_server_and_nothing_else(cli, certificates):
     assert run.output.count("[secret]") >= 4
 
 
+def test_a_token_in_a_class_host_stays_out_of_locusts_report_and_a_cut_reply_leaks_no_part_of_it(cli):
+    cut = {"turn": lambda peer, _: peer.send(peer.wrap(b"x" * 190 + b"hush-0123456789abcdef"))}
+    with MockServer({"a": cut}) as server:
+        source = (
+            f"from envusers.locustfiles.episodes import Agent\nAgent.host = '{server.url}/a?key=hush-0123456789abcdef'"
+        )
+        run = cli.run(cli.write("own.py", source), *FAST, "--html", "l.html")
+    assert (run.code, server.requests[-1][1].endswith("abcdef")) == (1, True)
+    assert "hush" not in run.output + (cli.folder / "l.html").read_text()
+
+
 def test_sessions_do_not_share_cookies(cli):
     with MockServer({"sticky": {}}) as server:
         assert cli.run("--hosts", server.hosts, "--episodes", 2, *FAST, *turns(1)).code == 0

@@ -42,6 +42,10 @@ CASES = {
     "crash": (tool_error("execution_error", "division by zero"), "server_error"),
     "slow-tool": (tool_error("timeout", "30 s"), "timeout"),
     "is-error": (observing("turn", {"result": {"is_error": True, "content": [{"text": "boom"}]}}), "server_error"),
+    "in-metadata": (observing("turn", {"metadata": {"error": "CUDA out of memory"}}), "server_error"),
+    "reset-metadata": (observing("reset", {"metadata": {"error": "no board"}}), "reset_failed"),
+    "bad-output": (tool_error("invalid_args", "Output validation error: 3 is not a string"), "server_error"),
+    "bare-error": (observing("turn", {"error": "database is down"}), "server_error"),
     "other-tool": (observing("turn", {"tool_name": "another"}), "protocol"),
     "bad-action": (erring("turn", "VALIDATION_ERROR", "no", errors=[{"loc": ["arguments"]}]) | SCHEMA, "agent"),
     "bad-observation": (erring("turn", "VALIDATION_ERROR", "no", errors=[{"loc": ["board"]}]) | SCHEMA, "server_error"),
@@ -68,6 +72,27 @@ def test_nothing_but_agent_errors_is_invalid_unless_asked_for(cli, options, code
     with MockServer({"picky": awm("invalid_args", "Input validation error")}) as server:
         run = cli.run("--hosts", server.hosts, *FAST, *turns(3), *options)
     assert (run.code, run.summary["agent_errors"]) == (code, 3)
+    assert "first agent error in tool_call (look) was: Input validation error" in run.output
+
+
+def test_a_refused_verify_is_no_verifier_and_guessed_actions_are_noted(cli):
+    run = cli.run("--verify", *FAST, *turns(1), "--fixture", "--env benchmark", "--seed", 1)
+    assert (run.code, run.summary["ops"]["step"]["agent_errors"]) == (3, 0)
+    assert "drop --verify" in run.summary["reasons"][0]
+    assert "generated from /schema" in run.output
+
+
+def test_an_env_that_is_done_at_every_reset_does_not_pass(cli):
+    over = {"type": "observation", "data": {"observation": {}, "done": True}}
+    with MockServer({"over": {"reset": lambda peer, _: peer.reply(over)}}) as server:
+        run = cli.run("--hosts", server.hosts)
+    assert (run.code, run.summary["episodes"]["ok"], run.summary["turns"]["count"]) == (3, 1, 0)
+
+
+def test_a_reused_session_that_fails_to_close_fails_the_run(cli):
+    with MockServer({"rude": erring("close", "EXECUTION_ERROR", "no")}) as server:
+        run = cli.run("--hosts", server.hosts, "--reuse-sessions", *FAST, *turns(1))
+    assert (run.code, run.summary["reasons"]) == (1, ["1 reused session failed to close."])
 
 
 def test_legal_moves_go_into_the_field_that_the_schema_has_for_them(cli):

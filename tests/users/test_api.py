@@ -131,6 +131,13 @@ def test_what_goes_wrong_in_a_locustfile_ends_only_that_episode(cli):
             self.episode.info["outcome"] = self.episode.outcome
             self.env.act()
 
+    class Impatient(Base):
+        host = "{hung}"
+
+        def turn(self):
+            with gevent.Timeout(0.2, False):
+                self.env.act()
+
     class Quits(Base):
         def turn(self):
             raise StopUser
@@ -151,8 +158,14 @@ def test_what_goes_wrong_in_a_locustfile_ends_only_that_episode(cli):
                 self.episode.info["refused"] = str(error)
             first.get()
     """
-    with serve("--error-rate", 1) as broken, serve("--tool-delay", 0.05) as slow:
-        run = cli.run(locustfile(cli, source.replace("{broken}", broken.url).replace("{slow}", slow.url)), "-u", 9)
+    with serve("--error-rate", 1) as broken, serve("--tool-delay", 0.05) as slow, serve("--hang-rate", 1) as hung:
+        run = cli.run(
+            locustfile(
+                cli, source.replace("{broken}", broken.url).replace("{slow}", slow.url).replace("{hung}", hung.url)
+            ),
+            "-u",
+            10,
+        )
         assert (broken.stats()["served"]["tool_call"], slow.stats()["served"]["tool_call"]) == (1, 3)
     episodes = {episode["user"]: episode for episode in run.episodes}
     assert {name: ((e["failure"] or {}).get("kind", e["outcome"]), e["turns"]) for name, e in episodes.items()} == {
@@ -162,6 +175,7 @@ def test_what_goes_wrong_in_a_locustfile_ends_only_that_episode(cli):
         "NotJson": ("user_error", 1),
         "Judges": ("session_lost", 1),
         "Swallows": ("server_error", 1),
+        "Impatient": ("timeout", 1),
         "Quits": ("incomplete", 1),
         "EndsEarly": ("ok", 1),
         "Overlaps": ("ok", 3),
@@ -169,6 +183,29 @@ def test_what_goes_wrong_in_a_locustfile_ends_only_that_episode(cli):
     assert episodes["Swallows"]["info"] == {"outcome": "failed"}
     assert "already has a call in flight" in episodes["Overlaps"]["info"]["refused"]
     assert 'raise KeyError("oops")' in run.output
+    assert (run.code, run.summary["reasons"][0]) == (3, "1 user quit early, so the load was less than was asked.")
+
+
+def test_a_hook_that_raises_does_not_swallow_the_stop_and_other_users_exceptions_count(cli):
+    source = """
+    class Stubborn(OpenEnvUser):
+        @task
+        def act_and_sleep(self):
+            self.env.act()
+            gevent.sleep(600)
+
+        def on_episode_end(self):
+            raise ValueError("oops")
+    """
+    run = cli.run(locustfile(cli, source), "-t", 1, *FAST)
+    assert (run.code, run.summary["episodes"]["started"], run.summary["episodes"]["incomplete"]) == (1, 1, 1)
+    assert "outside an episode" in run.summary["reasons"][0]
+
+
+def test_a_user_that_cannot_be_made_ends_the_run(cli):
+    source = "    class A(OpenEnvUser): tasks, __init__ = [print], lambda *_: 1 / 0\n"
+    run = cli.run(locustfile(cli, source), "--episodes", 4, traceback=True)
+    assert (run.code, run.summary["reasons"][0]) == (3, "No episode started.")
 
 
 @pytest.mark.parametrize(
