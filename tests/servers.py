@@ -57,5 +57,5 @@ def wait_for(condition, timeout_s=10.0):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still {value!r} after {timeout_s} s: {condition}"
-        time.sleep(0.01)
+        time.sleep(0.03)
     return value

@@ -1,6 +1,8 @@
 """Ties envusers to Locust's events. Importing this module registers the listeners."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -63,19 +65,20 @@ class Harness:
             self.worker.begin()
 
     def _on_stopping(self) -> None:
-        if self.worker is not None:
-            self.worker.stopping()
-        else:
-            self._final_classes = dict(self._runner.reported_user_classes_count) or self._final_classes
+        runner = self._runner
+        classes = runner.reported_user_classes_count if self.worker is None else runner.user_classes_count
+        if any(classes.values()):
+            self._final_classes = dict(classes)
         if self.coordinator is not None:
             self.coordinator.stop()
+        if self.worker is not None:
+            self.worker.stopping()
 
     def _on_stop(self) -> None:
         if self.worker is not None:
             self.worker.end()
-        else:
-            # The drain has stopped the users, so Locust's own count for its report is empty.
-            self._runner.final_user_classes_count = self._final_classes
+        # We stop the users before Locust counts them for its report.
+        self._runner.final_user_classes_count = self._final_classes
         if self.coordinator is not None:
             self.coordinator.close()
 
@@ -138,6 +141,9 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
     harness, options = harness_of(environment), environment.parsed_options
     if options is None or runner is None:
         return
+    # Recording where each greenlet was spawned costs memory for every user, and collecting at exit only time.
+    gevent.config.track_greenlet_tree = False
+    atexit.register(gc.freeze)
     signals.on_signal(signal.SIGINT, harness.interrupt)
     parent = os.environ.pop(signals.PARENT_VARIABLE, None)
     coordinator = harness.coordinator

@@ -10,7 +10,7 @@ from typing import Any
 import gevent
 from gevent.event import Event
 from locust.env import Environment
-from locust.runners import WorkerRunner
+from locust.runners import STATE_RUNNING, WorkerRunner
 
 from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
@@ -137,9 +137,15 @@ class Worker:
         return target
 
     def stopping(self) -> None:
-        """Stopping many users at once blocks the loop, and delays no load."""
-        if self._crew is not None:
-            self._crew.recorder.stop_watching_lag()
+        """Stop the users if that is simple, ahead of Locust, which would spawn one more greenlet for each."""
+        if self._crew is None:
+            return
+        # Stopping many users at once blocks the loop, and delays no load.
+        self._crew.recorder.stop_watching_lag()
+        environment, users = self._environment, self._runner.user_greenlets
+        steady = self._runner.state == STATE_RUNNING and environment.shape_class is None
+        if steady and not environment.stop_timeout and gevent.getcurrent() not in users:
+            users.kill()
 
     def drain(self) -> None:
         """Stop the users, and hand in everything."""

@@ -35,6 +35,8 @@ class Channel:
         text = encode(message)
         self._awaiting_reply = True
         socket.send(text)
+        # The encoder allocates kilobytes for the shortest message, and thousands of calls can be in flight.
+        del text
         reply = decode(socket.receive())
         self._awaiting_reply = False
         if link.answered_early():

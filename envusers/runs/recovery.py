@@ -42,6 +42,7 @@ def recover_summary(
         measured.wall_s = max(measured.wall_s, row["t_s"])
     # Episodes are written just ahead of the row that counts them.
     measured.started = max(measured.started, ledger.outcomes.total())
+    measured.groups = -(-measured.started // description["settings"]["group_size"])
 
     summary = summarise(measured, Settings(), ())
     summary["generator"] = {**dict.fromkeys(summary["generator"]), "workers": []}

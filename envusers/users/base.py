@@ -94,7 +94,7 @@ class EnvUser(User):
 
     def wait(self) -> None:
         """Think once more inside a task, answering the server's pings. Use this and not `time.sleep`."""
-        self._think(self.episode._plan.next_turn(1, self.wait_time)[0])
+        self._think(self.episode._plan.think_again(self.rng, self.wait_time))
 
     @classmethod
     def _check(cls, settings: Settings, schedule: Schedule) -> None:

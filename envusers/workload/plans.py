@@ -1,6 +1,7 @@
 """An episode's plan: its turns, think times, tasks and reset data, all fixed by the seed and its index."""
 
 import random
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from envusers.workload.think import ThinkTime, parse_think, sampled, uniform
 
 DEFAULT_TURNS = (3, 20)
 DEFAULT_THINK_S = (1.0, 20.0)
+_SHORT_PLAN = 100
 
 
 @dataclass(frozen=True)
@@ -40,25 +42,38 @@ class Recipe:
 
 
 class Plan:
-    """Draws as the episode goes, so that its length costs no memory. Nothing a server says changes a draw."""
+    """Nothing a server says changes a draw.
 
-    __slots__ = ("_rng", "_think", "reset_data", "turns")
+    A random generator takes 2.5 kB, so a short plan is drawn at once and lets go of it. A long one draws as it goes.
+    """
+
+    __slots__ = ("_drawn", "_rng", "_think", "reset_data", "turns")
 
     def __init__(self, recipe: Recipe, index: int, ordinal: int) -> None:
-        self._rng = rng_for(recipe.seed, index, 0)
+        rng = rng_for(recipe.seed, index, 0)
         self._think = recipe.think
-        self.turns = self._rng.randint(*recipe.turns)
+        self.turns = rng.randint(*recipe.turns)
+        self._rng: random.Random | None = rng
+        self._drawn = None
+        if recipe.think is not None and self.turns <= _SHORT_PLAN:
+            draws = (draw for _ in range(self.turns) for draw in (recipe.think.draw(rng), rng.random()))
+            self._rng, self._drawn = None, iter(array("d", draws))
         self.reset_data = dict(recipe.reset_rows[ordinal // recipe.group_size % len(recipe.reset_rows)])
+
+    def think_again(self, rng: random.Random, wait_time: Callable[[], float]) -> float:
+        """A think time outside the plan."""
+        if self._think is not None:
+            return self._think.draw(rng)
+        # Locust's own wait functions draw from the global generator.
+        random.seed(rng.getrandbits(64))
+        return max(0.0, float(wait_time()))
 
     def next_turn(self, tasks: int, wait_time: Callable[[], float]) -> tuple[float, int]:
         """The think time before the next turn, and which of the `tasks` it runs."""
-        if self._think is not None:
-            think_s = self._think.draw(self._rng)
-        else:
-            # Locust's own wait functions draw from the global generator.
-            random.seed(self._rng.getrandbits(64))
-            think_s = max(0.0, float(wait_time()))
-        return think_s, int(self._rng.random() * tasks)
+        if self._drawn is not None:
+            return next(self._drawn), int(next(self._drawn) * tasks)
+        assert self._rng is not None
+        return self.think_again(self._rng, wait_time), int(self._rng.random() * tasks)
 
 
 def rng_for(seed: int, index: int, stream: int) -> random.Random:
