@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import textwrap
@@ -13,6 +12,8 @@ from pathlib import Path
 
 import pytest
 from servers import wait_for
+
+from envusers.cli.run import free_port as free_port
 
 ROOT = Path(__file__).parent.parent
 FAST = ("--think-min", "0", "--think-max", "0")
@@ -24,11 +25,6 @@ def turns(count):
 
 def think(seconds):
     return ("--think-min", seconds, "--think-max", seconds)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
 
 
 def read_lines(path):

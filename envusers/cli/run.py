@@ -1,7 +1,9 @@
 """`envusers run`: Locust with our locustfile and defaults."""
 
 import argparse
+import contextlib
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -14,6 +16,7 @@ from envusers.core.errors import SetupError, did_you_mean
 LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector")
 
 _SPELLINGS = {"--scale": "--users", "--concurrency": "--reset-concurrency", "--url": "--host"}
+_QUIET_PORTS = range(10_000, 32_768)
 _DASHED_VALUES = ("--fixture",)
 
 
@@ -41,7 +44,7 @@ def locust_command(argv: Sequence[str]) -> list[str]:
         defaults.append("--headless")
     if "--processes" in given and not given & {"--worker", "--master-bind-host", "--master-bind-port", "--master-port"}:
         # Locust's default is one fixed port on every interface, with no authentication.
-        port = str(_free_port())
+        port = str(free_port())
         defaults += ["--master-bind-host", "127.0.0.1", "--master-bind-port", port, "--master-port", port]
     return [sys.executable, "-P", "-m", "locust", *defaults, *arguments]
 
@@ -67,10 +70,15 @@ def find_locustfile(name: str) -> str:
     raise SetupError(f"there is no locustfile {name!r}{hint}")
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        port: int = holder.getsockname()[1]
-        return port
+def free_port() -> int:
+    """A loopback port for another process to bind soon.
+
+    It lies below the range that the system hands out, where any outgoing connection could take it first.
+    """
+    for port in random.SystemRandom().sample(_QUIET_PORTS, 200):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise SetupError("no free port was found on loopback: check that its interface is up")
 
 
 def _parser() -> argparse.ArgumentParser:

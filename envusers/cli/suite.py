@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import signal
-import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from time import monotonic
@@ -14,6 +13,7 @@ from time import monotonic
 import orjson
 
 from envusers.cli.child import ChildRun, run_child
+from envusers.cli.run import free_port
 from envusers.cli.suite_file import Experiment, load_suites
 from envusers.cli.suite_server import PORT, SERVER_LOG, running
 from envusers.core.errors import SetupError
@@ -117,8 +117,7 @@ def _play(experiment: Experiment, directory: Path) -> tuple[ChildRun, bool]:
     argv, host, server = [experiment.run, *experiment.arguments], experiment.host, None
     with contextlib.ExitStack() as stack:
         if experiment.server is not None and host is not None:
-            with socket.create_server(("127.0.0.1", 0)) as holder:
-                port = holder.getsockname()[1]
+            port = free_port()
             host = host.replace(PORT, str(port))
             log = directory / SERVER_LOG
             server = stack.enter_context(running(experiment.server, port, parse_address(host), folder, log))

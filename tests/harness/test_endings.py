@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from running import FAST, think, turns
+from running import FAST, free_port, think, turns
 from servers import serve, wait_for
 
 TWO_WORKERS = ("--processes", 2)
@@ -121,7 +121,7 @@ def test_a_server_killed_mid_step_fails_every_episode_at_once(cli):
 
 @pytest.mark.parametrize(("name", "env"), [("episodes", "tools"), ("mcp_tools", "mcp")])
 def test_a_pool_backs_off_from_a_dead_server_and_finds_it_again_after_a_restart(cli, name, env):
-    with serve("--env", env) as server:
+    with serve("--env", env, "--port", free_port()) as server:
         options = ("--host", server.url, "--mcp-dialect", "handshake")
         run = cli.start(name, *options, "-u", 2, "-t", 120, *think(0.05), *turns(2))
         run.wait_for_row(lambda row: row["episodes"]["ok"])
