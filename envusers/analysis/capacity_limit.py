@@ -17,6 +17,7 @@ _ONE_CORE_PERCENT = (80, 130)
 _MACHINE_FULL_PERCENT = 90
 _FAIR_SHARE_PERCENT = 15
 _COMPUTING = 0.3
+_SMALLEST_POOL = 4
 _PROBE_SLOW, _PROBE_QUICK = 0.5, 0.25
 _BUSY_GENERATOR_PERCENT = 70
 _TIMEOUT_FACTOR = 5
@@ -101,7 +102,11 @@ def diagnose(seen: Saturation) -> tuple[Limit, str]:
     if seen.probe_alone_ms is None or seen.probe_loaded_ms is None:
         return "unknown", "Cannot tell what the limit is: no probe was timed beside the load."
     probe_share = (seen.probe_loaded_ms - seen.probe_alone_ms) / queued_ms
-    if probe_share <= _PROBE_QUICK:
+    # On a full machine the probe also waits for a core. Several calls served at once, by about as many threads, then
+    # outweigh it: a blocked loop serves one.
+    crowded = (seen.machine_cpu_percent or 0) >= _MACHINE_FULL_PERCENT
+    pooled = _SMALLEST_POOL <= seen.at_once <= (seen.threads or 0) <= 3 * seen.at_once
+    if probe_share <= _PROBE_QUICK or (crowded and pooled):
         return "worker_pool", (
             f"The limit is a pool of workers, about {max(1, seen.at_once):.0f} at a time: calls queue while the event "
             "loop stays free. Enlarge the pool, or look for a lock."
