@@ -62,7 +62,7 @@ def read_saturation(
     alone, under_load = _means(baseline), _means(loaded)
     if not loaded["wall_s"] or not (ops := [op for op in under_load if op in alone]):
         return None
-    # A row that is written while the users are being stopped has no calls, although they were answered.
+    # Rows from before the load and from the stop say nothing about the plateau.
     rows = [row for row in rows if row["in_flight"] and row["ops"]]
     rates = {op: _plateau(op, loaded, rows) for op in ops}
     slowest = max(ops, key=lambda op: (under_load[op] - alone[op]) * rates[op])

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
+from envusers.core.errors import Verdict
 from envusers.core.remedies import ONE_SESSION, REMEDIES
 from envusers.core.text import counted, duration
 
@@ -12,7 +13,6 @@ RUNGS_VARIABLE = "ENVUSERS_IDLE_RUNGS"
 
 Rung = tuple[float, bool]
 """A gap in seconds, and whether pings are answered during it."""
-Verdict = Literal["pass", "fail", "invalid"]
 
 _SHARES_OF_TOP = (1 / 12, 1 / 4, 1 / 2, 3 / 4, 1)
 WAYS = {"answered": "With pings answered", "unanswered": "With pings unanswered", "no_pings": "Left idle"}

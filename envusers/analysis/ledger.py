@@ -61,18 +61,22 @@ class Ledger:
         if len(self.failed_episodes) < LISTED_FAILURES:
             self.failed_episodes.append({key: record.get(key) for key in ("index", "scenario", "host")} | {**failure})
 
+    def failures_by_kind(self) -> dict[str, int]:
+        """With every kind, also those that have not occurred."""
+        failures: dict[str, int] = dict.fromkeys(FAILURE_KINDS, 0)
+        for (_, kind, _), count in self.failure_rows.items():
+            failures[kind] += count
+        return failures
+
     def summarise(self, started: int, groups: int) -> dict[str, Any]:
         """The summary's keys that come from episodes. Those that have not ended count as incomplete."""
         episodes = {outcome: self.outcomes[outcome] for outcome in OUTCOMES}
         episodes["incomplete"] += started - self.outcomes.total()
-        failures = dict.fromkeys(FAILURE_KINDS, 0)
-        for (_, kind, _), count in self.failure_rows.items():
-            failures[kind] += count  # type: ignore[index]
         returns = self.returns.statistics()
         return {
             "episodes": {"started": started, **episodes},
             "reward": {"count": self.returns.count, **{key: returns[key] for key in ("mean", "min", "max")}},
-            "failures": failures,
+            "failures": self.failures_by_kind(),
             "failure_rows": [
                 {"phase": phase, "kind": kind, "reason": reason, "count": count}
                 for (phase, kind, reason), count in self.failure_rows.most_common()

@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Any
 
+from envusers.core.errors import Verdict
 from envusers.core.text import counted, duration
 
 NOT_A_BENCHMARK = "the env does not take the step {wait_seconds}"
@@ -126,7 +127,7 @@ def series_of(cells: Sequence[Row]) -> list[Row]:
     return series
 
 
-def judge(series: Sequence[Row], cells: Sequence[Row], problems: Sequence[str]) -> Literal["pass", "fail", "invalid"]:
+def judge(series: Sequence[Row], cells: Sequence[Row], problems: Sequence[str]) -> Verdict:
     """Failures above the largest batch are what a sweep is for, and do not fail it."""
     if not cells or any(cell["invalid_because"] for cell in cells):
         return "invalid"

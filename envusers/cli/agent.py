@@ -2,8 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Callable
 
+from envusers.cli.arguments import whole_number
 from envusers.monitor.agent import PortSampler, pid_sampler, serve
 from envusers.monitor.discovery import find_listeners
 from envusers.monitor.remote import DEFAULT_PORT, TOKEN_VARIABLE
@@ -35,28 +35,19 @@ def _parser() -> argparse.ArgumentParser:
     )
     server = parser.add_mutually_exclusive_group(required=True)
     server.add_argument(
-        "--server-pid", type=_whole_number(1, 2**31 - 1), metavar="PID", help="sample this process and its descendants"
+        "--server-pid", type=whole_number(1, 2**31 - 1), metavar="PID", help="sample this process and its descendants"
     )
     server.add_argument(
         "--server-port",
-        type=_whole_number(1, 65535),
+        type=whole_number(1, 65535),
         metavar="PORT",
         help="sample the server that listens on this port, also after it restarts",
     )
     parser.add_argument("--bind", default="127.0.0.1", metavar="ADDRESS", help="where to listen (default: %(default)s)")
     parser.add_argument(
         "--port",
-        type=_whole_number(0, 65535),
+        type=whole_number(0, 65535),
         default=DEFAULT_PORT,
         help="the agent's own port; 0 picks a free one (default: %(default)s)",
     )
     return parser
-
-
-def _whole_number(lowest: int, highest: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and lowest <= int(text) <= highest):
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {lowest} to {highest}")
-        return int(text)
-
-    return parse

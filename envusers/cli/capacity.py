@@ -14,13 +14,15 @@ from envusers.analysis.capacity_limit import (
     saturating_users,
     timeout_advice,
 )
+from envusers.cli.arguments import whole_number
 from envusers.cli.capacity_trials import CLIENT_TIMEOUT_S, CONNECT_TIMEOUT_S, THINK_S, TURNS, CutShort, Search
-from envusers.cli.question import EXIT_CODES, SHAPE_OPTIONS, Question, question_parser, read_lines, whole_number
+from envusers.cli.question import SHAPE_OPTIONS, Question, question_parser
+from envusers.core.errors import EXIT_CODES, Verdict
 from envusers.core.text import counted, size
 from envusers.core.units import parse_quantity
 from envusers.protocols.vector import VectorClient
 from envusers.runs.capacity_report import sections_of
-from envusers.runs.page import Verdict
+from envusers.runs.load import read_lines
 
 _CONTROLLED = {
     **dict.fromkeys(SHAPE_OPTIONS, "each trial is one step whose sessions are all held at once"),

@@ -18,12 +18,13 @@ from envusers.analysis.capacity import (
 )
 from envusers.analysis.capacity_limit import Saturation, read_saturation, reset_advice
 from envusers.cli.child import ChildRun
-from envusers.cli.question import Question, read_lines
+from envusers.cli.question import Question
 from envusers.cli.question_server import ServerGauge
 from envusers.core.errors import SetupError
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.text import counted, duration
 from envusers.runs.directory import EPISODES, RUN, TIMESERIES
+from envusers.runs.load import read_lines
 
 TURNS = (3, 3)
 THINK_S = (0.1, 0.6)

@@ -10,19 +10,19 @@ from typing import Any
 import orjson
 
 from envusers.analysis import check
+from envusers.cli.arguments import seconds
 from envusers.cli.check_detect import DETECT_S, REPLY_S, detect, suggest_reset_data
-from envusers.cli.check_inputs import read_episodes, seconds
 from envusers.cli.check_report import sections_of
 from envusers.cli.question import SHAPE_OPTIONS, Question, question_parser
-from envusers.core.errors import ExitCode, SetupError
+from envusers.core.errors import EXIT_CODES, SetupError
 from envusers.core.text import counted
+from envusers.runs.load import read_lines
 
 _PROBE = str(files("envusers.users") / "probe_check.py")
 _SESSIONS = 4
 _IDLE_MAX_S = 60.0
 _OPERATIONS_PER_EPISODE = 8
 _START_S = 60.0
-_EXIT_CODES = {"pass": ExitCode.PASS, "fail": ExitCode.FAIL, "invalid": ExitCode.INVALID}
 _CONTROLLED = {
     **dict.fromkeys((*SHAPE_OPTIONS, "--users", "--tags", "--exclude-tags"), "it plays a few episodes of its own"),
     "--hosts": "check one server at a time, with --host",
@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
     if question.interrupted and verdict == "pass":
         verdict, headline = "invalid", "Stopped early"
     question.finish(checker.result, verdict, headline, check.answer(checker.result), sections_of)
-    return _EXIT_CODES[verdict]
+    return EXIT_CODES[verdict]
 
 
 class _Checker:
@@ -105,7 +105,7 @@ class _Checker:
 
     def _read_episode(self, name: str) -> None:
         summary = self._run(name, "episode", 1)
-        self.result.update(check.read_episode(summary, next(iter(read_episodes(self._question.directory / name)), {})))
+        self.result.update(check.read_episode(summary, next(iter(read_lines(self._question.directory / name)), {})))
 
     def _ladder(self) -> list[check.Rung]:
         if self._idle_max_s is None:
@@ -124,7 +124,7 @@ class _Checker:
             self._run("idle", "idle", users, "--episodes", len(rungs), rungs=rungs, idle_s=idle_s)
         finally:
             # The rungs that ended before a Ctrl-C still count.
-            self.result["idle"] = check.read_idle(rungs, read_episodes(self._question.directory / "idle"))
+            self.result["idle"] = check.read_idle(rungs, read_lines(self._question.directory / "idle"))
 
     def _run(
         self, name: str, probe: str, users: int, *more: object, rungs: object = (), idle_s: float = 0.0

@@ -15,6 +15,7 @@ import orjson
 from envusers.cli.run import locust_command
 from envusers.core.errors import ExitCode
 from envusers.core.text import one_line
+from envusers.harness.signals import PARENT_VARIABLE
 from envusers.runs.directory import SUMMARY
 
 LOG = "console.log"
@@ -61,7 +62,7 @@ def run_child(
     directory = directory.absolute()
     directory.mkdir(parents=True, exist_ok=True)
     command = locust_command([*argv, "--out", str(directory)])
-    environment = {**os.environ, **env, "ENVUSERS_PARENT_PID": str(os.getpid())}
+    environment = {**os.environ, **env, PARENT_VARIABLE: str(os.getpid())}
     deadline, stopped = None if limit_s is None else monotonic() + limit_s, False
     with (directory / LOG).open("wb") as log:
         process = subprocess.Popen(

@@ -11,12 +11,13 @@ from typing import Any
 
 from envusers.analysis.integrity import Comparison, Mismatch, compare, foreign_sightings
 from envusers.analysis.integrity_trace import Trace
-from envusers.cli.question import EXIT_CODES, SHAPE_OPTIONS, Question, question_parser, read_lines, whole_number
-from envusers.core.errors import SetupError
+from envusers.cli.arguments import whole_number
+from envusers.cli.question import SHAPE_OPTIONS, Question, question_parser
+from envusers.core.errors import EXIT_CODES, SetupError, Verdict
 from envusers.core.text import counted, one_line
 from envusers.runs.directory import EPISODES
 from envusers.runs.integrity_report import sections_of
-from envusers.runs.page import Verdict
+from envusers.runs.load import read_lines
 
 _CONTROLLED = {
     **dict.fromkeys(SHAPE_OPTIONS, "it replays scripts alone and then together; give -u, --scripts and --rounds"),

@@ -25,29 +25,22 @@ from envusers.analysis.thresholds import parse_thresholds
 from envusers.cli.child import ChildRun, run_child
 from envusers.cli.question_locustfile import Protocol, UserClass, user_classes
 from envusers.cli.run import LOCUSTFILES, find_locustfile, respell
-from envusers.core.errors import ExitCode, SetupError
+from envusers.core.errors import SetupError, Verdict
 from envusers.core.options import add_options
-from envusers.core.secrets import secrets_in, worth_hiding
+from envusers.core.secrets import hide, secrets_in, worth_hiding
 from envusers.core.settings import Settings, flag, split_list
-from envusers.harness.fixture import Fixture, split_arguments
+from envusers.harness.fixture import Fixture, fixture_arguments
 from envusers.harness.setup import read_files
 from envusers.protocols.address import parse_address
 from envusers.protocols.target import Target
-from envusers.runs.directory import EPISODES, REPORT, RUN, claim_directory
-from envusers.runs.page import Section, Verdict, write_page
+from envusers.runs.directory import REPORT, RUN, claim_directory
+from envusers.runs.page import Section, write_page
 
 SHAPE_OPTIONS = (
     *("--shape", "--rl-steps", "--train-time", "--hold", "--keep", "--abort-style", "--episodes", "--arrival-rate"),
     *("--run-time", "--stop-after-turns", "--reuse-sessions", "--group-size", "--linger"),
 )
 """The options that decide when episodes start and end, for a command's `controlled`."""
-
-EXIT_CODES: dict[Verdict, ExitCode] = {
-    "pass": ExitCode.PASS,
-    "info": ExitCode.PASS,
-    "fail": ExitCode.FAIL,
-    "invalid": ExitCode.INVALID,
-}
 
 _ALWAYS_CONTROLLED = {
     **dict.fromkeys(("--web", "--autostart", "--master", "--worker"), "its runs are headless; --processes works"),
@@ -71,23 +64,6 @@ def question_parser(command: str, description: str, epilog: str = "") -> argpars
     parser.add_argument("--fixture", metavar="ARGS", help="Options for the bundled server; see `envusers serve -h`.")
     parser.add_argument("--out", metavar="DIR", help=f"Where the results go (runs/<time>-{command}).")
     return parser
-
-
-def whole_number(least: int, most: int = 10**7) -> Callable[[str], int]:
-    """An argparse type."""
-
-    def parse(text: str) -> int:
-        if not (text.isascii() and text.isdigit() and least <= int(text) <= most):
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least:,} to {most:,}")
-        return int(text)
-
-    return parse
-
-
-def read_lines(directory: Path, name: str = EPISODES) -> list[Any]:
-    """The whole lines of a run's JSONL file, which may be missing or still growing."""
-    path = directory / name
-    return [orjson.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
 
 class Question:
@@ -192,13 +168,11 @@ class Question:
 
     def _start_bundled(self, users: int, stack: contextlib.ExitStack) -> str:
         first = self.classes[0]
-        if first.fixture_args is None and not first.fixture:
-            raise SetupError(f"{first.name} has no bundled server: give --host")
         if any((other.fixture_args, other.fixture) != (first.fixture_args, first.fixture) for other in self.classes):
             raise SetupError(f"these users need different bundled servers, and {self.command} asks about one")
         pool = ["--num-envs", str(users * self.settings.envs_per_user)] if first.protocol == "vector" else []
-        chosen = [*split_arguments(first.fixture), *split_arguments(self.options.fixture or self.settings.fixture)]
-        self.bundled = Fixture([*(first.fixture_args or ()), *pool, *chosen])
+        given = self.options.fixture or self.settings.fixture
+        self.bundled = Fixture(fixture_arguments(first.name, first.fixture_args, pool, first.fixture, given))
         stack.callback(self.bundled.stop)
         self._server_options = ["--host", self.bundled.url, "--server-pid", str(self.bundled.pid), "--fixture="]
         return self.bundled.url
@@ -255,18 +229,7 @@ class Question:
     def _without_secrets(self, data: Any) -> Any:
         rows = [self._files.inputs.reset_rows, self._files.inputs.action_rows]
         secrets = worth_hiding([*secrets_in(rows), *(secret for target in self.targets for secret in target.secrets)])
-        return _hide(data, secrets)
-
-
-def _hide(data: Any, secrets: Sequence[str]) -> Any:
-    if isinstance(data, dict):
-        return {_hide(key, secrets): _hide(value, secrets) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_hide(item, secrets) for item in data]
-    if isinstance(data, str):
-        for secret in secrets:
-            data = data.replace(secret, "[secret]")
-    return data
+        return hide(data, secrets)
 
 
 def _option_name(argument: str) -> str:

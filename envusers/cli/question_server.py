@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 
 from envusers.cli.question import Question
-from envusers.monitor.discovery import find_listeners, is_local
 from envusers.monitor.remote import MonitorError, fetch_sample
+from envusers.monitor.servers import find_servers, is_here, why_unseen
 from envusers.monitor.tree import TreeSample, TreeSampler, combine
 
 _TIMEOUT_S = 5.0
@@ -21,25 +21,15 @@ class ServerGauge:
     def __init__(self, question: Question) -> None:
         self._targets = question.targets
         self._agents = question.settings.monitor_url
-        self.local = all(target.proxy is None and is_local(target.address.hostname) for target in self._targets)
+        self.local = all(map(is_here, self._targets))
+        self.remedy = why_unseen(local=self.local)
         pids = self._find(question)
         self._sampler = TreeSampler(pids) if pids else None
 
     def _find(self, question: Question) -> list[int]:
         if pid := question.settings.server_pid or (question.bundled and question.bundled.pid):
             return [pid]
-        if self._agents or not self.local:
-            return []
-        found = [find_listeners(target.address.hostname, target.address.port) for target in self._targets]
-        # A total over some of the servers would pass for a small one.
-        return [pid for pids in found for pid in pids] if all(found) else []
-
-    @property
-    def remedy(self) -> str:
-        """What would let a server be measured that is not."""
-        if self.local:
-            return "its process was not found: give --server-pid"
-        return "it is remote: run `envusers agent` there and give --monitor-url"
+        return [] if self._agents else find_servers(self._targets)[0]
 
     def tree(self) -> TreeSample:
         """Every figure is None if the server's processes cannot be seen."""

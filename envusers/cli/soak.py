@@ -6,13 +6,13 @@ from dataclasses import asdict
 from typing import Any
 
 from envusers.analysis.soak import ENDINGS, RESOURCES, Finding, Part, describe_leak, judge, judge_admission
-from envusers.cli.question import EXIT_CODES, SHAPE_OPTIONS, Question, question_parser, whole_number
+from envusers.cli.arguments import seconds, whole_number
+from envusers.cli.question import SHAPE_OPTIONS, Question, question_parser
 from envusers.cli.soak_waves import CLIENT_TIMEOUT_S, THINK_S, TURNS, Soak
-from envusers.core.errors import SetupError, did_you_mean
+from envusers.core.errors import EXIT_CODES, SetupError, Verdict, did_you_mean
 from envusers.core.settings import split_list
 from envusers.core.text import counted, size
 from envusers.protocols.mcp import McpClient
-from envusers.runs.page import Verdict
 from envusers.runs.soak_report import amount, sections_of
 
 _CONTROLLED = dict.fromkeys(SHAPE_OPTIONS, "it plays equal waves; give --waves, -u and --endings")
@@ -173,15 +173,6 @@ def _ending_list(text: str) -> list[str]:
     return endings
 
 
-def _seconds(text: str) -> float:
-    try:
-        if 0 <= float(text) <= 86_400:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 0 to 86,400")
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = question_parser(
         "soak",
@@ -195,7 +186,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--waves", type=whole_number(2, 2000), default=8, metavar="N", help="Waves to measure, after a warm-up (8).")
     add("-u", "--users", type=count, default=32, metavar="N", help="Episodes at once (32).")
     add("--endings", type=_ending_list, metavar="A,B,...", help=f"Some of {', '.join(ENDINGS)} (all that apply).")
-    add("--settle", type=_seconds, default=2, metavar="SECONDS", help="Longest wait for a step's cleanup (2).")
-    add("--silent-wait", type=_seconds, default=60, metavar="SECONDS", help="Longest wait for a ping timeout (60).")
+    add("--settle", type=seconds(0), default=2, metavar="SECONDS", help="Longest wait for a step's cleanup (2).")
+    add("--silent-wait", type=seconds(0), default=60, metavar="SECONDS", help="Longest wait for a ping timeout (60).")
     add("--time-limit", type=count, default=3600, metavar="SECONDS", help="End the soak after this long (3600).")
     return parser

@@ -12,10 +12,11 @@ from typing import Any
 import psutil
 
 from envusers.analysis.soak import RESOURCES, Part, Reading
-from envusers.cli.question import Question, read_lines
+from envusers.cli.question import Question
 from envusers.cli.question_server import ServerGauge
 from envusers.core.errors import SetupError
 from envusers.core.text import size
+from envusers.runs.load import read_lines
 
 TURNS = (2, 3)
 THINK_S = (0.0, 0.05)

@@ -21,7 +21,7 @@ from envusers.core.secrets import without_credentials, worth_hiding
 from envusers.core.text import counted, one_line
 from envusers.protocols.address import parse_address
 from envusers.protocols.target import auth_headers
-from envusers.runs.directory import claim_directory
+from envusers.runs.directory import claim_directory, replace_file
 from envusers.runs.suite_results import (
     Attempt,
     Result,
@@ -128,15 +128,13 @@ def _play(experiment: Experiment, directory: Path) -> tuple[ChildRun, bool]:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """In one move where that can be done, so that a reader never sees half of it."""
+    """A link or a device such as /dev/stdout is written through, and not replaced."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_symlink() or (path.exists() and not path.is_file()):
             path.write_bytes(content)
         else:
-            partial = path.with_name(f"{path.name}.partial")
-            partial.write_bytes(content)
-            partial.replace(path)
+            replace_file(path, content)
     except OSError as error:
         raise SetupError(f"cannot write {path} ({error.strerror}): choose another place for it") from None
 

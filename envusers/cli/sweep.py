@@ -15,13 +15,14 @@ import orjson
 
 from envusers.analysis import sweep
 from envusers.analysis.sweep import Cell, Row
-from envusers.cli.check_inputs import read_episodes, seconds
+from envusers.cli.arguments import seconds, whole_number
 from envusers.cli.child import ChildRun
-from envusers.cli.question import SHAPE_OPTIONS, Question, question_parser, whole_number
+from envusers.cli.question import SHAPE_OPTIONS, Question, question_parser
 from envusers.cli.sweep_report import sections_of
-from envusers.core.errors import ExitCode, SetupError
+from envusers.core.errors import EXIT_CODES, SetupError
 from envusers.core.text import counted, duration, one_line
 from envusers.runs.directory import RUN
+from envusers.runs.load import read_lines
 from envusers.runs.sweep_files import RAW, TABLE, SweepFiles
 
 T = TypeVar("T")
@@ -62,7 +63,7 @@ def main(argv: list[str]) -> int:
     if len(cells) < len(grid):
         answer.append(f"The sweep ended after {len(cells)} of {counted(len(grid), 'run')}.")
     question.finish({"series": series, "cells": cells}, verdict, sweep.headline(series), answer, sections_of)
-    return ExitCode[verdict.upper()]
+    return EXIT_CODES[verdict]
 
 
 def _grid(options: argparse.Namespace) -> list[Cell]:
@@ -97,7 +98,7 @@ def _measure(question: Question, cell: Cell, written: SweepFiles, *, first: bool
         cause = f"It could not start: {run.error}."
         return {**vars(cell), "directory": name, "invalid_because": [cause], "failures": {}, "failed_thresholds": []}
     summary, doubts = run.summary, _doubts(run.summary, run.stopped)
-    records = read_episodes(run.directory)
+    records = read_lines(run.directory)
     began = datetime.fromisoformat(orjson.loads((run.directory / RUN).read_bytes())["started_at"])
     wall_s = max((each["end_s"] for each in records), default=0) - min((each["start_s"] for each in records), default=0)
     hardware = one_line(question.options.hardware) + (sweep.INVALID_MARK if doubts else "")
@@ -121,7 +122,7 @@ def _measure(question: Question, cell: Cell, written: SweepFiles, *, first: bool
 def _run(question: Question, cell: Cell) -> tuple[str, ChildRun]:
     timeout_s = question.options.timeout
     defaults = {"--reset-concurrency": 0, "--client-timeout": timeout_s, "--connect-timeout": timeout_s}
-    options = [word for option, value in defaults.items() if not question.gave(option) for word in (option, value)]
+    options = [word for default in defaults.items() for word in question.unless_given(*default)]
     options += ["--users", cell.num_requests, "--wait", cell.wait_seconds, f"{cell.mode.title()}Request"]
     name = f"{cell.mode}-wait{cell.wait_seconds}-n{cell.num_requests}-rep{cell.repetition}"
     return name, question.run(name, *options, limit_s=_START_S + _OPERATIONS * timeout_s)

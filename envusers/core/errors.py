@@ -30,6 +30,18 @@ class ExitCode(IntEnum):
     INVALID = 3
 
 
+Verdict = Literal["pass", "fail", "invalid", "info"]
+"""`info` is an answer that is neither good nor bad, such as a capacity. A run never has it."""
+
+EXIT_CODES: dict[str, ExitCode] = {
+    "pass": ExitCode.PASS,
+    "info": ExitCode.PASS,
+    "fail": ExitCode.FAIL,
+    "invalid": ExitCode.INVALID,
+}
+"""By verdict."""
+
+
 class SetupError(Exception):
     """Bad input or an unreachable server. The text names the input, the problem and the remedy."""
 

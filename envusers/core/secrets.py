@@ -1,7 +1,12 @@
 """Finds secrets in users' data, so that they can be kept out of logs, pages and run directories."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+MASK = "[secret]"
+WITHHELD = "[holds a secret]"
+"""Stands for the whole of an option's text."""
 
 _SECRET_KEY = re.compile(
     r"(?:api|access|private|secret)_?key|token$|secret|passw(?:or)?d|credential|^authorization$", re.I
@@ -25,6 +30,18 @@ def secrets_in(data: object) -> Iterator[str]:
 def worth_hiding(secrets: Iterable[str]) -> list[str]:
     """Longest first, without those so short that hiding them would garble ordinary words."""
     return sorted({secret for secret in secrets if len(secret) >= _SHORTEST}, key=len, reverse=True)
+
+
+def hide(data: Any, secrets: Sequence[str]) -> Any:
+    """Text, or plain data at any depth, with each of `secrets` masked."""
+    if isinstance(data, str):
+        for secret in secrets:
+            data = data.replace(secret, MASK)
+    elif isinstance(data, dict):
+        return {hide(key, secrets): hide(value, secrets) for key, value in data.items()}
+    elif isinstance(data, list | tuple):
+        return [hide(item, secrets) for item in data]
+    return data
 
 
 def without_credentials(urls: str) -> str:

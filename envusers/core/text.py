@@ -4,6 +4,8 @@ import re
 import reprlib
 from collections.abc import Sequence
 
+from envusers.core.secrets import hide
+
 _UNPRINTABLE = re.compile(r"[\x00-\x20\x7f-\x9f\u2028\u2029\ud800-\udfff]+")
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 4000
@@ -15,16 +17,18 @@ def one_line(value: object, limit: int = 300, secrets: Sequence[str] = ()) -> st
     if isinstance(value, bytes | bytearray):
         value = value[:20_000].decode(errors="replace")
     text = value[:20_000] if isinstance(value, str) else _SHORT.repr(value)
-    for secret in secrets:
-        text = text.replace(secret, "[secret]")
-    text = _UNPRINTABLE.sub(" ", text).strip()
+    text = _UNPRINTABLE.sub(" ", hide(text, secrets)).strip()
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def as_label(value: object, secrets: Sequence[str] = (), limit: int = 80) -> str:
-    """`value` as the name of a row. A spreadsheet shows it as text, never as a formula."""
-    text = one_line(value, limit, secrets)
-    return "'" + text if text.startswith(("=", "+", "-", "@")) else text
+    """`value` as the name of a row."""
+    return as_cell(one_line(value, limit, secrets))
+
+
+def as_cell(text: str) -> str:
+    """`text` such that a spreadsheet shows it, and never runs it as a formula."""
+    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 def duration(ms: float | None) -> str:

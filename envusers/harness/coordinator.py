@@ -15,7 +15,7 @@ from gevent.lock import Semaphore
 from locust.env import Environment
 from locust.runners import STATE_MISSING, MasterRunner
 
-from envusers.core.errors import ExitCode, SetupError
+from envusers.core.errors import EXIT_CODES, ExitCode, SetupError
 from envusers.core.settings import Settings
 from envusers.core.text import counted
 from envusers.harness.books import Books
@@ -35,7 +35,6 @@ _REPORTS_S = 0.75
 _AFTER_A_LOSS_S = 10.0
 _DRAIN_S = 60.0
 _JOIN_S = 60.0
-_EXIT_CODES = {"pass": ExitCode.PASS, "fail": ExitCode.FAIL, "invalid": ExitCode.INVALID}
 
 
 class Coordinator:
@@ -301,7 +300,7 @@ class Coordinator:
             run.setup.fixtures.stop()
             run.finished.set()
             self.run = self._ticker = None
-        code: int = _EXIT_CODES[summary["verdict"]]
+        code: int = EXIT_CODES[summary["verdict"]]
         if code == ExitCode.FAIL:
             code = self.options.get("exit_code_on_error", code)
         if run.refusal:
@@ -318,7 +317,7 @@ class Coordinator:
         ours = {cls.client_class.request_type for cls in run.setup.user_classes} | {"EPISODE"}
         if others := sum(error.occurrences for error in self.runner.errors.values() if error.method not in ours):
             yield f"{counted(others, 'request')} of other user classes failed."
-        our_own = any(kind == "user_error" for _, kind, _ in run.books.measured.ledger.failure_rows)
+        our_own = run.books.measured.ledger.failures_by_kind()["user_error"]
         if (self.runner.exceptions and not our_own) or locust.log.unhandled_greenlet_exception:
             yield "The locustfile raised an exception outside an episode: see the log."
 

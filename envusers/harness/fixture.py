@@ -10,12 +10,22 @@ from envusers.core.errors import SetupError
 from envusers.core.text import one_line
 from envusers.protocols.link import at_most
 
+_COMMAND = (sys.executable, "-P", "-m", "envusers.server_fixture")
 _READY = "listening on "
 _START_TIMEOUT_S = 120
 _STOP_TIMEOUT_S = 15
 
 
-def split_arguments(text: str | None) -> list[str]:
+def fixture_arguments(
+    class_name: str, of_protocol: Sequence[str] | None, sizing: Sequence[str], of_class: str | None, given: str | None
+) -> list[str]:
+    """The server's options for a user class. Later ones override earlier ones. Raises SetupError."""
+    if of_protocol is None and not of_class:
+        raise SetupError(f"{class_name} has no bundled server: give --host")
+    return [*(of_protocol or ()), *sizing, *_split(of_class), *_split(given)]
+
+
+def _split(text: str | None) -> list[str]:
     try:
         return shlex.split(text or "")
     except ValueError as error:
@@ -26,16 +36,7 @@ class Fixture:
     """The server exits when its standard input closes, so it cannot outlive this process, even after a SIGKILL."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "envusers.server_fixture",
-            "--port",
-            "0",
-            *arguments,
-            "--exit-with-stdin",
-        ]
+        command = [*_COMMAND, "--port", "0", *arguments, "--exit-with-stdin"]
         with tempfile.TemporaryFile() as errors:
             # In a session of its own, so that a Ctrl-C leaves it up while the users close their sessions.
             self._process = subprocess.Popen(

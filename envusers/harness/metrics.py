@@ -1,7 +1,6 @@
 """A run's books as Prometheus metrics. `docs/prometheus.md` lists them."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import accumulate
@@ -12,7 +11,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from envusers.core.errors import FAILURE_KINDS, SetupError
+from envusers.core.errors import SetupError
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES
 from envusers.core.tally import CallTally
@@ -114,10 +113,7 @@ def _episodes(books: Books) -> Iterator[Metric]:
     outcomes = {outcome: ledger.outcomes[outcome] for outcome in OUTCOMES}
     yield _by("outcome", outcomes, CounterMetricFamily, "episodes", "Episodes ended.")
     # Starting at zero lets `rate` see the first failure of a kind.
-    failures = Counter[str](dict.fromkeys(FAILURE_KINDS, 0))
-    for (_, kind, _), count in ledger.failure_rows.items():
-        failures[kind] += count
-    yield _by("kind", failures, CounterMetricFamily, "episode_failures", "Failed episodes.")
+    yield _by("kind", ledger.failures_by_kind(), CounterMetricFamily, "episode_failures", "Failed episodes.")
     yield CounterMetricFamily("envusers_turns", "Turns played.", measured.turns)
     yield _histograms("episode_duration", "Time of ok and failed episodes, queue included.", {"": ledger.duration_ms})
     yield _histograms("queue_wait", "Time that episodes waited in the generator.", {"": ledger.queue_ms})

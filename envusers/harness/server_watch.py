@@ -12,9 +12,9 @@ from gevent.pool import Group
 from envusers.core.errors import SetupError
 from envusers.core.secrets import without_credentials
 from envusers.harness.setup import Setup
-from envusers.monitor.discovery import find_listeners, is_local
 from envusers.monitor.process import SamplerProcess
 from envusers.monitor.remote import MonitorError, fetch_sample
+from envusers.monitor.servers import find_servers, is_here, why_unseen
 from envusers.monitor.tree import TreeSample, combine
 from envusers.protocols.target import Target
 
@@ -64,22 +64,11 @@ class ServerWatch:
             return []
         if setup.fixture_pids:
             return sorted(setup.fixture_pids)
-        pids: set[int] = set()
-        for target in targets:
-            address = target.address
-            local = target.proxy is None and is_local(address.hostname)
-            if found := find_listeners(address.hostname, address.port) if local else []:
-                pids.update(found)
-                continue
-            cause = (
-                "its process was not found: give --server-pid"
-                if local
-                else "it is remote: run `envusers agent` there and give --monitor-url"
-            )
-            self.notes.append(f"Server memory is not measured for {target.name}, because {cause}.")
-            # A total over some of the servers would pass for a small one.
-            return []
-        return sorted(pids)
+        pids, unseen = find_servers(targets)
+        if unseen is not None:
+            cause = why_unseen(local=is_here(unseen))
+            self.notes.append(f"Server memory is not measured for {unseen.name}, because {cause}.")
+        return pids
 
     def _follow_sampler(self, sampler: SamplerProcess) -> None:
         for sample in sampler.samples():

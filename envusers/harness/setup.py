@@ -17,10 +17,10 @@ import orjson
 from envusers.analysis.summary import FORMAT
 from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.errors import SetupError
-from envusers.core.secrets import secrets_in, without_credentials
+from envusers.core.secrets import WITHHELD, secrets_in, without_credentials
 from envusers.core.settings import Settings, split_list
 from envusers.datafiles import read_rows, read_think_times
-from envusers.harness.fixture import Fixtures, split_arguments
+from envusers.harness.fixture import Fixtures, fixture_arguments
 from envusers.harness.limits import check_file_limit, raise_file_limit
 from envusers.protocols.address import parse_address
 from envusers.protocols.target import Target
@@ -134,17 +134,13 @@ class Setup:
         return users * (1 + self.settings.attach_session)
 
     def _start_fixture(self, user_class: Any) -> str:
-        if user_class.client_class.fixture_args is None and not user_class.fixture:
-            raise SetupError(f"{user_class.__name__} has no bundled server: give --host")
-        arguments = [
-            *(user_class.client_class.fixture_args or ()),
-            *user_class._fixture_args(self.users, self.settings),
-        ]
+        sizing = user_class._fixture_args(self.users, self.settings)
         # The kernel deals connections out to the server's workers unevenly, so each keeps some room.
         if (workers := math.ceil(self.connections(self.users) / (0.85 * raise_file_limit()))) > 1:
-            arguments += ["--workers", str(workers)]
+            sizing += ["--workers", str(workers)]
+        name, protocol = user_class.__name__, user_class.client_class.fixture_args
         fixture = self.fixtures.get(
-            [*arguments, *split_arguments(user_class.fixture), *split_arguments(self.settings.fixture)]
+            fixture_arguments(name, protocol, sizing, user_class.fixture, self.settings.fixture)
         )
         self.fixture_pids.add(fixture.pid)
         return fixture.url
@@ -180,7 +176,7 @@ class Setup:
         settings["hosts"] = settings["hosts"] and without_credentials(settings["hosts"])
         settings["monitor_url"] = [without_credentials(url) for url in settings["monitor_url"]]
         for name in _options_with_secrets(self.settings, self.inputs):
-            settings[name] = "[holds a secret]"
+            settings[name] = WITHHELD
         plan = self.schedule.describe(self.users * self.seats_per_user)
         return {
             "format": FORMAT,

@@ -11,7 +11,7 @@ from werkzeug.datastructures import ImmutableMultiDict, MultiDict
 
 from envusers.core.errors import SetupError
 from envusers.core.options import WEB_OPTIONS, option_arguments
-from envusers.core.secrets import secrets_in
+from envusers.core.secrets import WITHHELD, secrets_in
 from envusers.core.settings import Settings, flag
 from envusers.datafiles import read_rows
 from envusers.harness.coordinator import Coordinator
@@ -24,7 +24,6 @@ logger = logging.getLogger("envusers")
 _LOCUST_FIELDS = frozenset({"user_count", "spawn_rate", "run_time", "host", "profile", "user_classes", "shape_class"})
 _USER_SETTINGS = frozenset({"user_class_name", "host", "weight", "fixed_count", "tasks"})
 _BLANK = ("", "null", "undefined")
-_HIDDEN = "[holds a secret]"
 _HELP_WITHOUT_FILES = {
     "think": "lognormal:MEDIAN,P90 or exponential:MEAN",
     "reset_data": "Reset arguments as JSON. The rows of a list are cycled by episode",
@@ -67,7 +66,7 @@ class _StartForm:
             field, value = arguments["extra_options"][name], self._coordinator.options[name]
             if isinstance(value, list):
                 value = ",".join(value)
-            field["default_value"] = "" if value is None else _HIDDEN if _holds_secret(value) else value
+            field["default_value"] = "" if value is None else WITHHELD if _holds_secret(value) else value
             field["help_text"] = _HELP_WITHOUT_FILES.get(name) or field["help_text"].removesuffix(".")
             if name in _CHOICES:
                 field["choices"] = [""] * (Settings.model_fields[name].default is None) + _CHOICES[name]
@@ -149,7 +148,7 @@ class _StartForm:
             name = posted_name if posted_name in allowed else _as_option_name(posted_name)
             values = ["" if value.strip() in _BLANK else value for value in values]
             if name in WEB_OPTIONS:
-                if values != [_HIDDEN]:
+                if values != [WITHHELD]:
                     ours[name] = (",".join(values) if name == "threshold" else values[0]) or None
             elif name in _LOCUST_FIELDS:
                 theirs.setlist(name, values)

@@ -9,6 +9,7 @@ from typing import Any
 from flask import Blueprint, Response, abort, jsonify, request, send_file
 from locust.runners import STATE_CLEANUP, STATE_RUNNING, STATE_SPAWNING, STATE_STOPPING
 
+from envusers.core.text import as_cell
 from envusers.harness.coordinator import Coordinator
 from envusers.harness.locust_internals import forget_cached_stats, wrap_view
 from envusers.harness.metrics import CONTENT_TYPE, Exporter
@@ -20,7 +21,6 @@ from envusers.runs.page import plotly_js_path
 _PAGES = files("envusers.dashboards") / "pages"
 _ASSETS = {"page.css": "text/css", "live.js": "text/javascript"}
 _LIVE_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; base-uri 'none'"
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def add_pages(coordinator: Coordinator, web_ui: Any, metrics_port: int | None) -> None:
@@ -111,9 +111,7 @@ def _without_formulas(download: Any) -> Response:
     response: Response = download()
     rows = csv.reader(io.StringIO(response.get_data(as_text=True), newline=""))
     text = io.StringIO()
-    csv.writer(text).writerows(
-        ["'" + cell if cell.startswith(_FORMULA_STARTS) else cell for cell in row] for row in rows
-    )
+    csv.writer(text).writerows(map(as_cell, row) for row in rows)
     response.set_data(text.getvalue())
     return response
 

@@ -12,7 +12,7 @@ from envusers.core.text import size
 from envusers.workload.actions import Tool
 
 _NUMBERS = (int, float)
-_ENCODING = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+ENCODING = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 _STATUSES = frozenset(HTTPStatus)
 _TOOL_STATUS = re.compile(r"(?:status(?: code)?:?|HTTP(?: error)?|client error|server error) '?([45])\d\d\b", re.I)
 _SERVER_WORDS = re.compile(
@@ -38,7 +38,7 @@ class Reply(NamedTuple):
 
 def encode(message: object) -> bytes:
     """A TypeError here means that the locustfile passed something that is not JSON."""
-    return orjson.dumps(message, option=_ENCODING)
+    return orjson.dumps(message, option=ENCODING)
 
 
 def decode(data: bytes | bytearray) -> dict[str, Any]:

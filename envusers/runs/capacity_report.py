@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from envusers.core.errors import Verdict
 from envusers.core.text import duration, size
-from envusers.runs.page import Chart, Color, Mark, Section, Series, Table, Tiles, Verdict
+from envusers.runs.page import Chart, Color, Mark, Section, Series, Table, Tiles
 
 _LOOKS: dict[str, tuple[Color, Verdict]] = {
     "pass": ("green", "pass"),

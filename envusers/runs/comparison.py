@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from envusers.analysis.compare import Comparison, Finding, Side
+from envusers.core.errors import Verdict
 from envusers.core.records import OPERATIONS
 from envusers.core.text import duration, one_line, size
 from envusers.runs.console import table
 from envusers.runs.load import SavedRun
-from envusers.runs.page import Chart, Choice, Color, Mark, Section, Table, Verdict, write_page
+from envusers.runs.page import Chart, Choice, Color, Mark, Section, Table, write_page
 from envusers.runs.report_latency import TIME_LABEL, percentile_chart, percentile_curve
 from envusers.runs.timeline import Key, Timeline
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from envusers.core.records import OUTCOMES
 from envusers.core.text import counted, duration, size
 
 _SHOWN_TOOLS = 12
@@ -58,7 +59,7 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> Iterator[str]:
 
 def _totals(summary: Mapping[str, Any]) -> Iterator[str]:
     episodes, rates, turns = summary["episodes"], summary["rates"], summary["turns"]
-    outcomes = ", ".join(f"{episodes[outcome]:,} {outcome}" for outcome in ("ok", "failed", "aborted", "incomplete"))
+    outcomes = ", ".join(f"{episodes[outcome]:,} {outcome}" for outcome in OUTCOMES)
     yield f"Episodes   {episodes['started']:,} started: {outcomes}, in {duration(summary['wall_s'] * 1000)}"
     if (bound := rates["fail_ratio_ruled_out"]) is not None:
         yield f"           no failure rules out a failure rate above {bound * 100:.2g}%, at 95% confidence"

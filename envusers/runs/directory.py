@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import re
 from collections.abc import Iterable
 from datetime import datetime
@@ -42,6 +43,18 @@ def claim_directory(out: str | None, name: str, marker: str, *, numbered: bool =
     raise SetupError(f"{wanted!r} already holds results, which are never overwritten: choose another --out")
 
 
+def replace_file(path: Path, *pieces: bytes) -> None:
+    """Write in one move, so that a reader never sees half a file. Raises OSError, and then leaves what was there."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(pieces)
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
 class RunDirectory:
     """A failed write does not stop the run. It is kept in `error`, and the verdict reports it."""
 
@@ -56,14 +69,11 @@ class RunDirectory:
             raise SetupError(f"{self.error}: free some space or choose another --out")
 
     def write(self, name: str, data: object) -> None:
-        """Replace a JSON file in one move, so that a reader never sees half of it."""
-        partial = self.path / f"{name}.partial"
+        text = orjson.dumps(data, option=orjson.OPT_INDENT_2 * (name in (RUN, SUMMARY)))
         try:
-            partial.write_bytes(orjson.dumps(data, option=orjson.OPT_INDENT_2 * (name in (RUN, SUMMARY))) + b"\n")
-            partial.replace(self.path / name)
+            replace_file(self.path / name, text, b"\n")
         except OSError as error:
             self.failed(name, error)
-            self.remove(partial.name)
 
     def append(self, name: str, rows: Iterable[object]) -> None:
         try:

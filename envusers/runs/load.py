@@ -77,6 +77,11 @@ def load_run(path: Path) -> SavedRun:
         return SavedRun(path, description, summary, tally)
 
 
+def read_lines(directory: Path, name: str = files.EPISODES) -> list[dict[str, Any]]:
+    """The whole lines of a run's JSONL file, which may be missing or still growing."""
+    return list(_lines(directory / name))
+
+
 @contextlib.contextmanager
 def expecting_a_run(*paths: Path) -> Iterator[None]:
     """Turns the errors that come of valid JSON with the wrong content into UnreadableRun."""

@@ -3,9 +3,7 @@
 Every string is shown as text, whoever wrote it: callers escape nothing.
 """
 
-import contextlib
 import html
-import os
 import re
 import secrets
 from collections.abc import Sequence
@@ -18,7 +16,9 @@ from typing import Any, Literal
 import jinja2
 import orjson
 
-Verdict = Literal["pass", "fail", "invalid", "info"]
+from envusers.core.errors import Verdict
+from envusers.runs.directory import replace_file
+
 Style = Literal["line", "markers", "bar", "dashed", "spans"]
 Color = Literal["blue", "orange", "green", "purple", "teal", "brown", "pink", "olive", "navy", "red", "grey"]
 
@@ -129,14 +129,7 @@ def write_page(
     )
     # Megabytes of script are copied as bytes. The slot follows all of the caller's text, so it is the last match.
     before, _, after = page.encode(errors="replace").rpartition(_PLOTLY_SLOT)
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.writelines((before, plotly_js_path().read_bytes(), after))
-        partial.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    replace_file(path, before, plotly_js_path().read_bytes(), after)
 
 
 def _figures(table: Table) -> list[bool]:

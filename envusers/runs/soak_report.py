@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
+from envusers.core.errors import Verdict
 from envusers.core.text import size
-from envusers.runs.page import Chart, Mark, Section, Series, Table, Verdict
+from envusers.runs.page import Chart, Mark, Section, Series, Table
 
 _VERDICTS: dict[str, Verdict] = {"leaks": "fail", "steady": "pass", "unclear": "invalid", "unmeasured": "invalid"}
 

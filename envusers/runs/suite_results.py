@@ -8,13 +8,14 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 from xml.etree import ElementTree
 
-from envusers.core.errors import ExitCode
+from envusers.core.errors import EXIT_CODES, ExitCode
+from envusers.core.records import TURN_OPERATIONS
 from envusers.core.text import counted, duration
 from envusers.runs.console import table
 
 Verdict = Literal["pass", "fail", "invalid", "error", "interrupted"]
 
-_EXIT_CODES = {"pass": ExitCode.PASS, "fail": ExitCode.FAIL, "error": ExitCode.CANNOT_START}
+_EXIT_CODES = {**EXIT_CODES, "error": ExitCode.CANNOT_START}
 _NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _NOT_RUN = "not run"
 
@@ -44,7 +45,7 @@ class Result:
 def figures_of(summary: Mapping[str, Any]) -> dict[str, Any]:
     """The few figures by which experiments are compared."""
     ops = summary["ops"]
-    turns = max((ops[op] for op in ("tool_call", "step") if op in ops), key=lambda calls: calls["count"], default=None)
+    turns = max((ops[op] for op in TURN_OPERATIONS if op in ops), key=lambda calls: calls["count"], default=None)
     return {
         "episodes": summary["episodes"],
         "turns_per_second": summary["turns"]["per_second"],

@@ -10,7 +10,7 @@ import orjson
 
 from envusers.analysis.sweep import SUMMARY_COLUMNS
 from envusers.core.errors import SetupError
-from envusers.core.text import one_line
+from envusers.core.text import as_label
 
 RAW = "raw.jsonl"
 TABLE = "summary.csv"
@@ -45,11 +45,6 @@ class SweepFiles:
 
 def _csv_line(cells: Iterable[object]) -> bytes:
     line = io.StringIO()
-    csv.writer(line).writerow(_as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+    # Text keeps its length, since plots group by URL.
+    csv.writer(line).writerow(as_label(cell, limit=10_000) if isinstance(cell, str) else cell for cell in cells)
     return line.getvalue().encode()
-
-
-def _as_text(cell: str) -> str:
-    """Never a spreadsheet's formula. Unlike a label it keeps its length, since plots group by URL."""
-    text = one_line(cell, 10_000)
-    return text if text[:1].isalnum() or not text else f"'{text}"

@@ -8,13 +8,13 @@ import orjson
 
 from envusers.core.errors import EnvFailure
 from envusers.core.records import FailureRecord, Outcome, PlayedEpisode, SlowestCall
+from envusers.core.secrets import MASK
 from envusers.core.text import as_label, one_line
 from envusers.harness.crew import Crew, Ticket
-from envusers.protocols.replies import Reply
+from envusers.protocols.replies import ENCODING, Reply
 from envusers.workload.plans import Plan, Recipe, rng_for
 
 _LONGEST_LOOK_AHEAD = 10_000
-_INFO_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 
 
 class Episode:
@@ -143,11 +143,11 @@ class Episode:
 
     def _plain_info(self) -> dict[str, Any]:
         try:
-            text = orjson.dumps(self.info, default=str, option=_INFO_OPTIONS)
+            text = orjson.dumps(self.info, default=str, option=ENCODING)
         except TypeError as error:
             return {"error": f"episode.info is not JSON: {error}"}
         for secret in self._crew.secrets:
-            text = text.replace(orjson.dumps(secret)[1:-1], b"[secret]")
+            text = text.replace(orjson.dumps(secret)[1:-1], MASK.encode())
         try:
             info: dict[str, Any] = orjson.loads(text)
         except ValueError:

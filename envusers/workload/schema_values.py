@@ -7,14 +7,14 @@ rule values out (``not``, ``if``, ``contains``, the exclusiveness of ``oneOf``) 
 import math
 import random
 import re
-import string
 import uuid
 from collections.abc import Callable
 from copy import deepcopy
 from fractions import Fraction
-from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
+
+from envusers.workload.patterns import UnsupportedPattern, text_matching
 
 MAX_STEPS = 20_000
 """The work allowed for one value. A step is a schema node visited, or a few characters made."""
@@ -54,10 +54,6 @@ _KEYWORDS_OF_TYPE = {
 }
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
-_REGEX_ATOM = re.compile(r"\[\^?(?:\\.|[^\]\\])+\]|\\x\w\w|\\u\w{4}|\\.|.", re.DOTALL)
-_REGEX_GROUP = re.compile(r"\((?:\?:|\?P?<\w+>|(?!\?))")
-_REGEX_REPEAT = re.compile(r"(?:([*+?])|\{(\d+)(,(\d*))?\})\??")
-
 _Schema = dict[str, Any]
 
 
@@ -313,58 +309,16 @@ class _Generator:
             elif "pattern" in schema:
                 # Open-ended repeats are tried at other lengths until the whole is within its bounds.
                 extra = self._rng.randint(0, max(shortest, 6)) if attempt % 2 == 0 else max(shortest - attempt // 2, 0)
-                value = self._matching(schema["pattern"], 0, extra)[0]
+                try:
+                    value = text_matching(schema["pattern"], extra, self._rng, self._spend)
+                except UnsupportedPattern as error:
+                    raise Unsatisfiable(str(error)) from None
             else:
                 words = self._rng.choices(_WORDS, k=self._rng.randint(1, 2) + shortest // 4)
                 value = " ".join(words)[: None if longest is None else int(longest)]
             if _fits(value, schema):
                 return value
         raise Unsatisfiable("no string of an allowed length was found")
-
-    def _matching(self, pattern: str, at: int, extra: int) -> tuple[str, int]:
-        """Return text for the group of ``pattern`` that starts at ``at``, and where that group ends.
-
-        The text is built rather than tested, since matching a server's pattern can take exponential time.
-        """
-        alternatives = [""]
-        while at < len(pattern) and pattern[at] != ")":
-            start = at
-            piece, at = self._matching_atom(pattern, start, extra)
-            if pattern[start] == "|":
-                alternatives.append("")
-                continue
-            count = 1
-            if repeat := _REGEX_REPEAT.match(pattern, at):
-                at = repeat.end()
-                fewest = int(repeat[2] or repeat[1] == "+")
-                most = 1 if repeat[1] == "?" else int(repeat[4] or fewest + extra) if repeat[1] or repeat[3] else fewest
-                count = self._rng.randint(0, 1) if repeat[1] == "?" else min(most, fewest + extra)
-            pieces = [piece, *(self._matching_atom(pattern, start, min(extra, 2))[0] for _ in range(count - 1))]
-            alternatives[-1] += "".join(pieces[:count])
-        return self._rng.choice(alternatives), at + 1
-
-    def _matching_atom(self, pattern: str, at: int, extra: int) -> tuple[str, int]:
-        self._spend(1)
-        if group := _REGEX_GROUP.match(pattern, at):
-            return self._matching(pattern, group.end(), extra)
-        atom = next(_REGEX_ATOM.finditer(pattern, at))[0]
-        self._spend(len(atom) // 8)
-        if atom in ("^", "$", "|", r"\A", r"\Z", r"\z", r"\b"):
-            return "", at + len(atom)
-        return self._rng.choice(_characters(atom)), at + len(atom)
-
-
-@lru_cache(maxsize=256)
-def _characters(atom: str) -> list[str]:
-    """Return characters that one atom of a regular expression matches: letters and digits where it can."""
-    try:
-        matches = re.compile(atom).fullmatch
-    except re.error:
-        raise Unsatisfiable(f"patterns with {atom!r} in this place are not supported") from None
-    for candidates in (string.ascii_letters + string.digits, string.printable + atom):
-        if found := [character for character in candidates if matches(character)]:
-            return found
-    raise Unsatisfiable(f"no character was found for {atom!r}")
 
 
 def _fits(value: Any, schema: _Schema) -> bool:

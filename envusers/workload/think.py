@@ -14,6 +14,7 @@ from statistics import NormalDist
 from typing import Protocol, cast
 
 from envusers.core.errors import SetupError
+from envusers.core.units import parse_quantity
 
 MAX_THINK_S = 86_400.0
 """Longer arguments are refused as mistakes of unit, and the unbounded distributions are cut off here."""
@@ -123,13 +124,12 @@ _MODELS: dict[str, tuple[Callable[..., ThinkTime], str, str]] = {
 # A name has two letters or more, which leaves Windows drive letters to be paths.
 _SPEC = re.compile(r"([a-z][a-z_ -]+):(.*)", re.DOTALL)
 _SPEC_WITHOUT_COLON = re.compile(rf"({'|'.join(_MODELS)})(?:[\s=(,][\d\s.,;()ms-]*)?")
-_DURATION = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?)\s*(ms|s)?")
 
 
 def parse_think(spec: str) -> ThinkTime | None:
     """Parse ``lognormal:MEDIAN,P90``, ``exponential:MEAN`` or ``uniform:MIN,MAX``.
 
-    Numbers are seconds unless they end in ``ms``. Returns None for text that may be a file's path instead, and raises
+    Numbers are seconds unless they have a unit. Returns None for text that may be a file's path instead, and raises
     SetupError for a near miss.
     """
     text = spec.strip().lower()
@@ -145,13 +145,16 @@ def parse_think(spec: str) -> ThinkTime | None:
         examples = " or ".join(f"{model}:{_MODELS[model][2]}" for model in near or _MODELS)
         raise SetupError(f"--think {spec!r}: unknown model {name!r}; write {examples}, or the path of a file of times")
     factory, parameters, example = _MODELS[name]
-    durations = [_DURATION.fullmatch(argument.strip()) for argument in arguments]
-    if len(durations) != len(parameters.split(",")) or not all(durations):
+    try:
+        durations_s = [parse_quantity(argument, "s") for argument in arguments]
+    except ValueError:
+        durations_s = []
+    if len(durations_s) != len(parameters.split(",")):
         raise SetupError(
             f"--think {spec!r}: expected {name}:{parameters} in seconds, with a point for decimals, "
             f"as in {name}:{example}"
         )
     try:
-        return factory(*(float(found[1]) / (1000 if found[2] == "ms" else 1) for found in durations if found))
+        return factory(*durations_s)
     except SetupError as error:
         raise SetupError(f"--think {spec!r}: {error}, as in {name}:{example}") from None

@@ -1,0 +1,31 @@
+"""Which processes of this machine are the servers under test."""
+
+from collections.abc import Sequence
+
+from envusers.monitor.discovery import find_listeners, is_local
+from envusers.protocols.target import Target
+
+
+def is_here(target: Target) -> bool:
+    return target.proxy is None and is_local(target.address.hostname)
+
+
+def find_servers(targets: Sequence[Target]) -> tuple[list[int], Target | None]:
+    """The root pids of all the servers; or no pids, and the first server that was not found.
+
+    A total over some of the servers would pass for a small one.
+    """
+    pids: set[int] = set()
+    for target in targets:
+        found = find_listeners(target.address.hostname, target.address.port) if is_here(target) else []
+        if not found:
+            return [], target
+        pids.update(found)
+    return sorted(pids), None
+
+
+def why_unseen(*, local: bool) -> str:
+    """Why a server's processes are not measured, with the remedy, as a clause."""
+    if local:
+        return "its process was not found: give --server-pid"
+    return "it is remote: run `envusers agent` there and give --monitor-url"
