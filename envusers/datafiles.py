@@ -5,12 +5,22 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from envusers.core.errors import SetupError
-from envusers.tables import MAX_ROWS, Cell, DataError, Table, is_number, read_numbers, read_table, shorten
+from envusers.tables import (
+    MAX_ROWS,
+    Cell,
+    DataError,
+    Table,
+    is_number,
+    read_numbers,
+    read_table,
+    shorten,
+    spoils_numbers,
+)
 from envusers.workload import think
 from envusers.workload.think import MAX_THINK_S
 
@@ -34,10 +44,13 @@ _TIME_HEADERS = (
 )
 
 
-def read_rows(text_or_path: str, option: str, *, allow_file: bool = True) -> list[dict[str, Any]]:
+def read_rows(
+    text_or_path: str, option: str, *, allow_file: bool = True, note: Callable[[str], object] = str
+) -> list[dict[str, Any]]:
     """Return the rows of inline JSON, or of a JSON, JSONL, CSV or TSV file. There is at least one.
 
     Every value can be sent as JSON or MessagePack. Raises SetupError, with ``option`` named as the source.
+    ``note`` is given a sentence for each column that looks like numbers and is read as text.
     """
     inline = _JSON_START.match(text_or_path.lstrip("'")) and not (allow_file and os.path.isfile(text_or_path))
     if not (inline or allow_file):
@@ -46,7 +59,7 @@ def read_rows(text_or_path: str, option: str, *, allow_file: bool = True) -> lis
     with _blaming(option, None if inline else text_or_path):
         text = text_or_path if inline else _read_text(text_or_path)
         if not inline and not _is_json(text_or_path, text):
-            return _table_rows(read_table(text))
+            return _table_rows(read_table(text), lambda doubt: note(f"{option}: {doubt}"))
         rows = _json_items(text)
         for number, row in enumerate(rows, 1):
             if not isinstance(row, dict):
@@ -172,12 +185,15 @@ def _show(value: Any) -> str:
     )
 
 
-def _table_rows(table: Table) -> list[dict[str, Any]]:
+def _table_rows(table: Table, note: Callable[[str], object]) -> list[dict[str, Any]]:
     if "" in table.columns:
         raise table.columns[""][0].error("has no header above it; start with a line of column names, such as task_idx")
     rows: dict[int, dict[str, Any]] = defaultdict(dict)
     for name, cells in table.columns.items():
-        for cell, value in zip(cells, _typed(cells, table.delimiter), strict=True):
+        values = _typed(cells, table.delimiter)
+        if values and isinstance(values[0], str) and (spoiler := spoils_numbers(cells)):
+            note(f"the column {name!r} is sent as text, because line {spoiler.line} has no plain number in it.")
+        for cell, value in zip(cells, values, strict=True):
             _check_sendable(value, f"line {cell.line}")
             rows[cell.line][name] = value
     return [rows[line] for line in sorted(rows)]

@@ -6,6 +6,7 @@ What can be read in two ways is refused with a DataError that names the line, th
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ _SEP_LINE = re.compile(r'\A"?sep=(.)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
 _NAME = re.compile(r"(?![\d+-]*[\d{\[])(?=.*[^\W\d_])[^,;\t|\r\n]{0,79}[^,;\t|\r\n:]")
 _PLAIN_KEY = re.compile(r"[a-z_][\w.-]*")
 _PADDED_ID = re.compile(r"0[0-9]+")
+_ORNAMENTS = re.compile(r"[$%\u00a3\u00a5\u20ac\u20b9\s]")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 _NOT_A_NUMBER = re.compile(r"[+-]?(nan|inf|infinity)|n/?a|null|none|-|#[a-z/0]+[!?]?", re.IGNORECASE)
 
@@ -236,6 +238,14 @@ def _key(name: str) -> str:
 def is_number(text: str) -> bool:
     """Whether ``text`` is a number with either decimal mark. An id such as ``007`` is not."""
     return bool(_POINT_NUMBER.fullmatch(text) or _COMMA_NUMBER.fullmatch(text))
+
+
+def spoils_numbers(cells: list[Cell]) -> Cell | None:
+    """The first cell that keeps a column from being numbers, if it was perhaps meant as numbers."""
+    if any(_PADDED_ID.fullmatch(cell.text) for cell in cells):
+        return None
+    bare = (_ORNAMENTS.sub("", unicodedata.normalize("NFKC", cell.text)) for cell in cells)
+    return next((cell for cell in cells if not is_number(cell.text)), None) if any(map(is_number, bare)) else None
 
 
 def read_numbers(cells: list[Cell], delimiter: str) -> list[int | float] | None:

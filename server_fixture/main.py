@@ -1,7 +1,7 @@
 """The ``envusers serve`` command: everything that can fail before the first request."""
 
 import contextlib
-import resource
+import os
 import socket
 import ssl
 import sys
@@ -16,6 +16,8 @@ def main(argv: list[str] | None = None) -> int:
     """Serve until stopped. Returns 2 if the server cannot start; once it serves, stopping it ends the process."""
     try:
         options = parse_options(argv)
+        if sys.platform == "win32":
+            raise StartError("it needs a POSIX system: start it in WSL or on another machine, and give that as --host")
         tls = _tls_context(options)
         _raise_open_file_limit()
         listeners = _listen(options)
@@ -23,7 +25,9 @@ def main(argv: list[str] | None = None) -> int:
         print(f"{PROG}: {error}", file=sys.stderr)
         return 2
 
-    # aiohttp takes most of the start-up time, which --help and a refusal need not pay.
+    # aiohttp takes most of the start-up time, which --help and a refusal need not pay. A quarter of that goes on
+    # loading the system's certificates for its client, which a server does not use.
+    os.environ["SSL_CERT_FILE"] = os.devnull
     from .processes import run
 
     options.port = listeners[0].getsockname()[1]
@@ -49,6 +53,8 @@ def _tls_context(options: Options) -> ssl.SSLContext | None:
 
 
 def _raise_open_file_limit() -> None:
+    import resource  # Windows lacks it.
+
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _FALLBACK_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
     with contextlib.suppress(ValueError, OSError):

@@ -10,6 +10,8 @@ import urllib.parse
 import urllib.request
 from dataclasses import dataclass
 
+import psutil
+
 COMMAND = [sys.executable, "-m", "envusers.server_fixture"]
 
 
@@ -52,10 +54,18 @@ def serve(*args):
                 process.kill()
 
 
-def wait_for(condition, timeout_s=10.0):
+def wait_for(condition, timeout_s=30.0):
     """Return the first true value of `condition()`, or fail the test after `timeout_s`."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still {value!r} after {timeout_s} s: {condition}"
         time.sleep(0.03)
     return value
+
+
+def alive(process):
+    """Whether a `psutil.Process` has yet to exit. An orphan may stay a zombie for a while."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

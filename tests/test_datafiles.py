@@ -71,6 +71,17 @@ def test_columns_are_named_and_typed(saved, content, rows):
 
 
 @pytest.mark.parametrize(
+    ("cells", "line"),
+    [("$1.5 $2", 2), ("1 50%", 3), ("\uff11 \uff12", 2), ("1 many", 3), ("1 2", None), ("007 12", None), ("a b", None)],
+)
+def test_a_column_that_looks_like_numbers_and_is_text_gets_a_note(saved, cells, line):
+    notes = []
+    read_rows(saved("id,n\n" + "".join(f"x,{cell}\n" for cell in cells.split())), "--action", note=notes.append)
+    expected = f"--action: the column 'n' is sent as text, because line {line} has no plain number in it."
+    assert notes == ([expected] if line else [])
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "is empty"),

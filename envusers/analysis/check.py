@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from envusers.core.errors import Verdict
-from envusers.core.remedies import ONE_SESSION, REMEDIES
+from envusers.core.remedies import GUESSED_ACTIONS, ONE_SESSION, REMEDIES
 from envusers.core.text import counted, duration
 
 RUNGS_VARIABLE = "ENVUSERS_IDLE_RUNGS"
@@ -54,6 +54,7 @@ def read_episode(summary: Mapping[str, Any], record: Mapping[str, Any]) -> dict[
             "failure": record.get("failure"),
             "refusal": info.get("refusal"),
             "reward": record.get("reward"),
+            "guessed_actions": GUESSED_ACTIONS in summary["notes"],
             "ops": {
                 op: {"count": calls["count"], "failed": calls["failed"], "median_ms": calls["ms"]["p50"]}
                 for op, calls in summary["ops"].items()
@@ -160,6 +161,8 @@ def _episode(episode: Mapping[str, Any]) -> Iterator[str]:
     times = ", ".join(f"{op} {duration(calls['median_ms'])}" for op, calls in episode["ops"].items())
     yield f"One episode was played: {times}."
     yield from episode["reasons"]
+    if episode["guessed_actions"]:
+        yield GUESSED_ACTIONS
     if episode["refusal"] and episode["verdict"] != "pass":
         yield f"The last action was refused with: {episode['refusal']}"
 

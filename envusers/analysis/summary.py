@@ -1,6 +1,6 @@
 """Builds `summary.json` from what a run has measured."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,7 +47,7 @@ class Measurements:
     steps: list[dict[str, Any]] = field(default_factory=list)
     arrivals: dict[str, Any] | None = None
     longest_unanswered_s: dict[str, float] = field(default_factory=dict)
-    """By operation: the longest that a call had waited when the run's end cut it off."""
+    """By operation: the longest that a call had waited when an abort or the stop gave it up."""
     server: dict[str, Any] = field(default_factory=lambda: dict.fromkeys((*_PEAK_OF_SAMPLE, "cpu_s")))
     notes: list[str] = field(default_factory=list)
     failed_because: list[str] = field(default_factory=list)
@@ -108,11 +108,27 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
     failures, doubts = [*failures, *measured.failed_because], [*measured.invalid_because, *doubts]
     if measured.ledger.turns_planned and not measured.turns:
         doubts.append("The env said `done` at every reset, so no turn was played and no real work was measured.")
-    if unanswered := [f"{calls.unanswered:,} {op}" for op, calls in tally.ops.items() if calls.unanswered]:
-        summary["notes"].append(f"Calls given up unanswered at an abort or the stop: {', '.join(unanswered)}.")
+    summary["notes"] += _gaps(summary)
     summary["verdict"] = "invalid" if doubts else "fail" if failures else "pass"
     summary["reasons"] = [*doubts, *failures]
     return summary
+
+
+def _gaps(summary: Mapping[str, Any]) -> Iterator[str]:
+    """Notes on what was not measured, or only roughly."""
+    ops, server = summary["ops"], summary["server"]
+    if unanswered := [f"{calls['unanswered']:,} {op}" for op, calls in ops.items() if calls["unanswered"]]:
+        yield f"Calls given up unanswered at an abort or the stop: {', '.join(unanswered)}."
+    if {calls["clock"] for calls in ops.values()} - {None} == {"timer"}:
+        yield (
+            "Latency was timed by the generator, so it includes the generator's own lag. The kernel's timestamps need "
+            "Linux, and a client that does not bring its own sockets."
+        )
+    if server["rss_peak_bytes"] is not None and server["pss_peak_bytes"] is None:
+        yield (
+            "The server's PSS was not measured: that needs Linux, and the right to read its processes. Its RSS counts "
+            "shared pages once for each process."
+        )
 
 
 def describe_calls(calls: CallTally) -> dict[str, Any]:

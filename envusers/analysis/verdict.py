@@ -75,10 +75,12 @@ def _doubts(summary: Mapping[str, Any], settings: Settings, unanswered_s: Mappin
         )
     if (verify := ops.get("verify")) and 0 < verify["agent_errors"] == verify["count"] - verify["unanswered"]:
         yield "Every verify call was refused, so no verifier was measured. If the env has none, drop --verify."
+    judged = {threshold["metric"] for threshold in summary["thresholds"]}
     for op, waited_s in unanswered_s.items():
         usual_s = (ops[op]["ms"]["p99"] or 0.0) / 1000
-        if waited_s > max(_STALL_S, _STALL_FACTOR * usual_s):
+        if waited_s > max(_STALL_S, _STALL_FACTOR * usual_s) and f"{op}.unanswered" not in judged:
             yield (
-                f"The run stopped while a {op} had been unanswered for {duration(waited_s * 1000)}, so the server "
-                "may have stalled. Set --client-timeout below the run's length to have such calls judged."
+                f"A {op} was still unanswered after {duration(waited_s * 1000)} when an abort or the stop gave it up, "
+                "so the server may have stalled. Set --client-timeout below that to have such calls judged, or allow "
+                f"them with a threshold on {op}.unanswered."
             )

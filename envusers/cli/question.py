@@ -10,6 +10,7 @@ question.finish({"leaks": []}, "pass", "No leak", ["Nothing leaks."], sections_o
 
 import argparse
 import contextlib
+import itertools
 import os
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -147,6 +148,8 @@ class Question:
             for target in self.targets:
                 target.reach()
             self.directory = claim_directory(self.options.out, self.command, f"{self.command}.json")
+            for note in itertools.chain(*self._files.notes.values()):
+                self.say(f"Note: {note}")
             try:
                 yield
             except KeyboardInterrupt:

@@ -62,6 +62,7 @@ def _describe(user_class: Any) -> dict[str, Any]:
 
 
 def _print_classes(locustfile: str) -> None:
+    runpy.run_module("envusers.harness.launch")
     found = {}
     for part in map(Path, locustfile.split(",")):
         for path in sorted(part.rglob("[!_]*.py")) if part.is_dir() else [part]:

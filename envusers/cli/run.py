@@ -46,7 +46,7 @@ def locust_command(argv: Sequence[str]) -> list[str]:
         # Locust's default is one fixed port on every interface, with no authentication.
         port = str(free_port())
         defaults += ["--master-bind-host", "127.0.0.1", "--master-bind-port", port, "--master-port", port]
-    return [sys.executable, "-P", "-m", "locust", *defaults, *arguments]
+    return [sys.executable, "-P", "-m", "envusers.harness.launch", *defaults, *arguments]
 
 
 def respell(arguments: Sequence[str]) -> list[str]:

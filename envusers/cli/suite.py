@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import signal
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from time import monotonic
@@ -44,7 +45,7 @@ def main(argv: list[str]) -> int:
     if options.list:
         print("\n".join(map(_describe, experiments)))
         return 0
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in [signal.SIGTERM] if sys.platform == "win32" else [signal.SIGTERM, signal.SIGHUP]:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     suite = _Suite(experiments, options.out, options.junit)

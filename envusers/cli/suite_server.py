@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import sysconfig
 import time
 from collections.abc import Iterator
@@ -41,6 +42,8 @@ class Server:
 
 def read_server(node: Node, folder: Path) -> Server:
     """From a command, or a mapping of `command` and `timeout`. Raises SetupError."""
+    if sys.platform == "win32":
+        raise node.mistake("'server' needs a POSIX system: start the server yourself, and give 'host' under 'options'")
     fields = node.fields("server", ("command", "timeout")) if isinstance(node.value, dict) else {"command": node}
     command = fields.get("command", Node([], node.place))
     try:

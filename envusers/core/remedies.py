@@ -1,4 +1,4 @@
-"""Failure reasons that have a known cure, which the verdict then names."""
+"""Failure reasons and doubts that have a known cure, which the verdict then names."""
 
 ONE_SESSION = "the server admits only one session"
 SESSION_LIMIT = "the server is at its session limit"
@@ -23,5 +23,10 @@ REMEDIES = {
     "HTTP 403": "Check the path, since OpenEnv answers a wrong one with 403, and ENVUSERS_TOKEN or ENVUSERS_HEADERS.",
     "HTTP 404": "Check the host's path, and that the locustfile speaks this server's protocol: see `envusers check`.",
 }
+GUESSED_ACTIONS = (
+    "Actions were generated from /schema. An env that only penalises a senseless one does little work for it: "
+    "if so, give real ones with --action."
+)
+
 GENERATOR_FAULTS = (PORTS_EXHAUSTED, FILES_EXHAUSTED)
 """These say nothing about the server, so they make the run invalid."""

@@ -56,6 +56,7 @@ class Books:
         except BaseException:
             self.watch.close()
             raise
+        self.measured.notes += setup.notes
         self.measured.notes += dict.fromkeys(
             note for target in setup.all_targets() for note in target.facts.get("notes", ())
         )

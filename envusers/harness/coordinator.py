@@ -114,7 +114,7 @@ class Coordinator:
         )
         self._run_id, self._drained = uuid4().hex, None
         self.say(format_plan(books.description, books.directory.path))
-        for note in books.watch.notes:
+        for note in (*setup.notes, *books.watch.notes):
             self.say(f"  {note}")
         return Run(setup, books, self._send)
 
@@ -245,6 +245,8 @@ class Coordinator:
         run.finished.wait()
         if run.scheduler.finished:
             gevent.sleep(run.setup.settings.linger)
+            if run.setup.settings.reuse_sessions:
+                run.close_reused_sessions()
         # Whoever stopped the run decides what follows. But when Locust stops it for want of workers, it would wait on.
         if run.scheduler.stopped and not (self.headless and run.lost_at):
             return

@@ -59,7 +59,7 @@ class Role:
 class Seat:
     """One user's end of the line."""
 
-    __slots__ = ("id", "link", "new", "single", "synced", "tickets")
+    __slots__ = ("dismissed", "id", "link", "new", "single", "synced", "tickets")
 
     def __init__(self, number: int, *, single: bool) -> None:
         self.id = number
@@ -70,6 +70,8 @@ class Seat:
         self.new: list[Ticket] = []
         """Tickets that the user has not taken up."""
         self.synced = True
+        self.dismissed = False
+        """Whether the run has no more episodes, so that a reused session is to be closed."""
 
     def may_begin(self) -> bool:
         return any(ticket.go or ticket.aborted for ticket in self.new)
@@ -146,6 +148,10 @@ class Crew:
             verb = command[0]
             if verb == "report":
                 self.post("report", self.recorder.report())
+            elif verb == "dismiss":
+                for each in self._seats.values():
+                    each.dismissed = True
+                    each.link.wake()
             elif (seat := self._seats.get(command[1])) is None:
                 continue
             elif verb == "start":

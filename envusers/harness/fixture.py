@@ -53,7 +53,8 @@ class Fixture:
             if not line.startswith(_READY):
                 errors.seek(0)
                 said = (errors.read().strip().splitlines() or [b"it gave no reason"])[-1]
-                raise SetupError(f"the bundled server did not start; check --fixture: {one_line(said)}")
+                hint = "" if sys.platform == "win32" else "; check --fixture"
+                raise SetupError(f"the bundled server did not start{hint}: {one_line(said)}")
         self.url = line.removeprefix(_READY).strip()
         self.pid = self._process.pid
 

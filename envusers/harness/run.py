@@ -59,7 +59,10 @@ class Run:
         return self.members[worker_id]
 
     def expect(self, users_by_class: dict[str, int]) -> None:
-        self.scheduler.expect([users_by_class.get(user_class.__name__, 0) for user_class in self.setup.user_classes])
+        counts = {cls.__name__: users_by_class.get(cls.__name__, 0) for cls in self.setup.user_classes}
+        seats = {name: users * self.setup.seats_per_user for name, users in counts.items()}
+        self.books.measured.notes += self.setup.schedule.short_groups(seats)
+        self.scheduler.expect(list(counts.values()))
         self.advance()
 
     def receive(self, worker_id: str, events: Sequence[Sequence[Any]]) -> None:
@@ -144,6 +147,12 @@ class Run:
         self._reported.clear()
         self.advance(*((worker_id, [("report",)]) for worker_id in self._unreported))
         self._reported.wait(timeout_s)
+
+    def close_reused_sessions(self) -> None:
+        """Wait until they have closed, or the run is stopped. A stop would give each close only a short grace."""
+        self.advance(*((worker_id, [("dismiss",)]) for worker_id, member in self.members.items() if member.present))
+        while self._sessions and not self.scheduler.stopped:
+            gevent.sleep(0.01)
 
     def gauges(self) -> dict[str, int]:
         return {"sessions": self._sessions, "queued": self.scheduler.queued}

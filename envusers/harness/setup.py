@@ -18,7 +18,7 @@ from envusers.analysis.summary import FORMAT
 from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.errors import SetupError
 from envusers.core.secrets import WITHHELD, secrets_in, without_credentials
-from envusers.core.settings import Settings, split_list
+from envusers.core.settings import Settings, flag, split_list
 from envusers.datafiles import read_rows, read_think_times
 from envusers.harness.fixture import Fixtures, fixture_arguments
 from envusers.harness.limits import check_file_limit, raise_file_limit
@@ -38,15 +38,18 @@ class Files:
     inputs: Inputs
     ca_pem: str | None
     named_by: Settings
+    notes: dict[str, list[str]]
+    """Doubts about a file's content, by the setting that named it."""
 
 
 def read_files(settings: Settings) -> Files:
     think_file = settings.think if settings.think and parse_think(settings.think) is None else None
-    inputs = Inputs(
-        read_rows(settings.reset_data, "--reset-data") if settings.reset_data else None,
-        read_rows(settings.action, "--action") if settings.action else None,
-        read_think_times(think_file) if think_file else None,
+    notes: dict[str, list[str]] = {"reset_data": [], "action": []}
+    reset_rows, action_rows = (
+        read_rows(text, flag(name), note=notes[name].append) if (text := getattr(settings, name)) else None
+        for name in notes
     )
+    inputs = Inputs(reset_rows, action_rows, read_think_times(think_file) if think_file else None)
     try:
         ca_pem = Path(settings.ca_file).expanduser().read_text("ascii", "ignore") if settings.ca_file else None
     except (OSError, ValueError) as error:
@@ -55,7 +58,7 @@ def read_files(settings: Settings) -> Files:
         ) from None
     if ca_pem is not None and "BEGIN" not in ca_pem:
         raise SetupError(f"--ca-file {settings.ca_file!r} holds no certificate: give a PEM file")
-    return Files(inputs, ca_pem, settings)
+    return Files(inputs, ca_pem, settings, notes)
 
 
 def _inputs_for(settings: Settings, files: Files) -> Inputs:
@@ -90,6 +93,8 @@ class Setup:
         self.thresholds = parse_thresholds(settings.threshold)
         self.schedule = choose_schedule(settings, seed=self.seed, timed=timed, steered=steered)
         self.inputs = _inputs_for(settings, files)
+        unchanged = [name for name in files.notes if getattr(settings, name) == getattr(files.named_by, name)]
+        self.notes = [note for name in unchanged for note in files.notes[name]]
         self.ca_pem = files.ca_pem
         self.recipes = [make_recipe(user_class, settings, self.inputs, self.seed) for user_class in self.user_classes]
         for user_class in self.user_classes:

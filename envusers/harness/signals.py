@@ -45,9 +45,13 @@ def on_signal(number: signal.Signals, handler: Callable[[], None]) -> None:
 
 
 def when_orphaned(parent: int, handler: Callable[[], None]) -> None:
+    """`parent` need not be the direct one: on Windows, a virtual environment's launcher stands between."""
+
     def watch() -> None:
-        while os.getppid() == parent:
-            gevent.sleep(0.5)
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(parent)
+            while _is_alive(process):
+                gevent.sleep(0.5)
         handler()
 
     gevent.spawn(watch)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from math import inf
-from time import monotonic, time_ns
+from time import perf_counter, time_ns
 from typing import Any
 
 from gevent import GreenletExit, Timeout, get_hub, getcurrent
@@ -38,7 +38,8 @@ class Link:
     """Times an operation as a sum of legs, each from a send to the arrival of the last byte read after it.
 
     Arrival is the kernel's timestamp, so the time that a reply lay unread is not latency. That stamp is on the
-    wall clock: a leg in which the wall clock stepped, or that has no stamp, falls back on the monotonic timer.
+    wall clock: a leg in which the wall clock stepped, or that has no stamp, falls back on the timer. That is
+    `perf_counter`, since `monotonic` can tick as seldom as every 16 ms on Windows.
     """
 
     __slots__ = (
@@ -77,7 +78,7 @@ class Link:
         self.begin(0.0)
 
     def begin(self, timeout_s: float, *, in_call: bool = False) -> None:
-        self._began = now = monotonic()
+        self._began = now = perf_counter()
         self.deadline = now + timeout_s
         self.in_call = in_call
         self.by_kernel = True
@@ -93,10 +94,10 @@ class Link:
     def sending(self) -> None:
         """Call right before a send that the server will answer."""
         if self._leg:
-            self._end_leg(monotonic())
+            self._end_leg(perf_counter())
         self.stamp_ns = 0
         self._leg_wall_ns = time_ns()
-        self._leg = monotonic()
+        self._leg = perf_counter()
 
     def add_leg(self, seconds: float, by_kernel: bool) -> None:
         self._legs += 1
@@ -117,7 +118,7 @@ class Link:
 
     def end(self) -> tuple[float, float]:
         """The operation's latency and the delay that the generator added to it, in milliseconds."""
-        now = monotonic()
+        now = perf_counter()
         if self._leg:
             self._end_leg(now)
         elif not self._legs:
@@ -128,13 +129,13 @@ class Link:
     def off_the_clock(self, longest_s: float) -> Iterator[None]:
         """Tidy up after a reply is whole. The time is not latency, and running out of it or failing is no failure."""
         if self._leg:
-            self._end_leg(monotonic())
+            self._end_leg(perf_counter())
         deadline, overdue = self.deadline, self.overdue
-        self.deadline = min(deadline, monotonic() + longest_s)
+        self.deadline = min(deadline, perf_counter() + longest_s)
         with suppress(Expired, EnvFailure):
             yield
         self.overdue = overdue
-        self.deadline = min(deadline, monotonic() + STOP_GRACE_S) if self.stopping else deadline
+        self.deadline = min(deadline, perf_counter() + STOP_GRACE_S) if self.stopping else deadline
 
     def answered_early(self) -> bool:
         """Whether the reply just read was there before the request left, so that it cannot be the answer."""
@@ -143,12 +144,12 @@ class Link:
         if not (self._clocks_agree and 0 < self.stamp_ns < self._leg_wall_ns):
             return False
         # A step of the wall clock looks the same, and it moves the two clocks apart by at least as much.
-        drift_s = abs((time_ns() - self._leg_wall_ns) / 1e9 - (monotonic() - self._leg))
+        drift_s = abs((time_ns() - self._leg_wall_ns) / 1e9 - (perf_counter() - self._leg))
         return (self._leg_wall_ns - self.stamp_ns) / 1e9 > drift_s + _CLOCK_STEP_S
 
     def arrived_in_time(self) -> bool:
         """Whether the last bytes read had reached the kernel by the deadline, however late we read them."""
-        return self._began <= monotonic() - (time_ns() - self.stamp_ns) / 1e9 <= self.deadline
+        return self._began <= perf_counter() - (time_ns() - self.stamp_ns) / 1e9 <= self.deadline
 
     def pause(self, watcher: Any = None) -> None:
         """Yield until the gevent `watcher` fires, `wake` is called or the deadline comes; or earlier, for no reason."""
@@ -169,7 +170,7 @@ class Link:
             if not self.in_call:
                 raise
             # The server has the request and counts it. Waiting briefly for the reply keeps our totals equal to its.
-            self.deadline = min(self.deadline, monotonic() + STOP_GRACE_S)
+            self.deadline = min(self.deadline, perf_counter() + STOP_GRACE_S)
         finally:
             self._waiting = None
             if watcher is not None:
@@ -178,7 +179,7 @@ class Link:
     def _set_alarm(self) -> None:
         self.close()
         self._alarm = self.deadline
-        self._timer = self._hub.loop.timer(max(0.0, self.deadline - monotonic()))
+        self._timer = self._hub.loop.timer(max(0.0, self.deadline - perf_counter()))
         self._timer.start(self._ring)
 
     def _ring(self) -> None:
@@ -194,7 +195,7 @@ class Link:
 
     def sleep(self) -> None:
         """Wait with no socket to serve. Ends by raising Expired, Woken or Aborted."""
-        while monotonic() < self.deadline:
+        while perf_counter() < self.deadline:
             self.pause()
         raise Expired
 

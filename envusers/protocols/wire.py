@@ -12,7 +12,7 @@ import os
 import socket
 import ssl
 import struct
-from time import monotonic
+from time import perf_counter
 from typing import Any
 from urllib.parse import unquote
 
@@ -74,7 +74,7 @@ class Wire:
         kernel.use_every_port(sock)
         if target.sources:
             kernel.bind_source(sock, next(target.sources))
-        began = monotonic()
+        began = perf_counter()
         # Asking again at once often finds a loopback connection made, which saves a trip through the event loop.
         code = sock.connect_ex(target.endpoint[1])
         if code in (errno.EINPROGRESS, errno.EWOULDBLOCK):
@@ -84,7 +84,7 @@ class Wire:
             code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) or sock.connect_ex(target.endpoint[1])
         if code not in (0, errno.EISCONN):
             raise OSError(code, os.strerror(code))
-        noticed_s = monotonic() - began
+        noticed_s = perf_counter() - began
         took_s = kernel.connect_time_s(sock, noticed_s)
         self._link.add_leg(noticed_s if took_s is None else took_s, took_s is not None)
 
@@ -156,7 +156,7 @@ class Wire:
         return memoryview(data)[sent:] if sent < len(data) else b""
 
     def _wait_to_write(self) -> None:
-        if monotonic() >= self._link.deadline:
+        if perf_counter() >= self._link.deadline:
             raise Expired
         with contextlib.closing(get_hub().loop.io(self._sock.fileno(), _WRITE)) as writable:
             self._link.pause(writable)
@@ -201,14 +201,14 @@ class Wire:
                 else:
                     data = self._sock.recv(self.read_size)
             except BlockingIOError:
-                if monotonic() >= link.deadline:
+                if perf_counter() >= link.deadline:
                     raise Expired from None
                 continue
             except OSError:
                 return b""
             link.received += len(data)
             # Late bytes are still returned, since an idle session goes on reading later. The next read gives up.
-            link.overdue = monotonic() >= link.deadline and not link.arrived_in_time()
+            link.overdue = perf_counter() >= link.deadline and not link.arrived_in_time()
             return data
 
     def read_head(self) -> tuple[int, bytes, bytes]:

@@ -34,6 +34,7 @@ def recover_summary(
         measured.sessions_peak = checkpoint["sessions"]["peak"]
         measured.started, measured.turns = checkpoint["episodes"]["started"], checkpoint["turns"]["count"]
         measured.wall_s = checkpoint["wall_s"]
+        measured.groups = checkpoint["groups"]["count"] if checkpoint["groups"] else 0
     for row in rows:
         measured.add_server_sample(row["server"])
         measured.sessions_peak = max(measured.sessions_peak, row["sessions"])
@@ -42,7 +43,8 @@ def recover_summary(
         measured.wall_s = max(measured.wall_s, row["t_s"])
     # Episodes are written just ahead of the row that counts them.
     measured.started = max(measured.started, ledger.outcomes.total())
-    measured.groups = -(-measured.started // description["settings"]["group_size"])
+    # Short groups, of several classes, are known only as far as the checkpoint counted them.
+    measured.groups = max(measured.groups, -(-measured.started // description["settings"]["group_size"]))
 
     summary = summarise(measured, Settings(), ())
     summary["generator"] = {**dict.fromkeys(summary["generator"]), "workers": []}

@@ -153,10 +153,17 @@ class EnvUser(User):
     def _play_episodes(self) -> None:
         seat = self._seat
         while True:
-            lost = self._wait_between_episodes(until=seat.may_begin)
+            lost = self._wait_between_episodes(until=lambda: seat.dismissed or seat.may_begin())
+            if seat.dismissed:
+                break
             episode = self._play(seat.new.pop(), lost)
             self._back_off(episode)
             self._crew.post("ready", seat.id)
+        if self._session is not None:
+            self._session.close_after_reuse()
+            self._release_session()
+        self._go_idle()
+        wait_alone(seat.link)
 
     def _wait_between_episodes(self, until: Callable[[], bool]) -> EnvFailure | None:
         """Returns how a reused session was lost meanwhile. Its next episode fails by that: there is no reconnect."""

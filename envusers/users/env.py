@@ -5,15 +5,12 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from envusers.core.remedies import GUESSED_ACTIONS
 from envusers.protocols.replies import Reply, malformed
 from envusers.users.episode import Episode
 from envusers.users.session import Session
 from envusers.workload.actions import Tool, Toolbox
 
-_GUESSED = (
-    "Actions were generated from /schema. An env that only penalises a senseless one does little work for it: "
-    "if so, give real ones with --action."
-)
 _OWN_OPERATIONS = ("verify", "done")
 
 
@@ -92,7 +89,7 @@ class Env:
         actions = self._session.venue.actions
         action = actions.action(self._accepted, episode._random())
         if actions.guessed:
-            episode._crew.recorder.notes["actions"] = _GUESSED
+            episode._crew.recorder.notes["actions"] = GUESSED_ACTIONS
         return self.step(action)
 
     def _call(self, op: str, tool: str | None, method: Any, *arguments: Any) -> Any:

@@ -93,17 +93,12 @@ class Session:
             failure = error
         except Expired:
             if link.stopping or limit == "goodbye":
-                self._give_up(op, tool, stalled=limit != "goodbye")
-                self.sound = self.sound and self.client.keeps_deadline
-                if limit == "goodbye":
-                    raise
-                raise GreenletExit from None
-            failure = EnvFailure(
-                "timeout", _TIMEOUTS.get(limit, "no reply within --client-timeout"), f"{timeout_s:g} s"
-            )
+                self._give_up(op, tool)
+                raise (Expired if limit == "goodbye" else GreenletExit) from None
+            reason = _TIMEOUTS.get(limit, "no reply within --client-timeout")
+            failure = EnvFailure("timeout", reason, f"{timeout_s:g} s")
         except (Aborted, GreenletExit):
-            self._give_up(op, tool, stalled=False)
-            self.sound = self.sound and self.client.keeps_deadline
+            self._give_up(op, tool)
             raise
         except BaseException as error:
             if link.sent or not self.client.keeps_deadline:
@@ -191,15 +186,15 @@ class Session:
             exception=failure,
         )
 
-    def _give_up(self, op: str, tool: str | None, *, stalled: bool) -> None:
+    def _give_up(self, op: str, tool: str | None) -> None:
         """The server has counted this call. Its latency is unknown, so it stays out of the percentiles."""
+        self.sound = self.sound and self.client.keeps_deadline
         if self.link.sent or not self.client.keeps_deadline:
             recorder = self._crew.recorder
             recorder.calls[op, tool, self._host].unanswered += 1
-            if stalled:
-                self.link.stamp_ns = 0
-                waited_s = self.link.end()[0] / 1000
-                recorder.longest_unanswered_s[op] = max(waited_s, recorder.longest_unanswered_s.get(op, 0.0))
+            self.link.stamp_ns = 0
+            waited_s = self.link.end()[0] / 1000
+            recorder.longest_unanswered_s[op] = max(waited_s, recorder.longest_unanswered_s.get(op, 0.0))
 
     def idle(self, phase: str, seconds: float = float("inf"), until: Callable[[], bool] | None = None) -> None:
         """Wait for `seconds`, or `until` something holds, answering the server's pings meanwhile."""
@@ -225,6 +220,14 @@ class Session:
         self._dismiss()
         self.sound = False
         self.call(op, None, self.client.close, limit="close")
+
+    def close_after_reuse(self) -> None:
+        """End a session that has no episode left. It counts as open until `release`, which the master waits for."""
+        self.sound = False
+        try:
+            self.call("close", None, self.client.close, limit="close")
+        except EnvFailure:
+            pass
 
     def release(self, style: str = "close") -> None:
         """Be done with the session, whatever state it is in, within a few seconds. Never raises for the server."""

@@ -1,5 +1,6 @@
 """Which of the four shapes the options ask for, and with what limits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from envusers.core.errors import SetupError
@@ -43,6 +44,15 @@ class Schedule:
         if seats % self.group_size:
             whole = seats + -seats % self.group_size
             raise SetupError(f"{seats} episodes do not make whole groups of {self.group_size}: start {whole}")
+
+    def short_groups(self, seats_by_class: Mapping[str, int]) -> list[str]:
+        """A note for each class that cannot fill its last group, since no group spans two classes."""
+        return [
+            f"{name} plays {counted(seats, 'episode')} a step, so its last group has {seats % self.group_size} and not "
+            f"{self.group_size}. For whole groups, give each class a fixed_count."
+            for name, seats in seats_by_class.items()
+            if self.shape != "pool" and seats % self.group_size
+        ]
 
     def describe(self, seats: int) -> str:
         if self.shape == "pool":

@@ -18,11 +18,9 @@ def test_bare_locust_in_the_checkout_plays_one_step_of_2000_sessions(cli):
     summary = run.summary
     assert (run.code, summary["format"], summary["verdict"], summary["reasons"]) == (0, 1, "pass", [])
     assert summary["episodes"] == {"started": 2000, "ok": 2000, "failed": 0, "aborted": 0, "incomplete": 0}
-    assert (summary["sessions"]["peak"], summary["turns"]["count"], summary["rl_steps"][0]["ideal_s"]) == (
-        2000,
-        4000,
-        1,
-    )
+    assert (summary["sessions"]["peak"], summary["turns"]["count"]) == (2000, 4000)
+    assert summary["rl_steps"][0]["ideal_s"] == 1
+    assert not [note for note in summary["notes"] if "Linux" in note]
     assert set(summary["ops"]["reset"]["ms"]) == {"min", "p50", "p90", "p95", "p99", "max", "mean"}
     assert summary["server"]["rss_peak_bytes"] >= summary["server"]["pss_peak_bytes"] > 50e6
     assert all(summary["generator"][key] > 0 for key in ("lag_p99_ms", "cpu_s", "rss_peak_bytes"))
@@ -99,6 +97,24 @@ def test_locusts_json_output_stays_json_and_config_files_work(cli):
     command = [sys.executable, "-m", "envusers", "run", "--json", "--max-lag-ms", "0"]
     rows = json.loads(subprocess.run(command, cwd=cli.folder, capture_output=True, check=True).stdout)
     assert {row["name"]: row["num_requests"] for row in rows}["tool_call"] == 3
+
+
+def test_without_linuxs_features_a_run_works_and_says_what_it_lacks(cli):
+    cli.write(
+        "sitecustomize.py",
+        """
+        import psutil
+        from envusers.protocols import kernel
+
+        psutil.LINUX = kernel.HAS_TIMESTAMPS = False
+        """,
+    )
+    with serve() as server:
+        run = cli.run("--host", server.url, *FAST, env={"PYTHONPATH": str(cli.folder)})
+    summary = run.summary
+    assert (run.code, summary["ops"]["reset"]["clock"], summary["server"]["pss_peak_bytes"]) == (0, "timer", None)
+    assert summary["server"]["rss_peak_bytes"] > 0
+    assert all(words in run.output for words in ("Latency was timed by the generator", "PSS was not measured"))
 
 
 def test_help_shows_our_options(cli):

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
-from servers import wait_for
+from servers import alive, wait_for
 
 from envusers.runs.suite_results import Attempt, Result, as_junit, exit_code
 
@@ -78,20 +78,14 @@ def test_sigterm_keeps_the_results_and_ends_the_servers_whole_group(cli, tmp_pat
     suite = cli.start("a.yaml", command="suite")
     wait_for((suite.out / "02-endless/attempt-1/run.json").exists, timeout_s=60)
     pids = [int((tmp_path / name).read_text()) for name in ("pid", "helper")]
+    started = [psutil.Process(pid) for pid in pids if psutil.pid_exists(pid)]
     suite.send(signal.SIGTERM)
     assert suite.wait().code == 130
-    wait_for(lambda: not any(map(alive, pids)))
+    wait_for(lambda: not any(map(alive, started)))
     results = json.loads((suite.out / "suite.json").read_text())
     assert [each["verdict"] for each in results["experiments"]] == ["fail", "interrupted", "not run"]
     junit = ElementTree.parse(suite.out / "junit.xml").getroot()
     assert (junit.get("failures"), junit.get("errors")) == ("1", "2")
-
-
-def alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.mark.parametrize(

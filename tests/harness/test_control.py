@@ -78,8 +78,8 @@ def test_a_load_test_shape_steers_a_pool(cli):
     locustfile = cli.write(
         "shaped.py",
         """
-        import requests
         from locust import LoadTestShape
+        import requests
 
         from envusers.locustfiles.episodes import Agent
 
@@ -90,7 +90,7 @@ def test_a_load_test_shape_steers_a_pool(cli):
                 if requests.get(self.runner.environment.host + "/stats").json()["total_sessions"] == self.counts[0]:
                     self.counts.pop(0)
                 return (self.counts[0], 100) if self.counts else None
-        """.replace("import requests", "import locust, requests"),
+        """,
     )
     run = cli.run(locustfile, *think(600))
     assert (run.summary["sessions"]["peak"], run.summary["episodes"]["incomplete"]) == (3, 3)

@@ -68,9 +68,8 @@ def test_a_worker_needs_no_data_file_and_no_true_clock_and_a_late_one_disturbs_n
         """
         import time
 
-        true_time, true_monotonic = time.time, time.monotonic
-        time.time = lambda: true_time() + 7200
-        time.monotonic = lambda: true_monotonic() + 7200
+        for clock in ("time", "monotonic", "perf_counter"):
+            setattr(time, clock, lambda true=getattr(time, clock): true() + 7200)
 
         from envusers.locustfiles.episodes import Agent
         """,

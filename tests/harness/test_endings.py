@@ -2,12 +2,11 @@
 
 import os
 import signal
-from contextlib import suppress
 
 import psutil
 import pytest
 from running import FAST, free_port, think, turns
-from servers import serve, wait_for
+from servers import alive, serve, wait_for
 
 TWO_WORKERS = ("--processes", 2)
 
@@ -17,16 +16,8 @@ def family(run):
 
 
 def workers(run):
-    return [child for child in psutil.Process(run.pid).children() if "locust" in child.cmdline()]
-
-
-def alive(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
+    master = psutil.Process(run.pid)
+    return [child for child in master.children() if child.cmdline() == master.cmdline()]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +37,7 @@ def test_totals_equal_the_servers_own_after_a_signal(cli, number, options, whole
         processes = family(run)
         (run.send_to_group if whole_group else run.send)(number)
         run.wait()
-        wait_for(lambda: not alive(processes) and server.stats()["total_sessions"] == 0)
+        wait_for(lambda: not any(map(alive, processes)) and server.stats()["total_sessions"] == 0)
         stats = server.stats()
     summary = run.summary
     assert (run.code, summary["verdict"]) == (0, "pass")
@@ -73,7 +64,7 @@ def test_no_server_or_child_outlives_the_run(cli, number, options):
     processes = family(run)
     run.send(number)
     run.wait()
-    wait_for(lambda: not alive(processes), timeout_s=30)
+    wait_for(lambda: not any(map(alive, processes)))
 
 
 def test_a_killed_session_child_fails_its_episode(cli):
@@ -100,7 +91,7 @@ def test_a_worker_that_is_lost_mid_step_makes_the_run_invalid(cli, number):
     assert (run.code, episodes["incomplete"], episodes["failed"]) == (3, 4, 0)
     assert episodes["started"] == episodes["ok"] + 4 == len(run.episodes)
     assert "was lost" in run.summary["reasons"][0]
-    wait_for(lambda: not alive(processes))
+    wait_for(lambda: not any(map(alive, processes)))
 
 
 def test_the_master_exits_when_its_last_worker_dies(cli):
@@ -153,3 +144,29 @@ def test_stop_timeout_lets_the_turn_under_way_finish(cli):
     run = cli.run("benchmark", "--wait", 4, "-t", 1, "--stop-timeout", 30, *turns(5))
     steps = run.summary["ops"]["step"]
     assert (steps["count"], steps["unanswered"], run.summary["episodes"]["incomplete"]) == (1, 0, 1)
+
+
+def test_a_repeated_signal_ends_a_run_whose_user_will_not_stop(cli):
+    locustfile = cli.write(
+        "stuck.py",
+        """
+        from envusers.harness import signals
+        from envusers.locustfiles import episodes
+        import gevent
+
+        signals._PATIENCE_S = 0.2
+
+        class Stuck(episodes.Agent):
+            def on_stop(self):
+                print("stopping")
+                gevent.sleep(600)
+        """,
+    )
+    run = cli.start(locustfile, *think(600))
+    run.wait_for_row(lambda row: row["sessions"])
+    processes = family(run)
+    run.send(signal.SIGINT)
+    run.wait_for_output("stopping")
+    wait_for(lambda: run.send(signal.SIGINT) or run.code is not None)
+    assert run.wait().code == 130
+    wait_for(lambda: not any(map(alive, processes)))

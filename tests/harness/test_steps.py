@@ -39,14 +39,27 @@ def test_failures_damage_their_groups(cli):
     run = cli.run("-u", 6, "--group-size", 2, "--reset-data", data, *FAST)
     assert run.summary["groups"] == {"size": 2, "count": 3, "damaged": 1}
     listed = run.summary["failed_episodes"][0]
-    assert (listed["scenario"], listed["phase"], listed["turn"], listed["kind"]) == (
-        "missing",
-        "reset",
-        0,
-        "reset_failed",
-    )
+    assert [listed[key] for key in ("scenario", "phase", "turn", "kind")] == ["missing", "reset", 0, "reset_failed"]
     assert "not found" in listed["detail"]
     assert listed["detail"] in run.output
+
+
+def test_short_groups_and_a_doubtful_column_are_noted(cli):
+    locustfile = cli.write(
+        "two.py",
+        """
+        from envusers.locustfiles.episodes import Agent
+
+        class Other(Agent):
+            pass
+        """,
+    )
+    data = cli.write("data.csv", "scenario,price\nshop,$1.5\nbank,$2\n")
+    run = cli.run(locustfile, "-u", 6, "--group-size", 2, "--reset-data", data, *FAST)
+    notes = " ".join(run.summary["notes"])
+    assert (run.code, run.summary["groups"]["count"]) == (0, 4)
+    assert "Other plays 3 episodes a step, so its last group has 1 and not 2" in notes
+    assert "--reset-data: the column 'price' is sent as text, because line 2" in notes
 
 
 def test_lockstep_makes_one_call_at_a_time_over_all_workers(cli):

@@ -3,7 +3,6 @@ import signal
 import subprocess
 import sys
 import textwrap
-import time
 from contextlib import suppress
 
 import pytest
@@ -33,15 +32,3 @@ def start():
         with process, suppress(ProcessLookupError):
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
-
-
-@pytest.fixture
-def wait_for():
-    def wait_for(condition):
-        deadline_s = time.monotonic() + 30
-        while not (result := condition()):
-            assert time.monotonic() < deadline_s, "the condition never held"
-            time.sleep(0.02)
-        return result
-
-    return wait_for

@@ -3,6 +3,7 @@ import socket
 import subprocess
 
 import pytest
+from servers import wait_for
 
 from envusers.cli.agent import main
 from envusers.core.errors import SetupError
@@ -32,7 +33,7 @@ def no_token(monkeypatch):
     monkeypatch.delenv(TOKEN_VARIABLE, raising=False)
 
 
-def test_the_agent_serves_fresh_samples_and_stops_cleanly(start, wait_for, monkeypatch):
+def test_the_agent_serves_fresh_samples_and_stops_cleanly(start, monkeypatch):
     server = start(SERVER, 0)
     agent = start(AGENT, "--server-port", server.ready, "--port", 0, stderr=subprocess.STDOUT)
     url = agent.ready.removeprefix("listening on ")

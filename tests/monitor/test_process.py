@@ -3,6 +3,7 @@ import subprocess
 
 import psutil
 import pytest
+from servers import alive, wait_for
 
 from envusers.monitor.process import SamplerProcess, pause_s
 
@@ -22,7 +23,7 @@ def test_the_generator_is_not_counted():
     sampler.close()
 
 
-def test_the_sampler_is_not_counted_and_dies_with_its_owner(start, wait_for):
+def test_the_sampler_is_not_counted_and_dies_with_its_owner(start):
     owner = start("""
         import os
         from envusers.monitor.process import SamplerProcess
@@ -33,14 +34,7 @@ def test_the_sampler_is_not_counted_and_dies_with_its_owner(start, wait_for):
     assert owner.ready == "1"
     [sampler] = psutil.Process(owner.pid).children()
     owner.kill()
-
-    def has_exited():
-        try:
-            return sampler.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    wait_for(has_exited)
+    wait_for(lambda: not alive(sampler))
 
 
 def test_under_gevent_a_waiting_reader_blocks_nobody_and_can_be_closed(start):

@@ -6,6 +6,7 @@ import zlib
 import pytest
 from mock_server import BINARY, CLOSE, PING, TEXT, MockServer, by_behaviour, frame, http, kinds
 from running import FAST, turns
+from servers import wait_for
 
 LIMIT = 2_000_000
 ACT = """
@@ -212,9 +213,26 @@ def test_a_run_that_ends_on_a_stalled_server_does_not_pass(cli):
 
     with MockServer({"stalls": {"turn": stall_later}}) as server:
         run = cli.run("--hosts", server.hosts, "-t", 5, *FAST, *turns(3))
-    assert (run.code, run.summary["ops"]["tool_call"]["count"], run.summary["ops"]["tool_call"]["unanswered"]) == (
-        3,
-        8,
-        1,
-    )
+    calls = run.summary["ops"]["tool_call"]
+    assert (run.code, calls["count"], calls["unanswered"]) == (3, 8, 1)
     assert "may have stalled" in run.summary["reasons"][0]
+
+
+@pytest.mark.parametrize(("allowance", "code"), [((), 3), (("--threshold", "tool_call.unanswered<=1"), 0)])
+def test_oversampling_does_not_hide_a_hung_call(cli, allowance, code):
+    def keep_the_other_waiting(peer, correct):
+        wait_for(lambda: peer.server.counts["hangs", "turn"])
+        peer.pause(5.1)
+        peer.reply(correct)
+
+    behaviours = {"hangs": {"turn": lambda peer, _: peer.hang()}, "works": {"reset": keep_the_other_waiting}}
+    with MockServer(behaviours) as server:
+        run = cli.run("--hosts", server.hosts, "-u", 2, "--keep", 1, *FAST, *turns(1), *allowance)
+    assert (run.code, kinds(run)) == (code, {"hangs": "aborted", "works": "ok"})
+    assert ("may have stalled" in run.output) == bool(code)
+
+
+def test_a_reused_session_whose_close_is_never_answered_fails_the_run(cli):
+    with MockServer({"deaf": {"close": lambda peer, _: peer.hang()}}) as server:
+        run = cli.run("--hosts", server.hosts, "--rl-steps", 2, "--reuse-sessions", "--client-timeout", 2, *FAST)
+    assert (run.code, run.summary["episodes"]["ok"], run.summary["ops"]["close"]["failed"]) == (1, 2, 1)

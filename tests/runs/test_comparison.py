@@ -37,6 +37,14 @@ def test_a_gate_cannot_judge_other_workloads(saved, other, capsys, tmp_path, rea
     assert "cannot be judged" in read_page(page).text
 
 
+def test_a_gate_cannot_judge_runs_between_which_a_data_file_changed(cli, capsys):
+    before, after = [
+        cli.run(*FAST, "--reset-data", cli.write("data.csv", f"task_idx\n{index}\n")).out for index in (1, 2)
+    ]
+    assert compare(before, after, "--fail-on-regression") == 3
+    assert "differ in the content of the data files" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("lost", ["summary.json", "histograms.json"])
 def test_a_gate_cannot_judge_part_of_a_run(saved, other, lost):
     (other.path / lost).unlink()
