@@ -15,7 +15,15 @@ from envusers.analysis.capacity_limit import (
     timeout_advice,
 )
 from envusers.cli.arguments import whole_number
-from envusers.cli.capacity_trials import CLIENT_TIMEOUT_S, CONNECT_TIMEOUT_S, THINK_S, TURNS, CutShort, Search
+from envusers.cli.capacity_trials import (
+    CLIENT_TIMEOUT_S,
+    CONNECT_TIMEOUT_S,
+    OVER_BUDGET,
+    THINK_S,
+    TURNS,
+    CutShort,
+    Search,
+)
 from envusers.cli.question import SHAPE_OPTIONS, Question, question_parser
 from envusers.core.errors import EXIT_CODES, Verdict
 from envusers.core.text import counted, size
@@ -76,7 +84,7 @@ def _investigate(question: Question, search: Search, found: _Findings) -> None:
     if alone.outcome not in ("pass", "fail", "generator") or not search.baseline["episodes"]["ok"]:
         found.verdict = "fail" if alone.outcome == "fail" else "invalid"
         found.limit = "memory" if alone.outcome == "memory" else alone.full or "unknown"
-        reasons = search.baseline["reasons"] if alone.outcome != "memory" else ["It took more memory than allowed."]
+        reasons = search.baseline["reasons"] if alone.outcome != "memory" else [OVER_BUDGET]
         found.evidence = [" ".join(["One session alone did not pass.", *reasons])]
         return
     question.say(f"A trial passes with {_rule(question, search)}.")

@@ -30,6 +30,7 @@ TURNS = (3, 3)
 THINK_S = (0.1, 0.6)
 CLIENT_TIMEOUT_S = 60
 CONNECT_TIMEOUT_S = 10
+OVER_BUDGET = "It took more memory than allowed."
 
 _MOST_TRIALS = 40
 _BASELINE_EPISODES = 8
@@ -96,7 +97,8 @@ class Search:
         ):
             if len(self.trials) == _MOST_TRIALS:
                 raise CutShort(f"{_MOST_TRIALS} trials did not agree")
-            run = self._run(f"trial-{len(self.trials) + 1:02}-{size}", size, "--hold", *added)
+            name = f"trial-{len(self.trials) + 1:02}-{size}"
+            run = self._run(name, size, "--hold", *added, should_stop=self._budget_watch(name))
             self._record(self._judge(size, run), run)
 
     def saturate(self, users: int) -> Saturation | None:
@@ -144,6 +146,23 @@ class Search:
                 return run
         raise CutShort(f"--time-limit {self._question.options.time_limit} s was reached")
 
+    def _budget_watch(self, name: str) -> Callable[[], bool]:
+        """Tells whether a trial under way has taken the server past the budget, by the trial's own time series."""
+        directory, read_bytes = self._question.directory / name, 0
+
+        def is_over() -> bool:
+            nonlocal read_bytes
+            if not (directory / TIMESERIES).exists() or (size := (directory / TIMESERIES).stat().st_size) == read_bytes:
+                return False
+            read_bytes = size
+            servers = [row["server"] for row in read_lines(directory, TIMESERIES)[-1:]]
+            return any(self._is_over_budget(server.get("pss_bytes") or server.get("rss_bytes")) for server in servers)
+
+        return is_over
+
+    def _is_over_budget(self, memory_bytes: int | None) -> bool:
+        return self.budget_bytes is not None and (memory_bytes or 0) > self.budget_bytes
+
     def _drain(self) -> None:
         """Wait until the server has let go of the last run's sessions, where it says how many it has."""
         deadline = time.monotonic() + _DRAIN_S
@@ -164,8 +183,7 @@ class Search:
                 return Trial(users, "generator")
             raise CutShort(f"a trial could not start ({run.error})")
         trial = read_trial(users, run.summary, self._question.settings.max_lag_ms)
-        over = self.budget_bytes is not None and (trial.memory_bytes or 0) > self.budget_bytes
-        return replace(trial, outcome="memory") if over else trial
+        return replace(trial, outcome="memory") if self._is_over_budget(trial.memory_bytes) else trial
 
     def _record(self, trial: Trial, run: ChildRun) -> None:
         summary: dict[str, Any] = run.summary or {"ops": {}, "reasons": [run.error], "server": {}}
@@ -173,6 +191,7 @@ class Search:
         turn_ms = max(filter(None, map(p95.get, TURN_OPERATIONS)), default=None)
         if not self.trials and not run.stopped:
             self.notes += summary.get("notes", ())
+        reasons = [OVER_BUDGET] if trial.outcome == "memory" else summary["reasons"]
         self.trials.append(trial)
         self.summaries[trial] = summary
         self.rows.append(
@@ -181,11 +200,11 @@ class Search:
                 "turn_p95_ms": turn_ms,
                 "reset_p95_ms": p95.get("reset"),
                 "cpu_peak_percent": summary["server"].get("cpu_peak_percent"),
-                "reasons": summary["reasons"],
+                "reasons": reasons,
                 "directory": run.directory.name,
             }
         )
-        why = f"  {summary['reasons'][0]}" if summary["reasons"] else ""
+        why = f"  {reasons[0]}" if reasons else ""
         figures = f"held {trial.held:,}, turn p95 {duration(turn_ms)}"
         self._question.say(f"{trial.users:>8,} users: {trial.outcome:<9} {figures}{why}")
 

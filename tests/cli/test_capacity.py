@@ -1,9 +1,11 @@
+import contextlib
 import json
 import signal
 
 import pytest
 from running import FAST, think, turns
 
+from envusers.analysis.capacity import Trial
 from envusers.analysis.capacity_limit import diagnose
 from envusers.cli.capacity_trials import Search
 from envusers.cli.main import main
@@ -16,6 +18,16 @@ PATIENT = ("--threshold", "episodes.fail_ratio==0")
 def capacity(cli, *arguments):
     process = cli.start(*arguments, command="capacity").wait(170)
     return process, json.loads((process.out / "capacity.json").read_text())
+
+
+@contextlib.contextmanager
+def searching(out, users, *arguments, max_memory=None):
+    """For one part of a search, without the runs around it."""
+    parser = question_parser("capacity", "")
+    parser.set_defaults(time_limit=150, max_memory=max_memory)
+    question = Question(parser, [*arguments, "--max-turns", "1", "--max-lag-ms", "0", "--out", str(out)], {})
+    with question.asking(users):
+        yield Search(question)
 
 
 def test_a_session_cap_is_found_exactly(cli):
@@ -39,12 +51,7 @@ def test_a_blocked_loop_is_named(cli):
     [("--wait-mode thread --tool-delay 200ms", 96, "worker_pool"), ("--wait-mode cpu --tool-delay 20ms", 8, "cpu")],
 )
 def test_a_pool_and_a_cpu_limit_are_told_from_a_blocked_loop(server, users, limit, tmp_path):
-    parser = question_parser("capacity", "")
-    parser.set_defaults(time_limit=150, max_memory=None)
-    arguments = ["--fixture", server, "--max-turns", "1", "--max-lag-ms", "0", "--out", str(tmp_path)]
-    question = Question(parser, arguments, {})
-    with question.asking(users):
-        search = Search(question)
+    with searching(tmp_path, users, "--fixture", server) as search:
         search.measure_baseline()
         seen = search.saturate(users)
     assert diagnose(seen)[0] == limit, seen
@@ -61,6 +68,14 @@ def test_no_trial_takes_the_server_past_its_memory(cli):
     _, result = capacity(cli, "--start", 2, "--max-users", 50, *turns(1), *think(1.2), *PATIENT, *server)
     assert result["limit"] == "memory"
     assert max(trial["users"] for trial in result["trials"]) <= 4
+
+
+def test_a_trial_that_goes_past_the_memory_is_stopped(tmp_path):
+    server = "--session-memory 100MB"
+    with searching(tmp_path, 3, "--fixture", server, "--think", "uniform:600,600", max_memory=250e6) as search:
+        search.trials += [Trial(2, "pass")] * 2
+        search.search(3, 3)
+    assert [(row["users"], row["outcome"]) for row in search.rows] == [(3, "memory")]
 
 
 def test_an_invalid_trial_is_never_the_servers_limit(cli):

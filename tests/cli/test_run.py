@@ -6,8 +6,12 @@ import subprocess
 import sys
 
 import pytest
+from envusers.server_fixture.main import main as serve_main
 from running import FAST, ROOT, free_port, think, turns
 from servers import serve
+
+from envusers.cli.suite_file import load_suites
+from envusers.core.errors import SetupError
 
 
 def test_bare_locust_in_the_checkout_plays_one_step_of_2000_sessions(cli):
@@ -120,3 +124,12 @@ def test_without_linuxs_features_a_run_works_and_says_what_it_lacks(cli):
 def test_help_shows_our_options(cli):
     output = cli.command("run", "--help").wait().output
     assert all(option in output for option in ("--reset-concurrency", "--scale", "--threshold", "--web"))
+
+
+def test_on_windows_what_needs_posix_is_refused_with_a_remedy(cli, monkeypatch, capsys):
+    suite = cli.write("a_tests.yaml", "a: {server: 'envusers serve --port {port}'}")
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert serve_main([]) == 2
+    assert "start it in WSL or on another machine" in capsys.readouterr().err
+    with pytest.raises(SetupError, match="start the server yourself"):
+        load_suites([str(suite)])
