@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from envusers.core.errors import Verdict
-from envusers.core.remedies import GUESSED_ACTIONS, ONE_SESSION, REMEDIES
+from envusers.core.remedies import GUESSED_ACTIONS, ONE_SESSION, REMEDIES, remedy_for
 from envusers.core.text import counted, duration
 
 RUNGS_VARIABLE = "ENVUSERS_IDLE_RUNGS"
@@ -153,7 +153,7 @@ def _unknown(seen: Sequence[Mapping[str, str]]) -> Iterator[str]:
 
 def _episode(episode: Mapping[str, Any]) -> Iterator[str]:
     if failure := episode["failure"]:
-        remedy = REMEDIES.get(failure["reason"], "")
+        remedy = remedy_for(failure["reason"], failure["phase"])
         if failure["kind"] == "capacity":
             remedy = "Other clients hold its slots, or they have leaked."
         yield f"The episode failed in {failure['phase']}: {describe(failure)}. {remedy}".rstrip()

@@ -47,6 +47,7 @@ class Comparison:
     compared: int
     """Values in the replies to turns, besides the done flags."""
     rewards_compared: int
+    sessions_compared: int
     resets_watched: bool
 
 
@@ -59,7 +60,8 @@ def compare(alone: Sequence[Trace], loaded: Sequence[Trace], ignored: Sequence[s
     varying = {path for t in replays for _, path, one, other in _fields(references[t["script"]], t) if one != other}
     repeated = {trace["script"] for trace in replays}
     differences: list[list[Mismatch]] = []
-    compared = rewards = 0
+    compared: Counter[int] = Counter()
+    rewards = 0
     for trace in loaded:
         differences.append([])
         fields = _fields(references[trace["script"]], trace) if trace["script"] in repeated else ()
@@ -68,7 +70,7 @@ def compare(alone: Sequence[Trace], loaded: Sequence[Trace], ignored: Sequence[s
                 continue
             call = trace["calls"][position]
             if call["is_turn"] and expected is not None and path != f"{call['op']}.done":
-                compared += 1
+                compared[len(differences)] += 1
                 rewards += path == f"{call['op']}.reward"
             if expected != found:
                 differences[-1].append(Mismatch("value", trace, position, call["turn"], path, expected, found))
@@ -83,7 +85,7 @@ def compare(alone: Sequence[Trace], loaded: Sequence[Trace], ignored: Sequence[s
             unconfirmed.append(differing[0])
     for found_ones in (mismatches, unconfirmed):
         found_ones.sort(key=lambda mismatch: (mismatch.position, len(str(mismatch.found))))
-    return Comparison(mismatches, unconfirmed, sorted(varying), compared, rewards, bool(signs))
+    return Comparison(mismatches, unconfirmed, sorted(varying), compared.total(), rewards, len(compared), bool(signs))
 
 
 def foreign_sightings(traces: Sequence[Trace]) -> list[tuple[Trace, int]]:

@@ -1,6 +1,7 @@
 """Growth per episode, with a confidence interval."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ class Growth:
     total: float
     lately: float
     """Per episode, in the later half. Far below `per_episode` for a cache or an allocator that is filling up."""
+    typical: float
+    """Per episode, in the median step. Far below `per_episode` if the growth came in a few lumps."""
 
 
 def fit_growth(steps: Sequence[tuple[int, float]]) -> Growth | None:
@@ -31,7 +34,9 @@ def fit_growth(steps: Sequence[tuple[int, float]]) -> Growth | None:
     scatter = math.sqrt(sum((change - rate * episodes) ** 2 for episodes, change in played) / freedom)
     t = _T_95[freedom - 1] if freedom <= len(_T_95) else 1.96 + 2.7 / freedom
     margin = t * scatter * math.sqrt(count) / sum(episodes for episodes, _ in played)
-    return Growth(rate, rate - margin, rate + margin, sum(change for _, change in played), _rate(played[count // 2 :]))
+    total, lately = sum(change for _, change in played), _rate(played[count // 2 :])
+    typical = statistics.median_low(change / episodes for episodes, change in played)
+    return Growth(rate, rate - margin, rate + margin, total, lately, typical)
 
 
 def _rate(steps: Sequence[tuple[int, float]]) -> float:

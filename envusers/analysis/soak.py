@@ -65,11 +65,18 @@ def judge(resource: str, parts: Sequence[Part]) -> Finding:
     grew = growth is not None and growth.per_episode >= floor and growth.total >= least
     silent = [part for part in measured if part.ending == "silent" and _stands_out(resource, part, waves, least)]
     ran_out = resource == "slots" and ran_out_of_slots(parts) and _totals(resource, waves)[1] > 0
-    if ran_out or (growth and grew and growth.low > 0 and growth.lately >= growth.per_episode / 2):
+    if ran_out or (growth and grew and _is_sustained(resource, growth)):
         return _attribute(resource, growth, waves, silent, exact=ran_out)
     if silent:
         return Finding(resource, "leaks", growth, ("silent",), _rate(resource, silent))
     return Finding(resource, "unmeasured" if not measured else "unclear" if grew or not growth else "steady", growth)
+
+
+def _is_sustained(resource: str, growth: Growth) -> bool:
+    half = growth.per_episode / 2
+    # A healthy heap grows in lumps too, so lumps count only when there are enough of them for a narrow interval.
+    even = resource != "memory" or max(growth.typical, growth.low) >= half
+    return growth.low > 0 and growth.lately >= half and even
 
 
 def ran_out_of_slots(parts: Sequence[Part]) -> bool:

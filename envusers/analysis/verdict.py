@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from envusers.core.records import TURN_OPERATIONS
-from envusers.core.remedies import GENERATOR_FAULTS, REMEDIES
+from envusers.core.remedies import GENERATOR_FAULTS, REMEDIES, remedy_for
 from envusers.core.settings import Settings
 from envusers.core.text import counted, duration
 
@@ -37,7 +37,7 @@ def _failures(summary: Mapping[str, Any], settings: Settings) -> Iterator[str]:
         yield f"{episodes['failed']:,} of {counted(episodes['started'], 'episode')} failed."
         for row in summary["failure_rows"][:_NAMED_CAUSES]:
             cause = f"{row['count']:,} in {row['phase']}, {row['kind']}: {row['reason']}."
-            yield f"{cause} {REMEDIES.get(row['reason'], '')}".rstrip()
+            yield f"{cause} {remedy_for(row['reason'], row['phase'])}".rstrip()
 
 
 def _generator_doubts(summary: Mapping[str, Any], settings: Settings) -> Iterator[str]:

@@ -70,7 +70,9 @@ def main(argv: list[str]) -> int:
 def _cut_short(found: _Findings, cause: str) -> None:
     if found.limit == "unknown":
         found.verdict = "invalid"
-    found.evidence.append(f"The search ended early, because {cause}.")
+        found.evidence.append(f"The search ended early, because {cause}.")
+    else:
+        found.evidence.append(f"The search was complete, but then {cause}.")
 
 
 def _investigate(question: Question, search: Search, found: _Findings) -> None:
@@ -208,7 +210,7 @@ def _advice(result: dict[str, Any]) -> list[str]:
         rate = f"{'at least ' * resets['at_least']}{resets['per_second']:,.1f}"
         sentences = [f"It sustains {rate} resets a second. Use --reset-concurrency {resets['concurrency']} {use}."]
     else:
-        sentences = [f"Cannot tell its reset rate, since no run of resets alone passed. Use {use}."]
+        sentences = [f"Cannot tell its reset rate, since the run of resets alone failed or was cut short. Use {use}."]
     if result["replicas"]:
         replicas = f"{'at most ' * result['at_least']}{counted(result['replicas'], 'replica')}"
         sentences.append(f"A target of {counted(result['target'], 'session')} needs {replicas}, with no headroom.")

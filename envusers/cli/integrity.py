@@ -226,7 +226,7 @@ def _describe(example: Mapping[str, Any]) -> str:
 
 
 def _coverage(result: Mapping[str, Any], found: Comparison) -> Iterator[str]:
-    sessions = counted(result["sessions"]["loaded"], "session")
+    sessions = counted(found.sessions_compared, "session")
     yield (
         f"{counted(found.compared, 'value')} of {sessions} were compared, {found.rewards_compared:,} of them rewards. "
         + (
@@ -242,7 +242,7 @@ def _coverage(result: Mapping[str, Any], found: Comparison) -> Iterator[str]:
     if not found.rewards_compared:
         yield "Cannot tell about rewards: the env gives none, or they vary alone too."
     if not found.resets_watched:
-        yield "Cannot tell about silent resets: no state with an episode id or a step count was to be had."
+        yield "Cannot tell about silent resets: that takes two turns, and a stable episode id or step count."
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,6 +1,7 @@
 """`envusers soak`: will a server last, or does it leak?"""
 
 import argparse
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -133,7 +134,8 @@ def _leak_sentence(leak: dict[str, Any], seats: int) -> str:
         sentence += "; cannot tell by which ending."
     if leak["runs_out_at_step"] is None:
         return f"{sentence} Its limit is not known, so cannot tell when that runs out."
-    mix = "" if leak["every_ending"] or not leak["endings"] else ", split evenly between the endings"
+    whole = leak["every_ending"] or math.isclose(leak["per_step"], leak["per_episode"] * seats)
+    mix = "" if whole else ", split evenly between the endings"
     step = f"training step {leak['runs_out_at_step']:,}"
     return f"{sentence} With {counted(seats, 'episode')} a step{mix}, that runs out in {step}."
 

@@ -3,6 +3,7 @@
 ONE_SESSION = "the server admits only one session"
 SESSION_LIMIT = "the server is at its session limit"
 ENV_RAISED = "the env raised an exception"
+RESET_REFUSED = "the env reported a failed reset"
 TOOL_FAILED = "the tool failed inside the server"
 UNTRUSTED = "the server's certificate is not trusted"
 PORTS_EXHAUSTED = "the generator ran out of local ports"
@@ -23,6 +24,8 @@ REMEDIES = {
     "HTTP 403": "Check the path, since OpenEnv answers a wrong one with 403, and ENVUSERS_TOKEN or ENVUSERS_HEADERS.",
     "HTTP 404": "Check the host's path, and that the locustfile speaks this server's protocol: see `envusers check`.",
 }
+_RESET_REMEDY = "If one session alone fails too, check its reset data: --reset-data replaces the locustfile's."
+
 GUESSED_ACTIONS = (
     "Actions were generated from /schema. An env that only penalises a senseless one does little work for it: "
     "if so, give real ones with --action."
@@ -30,3 +33,8 @@ GUESSED_ACTIONS = (
 
 GENERATOR_FAULTS = (PORTS_EXHAUSTED, FILES_EXHAUSTED)
 """These say nothing about the server, so they make the run invalid."""
+
+
+def remedy_for(reason: str, phase: str) -> str:
+    """Empty if none is known."""
+    return _RESET_REMEDY if phase == "reset" and reason in (ENV_RAISED, RESET_REFUSED) else REMEDIES.get(reason, "")

@@ -6,13 +6,14 @@ from typing import Any
 import orjson
 
 from envusers.core.errors import EnvFailure
-from envusers.core.remedies import ENV_RAISED, ONE_SESSION, SESSION_LIMIT, TOOL_FAILED
+from envusers.core.remedies import ENV_RAISED, ONE_SESSION, RESET_REFUSED, SESSION_LIMIT, TOOL_FAILED
 from envusers.protocols.replies import Reply, blames_agent, malformed, read_reward, read_tools
 from envusers.protocols.target import Target
 from envusers.workload.actions import Tool
 
 _AWM_AGENT_ERRORS = ("invalid_args", "tool_not_found", "invalid_action", "episode_already_done", "no_verifier")
 _AWM_SERVER_ERRORS = ("server_error", "judge_error")
+_AWM_NO_CHILD = "Sub-environment is not running"
 _TOOL_AGENT_ERRORS = ("tool_not_found", "invalid_args")
 _REFUSED = re.compile(r"illegal|invalid|not (?:a )?(?:legal|valid|allowed)|out of (?:range|bounds)|must be", re.I)
 _ACTION = re.compile(r"\b(?:action|move|column|row|position|cell|choice|direction|guess)", re.I)
@@ -49,7 +50,7 @@ def read_reset(data: object) -> Reply:
     if verdict == "reset_warning":
         raise EnvFailure("reset_failed", "the env came up without tools", observation.get("warning", ""))
     if verdict in ("reset_error", "timeout", *_AWM_SERVER_ERRORS) or error:
-        raise EnvFailure("reset_failed", "the env reported a failed reset", error or verdict)
+        raise EnvFailure("reset_failed", RESET_REFUSED, error or verdict)
     return Reply(observation, None, done)
 
 
@@ -83,17 +84,20 @@ def _agent_error(observation: dict[str, Any], error: Any, of_tool: bool) -> str 
         verdict, error = "execution_error", content_text(result)
     if verdict == "timeout":
         raise EnvFailure("timeout", "the tool timed out inside the server", error or "")
+    if verdict == "judge_error":
+        judged = observation.get("verify_result")
+        words = judged.get("error_message") if isinstance(judged, dict) else None
+        raise EnvFailure("server_error", "the verifier failed", error or words or verdict)
+    if isinstance(error, str) and error.startswith(_AWM_NO_CHILD):
+        raise EnvFailure("server_error", "the session's process is gone", error)
     suspected = verdict in _AWM_AGENT_ERRORS or verdict in _TOOL_AGENT_ERRORS
     if not (error or suspected or verdict in _AWM_SERVER_ERRORS):
         return None
     # A plain env's own `error` field says why it refused a move, unless its text says otherwise.
     plain = verdict is None and not of_tool
-    if verdict != "judge_error" and blames_agent(error, otherwise=suspected or plain):
+    if blames_agent(error, otherwise=suspected or plain):
         return error if isinstance(error, str) and error else str(verdict)
-    reason = (
-        "the verifier failed" if verdict == "judge_error" else TOOL_FAILED if of_tool else "the env reported an error"
-    )
-    raise EnvFailure("server_error", reason, error or verdict)
+    raise EnvFailure("server_error", TOOL_FAILED if of_tool else "the env reported an error", error or verdict)
 
 
 def content_text(result: dict[str, Any]) -> str:

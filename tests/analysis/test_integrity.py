@@ -22,8 +22,8 @@ def states(*looks):
 
 
 def test_equal_replies_are_compared_and_pass():
-    found = compare(steps(2), steps(10))
-    assert (found.mismatches, found.compared, found.rewards_compared) == ([], 20, 10)
+    found = compare(steps(2), [*steps(10), trace()])
+    assert (found.mismatches, found.compared, found.rewards_compared, found.sessions_compared) == ([], 20, 10, 10)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,13 @@ def test_memory_leaks_only_if_it_keeps_growing(change, status):
     assert judge("memory", soak("memory", change)).status == status
 
 
+@pytest.mark.parametrize(("waves", "status"), [(6, "unclear"), (24, "leaks")])
+def test_lumps_are_a_leak_only_when_they_keep_coming(waves, status):
+    # What a healthy Agent World Model server took in each wave, in kB, before it levelled off.
+    lumps = (1589, 1741, 123, 70, 1688, 217)
+    assert judge("memory", soak("memory", lambda wave, _: 1000 * lumps[(wave - 1) % 6], waves)).status == status
+
+
 @pytest.mark.parametrize("leaking", [("rst",), ("fin", "rst"), ("normal",), WAVE])
 def test_the_leaking_endings_are_named(leaking):
     finding = judge("memory", soak("memory", lambda _, ending: 2 * MB * (ending in leaking)))

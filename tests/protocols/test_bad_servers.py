@@ -230,9 +230,3 @@ def test_oversampling_does_not_hide_a_hung_call(cli, allowance, code):
         run = cli.run("--hosts", server.hosts, "-u", 2, "--keep", 1, *FAST, *turns(1), *allowance)
     assert (run.code, kinds(run)) == (code, {"hangs": "aborted", "works": "ok"})
     assert ("may have stalled" in run.output) == bool(code)
-
-
-def test_a_reused_session_whose_close_is_never_answered_fails_the_run(cli):
-    with MockServer({"deaf": {"close": lambda peer, _: peer.hang()}}) as server:
-        run = cli.run("--hosts", server.hosts, "--rl-steps", 2, "--reuse-sessions", "--client-timeout", 2, *FAST)
-    assert (run.code, run.summary["episodes"]["ok"], run.summary["ops"]["close"]["failed"]) == (1, 2, 1)

@@ -4,6 +4,8 @@ import pytest
 from mock_server import MockServer, by_behaviour, kinds
 from running import FAST, turns
 
+from envusers.core.remedies import remedy_for
+
 
 def observing(moment, observation):
     message = {"type": "observation", "data": {"observation": observation, "reward": 0.0, "done": False}}
@@ -23,6 +25,7 @@ def tool_error(error_type, words):
 
 
 SCHEMA = {"schema": {"action": {"properties": {"tool_name": {}, "arguments": {}}}}}
+CRASH = {"execution_status": "error", "error_message": "Execution error: 'k'"}
 CASES = {
     "awm-ok": (awm("tool_call_ok"), "ok"),
     "awm-invalid-args": (awm("invalid_args", "Input validation error"), "agent"),
@@ -32,7 +35,8 @@ CASES = {
     "awm-500-misfiled": (awm("tool_not_found", "Status code: 500. Table not found"), "server_error"),
     "awm-dead-child": (awm("server_error", "All connection attempts failed"), "server_error"),
     "awm-timeout": (awm("timeout"), "timeout"),
-    "awm-judge": (awm("judge_error"), "server_error"),
+    "awm-judge": (observing("turn", {"reward_type": "judge_error", "verify_result": CRASH}), "server_error"),
+    "awm-child-gone": (awm("server_error", "Sub-environment is not running. Call reset() first."), "server_error"),
     "awm-reset-error": (observing("reset", {"reward_type": "reset_error", "error": "no"}), "reset_failed"),
     "awm-reset-warning": (observing("reset", {"reward_type": "reset_warning"}), "reset_failed"),
     "awm-no-child": (observing("list", {"tools": [], "error": "not running"}), "server_error"),
@@ -65,6 +69,11 @@ def test_in_band_errors_are_failures_or_agent_errors(cli):
     assert found == {name: kind for name, (_, kind) in CASES.items()}
     assert run.summary["agent_errors"] == sum(kind == "agent" for _, kind in CASES.values())
     assert run.summary["episodes"]["ok"] == 1 + run.summary["agent_errors"]
+    failures = {name: episode["failure"] for name, episode in by_behaviour(run).items()}
+    assert failures["awm-judge"]["detail"] == CRASH["error_message"]
+    hints = {name: remedy_for(failure["reason"], failure["phase"]) for name, failure in failures.items() if failure}
+    assert "--action" in hints["env-raised"] and not hints["awm-child-gone"]
+    assert "--reset-data" in hints["reset-raised"] and "--reset-data" in hints["awm-reset-error"]
 
 
 @pytest.mark.parametrize(("options", "code"), [((), 3), (("--empty-args",), 0)])
@@ -89,10 +98,11 @@ def test_an_env_that_is_done_at_every_reset_does_not_pass(cli):
     assert (run.code, run.summary["episodes"]["ok"], run.summary["turns"]["count"]) == (3, 1, 0)
 
 
-def test_a_reused_session_that_fails_to_close_fails_the_run(cli):
-    with MockServer({"rude": erring("close", "EXECUTION_ERROR", "no")}) as server:
-        run = cli.run("--hosts", server.hosts, "--reuse-sessions", *FAST, *turns(1))
-    assert (run.code, run.summary["reasons"]) == (1, ["1 reused session failed to close."])
+def test_a_reused_session_whose_close_fails_or_is_never_answered_fails_the_run(cli):
+    behaviours = {"rude": erring("close", "EXECUTION_ERROR", "no"), "deaf": {"close": lambda peer, _: peer.hang()}}
+    with MockServer(behaviours) as server:
+        run = cli.run("--hosts", server.hosts, "-u", 2, "--reuse-sessions", "--client-timeout", 3, *FAST, *turns(1))
+    assert (run.code, run.summary["reasons"]) == (1, ["2 reused sessions failed to close."])
 
 
 def test_legal_moves_go_into_the_field_that_the_schema_has_for_them(cli):
