@@ -9,7 +9,7 @@ run: $(RUNNABLE)
 	$(BIN)/envusers run -u 2000 --max-turns 8 --think-min 1 --think-max 4 --hold
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/interop
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/interop
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from servers import wait_for
+from warm import WarmRun
 
 from envusers.cli.run import free_port as free_port
 
@@ -33,23 +34,20 @@ def read_lines(path):
     return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
+def _launch(command, cwd, environment, log):
+    with log.open("wb") as output:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        return subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True, **streams)
+
+
 class Process:
     """A command in a process group of its own, with its output in a file."""
 
-    def __init__(self, command, cwd, log, env=None):
+    def __init__(self, launch, words, cwd, log, env=None):
         self.log = log
         # Tests share the machine, so lag is judged only where a test passes --max-lag-ms itself.
         environment = {**os.environ, "LOCUST_MAX_LAG_MS": "0", "PYTHONUNBUFFERED": "1", **(env or {})}
-        with log.open("wb") as output:
-            self.process = subprocess.Popen(
-                [str(part) for part in command],
-                cwd=cwd,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+        self.process = launch([str(word) for word in words], cwd, environment, log)
         self.pid = self.process.pid
         self.out = None
 
@@ -96,7 +94,7 @@ class Process:
 
     def wait_for_row(self, condition):
         """Wait until the latest row of the time series meets the condition."""
-        wait_for(lambda: self.rows and condition(self.rows[-1]), timeout_s=60)
+        wait_for(lambda: any(map(condition, self.rows[-1:])), timeout_s=60)
 
 
 class Commands:
@@ -106,8 +104,8 @@ class Commands:
         self.folder = folder
         self.processes = []
 
-    def spawn(self, *command, env=None, cwd=None):
-        process = Process(command, cwd or self.folder, self.folder / f"{len(self.processes)}.log", env)
+    def spawn(self, *command, env=None, cwd=None, launch=_launch):
+        process = Process(launch, command, cwd or self.folder, self.folder / f"{len(self.processes)}.log", env)
         self.processes.append(process)
         return process
 
@@ -116,9 +114,15 @@ class Commands:
         return self.spawn(*prefix, sys.executable, "-m", "envusers", *arguments, env=env)
 
     def start(self, *arguments, env=None, command="run", prefix=()):
-        """Start `envusers run ARGUMENTS`, or another command that takes --out, with a fresh directory."""
+        """Start `envusers run ARGUMENTS`, or another command that takes --out, with a fresh directory.
+
+        A plain run starts warm. To test the start itself, use `command`, or give any `env`.
+        """
         out = self.folder / f"out{len(self.processes)}"
-        process = self.command(command, *arguments, "--out", out, env=env, prefix=prefix)
+        if command == "run" and env is None and not prefix:
+            process = self.spawn(*arguments, "--out", out, launch=WarmRun)
+        else:
+            process = self.command(command, *arguments, "--out", out, env=env, prefix=prefix)
         process.out = out
         return process
 

@@ -10,6 +10,7 @@ import threading
 import pytest
 from running import FAST, ROOT, turns
 
+from envusers.cli.main import main
 from envusers.core.catalogue import LATENCY_STATISTICS, METRICS
 from envusers.core.errors import FAILURE_KINDS
 from envusers.core.options import option_arguments
@@ -86,11 +87,14 @@ def test_every_run_command_has_valid_options(cli):
     assert cli.spawn(sys.executable, check, json.dumps(runs)).wait().code == 0
 
 
-def test_every_other_command_has_the_options_that_the_docs_give_it(cli):
-    helps = {name: cli.command(name, "--help") for name in {"run", *(words[0] for words in commands())}}
+def test_every_other_command_has_the_options_that_the_docs_give_it(capsys):
+    def help_of(name):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            sys.exit(int(main([name, "--help"])))
+        return capsys.readouterr().out
+
     for name, *words in (words for words in commands() if words[0] != "run"):
-        known = helps[name].wait().output + helps["run"].wait().output
-        assert helps[name].code == 0
+        known = help_of(name) + help_of("run")
         assert [word for word in words if re.fullmatch(r"--[\w-]+", word) and word not in known] == []
 
 

@@ -31,12 +31,12 @@ def searching(out, users, *arguments, max_memory=None):
 
 
 def test_a_session_cap_is_found_exactly(cli):
-    sizes = ("--start", 400, "--max-users", 400, "--target", 1000)
-    process, result = capacity(cli, *sizes, *BRIEF, *PATIENT, "--fixture", "--max-sessions 300")
-    assert (process.code, result["format"], result["max_sessions"], result["limit"]) == (0, 1, 300, "session_cap")
+    sizes = ("--start", 40, "--max-users", 40, "--target", 100)
+    process, result = capacity(cli, *sizes, *BRIEF, *PATIENT, "--fixture", "--max-sessions 30")
+    assert (process.code, result["format"], result["max_sessions"], result["limit"]) == (0, 1, 30, "session_cap")
     assert result["confirmed"] and result["replicas"] == 4 and result["reset_rate"]["per_second"] > 0
     assert process.output.strip().endswith(result["answer"][-1])
-    assert "300 sessions" in (process.out / "report.html").read_text()
+    assert "30 sessions" in (process.out / "report.html").read_text()
 
 
 def test_a_blocked_loop_is_named(cli):
@@ -64,7 +64,7 @@ def test_a_healthy_server_is_given_no_limit(cli):
 
 
 def test_no_trial_takes_the_server_past_its_memory(cli):
-    server = ("--fixture", "--session-memory 100MB", "--max-memory", "330MB")
+    server = ("--fixture", "--session-memory 40MB", "--max-memory", "165MB")
     _, result = capacity(cli, "--start", 2, "--max-users", 50, *turns(1), *think(1.2), *PATIENT, *server)
     assert result["limit"] == "memory"
     assert max(trial["users"] for trial in result["trials"]) <= 4

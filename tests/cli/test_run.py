@@ -10,6 +10,7 @@ from envusers.server_fixture.main import main as serve_main
 from running import FAST, ROOT, free_port, think, turns
 from servers import serve
 
+from envusers.cli.main import main
 from envusers.cli.suite_file import load_suites
 from envusers.core.errors import SetupError
 
@@ -56,13 +57,17 @@ def test_a_local_server_is_found_by_its_port_with_all_its_workers_and_thresholds
         (("-u", 5, "--group-size", 4), "start 8"),
         (("--server-pid", 2**31 - 1), "no such process"),
         (("--monitor-url", "127.0.0.1:{port}"), "--monitor-url"),
-        (("awn",), "did you mean 'awm'"),
     ],
 )
 def test_a_run_that_cannot_start_says_why_in_one_line(cli, options, words):
     run = cli.run(*(str(option).format(port=free_port()) for option in options))
     [line] = [line for line in run.output.splitlines() if "/INFO/" not in line]
     assert (run.code, words in line, run.out.exists()) == (2, True, False)
+
+
+def test_a_misspelt_locustfile_is_named(capsys):
+    assert main(["run", "awn"]) == 2
+    assert "did you mean 'awm'" in capsys.readouterr().err
 
 
 def test_the_file_limit_is_raised_and_must_suffice(cli):

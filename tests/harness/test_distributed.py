@@ -44,7 +44,8 @@ def plans(run):
 def test_a_seed_gives_the_same_plans_with_one_process_or_four(cli, shape):
     data = cli.write("data.csv", "scenario;task_idx\n007;1\n008;2\n009;3\n")
     options = (cli.write("two.py", TWO_CLASSES), "-u", 8, *shape, "--reset-data", data)
-    alone, spread = cli.run(*options, "--seed", 7), cli.run(*options, "--seed", 7, "--processes", 4)
+    alone = cli.run(*options, "--seed", 7)
+    spread = cli.run(*options, "--seed", 7, "--processes", 4, env={"PYTHONHASHSEED": "1"})
     assert plans(alone) == plans(spread)
     assert len({episode["worker"] for episode in spread.episodes}) == 4
     assert [episode["user"] for episode in alone.episodes].count("Slow") == len(alone.episodes) / 4

@@ -51,10 +51,8 @@ def test_failed_resets_and_refused_sessions_equal_the_servers_own(cli):
         run = cli.run("--host", server.url, "-u", 60, "--hold", *FAST, *turns(1))
         stats = server.stats()
     failures = run.summary["failures"]
-    assert (failures["reset_failed"], failures["capacity"]) == (
-        stats["faults"]["reset_error"],
-        stats["sessions_refused"],
-    )
+    assert failures["reset_failed"] == stats["faults"]["reset_error"]
+    assert failures["capacity"] == stats["sessions_refused"]
     assert 0 < run.summary["sessions"]["peak"] == run.summary["episodes"]["ok"] <= 20
 
 
@@ -138,20 +136,8 @@ def test_vector_envs_are_disjoint_over_workers_and_counts_equal_the_servers(cli)
 
 def test_vector_faults_equal_the_servers_own(cli):
     with serve("--env", "vector", "--num-envs", 4, *FAULTS) as server:
-        run = cli.run(
-            "vector",
-            "--host",
-            server.url,
-            "-u",
-            2,
-            "--envs-per-user",
-            2,
-            "--episodes",
-            30,
-            *FAST,
-            "--client-timeout",
-            1,
-        )
+        load = ("-u", 2, "--envs-per-user", 2, "--episodes", 30, *FAST)
+        run = cli.run("vector", "--host", server.url, *load, "--client-timeout", 1)
         stats = server.stats()
     steps = run.summary["ops"]["step"]
     assert (run.code, steps["count"]) == (1, stats["served"]["step"])

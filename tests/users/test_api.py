@@ -159,13 +159,8 @@ def test_what_goes_wrong_in_a_locustfile_ends_only_that_episode(cli):
             first.get()
     """
     with serve("--error-rate", 1) as broken, serve("--tool-delay", 0.05) as slow, serve("--hang-rate", 1) as hung:
-        run = cli.run(
-            locustfile(
-                cli, source.replace("{broken}", broken.url).replace("{slow}", slow.url).replace("{hung}", hung.url)
-            ),
-            "-u",
-            10,
-        )
+        source = source.replace("{broken}", broken.url).replace("{slow}", slow.url).replace("{hung}", hung.url)
+        run = cli.run(locustfile(cli, source), "-u", 10)
         assert (broken.stats()["served"]["tool_call"], slow.stats()["served"]["tool_call"]) == (1, 3)
     episodes = {episode["user"]: episode for episode in run.episodes}
     assert {name: ((e["failure"] or {}).get("kind", e["outcome"]), e["turns"]) for name, e in episodes.items()} == {
