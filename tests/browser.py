@@ -46,7 +46,8 @@ def _is_outside(url):
 @contextlib.contextmanager
 def browser_page():
     """Yields a Browser. Skips the test if Chromium is not installed."""
-    executable = find_tool("chromium", "chromium-browser", "google-chrome")
+    # The headless shell is Chromium without its window, and takes a quarter less CPU.
+    executable = find_tool("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=executable, args=_FLAGS)
         try:

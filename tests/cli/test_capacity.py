@@ -64,7 +64,7 @@ def test_a_healthy_server_is_given_no_limit(cli):
 
 
 def test_no_trial_takes_the_server_past_its_memory(cli):
-    server = ("--fixture", "--session-memory 40MB", "--max-memory", "165MB")
+    server = ("--fixture", "--session-memory 20MB", "--max-memory", "100MB")
     _, result = capacity(cli, "--start", 2, "--max-users", 50, *turns(1), *think(1.2), *PATIENT, *server)
     assert result["limit"] == "memory"
     assert max(trial["users"] for trial in result["trials"]) <= 4
