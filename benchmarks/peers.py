@@ -34,19 +34,8 @@ def command(peer: str, load: Load, url: str, k6: str, *options: object) -> list[
     if peer in _LOCUSTFILES:
         users = str(load.sessions)
         locustfile = str(HERE / _LOCUSTFILES[peer])
-        return [
-            sys.executable,
-            "-m",
-            "locust",
-            "-f",
-            locustfile,
-            "--headless",
-            "--only-summary",
-            "-u",
-            users,
-            "-r",
-            users,
-        ]
+        quietly = ("--headless", "--only-summary", "-u", users, "-r", users)
+        return [sys.executable, "-m", "locust", "-f", locustfile, *quietly]
     if peer == "asyncio":
         return [sys.executable, str(HERE / "peer_asyncio.py")]
     return envusers(load, url, "--ws-engine", peer, *options)

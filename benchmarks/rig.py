@@ -39,19 +39,8 @@ class Server:
 @contextlib.contextmanager
 def serve(*options: object) -> Iterator[Server]:
     """The bundled benchmark env. A saturated peer can take many seconds between connecting and its handshake."""
-    options = ("--keep-alive", 600, *options)
-    command = [
-        sys.executable,
-        "-m",
-        "envusers",
-        "serve",
-        "--env",
-        "benchmark",
-        "--port",
-        0,
-        "--exit-with-stdin",
-        *options,
-    ]
+    options = ("--port", 0, "--exit-with-stdin", "--keep-alive", 600, *options)
+    command = [sys.executable, "-m", "envusers", "serve", "--env", "benchmark", *options]
     with subprocess.Popen(
         pinned(SERVER_CORE, command), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:

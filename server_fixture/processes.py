@@ -13,6 +13,7 @@ import socket
 import ssl
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from typing import NoReturn
@@ -25,6 +26,8 @@ from .worker import Worker
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _STDIN = 0
+# A signal that comes just before the main thread waits, or that another thread takes, is handled only when it wakes.
+_WAKE_S = 0.5
 
 
 def run(options: Options, listeners: list[socket.socket], tls: ssl.SSLContext | None, url: str) -> NoReturn:
@@ -63,9 +66,10 @@ def _work(
     on_ready: Callable[[], object],
 ) -> NoReturn:
     async def serve() -> None:
-        server = await start_serving(worker, listener, tls)
-        on_ready()
-        await server.serve_forever()
+        async with await start_serving(worker, listener, tls):
+            on_ready()
+            while True:
+                await asyncio.sleep(_WAKE_S)
 
     leave = _exit_when_stopped(worker.cleanup.close, lifeline)
     try:
@@ -101,7 +105,7 @@ def _supervise(pids: list[int], workers: socket.socket, lifeline: int | None, an
     if all(workers.recv(1) for _ in pids):
         announce()
     while True:
-        signal.pause()
+        time.sleep(_WAKE_S)
 
 
 def _exit_when_stopped(cleanup: Callable[[], object], lifeline: int | None) -> Callable[[int], NoReturn]:

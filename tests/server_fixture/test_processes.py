@@ -1,3 +1,4 @@
+import os
 import signal
 import ssl
 
@@ -6,14 +7,7 @@ import pytest
 import trustme
 from envusers.server_fixture.main import main
 from envusers.server_fixture.options import parse_options
-from servers import wait_for
-
-
-def running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+from servers import alive, wait_for
 
 
 @pytest.mark.parametrize(
@@ -69,7 +63,17 @@ def test_nothing_outlives_a_server_whose_loop_is_blocked(start, connect, workers
     else:
         server.process.send_signal(stop)
     assert server.process.wait(10) == (-stop if stop == signal.SIGKILL else 0)
-    wait_for(lambda: not any(map(running, tree)))
+    wait_for(lambda: not any(map(alive, tree)))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_idle_server_stops_on_a_signal_that_did_not_wake_its_main_thread(start, workers):
+    server = start("--workers", workers)
+    process = psutil.Process(server.process.pid)
+    wait_for(lambda: process.status() == psutil.STATUS_SLEEPING)
+    # Linux hands a signal that is sent to a thread's id to that thread.
+    os.kill(next(thread.id for thread in process.threads() if thread.id != process.pid), signal.SIGTERM)
+    assert server.process.wait(10) == 0
 
 
 def test_tls(start, connect, tmp_path):
