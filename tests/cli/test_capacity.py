@@ -3,6 +3,7 @@ import json
 import signal
 
 import pytest
+from released_keys import assert_has_released_keys
 from running import FAST, think, turns
 
 from envusers.analysis.capacity import Trial
@@ -37,6 +38,7 @@ def test_a_session_cap_is_found_exactly(cli):
     assert result["confirmed"] and result["replicas"] == 4 and result["reset_rate"]["per_second"] > 0
     assert process.output.strip().endswith(result["answer"][-1])
     assert "30 sessions" in (process.out / "report.html").read_text()
+    assert_has_released_keys("capacity.json", result)
 
 
 def test_a_blocked_loop_is_named(cli):

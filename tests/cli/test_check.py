@@ -8,6 +8,7 @@ import socket
 import threading
 
 import pytest
+from released_keys import assert_has_released_keys
 from running import FAST, free_port, turns
 from servers import serve
 from websockets.sync.server import serve as serve_websockets
@@ -78,6 +79,7 @@ def test_a_healthy_server_passes_and_only_unanswered_pings_end_a_session(cli):
     assert result["idle"]["answered"]["longest_survived_s"] == 3
     assert result["idle"]["unanswered"]["longest_survived_s"] < result["idle"]["unanswered"]["shortest_fatal_s"] <= 3
     assert "Idle gaps" in (process.out / "report.html").read_text()
+    assert_has_released_keys("check.json", result)
 
 
 def test_a_server_with_one_session_is_named_and_the_suggestion_fits_it(cli):

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from released_keys import assert_has_released_keys
 
 SMALL = ("-u", 8, "--scripts", 4, "--rounds", 1, "--seed", 1, "--think-max", 0.02)
 
@@ -24,6 +25,7 @@ def test_shared_state_is_caught(cli):
     assert example["op"] == "list_notes" and example["foreign_marker"] != example["own_marker"]
     assert result["mismatch_example"]["expected"] != result["mismatch_example"]["found"]
     assert example["foreign_marker"] in (process.out / "report.html").read_text()
+    assert_has_released_keys("integrity.json", result)
 
 
 def test_a_silent_reset_is_caught(cli):

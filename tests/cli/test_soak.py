@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from released_keys import assert_has_released_keys
 from running import FAST, turns
 
 from envusers.cli.main import main
@@ -29,6 +30,7 @@ def test_memory_is_measured_and_the_ending_that_keeps_slots_named(cli):
     assert leaks["memory"]["per_episode"] == pytest.approx(100_000, rel=0.25) and leaks["memory"]["every_ending"]
     assert (leaks["slots"]["endings"], leaks["slots"]["per_episode"]) == (["rst"], 1)
     assert leaks["slots"]["runs_out_at_step"] and "whose ending is rst" in process.output
+    assert_has_released_keys("soak.json", json.loads((process.out / "soak.json").read_text()))
 
 
 def test_descriptors_threads_and_zombies_are_found(cli):

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
+from released_keys import assert_has_released_keys
 from servers import alive, wait_for
 
 from envusers.runs.suite_results import Attempt, Result, as_junit, exit_code
@@ -54,6 +55,7 @@ def test_only_failed_experiments_repeat_and_every_attempt_is_recorded(cli, tmp_p
     assert results["failures"] == {"flaky": 1, "no-server": 1}
     assert results["trial_states"] == {"TERMINATED": 3, "ERROR": 1}
     assert results["time_taken"] > 0 and results["last_update"] > 0
+    assert_has_released_keys("suite.json", results)
     started = json.loads((suite.out / "01-started/attempt-1/summary.json").read_text())
     assert started["turns"]["count"] >= 20 and started["server"]["rss_peak_bytes"]
     assert "no licence" in (suite.out / "03-no-server/attempt-1/server.log").read_text()

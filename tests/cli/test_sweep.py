@@ -2,6 +2,7 @@ import csv
 import json
 
 import pytest
+from released_keys import assert_has_released_keys
 from running import read_lines
 from servers import serve
 
@@ -39,6 +40,7 @@ def test_a_grid_finds_the_limit_and_a_later_sweep_appends(cli, tmp_path):
     (series,) = json.loads((folder / "sweep-2/sweep.json").read_text())["series"]
     assert (series["max_batch"], series["limit"]) == (None, "unknown")
     assert (folder / "report.html").exists()
+    assert_has_released_keys("sweep.json", json.loads((folder / "sweep.json").read_text()))
 
 
 def test_another_env_is_named_at_once(cli):
