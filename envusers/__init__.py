@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from locust import tag, task
 
     from envusers.core.errors import EnvFailure
-    from envusers.datafiles import sampled
+    from envusers.inputs.datafiles import sampled
     from envusers.protocols.client import Client
-    from envusers.protocols.http import HttpClient
+    from envusers.protocols.http_client import HttpClient
     from envusers.protocols.replies import Reply
     from envusers.users.base import EnvUser
     from envusers.users.protocols import McpUser, OpenEnvHttpUser, OpenEnvUser
@@ -41,7 +41,7 @@ _MODULES = {
     "Client": "envusers.protocols.client",
     "EnvFailure": "envusers.core.errors",
     "EnvUser": "envusers.users.base",
-    "HttpClient": "envusers.protocols.http",
+    "HttpClient": "envusers.protocols.http_client",
     "McpUser": "envusers.users.protocols",
     "OpenEnvHttpUser": "envusers.users.protocols",
     "OpenEnvUser": "envusers.users.protocols",
@@ -49,7 +49,7 @@ _MODULES = {
     "VectorEnvUser": "envusers.users.vector",
     "exponential": "envusers.workload.think",
     "lognormal": "envusers.workload.think",
-    "sampled": "envusers.datafiles",
+    "sampled": "envusers.inputs.datafiles",
     "tag": "locust",
     "task": "locust",
     "uniform": "envusers.workload.think",

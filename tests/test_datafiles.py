@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from envusers.core.errors import SetupError
-from envusers.datafiles import MAX_FILE_BYTES, read_rows, read_think_times
+from envusers.inputs.datafiles import MAX_FILE_BYTES, read_rows, read_think_times
 
 ROWS = [{"scenario": "shop", "task_idx": 0, "weight": 0.5}, {"scenario": "café", "task_idx": 1, "weight": 2.25}]
 CLEAN = "scenario,task_idx,weight\nshop,0,0.5\ncafé,1,2.25\n"

@@ -13,9 +13,9 @@ from running import FAST, ROOT, turns
 from envusers.cli.main import main
 from envusers.core.catalogue import LATENCY_STATISTICS, METRICS
 from envusers.core.errors import FAILURE_KINDS
-from envusers.core.options import option_arguments
+from envusers.core.options import flag
 from envusers.core.records import OPERATIONS, OUTCOMES
-from envusers.core.settings import flag
+from envusers.core.settings import Settings
 
 PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))}
 
@@ -100,7 +100,7 @@ def test_every_other_command_has_the_options_that_the_docs_give_it(capsys):
 
 def test_the_references_name_every_option_and_metric():
     options = re.findall(r"^\| `(--[\w-]+)", PAGES["options.md"].read_text(), re.M)
-    assert options == [flag(name) for name, _ in option_arguments()]
+    assert options == [flag(name) for name, _ in Settings.arguments()]
     names = set(re.findall(r"`(\w+\.\w+)`", "".join(re.findall(r"^\| `[^|]*", PAGES["metrics.md"].read_text(), re.M))))
     for word, values in {
         "OPERATION": OPERATIONS,

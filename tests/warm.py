@@ -1,6 +1,6 @@
 """Starts `envusers run` as a fork of a process that has loaded Locust already, which is half of what a short run costs.
 
-A fork is in the state of `python -m envusers.harness.launch` just before `main`: none of our harness is loaded yet.
+A fork is in the state of `python -m envusers.harness.main` just before `main`: none of our harness is loaded yet.
 """
 
 import atexit
@@ -75,12 +75,12 @@ def _become(arguments, cwd, environment, log):
 if __name__ == "__main__":
     unpatched = os.fork, os.waitpid
 
-    from envusers.harness.launch import main
+    from envusers.harness.main import main
 
     # isort: split
     from pydantic import BaseModel, Field  # noqa: F401
 
-    from envusers.cli.run import locust_command
+    from envusers.launch.command import locust_command
 
     _become(**_answer_until_forked(*unpatched))
     main()

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from envusers.core.histogram import Histogram
+from envusers.core.options import flag
 from envusers.core.records import OPERATIONS, TURN_OPERATIONS
-from envusers.core.settings import flag
 from envusers.core.tally import CallTally, Tally
 from envusers.core.text import one_line
 

@@ -4,38 +4,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.generator import WorkerHealth, summarise_generator
-from envusers.analysis.ledger import Ledger
 from envusers.analysis.steps import step_cost
 from envusers.analysis.thresholds import Threshold
 from envusers.analysis.verdict import judge
 from envusers.core.records import OPERATIONS, OUTCOMES, TURN_OPERATIONS
+from envusers.core.results import FORMAT
+from envusers.core.server_figures import PEAK_FIGURES
 from envusers.core.settings import Settings
 from envusers.core.tally import CallTally, Tally
-
-FORMAT = 1
-
-_PEAK_OF_SAMPLE = {
-    "rss_peak_bytes": "rss_bytes",
-    "pss_peak_bytes": "pss_bytes",
-    "children_peak": "children",
-    "zombies_peak": "zombies",
-    "threads_peak": "threads",
-    "descriptors_peak": "descriptors",
-    "descriptors_used_peak_ratio": "descriptors_used_ratio",
-    "cpu_peak_percent": "cpu_percent",
-    "system_cpu_peak_percent": "system_cpu_percent",
-    "system_memory_peak_percent": "system_memory_percent",
-    "sessions_peak": "sessions",
-    "queue_depth_peak": "queue_depth",
-}
 
 
 @dataclass
 class Measurements:
     """Everything that the master accumulates."""
 
-    ledger: Ledger
+    totals: EpisodeTotals
     tally: Tally = field(default_factory=Tally)
     workers: list[WorkerHealth] = field(default_factory=list)
     master: WorkerHealth | None = None
@@ -48,15 +33,15 @@ class Measurements:
     arrivals: dict[str, Any] | None = None
     longest_unanswered_s: dict[str, float] = field(default_factory=dict)
     """By operation: the longest that a call had waited when an abort or the stop gave it up."""
-    server: dict[str, Any] = field(default_factory=lambda: dict.fromkeys((*_PEAK_OF_SAMPLE, "cpu_s")))
+    server: dict[str, Any] = field(default_factory=lambda: dict.fromkeys((*PEAK_FIGURES, "cpu_s")))
     notes: list[str] = field(default_factory=list)
     failed_because: list[str] = field(default_factory=list)
     invalid_because: list[str] = field(default_factory=list)
     _first_cpu_s: float | None = None
 
     def add_server_sample(self, sample: Mapping[str, Any]) -> None:
-        for peak, name in _PEAK_OF_SAMPLE.items():
-            if (value := sample.get(name)) is not None:
+        for peak, figure in PEAK_FIGURES.items():
+            if (value := sample.get(figure.key)) is not None:
                 self.server[peak] = max(value, self.server[peak] or 0)
         if (cpu_s := sample.get("cpu_s")) is not None:
             self._first_cpu_s = cpu_s if self._first_cpu_s is None else self._first_cpu_s
@@ -65,7 +50,7 @@ class Measurements:
 
 def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[Threshold]) -> dict[str, Any]:
     tally, wall_s = measured.tally, measured.wall_s
-    from_episodes = measured.ledger.summarise(measured.started, measured.groups)
+    from_episodes = measured.totals.summarise(measured.started, measured.groups)
     ok, failed = from_episodes["episodes"]["ok"], from_episodes["episodes"]["failed"]
     turn_calls = [tally.ops[op] for op in TURN_OPERATIONS if op in tally.ops]
     waited = tally.measures.get("wait_s")
@@ -90,7 +75,7 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
         "tools": {name: describe_calls(calls) for name, calls in sorted(tally.tools.items())},
         "hosts": {
             host: {
-                "episodes": {outcome: measured.ledger.hosts[host][outcome] for outcome in OUTCOMES},
+                "episodes": {outcome: measured.totals.hosts[host][outcome] for outcome in OUTCOMES},
                 "ops": _by_operation(ops),
             }
             for host, ops in sorted(tally.hosts.items())
@@ -99,14 +84,14 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
         "agent_errors": sum(calls.agent_errors for calls in tally.ops.values()),
         "server": dict(measured.server),
         "generator": summarise_generator(measured.workers, measured.master),
-        "arrivals": measured.arrivals and {**measured.arrivals, "late_ms": measured.ledger.late_ms.statistics()},
+        "arrivals": measured.arrivals and {**measured.arrivals, "late_ms": measured.totals.late_ms.statistics()},
         "rl_steps": measured.steps,
         "step_cost": step_cost(measured.steps, settings.gpus),
     }
     summary["thresholds"] = [threshold.judge(summary, tally.ops) for threshold in thresholds]
     failures, doubts = judge(summary, settings, measured.longest_unanswered_s)
     failures, doubts = [*failures, *measured.failed_because], [*measured.invalid_because, *doubts]
-    if measured.ledger.turns_planned and not measured.turns:
+    if measured.totals.turns_planned and not measured.turns:
         doubts.append("The env said `done` at every reset, so no turn was played and no real work was measured.")
     summary["notes"] += _gaps(summary)
     summary["verdict"] = "invalid" if doubts else "fail" if failures else "pass"

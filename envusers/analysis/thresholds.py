@@ -13,9 +13,10 @@ from typing import Any
 from envusers.core.catalogue import METRICS, Metric
 from envusers.core.errors import SetupError, did_you_mean
 from envusers.core.records import OPERATIONS
+from envusers.core.results import ThresholdResult
 from envusers.core.tally import CallTally
-from envusers.core.text import duration, size
-from envusers.core.units import Unit, parse_quantity
+from envusers.core.text import amount
+from envusers.core.units import parse_quantity
 
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "<=": operator.le,
@@ -40,7 +41,7 @@ class Threshold:
     percentile: float | None = None
     """Set for a percentile that the summary lacks, which is then read from the histogram."""
 
-    def judge(self, summary: Mapping[str, Any], ops: Mapping[str, CallTally]) -> dict[str, Any]:
+    def judge(self, summary: Mapping[str, Any], ops: Mapping[str, CallTally]) -> ThresholdResult:
         """One entry of the summary's `thresholds`. No data never passes."""
         value: Any = summary
         if self.percentile is None:
@@ -49,7 +50,7 @@ class Threshold:
         else:
             value = ops.get(self.metric.path[1], CallTally()).ms.percentile(self.percentile)
         passed = value is not None and _COMPARISONS[self.comparison](value, self.limit)
-        shown = "no data" if value is None else _show(value, self.metric.unit)
+        shown = "no data" if value is None else amount(value, self.metric.unit)
         return {"threshold": self.text, "metric": self.name, "value": value, "shown": shown, "passed": passed}
 
 
@@ -87,18 +88,3 @@ def _parse(text: str) -> Threshold:
             f"a ratio is at most 1; for a percentage write {match[3].strip().removesuffix('%')}% up to 100%"
         )
     return Threshold(text.strip(), name, metric, match[2], limit, percentile)
-
-
-def _show(value: float, unit: Unit) -> str:
-    match unit:
-        case "ms":
-            return duration(value)
-        case "s":
-            return duration(value * 1000)
-        case "bytes":
-            return size(value)
-        case "percent":
-            return f"{value:.0f}%"
-        case "ratio":
-            return f"{value * 100:.4g}%"
-    return f"{value:,.6g}"

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from envusers.core.failures import GENERATOR_FAILURES, KNOWN_FAILURES, remedy_for
 from envusers.core.records import TURN_OPERATIONS
-from envusers.core.remedies import GENERATOR_FAULTS, REMEDIES, remedy_for
 from envusers.core.settings import Settings
 from envusers.core.text import counted, duration
 
@@ -37,7 +37,7 @@ def _failures(summary: Mapping[str, Any], settings: Settings) -> Iterator[str]:
         yield f"{episodes['failed']:,} of {counted(episodes['started'], 'episode')} failed."
         for row in summary["failure_rows"][:_NAMED_CAUSES]:
             cause = f"{row['count']:,} in {row['phase']}, {row['kind']}: {row['reason']}."
-            yield f"{cause} {remedy_for(row['reason'], row['phase'])}".rstrip()
+            yield f"{cause} {remedy_for(row['code'], row['phase'])}".rstrip()
 
 
 def _generator_doubts(summary: Mapping[str, Any], settings: Settings) -> Iterator[str]:
@@ -56,9 +56,9 @@ def _generator_doubts(summary: Mapping[str, Any], settings: Settings) -> Iterato
                 else " It was not busy, so also look for blocking code in the locustfile or a crowded machine."
             )
         )
-    for reason in GENERATOR_FAULTS:
-        if count := sum(row["count"] for row in summary["failure_rows"] if row["reason"] == reason):
-            yield f"{counted(count, 'episode')} failed because {reason}. {REMEDIES[reason]}"
+    for code in GENERATOR_FAILURES:
+        if count := sum(row["count"] for row in summary["failure_rows"] if row["code"] == code):
+            yield f"{counted(count, 'episode')} failed because {KNOWN_FAILURES[code].reason}. {remedy_for(code)}"
 
 
 def _doubts(summary: Mapping[str, Any], settings: Settings, unanswered_s: Mapping[str, float]) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""One module per command. None imports Locust: it runs as a process of its own."""
+"""One short module for each command. They only parse arguments and print."""

@@ -13,17 +13,14 @@ from time import monotonic
 
 import orjson
 
-from envusers.cli.child import ChildRun, run_child
-from envusers.cli.run import free_port
-from envusers.cli.suite_file import Experiment, load_suites
-from envusers.cli.suite_server import PORT, SERVER_LOG, running
 from envusers.core.errors import SetupError
 from envusers.core.secrets import without_credentials, worth_hiding
 from envusers.core.text import counted, one_line
-from envusers.protocols.address import parse_address
-from envusers.protocols.target import auth_headers
+from envusers.launch.child import ChildRun, run_child
+from envusers.launch.command import free_port
 from envusers.runs.directory import claim_directory, replace_file
-from envusers.runs.suite_results import (
+from envusers.suite.experiments import Experiment, load_suites
+from envusers.suite.results import (
     Attempt,
     Result,
     Verdict,
@@ -33,6 +30,9 @@ from envusers.runs.suite_results import (
     figures_of,
     format_results,
 )
+from envusers.suite.server import PORT, SERVER_LOG, running
+from envusers.transport.address import parse_address
+from envusers.transport.target import auth_headers
 
 RESULTS = "suite.json"
 JUNIT = "junit.xml"

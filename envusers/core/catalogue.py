@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from envusers.core.errors import FAILURE_KINDS
 from envusers.core.records import OPERATIONS, OUTCOMES
+from envusers.core.server_figures import PEAK_FIGURES
 from envusers.core.units import Unit
 
 LATENCY_STATISTICS = ("min", "p50", "p90", "p95", "p99", "max", "mean")
@@ -41,10 +42,7 @@ METRICS: dict[str, Metric] = {
     "rl_step.overhead": _at("step_cost.overhead", "ratio"),
     "rl_step.cost": _at("step_cost.env_cost_mean_s", "s"),
     "rl_step.wall": _at("step_cost.wall_mean_s", "s"),
-    "server.rss_peak": _at("server.rss_peak_bytes", "bytes"),
-    "server.pss_peak": _at("server.pss_peak_bytes", "bytes"),
-    "server.cpu_peak": _at("server.cpu_peak_percent", "percent"),
-    **{f"server.{name}_peak": _at(f"server.{name}_peak") for name in ("children", "zombies", "threads", "descriptors")},
+    **{f"server.{f.threshold}": _at(f"server.{key}", f.unit) for key, f in PEAK_FIGURES.items() if f.threshold},
     "generator.lag_p99": _at("generator.lag_p99_ms", "ms"),
     "generator.rss_peak": _at("generator.rss_peak_bytes", "bytes"),
 }

@@ -39,27 +39,32 @@ EXIT_CODES: dict[str, ExitCode] = {
     "fail": ExitCode.FAIL,
     "invalid": ExitCode.INVALID,
 }
-"""By verdict."""
+"""The exit code of each verdict."""
 
 
 class SetupError(Exception):
-    """Bad input or an unreachable server. The text names the input, the problem and the remedy."""
+    """The input is bad or the server cannot be reached. The text names the input, the problem and the remedy."""
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class EnvFailure(Exception):
-    """Fails the episode. Raise it from a task to judge a reply yourself.
+    """This fails the episode. Raise it from a task to judge a reply yourself.
 
     `reason` groups failures into rows, so it must be fixed text. What varies, such as the server's own
-    words or an id, goes in `detail`.
+    words or an id, goes in `detail`. `code` names the cause for programs, and is the kind unless it is given.
     """
 
-    def __init__(self, kind: FailureKind, reason: str, detail: object = "") -> None:
+    def __init__(self, kind: FailureKind, reason: str, detail: object = "", *, code: str | None = None) -> None:
         if kind not in FAILURE_KINDS:
             raise ValueError(f"unknown failure kind {kind!r}; use one of {', '.join(FAILURE_KINDS)}")
         super().__init__(kind, reason)
         self.kind = kind
         self.reason = reason
         self.detail = detail
+        self.code = code or kind
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.reason}"

@@ -1,43 +1,112 @@
-"""Settings as command-line options."""
+"""A command's options, declared as the fields of a model. The command line and the Python functions both follow it."""
 
 import argparse
-from collections.abc import Iterator
-from typing import Any, Literal, cast, get_args, get_origin
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin
 
-from envusers.core.settings import Settings, flag
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-WEB_OPTIONS = frozenset(
-    name for name, field in Settings.model_fields.items() if cast(dict[str, Any], field.json_schema_extra)["web"]
-)
+from envusers.core.errors import SetupError
+from envusers.core.units import Unit, parse_quantity
 
 
-def option_arguments() -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each setting's name with its keywords for `add_argument`.
+def _quantity(unit: Unit) -> BeforeValidator:
+    return BeforeValidator(lambda value: parse_quantity(value, unit) if isinstance(value, str) else value)
 
-    Values stay plain text or numbers, because Locust sends them to its workers and its web form. Settings
-    validates them later, all at once.
+
+def _split_items(value: object) -> object:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [part for item in items for part in split_list(str(item))]
+
+
+Count = Annotated[int, Field(ge=1, le=10**12)]
+Time = Annotated[float, _quantity("s"), Field(ge=0, le=86_400)]
+"""Seconds, or a number with a unit, as in 2m."""
+Size = Annotated[float, _quantity("bytes"), Field(gt=0)]
+"""Bytes, or a number with a unit, as in 8GB."""
+COMMA_SEPARATED = BeforeValidator(_split_items)
+ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+REQUIRED: Any = ...
+
+
+def option(default: Any, metavar: str | None, text: str, *spellings: str, web: bool = False) -> Any:
+    """Declare an option. One whose default is the empty list can be repeated.
+
+    `web` puts the option in the web form. Only options that cannot name a file or a command may have it.
     """
-    for name, field in Settings.model_fields.items():
-        keywords: dict[str, Any] = {"help": field.description}
-        if field.annotation is bool:
-            yield name, {**keywords, "action": "store_true"}
-            continue
-        choices = _choices(field.annotation)
-        keywords["metavar"] = "|".join(choices) or cast(dict[str, Any], field.json_schema_extra)["metavar"]
-        if field.default == []:
-            keywords["action"] = "append"
-        elif field.default is not None:
-            shown = f"{field.default:g}" if isinstance(field.default, float) else field.default
-            shown = "100MiB" if name == "max_reply_size" else shown
-            keywords.update(default=str(shown), help=f"{keywords['help'].removesuffix('.')} ({shown}).")
-        yield name, keywords
+    extra: dict[str, Any] = {"metavar": metavar, "web": web, "spellings": list(spellings)}
+    return Field(default, description=text, json_schema_extra=extra)
 
 
-def add_options(parser: argparse._ActionsContainer) -> None:
-    for name, keywords in option_arguments():
-        parser.add_argument(flag(name), **keywords)
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid", defer_build=True)
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        """Validate parsed options, and ignore those of others. Raises SetupError with every mistake at once."""
+        given = {name: options[name] for name in cls.model_fields if options.get(name) not in (None, "")}
+        try:
+            validated = cls(**given)
+        except ValidationError as error:
+            raise SetupError("; ".join(map(_describe, error.errors()))) from None
+        if conflicts := list(validated.conflicts()):
+            raise SetupError("; ".join(conflicts))
+        return validated
+
+    def conflicts(self) -> Iterator[str]:
+        """Describe each pair of options that cannot go together."""
+        yield from ()
+
+    @classmethod
+    def declared(cls, name: str) -> dict[str, Any]:
+        """The `metavar`, `web` and `spellings` that were given to `option`."""
+        return cast(dict[str, Any], cls.model_fields[name].json_schema_extra)
+
+    @classmethod
+    def arguments(cls) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each option's name, with its keywords for `add_argument`.
+
+        The parser leaves values as text, because Locust sends them to its workers and its web form. The model
+        validates them later, all at once.
+        """
+        for name, field in cls.model_fields.items():
+            keywords: dict[str, Any] = {"help": (field.description or "").replace("%", "%%")}
+            if field.annotation is bool:
+                yield name, {**keywords, "action": "store_true"}
+                continue
+            keywords["metavar"] = "|".join(_choices(field.annotation)) or cls.declared(name)["metavar"]
+            if field.is_required():
+                keywords["required"] = True
+            elif field.default == []:
+                keywords["action"] = "append"
+            elif field.default is not None:
+                shown = f"{field.default:g}" if isinstance(field.default, float) else field.default
+                shown = "100MiB" if name == "max_reply_size" else shown
+                keywords.update(default=str(shown), help=f"{keywords['help'].removesuffix('.')} ({shown}).")
+            yield name, keywords
+
+    @classmethod
+    def add_to(cls, parser: argparse.ArgumentParser) -> None:
+        for name, keywords in cls.arguments():
+            spellings = sorted([flag(name), *cls.declared(name)["spellings"]], key=lambda word: word.startswith("--"))
+            parser.add_argument(*spellings, dest=name, **keywords)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def split_list(text: str | None) -> list[str]:
+    return [part.strip() for part in (text or "").split(",") if part.strip()]
 
 
 def _choices(annotation: Any) -> tuple[str, ...]:
     literal = next((part for part in (annotation, *get_args(annotation)) if get_origin(part) is Literal), None)
     return get_args(literal)
+
+
+def _describe(mistake: Mapping[str, Any]) -> str:
+    if mistake["type"] == "missing":
+        return f"{flag(mistake['loc'][0])} is required"
+    problem = mistake["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return f"{flag(mistake['loc'][0])} {mistake['input']!r}: {problem}"

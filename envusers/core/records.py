@@ -13,6 +13,7 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 class FailureRecord(TypedDict):
     kind: FailureKind
+    code: str
     reason: str
     detail: str
     phase: str
@@ -65,3 +66,7 @@ class EpisodeRecord(PlayedEpisode):
     """Waiting for a reset permit and, with --hold or in lockstep, for the other episodes."""
     late_s: NotRequired[float]
     """With --arrival-rate: how long after its intended start a user became free for it."""
+
+
+def describe_failure(failure: FailureRecord) -> str:
+    return f"{failure['reason']} ({failure['detail']})" if failure["detail"] else failure["reason"]

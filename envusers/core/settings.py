@@ -2,12 +2,12 @@
 
 import ipaddress
 import math
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
-from envusers.core.errors import SetupError
+from envusers.core.options import ANY_CASE, COMMA_SEPARATED, Count, Options, flag, option, split_list
 from envusers.core.units import parse_quantity
 
 Shape = Literal["batch", "oversample", "pool", "lockstep"]
@@ -16,106 +16,102 @@ McpDialect = Literal["auto", "handshake", "stateless", "openenv", "openenv-ws"]
 
 Seconds = Annotated[float, Field(ge=0, le=1e6)]
 Deadline = Annotated[float, Field(gt=0, le=1e6)]
-Count = Annotated[int, Field(ge=1, le=10**12)]
 Turns = Annotated[int, Field(ge=0, le=10**12)]
 
 
-def _option(default: Any, metavar: str | None, text: str, *, web: bool = False) -> Any:
-    """`web` puts the option in the web form. Only options that cannot name a file or a command may have it."""
-    return Field(default, description=text, json_schema_extra={"metavar": metavar, "web": web})
-
-
-class Settings(BaseModel):
-    """The validated options. None means not given, so that a class attribute or the run's shape decides."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
+class Settings(Options):
+    """The validated options. An option that is None was not given, so a class attribute or the run's shape decides."""
 
     # What an episode does.
-    min_turns: Turns | None = _option(None, "N", "Fewest turns in an episode (3).", web=True)
-    max_turns: Turns | None = _option(None, "N", "Most turns in an episode (20).", web=True)
-    think_min: Seconds | None = _option(None, "SECONDS", "Shortest think time before a turn (1).", web=True)
-    think_max: Seconds | None = _option(None, "SECONDS", "Longest think time before a turn (20).", web=True)
-    think: str | None = _option(
+    min_turns: Turns | None = option(None, "N", "Fewest turns in an episode (3).", web=True)
+    max_turns: Turns | None = option(None, "N", "Most turns in an episode (20).", web=True)
+    think_min: Seconds | None = option(None, "SECONDS", "Shortest think time before a turn (1).", web=True)
+    think_max: Seconds | None = option(None, "SECONDS", "Longest think time before a turn (20).", web=True)
+    think: str | None = option(
         None, "SPEC", "lognormal:MEDIAN,P90, exponential:MEAN, or a file of measured think times.", web=True
     )
-    reset_data: str | None = _option(
+    reset_data: str | None = option(
         None, "DATA", "Reset arguments: JSON, or a JSON, JSONL or CSV file. Rows are cycled by episode.", web=True
     )
-    action: str | None = _option(
+    action: str | None = option(
         None, "DATA", "Actions in place of generated ones, given like --reset-data. Rows are cycled by turn.", web=True
     )
-    tool_weights: str | None = _option(
+    tool_weights: str | None = option(
         None, "NAME=W,...", "Call only these tools, in these proportions. *=1 adds all the others.", web=True
     )
-    exclude_tools: str | None = _option(
+    exclude_tools: str | None = option(
         None, "NAME,...", "Never pick these tools. Patterns such as delete_* work.", web=True
     )
-    empty_args: bool = _option(False, None, "Call tools with {} in place of generated arguments.", web=True)
-    verify: bool = _option(False, None, "Call the env's verify tool after the last turn.", web=True)
-    wait: Annotated[float, Field(le=1e6)] = _option(
+    empty_args: bool = option(False, None, "Call tools with {} in place of generated arguments.", web=True)
+    verify: bool = option(False, None, "Call the env's verify tool after the last turn.", web=True)
+    wait: Annotated[float, Field(le=1e6)] = option(
         1.0, "SECONDS", "How long a step of the benchmark env waits.", web=True
     )
-    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = _option(
+    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = option(
         None, "N", "Fixes every episode's plan by its index (random, and printed).", web=True
     )
 
     # When episodes start.
-    shape: Shape | None = _option(
+    shape: Annotated[Shape | None, ANY_CASE] = option(
         None, None, "How the trainer loads the server (follows from the other options).", web=True
     )
-    rl_steps: Count | None = _option(None, "N", "RL steps to play, each of one episode per user (1).", web=True)
-    train_time: Seconds = _option(0.0, "SECONDS", "Pause between RL steps.", web=True)
-    group_size: Count = _option(1, "G", "Episodes that share their reset data, as in GRPO.", web=True)
-    hold: bool = _option(False, None, "Begin no turn until every session of the step is admitted.", web=True)
-    reuse_sessions: bool = _option(False, None, "Reset on the same connection for the user's next episode.", web=True)
-    keep: Count | None = _option(None, "K", "Oversample: keep the first K episodes and abort the rest.", web=True)
-    abort_style: AbortStyle = _option("close", None, "How an aborted episode leaves the server.", web=True)
-    episodes: Count | None = _option(None, "N", "Run a pool until N episodes have ended.", web=True)
-    arrival_rate: Annotated[float, Field(gt=0, le=1e5)] | None = _option(
+    rl_steps: Count | None = option(None, "N", "RL steps to play, each of one episode per user (1).", web=True)
+    train_time: Seconds = option(0.0, "SECONDS", "Pause between RL steps.", web=True)
+    group_size: Count = option(1, "G", "Episodes that share their reset data, as in GRPO.", web=True)
+    hold: bool = option(False, None, "Begin no turn until every session of the step is admitted.", web=True)
+    reuse_sessions: bool = option(False, None, "Reset on the same connection for the user's next episode.", web=True)
+    keep: Count | None = option(None, "K", "Oversample: keep the first K episodes and abort the rest.", web=True)
+    abort_style: Annotated[AbortStyle, ANY_CASE] = option(
+        "close", None, "How an aborted episode leaves the server.", web=True
+    )
+    episodes: Count | None = option(None, "N", "Run a pool until N episodes have ended.", web=True)
+    arrival_rate: Annotated[float, Field(gt=0, le=1e5)] | None = option(
         None, "PER_SECOND", "Pool: start episodes at Poisson times, with -u as the most at once.", web=True
     )
-    stop_after_turns: Count | None = _option(None, "N", "Stop once at least N turns have been played.")
-    linger: Seconds = _option(0.0, "SECONDS", "Go on watching the server after the last episode.")
-    reset_concurrency: Annotated[int, Field(ge=0, le=10**12)] = _option(
+    stop_after_turns: Count | None = option(None, "N", "Stop once at least N turns have been played.")
+    linger: Seconds = option(0.0, "SECONDS", "Go on watching the server after the last episode.")
+    reset_concurrency: Annotated[int, Field(ge=0, le=10**12)] = option(
         256, "N", "Most connects plus resets at once, over all workers; 0 for no limit.", web=True
     )
 
     # How the server is reached.
-    hosts: str | None = _option(None, "A,B,...", "Several servers, used in turn and reported apart.")
-    client_timeout: Deadline = _option(600.0, "SECONDS", "Deadline for one reply.", web=True)
-    connect_timeout: Deadline = _option(60.0, "SECONDS", "Deadline for connecting.", web=True)
-    close_timeout: Deadline = _option(30.0, "SECONDS", "Deadline for closing, if less than --client-timeout.")
-    max_reply_size: Annotated[int, Field(ge=1, le=2**40)] = _option(100 * 2**20, "SIZE", "Largest reply accepted.")
-    ca_file: str | None = _option(None, "FILE", "PEM certificates to trust in place of the system's.")
-    source_addresses: str | None = _option(None, "IP,...", "Local addresses to connect from, in turn, for more ports.")
-    ws_engine: Literal["websocket-client", "websockets"] = _option(
+    hosts: str | None = option(None, "A,B,...", "Several servers, used in turn and reported apart.")
+    client_timeout: Deadline = option(600.0, "SECONDS", "Deadline for one reply.", web=True)
+    connect_timeout: Deadline = option(60.0, "SECONDS", "Deadline for connecting.", web=True)
+    close_timeout: Deadline = option(30.0, "SECONDS", "Deadline for closing, if less than --client-timeout.")
+    max_reply_size: Annotated[int, Field(ge=1, le=2**40)] = option(100 * 2**20, "SIZE", "Largest reply accepted.")
+    ca_file: str | None = option(None, "FILE", "PEM certificates to trust in place of the system's.")
+    source_addresses: str | None = option(None, "IP,...", "Local addresses to connect from, in turn, for more ports.")
+    ws_engine: Annotated[Literal["websocket-client", "websockets"], ANY_CASE] = option(
         "websocket-client", None, "The WebSocket library.", web=True
     )
-    ws_compression: bool = _option(
+    ws_compression: bool = option(
         False, None, "Offer permessage-deflate, as the official client does. Needs --ws-engine websockets.", web=True
     )
-    attach_session: bool = _option(False, None, "OpenEnv: create the session over HTTP, then attach /ws to it.")
-    mcp_dialect: McpDialect = _option("auto", None, "Which MCP to speak; auto asks the server.")
-    new_connection_per_call: bool = _option(
-        False, None, "HTTP: never reuse a connection, to expose missing stickiness."
-    )
-    envs_per_user: Annotated[int, Field(ge=1, le=512)] = _option(
+    attach_session: bool = option(False, None, "OpenEnv: create the session over HTTP, then attach /ws to it.")
+    mcp_dialect: Annotated[McpDialect, ANY_CASE] = option("auto", None, "Which MCP to speak; auto asks the server.")
+    new_connection_per_call: bool = option(False, None, "HTTP: never reuse a connection, to expose missing stickiness.")
+    envs_per_user: Annotated[int, Field(ge=1, le=512)] = option(
         1, "N", "Vector envs: how many one user steps in a batch."
     )
 
     # What is measured and judged.
-    threshold: list[str] = _option([], "EXPR", "A condition for passing, as in reset.p95<2s. Repeatable.", web=True)
-    max_lag_ms: Annotated[float, Field(ge=0)] = _option(
+    threshold: Annotated[list[str], COMMA_SEPARATED] = option(
+        [], "EXPR", "A condition for passing, as in reset.p95<2s. Repeatable.", web=True
+    )
+    max_lag_ms: Annotated[float, Field(ge=0)] = option(
         250.0, "MS", "Generator lag p99 above which the run is invalid; 0 turns this off.", web=True
     )
-    gpus: Count | None = _option(None, "N", "GPUs that wait for each step, to report idle GPU-hours.", web=True)
-    server_pid: Annotated[int, Field(ge=1, lt=2**31)] | None = _option(
+    gpus: Count | None = option(None, "N", "GPUs that wait for each step, to report idle GPU-hours.", web=True)
+    server_pid: Annotated[int, Field(ge=1, lt=2**31)] | None = option(
         None, "PID", "The server's root process (found by its port)."
     )
-    monitor_url: list[str] = _option([], "URL", "An `envusers agent` on the server's machine. Repeatable.")
-    fixture: str | None = _option(None, "ARGS", "Options for the bundled server; see `envusers serve --help`.")
-    out: str | None = _option(None, "DIR", "The run directory (runs/<time>-<name>).")
-    metrics_port: Annotated[int, Field(ge=0, le=65535)] | None = _option(
+    monitor_url: Annotated[list[str], COMMA_SEPARATED] = option(
+        [], "URL", "An `envusers agent` on the server's machine. Repeatable."
+    )
+    fixture: str | None = option(None, "ARGS", "Options for the bundled server; see `envusers serve --help`.")
+    out: str | None = option(None, "DIR", "The run directory (runs/<time>-<name>).")
+    metrics_port: Annotated[int, Field(ge=0, le=65535)] | None = option(
         None, "PORT", "Serve Prometheus /metrics on this port, at the address of --web-host."
     )
 
@@ -123,17 +119,6 @@ class Settings(BaseModel):
     @classmethod
     def _size(cls, value: object) -> object:
         return int(parse_quantity(value, "bytes")) if isinstance(value, str) else value
-
-    @field_validator("threshold", "monitor_url", mode="before")
-    @classmethod
-    def _repeatable(cls, value: object) -> object:
-        items = value if isinstance(value, list) else [value]
-        return [part.strip() for item in items for part in str(item).split(",") if part.strip()]
-
-    @field_validator("shape", "abort_style", "ws_engine", "mcp_dialect", mode="before")
-    @classmethod
-    def _choice(cls, value: object) -> object:
-        return value.strip().lower() if isinstance(value, str) else value
 
     @field_validator("tool_weights")
     @classmethod
@@ -148,39 +133,20 @@ class Settings(BaseModel):
             ipaddress.ip_address(address)
         return value
 
-    @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> Self:
-        """Settings from parsed options, ignoring those of others. Raises SetupError with every mistake at once."""
-        given = {name: options[name] for name in cls.model_fields if options.get(name) not in (None, "")}
-        try:
-            settings = cls(**given)
-        except ValidationError as error:
-            raise SetupError("; ".join(_describe(mistake) for mistake in error.errors())) from None
-        if conflicts := settings._conflicts():
-            raise SetupError("; ".join(conflicts))
-        return settings
-
-    def _conflicts(self) -> list[str]:
-        conflicts = []
+    def conflicts(self) -> Iterator[str]:
         for least, most in (("min_turns", "max_turns"), ("think_min", "think_max")):
             low, high = getattr(self, least), getattr(self, most)
             if low is not None and high is not None and low > high:
-                conflicts.append(f"{flag(least)} {low:g} is above {flag(most)} {high:g}: swap them")
+                yield f"{flag(least)} {low:g} is above {flag(most)} {high:g}: swap them"
         if self.think and (self.think_min is not None or self.think_max is not None):
-            conflicts.append("--think and --think-min/--think-max both set the think time: give one of them")
+            yield "--think and --think-min/--think-max both set the think time: give one of them"
         if self.ws_compression and self.ws_engine != "websockets":
-            conflicts.append("websocket-client cannot compress: add --ws-engine websockets to --ws-compression")
+            yield "websocket-client cannot compress: add --ws-engine websockets to --ws-compression"
         if self.action and (self.tool_weights or self.exclude_tools or self.empty_args):
-            conflicts.append("--action fixes every call: drop --tool-weights, --exclude-tools and --empty-args")
-        return conflicts
+            yield "--action fixes every call: drop --tool-weights, --exclude-tools and --empty-args"
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def split_list(text: str | None) -> list[str]:
-    return [part.strip() for part in (text or "").split(",") if part.strip()]
+WEB_OPTIONS = frozenset(name for name in Settings.model_fields if Settings.declared(name)["web"])
 
 
 def parse_tool_weights(text: str | None) -> dict[str, float]:
@@ -197,8 +163,3 @@ def parse_tool_weights(text: str | None) -> dict[str, float]:
     if weights and not any(weights.values()):
         raise ValueError("every weight is 0")
     return weights
-
-
-def _describe(mistake: Mapping[str, Any]) -> str:
-    problem = mistake["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    return f"{flag(mistake['loc'][0])} {mistake['input']!r}: {problem}"

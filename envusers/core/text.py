@@ -5,6 +5,7 @@ import reprlib
 from collections.abc import Sequence
 
 from envusers.core.secrets import hide
+from envusers.core.units import Unit
 
 _UNPRINTABLE = re.compile(r"[\x00-\x20\x7f-\x9f\u2028\u2029\ud800-\udfff]+")
 _SHORT = reprlib.Repr()
@@ -52,3 +53,23 @@ def size(count: float | None) -> str:
 def counted(count: int, noun: str) -> str:
     """As in "1 episode" and "2,000 episodes"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def amount(value: float, unit: Unit) -> str:
+    match unit:
+        case "ms":
+            return duration(value)
+        case "s":
+            return duration(value * 1000)
+        case "bytes":
+            return size(value)
+        case "percent":
+            return f"{value:.0f}%"
+        case "ratio":
+            return f"{value * 100:.4g}%"
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.6g}"
+
+
+def listed(words: Sequence[str], joint: str = "and") -> str:
+    """As in "a, b and c"."""
+    return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else words[0]

@@ -17,13 +17,14 @@ from locust.exception import StopTest
 from locust.runners import STATE_INIT, MasterRunner, WorkerRunner
 
 from envusers.core.errors import ExitCode, SetupError
-from envusers.core.options import WEB_OPTIONS, option_arguments
-from envusers.core.settings import flag
+from envusers.core.options import flag
+from envusers.core.settings import WEB_OPTIONS, Settings
 from envusers.harness import signals
-from envusers.harness.coordinator import Coordinator
 from envusers.harness.locust_internals import guard_start
-from envusers.harness.start_form import guard_start_form
-from envusers.harness.worker import Worker, env_user_classes
+from envusers.harness.master.coordinator import Coordinator
+from envusers.harness.web.start_form import guard_start_form
+from envusers.harness.worker.connection import Worker, env_user_classes
+from envusers.launch.child import PARENT_VARIABLE
 
 _SPAWN_RATE = 10_000
 _NOISE = ("Your selected spawn rate is very high", "No run time limit set")
@@ -124,8 +125,7 @@ def harness_of(environment: Environment) -> Harness:
 
 
 def _on_parser(parser: Any) -> None:
-    for name, keywords in option_arguments():
-        keywords["help"] = keywords["help"].replace("%", "%%")
+    for name, keywords in Settings.arguments():
         parser.add_argument(
             flag(name), env_var=f"LOCUST_{name.upper()}", include_in_web_ui=name in WEB_OPTIONS, **keywords
         )
@@ -145,7 +145,7 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
     gevent.config.track_greenlet_tree = False
     atexit.register(gc.freeze)
     signals.on_signal(signal.SIGINT, harness.interrupt)
-    parent = os.environ.pop(signals.PARENT_VARIABLE, None)
+    parent = os.environ.pop(PARENT_VARIABLE, None)
     coordinator = harness.coordinator
     if coordinator is None:
         if options.processes:
@@ -163,7 +163,7 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
         if web_ui is not None:
             guard_start_form(web_ui, coordinator)
         if web_ui is not None or setup.settings.metrics_port is not None:
-            from envusers.harness.web import add_pages  # Prometheus and the templates are slow to load.
+            from envusers.harness.web.pages import add_pages  # Prometheus and the templates are slow to load.
 
             add_pages(coordinator, web_ui, setup.settings.metrics_port)
         if options.headless:

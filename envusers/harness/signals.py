@@ -11,9 +11,7 @@ from typing import Any
 import gevent
 import psutil
 
-from envusers.protocols.link import at_most
-
-PARENT_VARIABLE = "ENVUSERS_PARENT_PID"
+from envusers.transport.clock import at_most
 
 _WORKERS_EXIT_S = 3.0
 _PATIENCE_S = 10.0

@@ -13,9 +13,10 @@ import psutil
 from aiohttp import web
 
 from envusers.core.errors import SetupError
+from envusers.core.hosts import is_loopback
 from envusers.monitor.discovery import find_listeners
 from envusers.monitor.process import pause_s
-from envusers.monitor.remote import TOKEN_VARIABLE, MonitorError, is_loopback, read_token
+from envusers.monitor.remote import TOKEN_VARIABLE, MonitorError, read_token
 from envusers.monitor.tree import TreeSample, TreeSampler
 
 INTERVAL_S = 1.0

@@ -1,14 +1,11 @@
 """Reads samples from an ``envusers agent`` on a server's machine."""
 
-import http.client
 import os
-import time
-import urllib.error
-import urllib.request
-from ipaddress import ip_address
 from urllib.parse import SplitResult, urlsplit
 
+from envusers.core.hosts import is_loopback
 from envusers.monitor.tree import TreeSample
+from envusers.transport.fetch import fetch, proxy_for
 
 DEFAULT_PORT = 9646
 TOKEN_VARIABLE = "ENVUSERS_AGENT_TOKEN"
@@ -28,14 +25,6 @@ def read_token() -> str:
     return token
 
 
-def is_loopback(hostname: str) -> bool:
-    """Whether ``hostname`` is loopback by its spelling alone, whatever a name server may say."""
-    try:
-        return ip_address(hostname).is_loopback
-    except ValueError:
-        return hostname.lower() == "localhost"
-
-
 def fetch_sample(url: str, timeout_s: float) -> TreeSample:
     """Return the latest sample of the agent at ``url``, or raise MonitorError.
 
@@ -45,27 +34,19 @@ def fetch_sample(url: str, timeout_s: float) -> TreeSample:
     target = _sample_url(url)
     token = read_token()
     agent = f"the agent at {target.scheme}://{target.netloc}"
-    # Built by hand, because the stock opener follows redirects.
-    opener = urllib.request.OpenerDirector()
-    opener.add_handler(urllib.request.HTTPSHandler() if target.scheme == "https" else urllib.request.HTTPHandler())
-    if not is_loopback(target.hostname or ""):
-        opener.add_handler(urllib.request.ProxyHandler())
-    request = urllib.request.Request(target.geturl(), headers={"Authorization": f"Bearer {token}"} if token else {})
-    deadline_s = time.monotonic() + timeout_s
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    proxy = None if is_loopback(target.hostname or "") else proxy_for(target.geturl())
     try:
-        with opener.open(request, timeout=timeout_s) as reply:
-            if reply.status == 401:
-                problem = "refused the token" if token else "needs a token"
-                raise MonitorError(f"{agent} {problem}; set {TOKEN_VARIABLE} to the value that it was started with")
-            if reply.status != 200:
-                raise MonitorError(f"{agent} answered HTTP {reply.status}; give the address that envusers agent prints")
-            body = _read_body(reply, deadline_s)
-    except (OSError, http.client.HTTPException, ValueError) as error:
-        cause = error.reason if isinstance(error, urllib.error.URLError) else error
-        if isinstance(cause, TimeoutError):
-            raise MonitorError(f"{agent} did not answer within {timeout_s:g} s") from error
-        words = (cause.strerror if isinstance(cause, OSError) else None) or type(cause).__name__
-        raise MonitorError(f"cannot reach {agent}: {words}; is envusers agent running there?") from error
+        status, body = fetch(target.geturl(), headers, timeout_s, _MAX_REPLY_BYTES, proxy=proxy)
+    except TimeoutError:
+        raise MonitorError(f"{agent} did not answer within {timeout_s:g} s") from None
+    except OSError as error:
+        raise MonitorError(f"cannot reach {agent}: {error.strerror}; is envusers agent running there?") from None
+    if status == 401:
+        problem = "refused the token" if token else "needs a token"
+        raise MonitorError(f"{agent} {problem}; set {TOKEN_VARIABLE} to the value that it was started with")
+    if status != 200:
+        raise MonitorError(f"{agent} answered HTTP {status}; give the address that envusers agent prints")
     try:
         return TreeSample.from_json(body)
     except (ValueError, RecursionError):
@@ -85,12 +66,3 @@ def _sample_url(url: str) -> SplitResult:
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise MonitorError(f"{url!r} is not an agent's address; write it as in http://env-host:{DEFAULT_PORT}")
     return parts._replace(path=parts.path.rstrip("/").removesuffix("/sample") + "/sample", fragment="")
-
-
-def _read_body(reply: http.client.HTTPResponse, deadline_s: float) -> bytes:
-    body = b""
-    while len(body) < _MAX_REPLY_BYTES and (chunk := reply.read1(_MAX_REPLY_BYTES)):
-        if time.monotonic() > deadline_s:
-            raise TimeoutError
-        body += chunk
-    return body

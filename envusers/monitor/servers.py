@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envusers.monitor.discovery import find_listeners, is_local
-from envusers.protocols.target import Target
+from envusers.transport.target import Target
 
 
 def is_here(target: Target) -> bool:

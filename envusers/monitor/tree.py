@@ -11,9 +11,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import psutil
+
+from envusers.core.server_figures import SERVER_FIGURES
 
 EXACT_PSS_PROCESSES = 32
 """Every sample reads the PSS of at least this many processes, so a tree of this size is always exact."""
@@ -68,7 +70,7 @@ class TreeSample:
         return cls(**figures)
 
 
-_COMBINED_BY_MAXIMUM = {"busiest_cpu_percent", "descriptors_used_ratio", "system_cpu_percent", "system_memory_percent"}
+_COMBINE = {figure.key: figure.combine for figure in SERVER_FIGURES}
 
 
 def combine(samples: Iterable[TreeSample]) -> TreeSample:
@@ -77,11 +79,11 @@ def combine(samples: Iterable[TreeSample]) -> TreeSample:
     A figure that any replica lacks is None, since a partial total would pass for a small one.
     """
     replicas = list(samples)
-    figures = {}
+    figures: dict[str, Any] = {}
     for field in dataclasses.fields(TreeSample):
         values = [getattr(replica, field.name) for replica in replicas]
         if values and None not in values:
-            figures[field.name] = max(values) if field.name in _COMBINED_BY_MAXIMUM else sum(values)
+            figures[field.name] = _COMBINE.get(field.name, sum)(values)
     return TreeSample(**figures)
 
 

@@ -1,1 +1,1 @@
-"""One client per wire protocol, over small transports. Uses gevent, and not Locust."""
+"""One module or folder for each protocol, and the registry that lists them."""

@@ -3,9 +3,9 @@
 from typing import Any, ClassVar
 
 from envusers.core.errors import EnvFailure
-from envusers.protocols.link import Link
 from envusers.protocols.replies import Reply
-from envusers.protocols.target import Target
+from envusers.transport.clock import CallClock
+from envusers.transport.target import Target
 from envusers.workload.actions import Tool
 
 
@@ -18,18 +18,16 @@ class Client:
     request_type: ClassVar[str] = "ENV"
     """The Type column in Locust's statistics."""
 
-    fixture_args: ClassVar[tuple[str, ...] | None] = None
-    """How to start the bundled server for this protocol. None when it does not speak it."""
-
     keeps_deadline: ClassVar[bool] = False
     """Whether all waiting goes through the link. Otherwise the caller interrupts a call that takes too long."""
 
     has_done_tool = False
     """Whether the env has a `done` tool that it does not list."""
 
-    def __init__(self, target: Target, link: Link) -> None:
+    def __init__(self, target: Target, link: CallClock) -> None:
         self.target = target
         self.link = link
+        """The clock that times the calls and keeps their deadlines."""
 
     @property
     def host(self) -> str:
@@ -43,6 +41,10 @@ class Client:
         Raises SetupError if the run cannot work. The facts may hold `action_schema`, `has_tools` and `notes`.
         """
         return {}
+
+    def example_reset_data(self) -> dict[str, Any] | None:
+        """Ask the server for reset data that it accepts. Returns None if the protocol has no way to ask."""
+        return None
 
     def connect(self) -> None:
         """Open the session."""

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from envusers.core.errors import EnvFailure
-from envusers.core.remedies import SESSION_UNKNOWN, TOOL_FAILED
+from envusers.core.failures import known_failure
 from envusers.protocols.client import Client
-from envusers.protocols.openenv_replies import content_text, full
-from envusers.protocols.replies import Reply, blames_agent, malformed, read_tools
+from envusers.protocols.openenv.replies import content_text, full
+from envusers.protocols.replies import Reply, blames_agent, read_tools
+from envusers.transport.messages import malformed
 from envusers.workload.actions import Tool
 
 _INVALID_PARAMS = -32602
@@ -30,7 +31,7 @@ def failure_of(message: dict[str, Any]) -> EnvFailure | None:
     if (isinstance(data, dict) and "max_sessions" in data) or "at capacity" in text:
         return full(data, words)
     if "unknown session" in text or "session not found" in text:
-        return EnvFailure("session_lost", SESSION_UNKNOWN, words)
+        return known_failure("unknown_session", words)
     if error.get("code") in (-32700, -32600, -32601, -32020, -32022):
         return malformed("the server refused the JSON-RPC request", words)
     return EnvFailure("server_error", "the server answered with a JSON-RPC error", words)
@@ -93,5 +94,5 @@ def _read_call(message: dict[str, Any], number: int) -> Reply:
         return Reply(result)
     words = content_text(result)
     if not blames_agent(words):
-        raise EnvFailure("server_error", TOOL_FAILED, words)
+        raise known_failure("tool_failed", words)
     return Reply(result, agent_error=words)

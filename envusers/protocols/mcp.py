@@ -2,19 +2,21 @@
 
 import base64
 import re
-from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from typing import Any
 
 from envusers.core.errors import EnvFailure
-from envusers.core.remedies import SESSION_UNKNOWN
+from envusers.core.failures import known_failure
 from envusers.protocols import jsonrpc
 from envusers.protocols.client import Client
-from envusers.protocols.http import Connection, Response, json_of
-from envusers.protocols.link import Expired, Link
-from envusers.protocols.openenv_rpc import OpenEnvPostClient, OpenEnvSocketClient, refuse_unclean_aborts
-from envusers.protocols.replies import decode, malformed
-from envusers.protocols.target import Target
+from envusers.protocols.descriptor import ENDINGS, Protocol, Traits, with_lasting_sessions
+from envusers.protocols.detect import Detector, was_understood
+from envusers.protocols.openenv.rpc import OpenEnvPostClient, OpenEnvSocketClient, refuse_unclean_aborts
+from envusers.transport.clock import CallClock, Expired
+from envusers.transport.events import event_data
+from envusers.transport.http import Connection, Response
+from envusers.transport.messages import decode, json_of, malformed
+from envusers.transport.target import Target
 from envusers.workload.actions import Tool
 
 _HANDSHAKE_VERSION = "2025-11-25"
@@ -30,7 +32,7 @@ _TOKEN = re.compile(r"[\w.-]+", re.ASCII)
 
 
 class _StreamableClient(jsonrpc.ToolClient):
-    def __init__(self, target: Target, link: Link) -> None:
+    def __init__(self, target: Target, link: CallClock) -> None:
         super().__init__(target, link)
         self._connection = Connection(target, link)
         self._resource = target.address.with_query(target.address.path or "/mcp")
@@ -46,14 +48,14 @@ class _StreamableClient(jsonrpc.ToolClient):
         body = response.body()
         if response.status == 404 and "Mcp-Session-Id" in self._headers:
             del self._headers["Mcp-Session-Id"]
-            raise EnvFailure("session_lost", SESSION_UNKNOWN, body)
+            raise known_failure("unknown_session", body)
         if response.status == 400 and b'"jsonrpc"' in body and "error" in (message := decode(body)):
             return message
         return json_of(response.status, body)
 
     def _read_stream(self, response: Response) -> dict[str, Any]:
         chunks = response.chunks()
-        for data in _events(chunks):
+        for data in event_data(chunks):
             # Notifications and the server's own requests have a method. A response has none.
             if "method" not in (message := decode(data)):
                 with self.link.off_the_clock(0.05):
@@ -137,25 +139,26 @@ class McpClient(Client):
     """Stands for all four dialects: making one gives the client of the dialect that `inspect` settled on."""
 
     request_type = "MCP"
-    fixture_args = ("--env", "mcp")
 
-    def __new__(cls, target: Target, link: Link) -> Any:
+    def __new__(cls, target: Target, link: CallClock) -> Any:
         return _DIALECTS[target.facts["dialect"]](target, link)
 
     @classmethod
     def inspect(cls, target: Target) -> dict[str, Any]:
-        dialect = target.settings.mcp_dialect
-        chosen = _detect(target) if dialect == "auto" else dialect
+        settings = target.settings
+        chosen = _find_dialect(target, min(10.0, settings.connect_timeout, settings.client_timeout))
         if chosen in ("handshake", "openenv"):
             refuse_unclean_aborts(target)
-        how = "detected" if dialect == "auto" else "as asked"
+        how = "detected" if settings.mcp_dialect == "auto" else "as asked"
         return {"dialect": chosen, "notes": [f"MCP dialect: {chosen} ({how}). MCP has no reset and no reward."]}
 
 
-def _detect(target: Target) -> str:
-    """Ask `server/discover`. Whatever goes wrong is left for the episodes to meet and count."""
-    link, settings = Link(), target.settings
-    link.begin(min(10.0, settings.connect_timeout, settings.client_timeout))
+def _find_dialect(target: Target, timeout_s: float) -> str:
+    """Ask `server/discover`, unless a dialect was given. If that fails, the episodes will fail too and be counted."""
+    if target.settings.mcp_dialect != "auto":
+        return target.settings.mcp_dialect
+    link = CallClock()
+    link.begin(timeout_s)
     client = StatelessClient(target, link)
     try:
         reply = client.discover()
@@ -172,22 +175,6 @@ def _detect(target: Target) -> str:
         if isinstance(schemas, dict) and "action" in schemas:
             return "openenv"
     return "handshake"
-
-
-def _events(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The data of each server-sent event that has some."""
-    partial, data = bytearray(), list[bytes]()
-    for chunk in chunks:
-        *lines, rest = chunk.split(b"\n")
-        for piece in lines:
-            line, partial = bytes(partial + piece).rstrip(b"\r"), bytearray()
-            if line.startswith(b"data:"):
-                data.append(line[5:])
-            elif not line:
-                if event := b"\n".join(data).strip():
-                    yield event
-                data = []
-        partial += rest
 
 
 def _mirrored_arguments(tool: Tool) -> dict[str, str]:
@@ -208,3 +195,29 @@ def _header_value(value: object) -> str:
     if _PLAIN.fullmatch(text) and not text.startswith("=?base64?"):
         return text
     return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
+
+
+def _detect(detector: Detector) -> bool:
+    target = detector.target
+    dialect = target.facts["dialect"] = _find_dialect(target, detector.timeout_s)
+    request, success = f"POST {target.address.path or '/mcp'}", f"lists tools in MCP's {dialect} dialect"
+    return was_understood(detector.try_session(request, McpClient, lambda client: client.list_tools(), success))
+
+
+def _traits(target: Target) -> Traits:
+    dialect = target.facts["dialect"]
+    traits = Traits(dialect, dialect != "stateless", on_one_socket=dialect == "openenv-ws", endings=ENDINGS)
+    return with_lasting_sessions(traits) if dialect in ("handshake", "openenv") else traits
+
+
+MCP = Protocol(
+    "mcp",
+    "MCP",
+    McpClient,
+    "envusers.locustfiles.mcp_tools",
+    _detect,
+    _traits,
+    user="McpUser",
+    endpoint="/mcp",
+    bundled_server=lambda episodes: ["--env", "mcp"],
+)

@@ -1,19 +1,12 @@
 """What every protocol's replies have in common: JSON, rewards, tool lists, HTTP statuses and blame."""
 
-import json
 import re
-from http import HTTPStatus
 from typing import Any, NamedTuple
 
-import orjson
-
-from envusers.core.errors import EnvFailure, FailureKind
-from envusers.core.text import size
+from envusers.transport.messages import malformed
 from envusers.workload.actions import Tool
 
 _NUMBERS = (int, float)
-ENCODING = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
-_STATUSES = frozenset(HTTPStatus)
 _TOOL_STATUS = re.compile(r"(?:status(?: code)?:?|HTTP(?: error)?|client error|server error) '?([45])\d\d\b", re.I)
 _SERVER_WORDS = re.compile(
     r"output validation|internal (?:server )?error|out of memory|connection (?:refused|reset)|no space left"
@@ -34,34 +27,6 @@ class Reply(NamedTuple):
     reward: float | None = None
     done: bool = False
     agent_error: str | None = None
-
-
-def encode(message: object) -> bytes:
-    """A TypeError here means that the locustfile passed something that is not JSON."""
-    return orjson.dumps(message, option=ENCODING)
-
-
-def decode(data: bytes | bytearray) -> dict[str, Any]:
-    """One JSON object."""
-    try:
-        message = orjson.loads(data)
-    except ValueError:
-        try:
-            # Python servers can write a bare NaN, which only the standard parser reads.
-            message = json.loads(data.decode())
-        except (ValueError, RecursionError):
-            raise malformed("the reply is not valid JSON", data or "it is empty") from None
-    if not isinstance(message, dict):
-        raise malformed("the reply is not a JSON object", data)
-    return message
-
-
-def malformed(reason: str, detail: object = "") -> EnvFailure:
-    return EnvFailure("protocol", reason, detail)
-
-
-def too_large(limit: int) -> EnvFailure:
-    return malformed("the reply is over --max-reply-size", f"the limit is {size(limit)}")
 
 
 def read_reward(value: object) -> float | None:
@@ -85,15 +50,3 @@ def blames_agent(words: object, *, otherwise: bool = False) -> bool:
     if status := _TOOL_STATUS.search(text):
         return status[1] == "4"
     return not _SERVER_WORDS.search(text) and (otherwise or bool(_AGENT_WORDS.search(text)))
-
-
-def status_failure(status: int, detail: object, *, otherwise: FailureKind) -> EnvFailure:
-    """The failure for an unexpected HTTP status."""
-    name = f"HTTP {status}" if status in _STATUSES else "an unknown HTTP status"
-    if status in (429, 503):
-        return EnvFailure("capacity", name, detail)
-    if status in (401, 403, 407):
-        return EnvFailure("connect", name, detail)
-    if 300 <= status < 400:
-        return EnvFailure("connect", f"{name}, a redirect, which is not followed", detail)
-    return EnvFailure(otherwise, name, detail)

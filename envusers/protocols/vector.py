@@ -1,18 +1,19 @@
 """A fixed pool of envs behind batched `/reset` and `/step` routes, addressed by env id."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from envusers.core.errors import SetupError
-from envusers.protocols.http import HttpClient, json_of
-from envusers.protocols.openenv_replies import validation_words
-from envusers.protocols.replies import Reply, decode, malformed, read_reward
-from envusers.protocols.target import Target
+from envusers.core.settings import Settings
+from envusers.protocols.descriptor import ENDINGS, Protocol, Traits
+from envusers.protocols.http_client import HttpClient
+from envusers.protocols.openenv.replies import validation_words
+from envusers.protocols.replies import Reply, read_reward
+from envusers.transport.messages import decode, json_of, malformed
+from envusers.transport.target import Target
 
 
 class VectorClient(HttpClient):
-    fixture_args = ("--env", "vector")
-
     @classmethod
     def inspect(cls, target: Target) -> dict[str, Any]:
         settings = target.settings
@@ -37,7 +38,7 @@ class VectorClient(HttpClient):
 
     def step_batch(self, actions: Mapping[int, Mapping[str, Any]]) -> dict[int, Reply]:
         batch = [{**action, "env_id": env_id} for env_id, action in actions.items()]
-        status, body = self._call("POST", "/step", {"actions": batch})
+        status, body = self.exchange("POST", "/step", {"actions": batch})
         if status == 422:
             # The whole batch is validated first, so no env has moved.
             words = validation_words(decode(body).get("detail"), {}, None)
@@ -59,3 +60,41 @@ def _read_result(result: dict[str, Any]) -> Reply:
     if not isinstance(observation, dict) or not isinstance(done, bool):
         raise malformed("a result lacks its observation or done flag", result)
     return Reply(observation, read_reward(reward.get("total", reward) if isinstance(reward, dict) else reward), done)
+
+
+def _queue_depth(target: Target, timeout_s: float) -> dict[str, object]:
+    match target.get_json("/healthz", timeout_s):
+        case {"queue_depths": dict(depths)} if all(type(depth) is int for depth in depths.values()):
+            return {"queue_depth": sum(depths.values())}
+    return {}
+
+
+def _refused_options(settings: Settings) -> Iterator[str]:
+    refused = {
+        "--shape lockstep": (settings.shape == "lockstep", "a batch is one call already; use -u 1"),
+        "--arrival-rate": (settings.arrival_rate, "envs are reset between batches, not at arrival times"),
+        "--abort-style": (settings.abort_style != "close", "an env has no connection of its own to drop"),
+        "--verify": (settings.verify, "they have no tools"),
+    }
+    return (f"{option} does not apply to vector envs: {why}" for option, (given, why) in refused.items() if given)
+
+
+VECTOR = Protocol(
+    "vector",
+    "the batched vector env protocol",
+    VectorClient,
+    "envusers.locustfiles.vector",
+    # Its /reset is never tried, because an empty one resets every env, even those that are in use.
+    lambda detector: isinstance(detector.get_json("/healthz").get("env_instances"), int),
+    lambda target: Traits(
+        has_sessions=False,
+        pool_size=target.facts["envs"],
+        endings=ENDINGS[:1],
+        why_no_other_endings="a vector env has no connection of its own to drop",
+    ),
+    user="VectorEnvUser",
+    batched=True,
+    bundled_server=lambda episodes: ["--env", "vector", "--num-envs", str(max(episodes, 1))],
+    server_figures=_queue_depth,
+    refused_options=_refused_options,
+)

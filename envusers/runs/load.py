@@ -8,8 +8,8 @@ from typing import Any
 
 import orjson
 
-from envusers.analysis.summary import FORMAT
 from envusers.core.errors import SetupError
+from envusers.core.results import FORMAT
 from envusers.core.tally import CallTally, Tally
 from envusers.core.text import one_line
 from envusers.runs import directory as files

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from envusers.analysis.ledger import Ledger
+from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.summary import Measurements, summarise
 from envusers.core.records import OUTCOMES
 from envusers.core.settings import Settings
@@ -25,10 +25,10 @@ def recover_summary(
 
     Thresholds are not judged, because part of a run proves nothing about the whole.
     """
-    ledger = Ledger(description["settings"]["group_size"])
+    totals = EpisodeTotals(description["settings"]["group_size"])
     while batch := list(islice(episodes, _BATCH)):
-        ledger.add(batch)
-    measured = Measurements(ledger)
+        totals.add(batch)
+    measured = Measurements(totals)
     if checkpoint:
         measured.server.update(checkpoint["server"])
         measured.sessions_peak = checkpoint["sessions"]["peak"]
@@ -42,7 +42,7 @@ def recover_summary(
         measured.turns = max(measured.turns, row["turns"])
         measured.wall_s = max(measured.wall_s, row["t_s"])
     # Episodes are written just ahead of the row that counts them.
-    measured.started = max(measured.started, ledger.outcomes.total())
+    measured.started = max(measured.started, totals.outcomes.total())
     # Short groups, of several classes, are known only as far as the checkpoint counted them.
     measured.groups = max(measured.groups, -(-measured.started // description["settings"]["group_size"]))
 
@@ -55,10 +55,10 @@ def recover_summary(
     known_hosts = checkpoint["hosts"] if checkpoint else {}
     summary["hosts"] = {
         host: {
-            "episodes": {outcome: ledger.hosts[host][outcome] for outcome in OUTCOMES},
+            "episodes": {outcome: totals.hosts[host][outcome] for outcome in OUTCOMES},
             "ops": known_hosts[host]["ops"] if host in known_hosts else {},
         }
-        for host in sorted({*known_hosts, *ledger.hosts})
+        for host in sorted({*known_hosts, *totals.hosts})
     }
     return {**summary, "verdict": "invalid", "reasons": _reasons(summary, checkpoint), "seed": description["seed"]}
 

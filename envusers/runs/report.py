@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from envusers.core.catalogue import LATENCY_STATISTICS
+from envusers.core.options import flag
 from envusers.core.records import OUTCOMES, TURN_OPERATIONS
-from envusers.core.settings import Settings, flag
+from envusers.core.settings import Settings
 from envusers.core.text import counted, duration, size
 from envusers.runs.directory import REPORT
 from envusers.runs.load import SavedRun, expecting_a_run, load_run

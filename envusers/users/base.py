@@ -14,12 +14,12 @@ from locust.exception import RescheduleTask, RescheduleTaskImmediately, StopTest
 from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.settings import Settings
 from envusers.core.text import as_label, one_line
-from envusers.harness.crew import Crew, Role, Seat, Ticket
 from envusers.harness.listeners import harness_of
 from envusers.harness.locust_internals import is_stopping, mark_running, mark_waiting
+from envusers.harness.worker.run import EpisodeGrant, UserClassConfig, UserInbox, WorkerRun
 from envusers.protocols.client import Client
-from envusers.protocols.link import Aborted
-from envusers.protocols.target import Target
+from envusers.transport.clock import Aborted
+from envusers.transport.target import Target
 from envusers.users.env import Env, EpisodeOver
 from envusers.users.episode import Episode
 from envusers.users.session import Session, wait_alone
@@ -124,10 +124,10 @@ class EnvUser(User):
         worker = self._harness.worker
         assert worker is not None
         mark_waiting(self)
-        self._crew: Crew = worker.crew()
-        self._role: Role = self._crew.roles[type(self).__name__]
+        self._crew: WorkerRun = worker.crew()
+        self._role: UserClassConfig = self._crew.roles[type(self).__name__]
         self.host = self._role.venues[0].target.name
-        self._seat: Seat = self._join()
+        self._seat: UserInbox = self._join()
         try:
             mark_running(self)
             try:
@@ -147,7 +147,7 @@ class EnvUser(User):
                 self._crew.leave(self._seat)
             self.on_stop()  # type: ignore[no-untyped-call]
 
-    def _join(self) -> Seat:
+    def _join(self) -> UserInbox:
         return self._crew.join(type(self).__name__, 1, single=True)
 
     def _play_episodes(self) -> None:
@@ -194,7 +194,7 @@ class EnvUser(User):
         self._go_idle()
         wait_alone(self._seat.link, pause_s * random.uniform(0.5, 1))
 
-    def _play(self, ticket: Ticket, lost: EnvFailure | None) -> Episode:
+    def _play(self, ticket: EpisodeGrant, lost: EnvFailure | None) -> Episode:
         crew, link, venues = self._crew, self._seat.link, self._role.venues
         venue = self._session.venue if self._session else venues[ticket.ordinal % len(venues)]
         self.host = venue.target.name
@@ -240,7 +240,7 @@ class EnvUser(User):
         episode.outcome = episode.outcome or "ok"
         self._crew.post("end", episode.index, episode.outcome, episode._record(self.wait_time))
 
-    def _play_session(self, episode: Episode, ticket: Ticket, venue: Any) -> None:
+    def _play_session(self, episode: Episode, ticket: EpisodeGrant, venue: Any) -> None:
         crew, settings = self._crew, self._crew.settings
         lockstep, fresh = crew.shape == "lockstep", self._session is None
         session = self._session = self._session or Session(self, crew, venue, self._seat.link)
@@ -280,7 +280,7 @@ class EnvUser(User):
         except Exception as error:
             self._end_badly(error, [episode])
 
-    def _play_turns(self, episode: Episode, lockstep: Ticket | None) -> None:
+    def _play_turns(self, episode: Episode, lockstep: EpisodeGrant | None) -> None:
         tasks, plan, wait_time = self.tasks, episode._plan, self.wait_time
         while episode.turn < episode.turns and not episode.done and episode.outcome is None:
             think_s, task = plan.next_turn(len(tasks), wait_time)
@@ -308,7 +308,7 @@ class EnvUser(User):
             self._session.idle("think", think_s)
             mark_running(self)
 
-    def _wait_at_barrier(self, ticket: Ticket) -> None:
+    def _wait_at_barrier(self, ticket: EpisodeGrant) -> None:
         assert self._session is not None
         ticket.go = False
         self._crew.post("wait", ticket.index)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from envusers.core.remedies import GUESSED_ACTIONS
-from envusers.protocols.replies import Reply, malformed
+from envusers.protocols.replies import Reply
+from envusers.transport.messages import malformed
 from envusers.users.episode import Episode
 from envusers.users.session import Session
-from envusers.workload.actions import Tool, Toolbox
+from envusers.workload.actions import GUESSED_ACTIONS, Tool, ToolPicker
 
 _OWN_OPERATIONS = ("verify", "done")
 
@@ -36,7 +36,7 @@ class Env:
     def __init__(self, session: Session, episode: Episode) -> None:
         self._session = session
         self._episode = episode
-        self._toolbox: Toolbox | None = None
+        self._toolbox: ToolPicker | None = None
         self._said_done = False
         self.observation = {}
         self._accepted: dict[str, Any] = {}
@@ -122,7 +122,7 @@ class Env:
                 fingerprint = orjson.dumps(list(map(tuple, tools)))
             except TypeError as error:
                 raise malformed("the tool list is malformed", str(error)) from None
-            self._toolbox = session.venue.actions.toolbox(fingerprint, tools)
+            self._toolbox = session.venue.actions.picker(fingerprint, tools)
 
     def _finish(self, *, verify: bool) -> bool:
         """Verify, and call the `done` tool if there is one. Returns whether that tool has ended the episode."""

@@ -10,9 +10,10 @@ from envusers.core.errors import EnvFailure
 from envusers.core.records import FailureRecord, Outcome, PlayedEpisode, SlowestCall
 from envusers.core.secrets import MASK
 from envusers.core.text import as_label, one_line
-from envusers.harness.crew import Crew, Ticket
-from envusers.protocols.replies import ENCODING, Reply
-from envusers.workload.plans import Plan, Recipe, rng_for
+from envusers.harness.worker.run import EpisodeGrant, WorkerRun
+from envusers.protocols.replies import Reply
+from envusers.transport.messages import ENCODING
+from envusers.workload.plans import Plan, PlanTemplate, rng_for
 
 _LONGEST_LOOK_AHEAD = 10_000
 
@@ -44,7 +45,7 @@ class Episode:
     info: dict[str, Any]
     """Set these to have them written to the episode's line in `episodes.jsonl`."""
 
-    def __init__(self, crew: Crew, recipe: Recipe, ticket: Ticket, host: str) -> None:
+    def __init__(self, crew: WorkerRun, recipe: PlanTemplate, ticket: EpisodeGrant, host: str) -> None:
         self._crew = crew
         self._ticket = ticket
         self._host = host
@@ -103,6 +104,7 @@ class Episode:
             self.outcome, self._failure = "failed", failure
             self._failure_record = {
                 "kind": failure.kind,
+                "code": failure.code,
                 "reason": one_line(failure.reason, 120, secrets),
                 "detail": one_line(failure.detail, 300, secrets),
                 "phase": phase,

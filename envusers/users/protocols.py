@@ -1,8 +1,8 @@
 """The users of the protocols in which one session plays one episode."""
 
 from envusers.protocols.mcp import McpClient
-from envusers.protocols.openenv_http import OpenEnvHttpClient
-from envusers.protocols.openenv_ws import OpenEnvClient
+from envusers.protocols.openenv.http import OpenEnvHttpClient
+from envusers.protocols.openenv.websocket import OpenEnvClient
 from envusers.users.base import EnvUser
 
 

@@ -8,10 +8,10 @@ from gevent import GreenletExit
 
 from envusers.core.errors import EnvFailure
 from envusers.core.text import one_line
-from envusers.harness.crew import Crew, Venue
+from envusers.harness.worker.run import ServerBinding, WorkerRun
 from envusers.protocols.client import Client
-from envusers.protocols.link import STOP_GRACE_S, Aborted, Expired, Link, Woken
 from envusers.protocols.replies import Reply
+from envusers.transport.clock import STOP_GRACE_S, Aborted, CallClock, Expired, Woken
 from envusers.users.episode import Episode
 
 _TIMEOUTS = {"connect": "no answer within --connect-timeout", "close": "no answer within --close-timeout"}
@@ -40,7 +40,7 @@ class Session:
         "venue",
     )
 
-    def __init__(self, user: Any, crew: Crew, venue: Venue, link: Link) -> None:
+    def __init__(self, user: Any, crew: WorkerRun, venue: ServerBinding, link: CallClock) -> None:
         self._user = user
         self._crew = crew
         self._fire = user.environment.events.request.fire
@@ -145,7 +145,7 @@ class Session:
             # The last stamp may be that of a ping long before the failure.
             self.link.stamp_ns = 0
         if op == "reset" and failure.kind == "server_error":
-            failure = EnvFailure("reset_failed", failure.reason, failure.detail)
+            failure = EnvFailure("reset_failed", failure.reason, failure.detail, code=failure.code)
         self._fail(failure, op)
         return failure
 
@@ -258,7 +258,7 @@ class Session:
             self._crew.post("sessions", -1)
 
 
-def wait_alone(link: Link, seconds: float = float("inf"), until: Callable[[], bool] | None = None) -> None:
+def wait_alone(link: CallClock, seconds: float = float("inf"), until: Callable[[], bool] | None = None) -> None:
     """Wait with no session open."""
     if link.stopping:
         raise GreenletExit

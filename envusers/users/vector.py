@@ -6,12 +6,12 @@ from typing import Any, cast
 from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.core.text import counted
-from envusers.harness.crew import Seat, Ticket
 from envusers.harness.locust_internals import mark_running
-from envusers.harness.recorder import Recorder
+from envusers.harness.worker.recorder import Recorder
+from envusers.harness.worker.run import EpisodeGrant, UserInbox
 from envusers.protocols.replies import Reply
-from envusers.protocols.target import Target
 from envusers.protocols.vector import VectorClient
+from envusers.transport.target import Target
 from envusers.users.base import EnvUser
 from envusers.users.env import StepResult
 from envusers.users.episode import Episode
@@ -113,7 +113,7 @@ class VectorEnvUser(EnvUser):
     def _fixture_args(cls, users: int, settings: Settings) -> list[str]:
         return ["--num-envs", str(max(users, 1) * settings.envs_per_user)]
 
-    def _join(self) -> Seat:
+    def _join(self) -> UserInbox:
         return self._crew.join(type(self).__name__, self._crew.settings.envs_per_user, single=False)
 
     def _play_episodes(self) -> None:
@@ -165,7 +165,7 @@ class VectorEnvUser(EnvUser):
                 episode.turn += 1
             self._run_task(self.tasks[task])
 
-    def _hold(self, tickets: Sequence[Ticket]) -> None:
+    def _hold(self, tickets: Sequence[EpisodeGrant]) -> None:
         for ticket in tickets:
             ticket.go = False
             self._crew.post("wait", ticket.index)

@@ -8,11 +8,16 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from envusers.core.errors import EnvFailure, did_you_mean
-from envusers.core.settings import Settings, parse_tool_weights, split_list
+from envusers.core.options import split_list
+from envusers.core.settings import Settings, parse_tool_weights
 from envusers.workload.schema_values import Unsatisfiable, generate
 
+GUESSED_ACTIONS = (
+    "Actions were generated from /schema. An env that only penalises a senseless one does little work for it: "
+    "if so, give real ones with --action."
+)
 _VARIANTS = 32
-_TOOLBOXES = 128
+_MOST_PICKERS = 128
 _EPISODE_TOOLS = ("done", "verify")
 _LEGAL_KEYS = {"legal_actions": "action_id", "legal_moves": "move"}
 _READS = re.compile(r"(get|list|search|find|read|view|show|query|fetch|count|describe|lookup)(?![a-z])")
@@ -49,7 +54,7 @@ class _Values:
         return self._made[variant]
 
 
-class Toolbox:
+class ToolPicker:
     """One list of tools, shared by all sessions that were given the same list."""
 
     def __init__(self, tools: Sequence[Tool], settings: Settings, seed: int) -> None:
@@ -93,16 +98,16 @@ class Actions:
         self._settings = settings
         self._seed = seed
         self._values = _Values(action_schema, str(seed))
-        self._toolboxes: dict[bytes, Toolbox] = {}
+        self._pickers: dict[bytes, ToolPicker] = {}
         self.guessed = False
         """Whether an action has come from the schema alone, with no word on what is legal."""
 
-    def toolbox(self, fingerprint: bytes, tools: Sequence[Tool]) -> Toolbox:
-        if fingerprint not in self._toolboxes:
-            if len(self._toolboxes) == _TOOLBOXES:
-                del self._toolboxes[next(iter(self._toolboxes))]
-            self._toolboxes[fingerprint] = Toolbox(tools, self._settings, self._seed)
-        return self._toolboxes[fingerprint]
+    def picker(self, fingerprint: bytes, tools: Sequence[Tool]) -> ToolPicker:
+        if fingerprint not in self._pickers:
+            if len(self._pickers) == _MOST_PICKERS:
+                del self._pickers[next(iter(self._pickers))]
+            self._pickers[fingerprint] = ToolPicker(tools, self._settings, self._seed)
+        return self._pickers[fingerprint]
 
     def action(self, observation: Mapping[str, Any], rng: random.Random) -> dict[str, Any]:
         """An action for an env without tools: a legal one if the observation lists some."""

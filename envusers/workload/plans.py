@@ -25,7 +25,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PlanTemplate:
     """What one user class plays, once the options have overridden its attributes."""
 
     turns: tuple[int, int]
@@ -49,16 +49,16 @@ class Plan:
 
     __slots__ = ("_drawn", "_rng", "_think", "reset_data", "turns")
 
-    def __init__(self, recipe: Recipe, index: int, ordinal: int) -> None:
-        rng = rng_for(recipe.seed, index, 0)
-        self._think = recipe.think
-        self.turns = rng.randint(*recipe.turns)
+    def __init__(self, template: PlanTemplate, index: int, ordinal: int) -> None:
+        rng = rng_for(template.seed, index, 0)
+        self._think = template.think
+        self.turns = rng.randint(*template.turns)
         self._rng: random.Random | None = rng
         self._drawn = None
-        if recipe.think is not None and self.turns <= _SHORT_PLAN:
-            draws = (draw for _ in range(self.turns) for draw in (recipe.think.draw(rng), rng.random()))
+        if template.think is not None and self.turns <= _SHORT_PLAN:
+            draws = (draw for _ in range(self.turns) for draw in (template.think.draw(rng), rng.random()))
             self._rng, self._drawn = None, iter(array("d", draws))
-        self.reset_data = dict(recipe.reset_rows[ordinal // recipe.group_size % len(recipe.reset_rows)])
+        self.reset_data = dict(template.reset_rows[ordinal // template.group_size % len(template.reset_rows)])
 
     def think_again(self, rng: random.Random, wait_time: Callable[[], float]) -> float:
         """A think time outside the plan."""
@@ -80,7 +80,7 @@ def rng_for(seed: int, index: int, stream: int) -> random.Random:
     return random.Random(seed << 72 | index << 8 | stream)
 
 
-def make_recipe(user_class: Any, settings: Settings, inputs: Inputs, seed: int) -> Recipe:
+def make_template(user_class: Any, settings: Settings, inputs: Inputs, seed: int) -> PlanTemplate:
     """Raises SetupError for a class attribute that cannot be played."""
     name = user_class.__name__
     turns = (user_class.turns,) * 2 if isinstance(user_class.turns, int) else user_class.turns
@@ -96,7 +96,7 @@ def make_recipe(user_class: Any, settings: Settings, inputs: Inputs, seed: int) 
     if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
         raise SetupError(f"{name}.reset_data must be a dict or a list of dicts, as in [{{'task_idx': 0}}]")
     least, most = _override(turns[0], turns[1], settings.min_turns, settings.max_turns)
-    return Recipe((least, most), _think(user_class, settings, inputs), rows, seed, settings.group_size)
+    return PlanTemplate((least, most), _think(user_class, settings, inputs), rows, seed, settings.group_size)
 
 
 def _think(user_class: Any, settings: Settings, inputs: Inputs) -> ThinkTime | None:

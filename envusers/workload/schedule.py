@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from envusers.core.errors import SetupError
-from envusers.core.settings import Settings, Shape, flag
+from envusers.core.options import flag
+from envusers.core.settings import Settings, Shape
 from envusers.core.text import counted
 
 _STEPPED: tuple[Shape, ...] = ("batch", "oversample", "lockstep")

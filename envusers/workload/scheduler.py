@@ -21,7 +21,7 @@ Command = tuple[Any, ...]
 
 
 @dataclass(slots=True, eq=False)
-class Player:
+class ScheduledUser:
     """One Locust user. It has a seat for each episode that it can play at once."""
 
     worker: int
@@ -39,7 +39,7 @@ class Player:
 class Running:
     index: int
     group: int
-    player: Player
+    user: ScheduledUser
     step: int | None
     start_s: float
     late_s: float | None
@@ -59,13 +59,13 @@ class Scheduler(ABC):
         self.permit_s = 0.0
         """The time for which permits were held, summed."""
         self._classes = classes
-        self._players: dict[tuple[int, int], Player] = {}
+        self._users: dict[tuple[int, int], ScheduledUser] = {}
         self._seats = [0] * len(classes)
         self._joined = 0
         self._expected: list[int] | None = None
         self._free_slots: list[int] = []
         self._next_slot = 0
-        self._free: list[deque[tuple[Player, float]]] = [deque() for _ in classes]
+        self._free: list[deque[tuple[ScheduledUser, float]]] = [deque() for _ in classes]
         self._ordinals = [0] * len(classes)
         self._queue: deque[Running] = deque()
         self._permits: dict[int, float] = {}
@@ -93,34 +93,34 @@ class Scheduler(ABC):
         """Locust has finished spawning this many users."""
         self._expected = list(users_by_class)
 
-    def join(self, worker: int, user: int, name: str, seats: int, now_s: float) -> None:
+    def join(self, worker: int, user_id: int, name: str, seats: int, now_s: float) -> None:
         slot = heapq.heappop(self._free_slots) if self._free_slots else self._next_slot
         self._next_slot = max(self._next_slot, slot + 1)
-        player = self._players[worker, user] = Player(worker, user, self._classes.index(name), slot, seats)
+        user = self._users[worker, user_id] = ScheduledUser(worker, user_id, self._classes.index(name), slot, seats)
         self._joined += 1
-        self._seats[player.kind] += seats
-        self._free[player.kind].extend([(player, now_s)] * seats)
+        self._seats[user.kind] += seats
+        self._free[user.kind].extend([(user, now_s)] * seats)
 
-    def ready(self, worker: int, user: int, now_s: float) -> None:
+    def ready(self, worker: int, user_id: int, now_s: float) -> None:
         """One of the user's seats is free again."""
-        player = self._players[worker, user]
-        self._free[player.kind].append((player, now_s))
+        user = self._users[worker, user_id]
+        self._free[user.kind].append((user, now_s))
 
-    def leave(self, worker: int, user: int, now_s: float) -> None:
-        player = self._players.pop((worker, user))
-        self._remove(player, now_s)
-        heapq.heappush(self._free_slots, player.slot)
+    def leave(self, worker: int, user_id: int, now_s: float) -> None:
+        user = self._users.pop((worker, user_id))
+        self._remove(user, now_s)
+        heapq.heappush(self._free_slots, user.slot)
 
     def lose(self, worker: int, now_s: float) -> None:
         """Its slots are not given out again: a stalled worker may still use the envs that go with them."""
-        for key in [key for key in self._players if key[0] == worker]:
-            self._remove(self._players.pop(key), now_s)
+        for key in [key for key in self._users if key[0] == worker]:
+            self._remove(self._users.pop(key), now_s)
         self._commands.pop(worker, None)
 
-    def _remove(self, player: Player, now_s: float) -> None:
-        player.left = True
-        self._seats[player.kind] -= player.seats
-        for index in sorted(player.episodes):
+    def _remove(self, user: ScheduledUser, now_s: float) -> None:
+        user.left = True
+        self._seats[user.kind] -= user.seats
+        for index in sorted(user.episodes):
             self.end(index, "incomplete", {}, now_s)
 
     def release(self, index: int, now_s: float) -> None:
@@ -137,12 +137,12 @@ class Scheduler(ABC):
         self.release(index, now_s)
         episode = self.running.pop(index)
         self._stop_waiting(episode, now_s)
-        player = episode.player
-        player.episodes.remove(index)
+        user = episode.user
+        user.episodes.remove(index)
         record: EpisodeRecord = {
             "index": index,
-            "user": self._classes[player.kind],
-            "worker": player.worker,
+            "user": self._classes[user.kind],
+            "worker": user.worker,
             "step": episode.step,
             "group": episode.group,
             # One that finished while the abort was on its way is still not among those kept.
@@ -180,7 +180,7 @@ class Scheduler(ABC):
     def _all_left(self) -> bool:
         return self._all_joined() and not any(self._seats)
 
-    def _take_seat(self, kind: int) -> tuple[Player, float] | None:
+    def _take_seat(self, kind: int) -> tuple[ScheduledUser, float] | None:
         """The longest-free seat of a class, and since when it is free."""
         free = self._free[kind]
         while free:
@@ -188,27 +188,29 @@ class Scheduler(ABC):
                 return seat
         return None
 
-    def _start(self, player: Player, now_s: float, step: int | None = None, late_s: float | None = None) -> Running:
+    def _start(
+        self, user: ScheduledUser, now_s: float, step: int | None = None, late_s: float | None = None
+    ) -> Running:
         # Each class counts its own episodes, so an index means the same plan however the classes interleave.
-        kinds, ordinal = len(self._classes), self._ordinals[player.kind]
-        self._ordinals[player.kind] += 1
-        index = ordinal * kinds + player.kind
-        group = ordinal // self.schedule.group_size * kinds + player.kind
-        episode = self.running[index] = Running(index, group, player, step, now_s, late_s, now_s)
-        player.episodes.add(index)
+        kinds, ordinal = len(self._classes), self._ordinals[user.kind]
+        self._ordinals[user.kind] += 1
+        index = ordinal * kinds + user.kind
+        group = ordinal // self.schedule.group_size * kinds + user.kind
+        episode = self.running[index] = Running(index, group, user, step, now_s, late_s, now_s)
+        user.episodes.add(index)
         self.started += 1
         self.groups += ordinal % self.schedule.group_size == 0
-        self._commands[player.worker].append(("start", player.id, index, ordinal, player.slot))
+        self._commands[user.worker].append(("start", user.id, index, ordinal, user.slot))
         return episode
 
     def _go(self, episode: Running, now_s: float) -> None:
         self._stop_waiting(episode, now_s)
-        self._commands[episode.player.worker].append(("go", episode.player.id, episode.index))
+        self._commands[episode.user.worker].append(("go", episode.user.id, episode.index))
 
     def _abort(self, episode: Running, now_s: float) -> None:
         episode.aborted = True
         self._stop_waiting(episode, now_s)
-        self._commands[episode.player.worker].append(("abort", episode.player.id, episode.index))
+        self._commands[episode.user.worker].append(("abort", episode.user.id, episode.index))
 
     @staticmethod
     def _stop_waiting(episode: Running, now_s: float) -> None:

@@ -90,7 +90,7 @@ class Stepped(Scheduler):
         seats = sum(self._seats)
         if sum(map(len, self._free)) < seats:
             return False
-        return sum(not player.left for free in self._free for player, _ in free) == seats
+        return sum(not user.left for free in self._free for user, _ in free) == seats
 
     def _begin(self, now_s: float) -> None:
         self._begun += 1
@@ -99,13 +99,11 @@ class Stepped(Scheduler):
         for kind, free in enumerate(self._free):
             # A group never spans two steps.
             self._ordinals[kind] += -self._ordinals[kind] % self.schedule.group_size
-            players = [player for player, _ in free if not player.left]
+            users = [user for user, _ in free if not user.left]
             free.clear()
             # Workers join one after the other. Dealing their users out in turn shares the permits between them.
-            players.sort(key=lambda player: (player.id, player.worker))
-            places += [
-                (rank / len(players), self._start(player, now_s, self._begun)) for rank, player in enumerate(players)
-            ]
+            users.sort(key=lambda user: (user.id, user.worker))
+            places += [(rank / len(users), self._start(user, now_s, self._begun)) for rank, user in enumerate(users)]
         self._queue.extend(episode for _, episode in sorted(places, key=lambda place: place[0]))
 
 
@@ -154,13 +152,13 @@ class Pool(Scheduler):
             seat = next(filter(None, map(self._take_seat, self._open_kinds())), None)
             if seat is None:
                 return
-            player, free_since_s = seat
+            user, free_since_s = seat
             late_s = None
             if self._arrival_s is not None:
                 late_s = now_s - self._arrival_s
                 self.missed += free_since_s > self._arrival_s
                 self._draw_arrival(self._arrival_s)
-            self._queue.append(self._start(player, now_s, late_s=late_s))
+            self._queue.append(self._start(user, now_s, late_s=late_s))
 
     def _open_kinds(self) -> Sequence[int]:
         """The classes that may start an episode, the one furthest behind its share first.

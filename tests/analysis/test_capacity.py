@@ -3,8 +3,15 @@ from dataclasses import replace
 
 import pytest
 
-from envusers.analysis.capacity import Trial, affordable_size, bracket, default_thresholds, is_confirmed, next_size
-from envusers.analysis.capacity_limit import Saturation, diagnose, timeout_advice
+from envusers.studies.capacity.limit import Saturation, diagnose, timeout_advice
+from envusers.studies.capacity.search import (
+    Trial,
+    affordable_size,
+    bracket,
+    default_thresholds,
+    is_confirmed,
+    next_size,
+)
 
 
 def search(server, start=16, most=1000, affordable=math.inf):

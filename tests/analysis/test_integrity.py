@@ -1,7 +1,7 @@
 import pytest
 
-from envusers.analysis.integrity import compare
-from envusers.analysis.integrity_trace import comparable, make_marker, markers_in
+from envusers.studies.integrity.compare import compare
+from envusers.studies.integrity.trace import comparable, make_marker, markers_in
 
 
 def call(op, turn, observation, reward=None, request=None):

@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from envusers.analysis.leak import fit_growth
-from envusers.analysis.soak import Part, describe_leak, judge, judge_admission
+from envusers.studies.soak.growth import fit_growth
+from envusers.studies.soak.leaks import Part, describe_leak, judge, judge_admission
 
 WAVE = ("normal", "close", "fin", "rst")
 MB = 1_000_000

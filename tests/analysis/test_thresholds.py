@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envusers.analysis.ledger import Ledger
+from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.summary import Measurements, summarise
 from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.catalogue import METRICS
@@ -61,11 +61,11 @@ def test_any_text_parses_or_is_quoted_in_the_error(text):
 
 
 def judged(outcomes, *thresholds):
-    ledger = Ledger()
+    totals = EpisodeTotals()
     failure = {"kind": "timeout", "reason": "r", "detail": "", "phase": "step", "turn": 1}
     times = {"start_s": 0, "end_s": 1, "queue_s": 0, "failure": failure}
-    ledger.add([{"outcome": outcome, "reward": float(outcome == "ok"), **times} for outcome in outcomes])
-    measured = Measurements(ledger, started=len(outcomes), wall_s=1)
+    totals.add([{"outcome": outcome, "reward": float(outcome == "ok"), **times} for outcome in outcomes])
+    measured = Measurements(totals, started=len(outcomes), wall_s=1)
     measured.tally.add_calls("step", None, "h", CallTally(Histogram(range(1, 1001))))
     return summarise(measured, Settings(), parse_thresholds(thresholds))
 

@@ -6,11 +6,11 @@ import pytest
 from released_keys import assert_has_released_keys
 from running import FAST, think, turns
 
-from envusers.analysis.capacity import Trial
-from envusers.analysis.capacity_limit import diagnose
-from envusers.cli.capacity_trials import Search
 from envusers.cli.main import main
-from envusers.cli.question import Question, question_parser
+from envusers.studies.capacity.limit import diagnose
+from envusers.studies.capacity.search import Trial
+from envusers.studies.capacity.trials import Search
+from envusers.studies.launcher import Question, question_parser
 
 BRIEF = (*turns(1), *FAST)
 PATIENT = ("--threshold", "episodes.fail_ratio==0")

@@ -13,12 +13,12 @@ from running import FAST, free_port, turns
 from servers import serve
 from websockets.sync.server import serve as serve_websockets
 
-from envusers.analysis.check import PROTOCOLS, ladder, read_idle
-from envusers.cli.check_detect import detect
-from envusers.cli.init import write_locustfile
+from envusers.api.init import write_locustfile
 from envusers.core.settings import Settings
-from envusers.protocols.address import parse_address
-from envusers.protocols.target import Target
+from envusers.protocols.detect import detect
+from envusers.studies.check.judge import PROTOCOLS, ladder, read_idle
+from envusers.transport.address import parse_address
+from envusers.transport.target import Target
 from envusers.workload.actions import Tool
 
 SCENARIO = "it's a $shop"

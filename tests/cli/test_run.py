@@ -11,8 +11,8 @@ from running import FAST, ROOT, free_port, think, turns
 from servers import serve
 
 from envusers.cli.main import main
-from envusers.cli.suite_file import load_suites
 from envusers.core.errors import SetupError
+from envusers.suite.experiments import load_suites
 
 
 def test_bare_locust_in_the_checkout_plays_one_step_of_2000_sessions(cli):
@@ -113,7 +113,7 @@ def test_without_linuxs_features_a_run_works_and_says_what_it_lacks(cli):
         "sitecustomize.py",
         """
         import psutil
-        from envusers.protocols import kernel
+        from envusers.transport import kernel
 
         psutil.LINUX = kernel.HAS_TIMESTAMPS = False
         """,

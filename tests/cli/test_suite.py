@@ -8,7 +8,7 @@ import pytest
 from released_keys import assert_has_released_keys
 from servers import alive, wait_for
 
-from envusers.runs.suite_results import Attempt, Result, as_junit, exit_code
+from envusers.suite.results import Attempt, Result, as_junit, exit_code
 
 QUICK = "users: 2, min-turns: 1, max-turns: 1, think-min: 0, think-max: 0"
 SECRET = "hunter2hunter2"

@@ -5,8 +5,8 @@ import json
 import pytest
 from running import ROOT
 
-from envusers.cli.suite_file import load_suites
 from envusers.core.errors import SetupError
+from envusers.suite.experiments import load_suites
 
 SMALLEST = """\
 smoke:

@@ -13,7 +13,7 @@ from running import FAST, turns
 from servers import serve
 
 from envusers.core.errors import SetupError
-from envusers.protocols.address import parse_address
+from envusers.transport.address import parse_address
 
 
 @pytest.mark.parametrize(

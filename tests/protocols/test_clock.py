@@ -12,7 +12,7 @@ BLOCKED = """
 
     import envusers
     import gevent
-    from envusers.protocols import link
+    from envusers.transport import clock as link
 
     def block():
         end = time.perf_counter() + 1

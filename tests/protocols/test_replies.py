@@ -4,7 +4,7 @@ import pytest
 from mock_server import MockServer, by_behaviour, kinds
 from running import FAST, turns
 
-from envusers.core.remedies import remedy_for
+from envusers.core.failures import remedy_for
 
 
 def observing(moment, observation):

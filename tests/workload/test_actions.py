@@ -5,14 +5,14 @@ import pytest
 
 from envusers.core.errors import EnvFailure
 from envusers.core.settings import Settings
-from envusers.workload.actions import Actions, Tool, Toolbox
+from envusers.workload.actions import Actions, Tool, ToolPicker
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 7, "maximum": 9}}, "required": ["n"]}
 TOOLS = [Tool(name, SCHEMA) for name in ("get_cart", "buy", "delete_cart", "delete_user", "done", "verify")]
 
 
 def picks(prefer_reads=False, **options):
-    toolbox, rng = Toolbox(TOOLS, Settings(**options), seed=1), random.Random(1)
+    toolbox, rng = ToolPicker(TOOLS, Settings(**options), seed=1), random.Random(1)
     return [toolbox.pick(rng, prefer_reads) for _ in range(2000)]
 
 

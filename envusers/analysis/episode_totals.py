@@ -1,0 +1,95 @@
+"""Folds episode records into totals whose size does not grow with the run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from envusers.core.errors import FAILURE_KINDS, FailureKind
+from envusers.core.histogram import Histogram
+from envusers.core.records import OUTCOMES, EpisodeRecord
+from envusers.core.tally import MAX_NAMES, OTHER, bounded
+
+LISTED_FAILURES = 20
+
+
+class EpisodeTotals:
+    def __init__(self, group_size: int = 1) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.duration_ms = Histogram()
+        """Of episodes that ended by themselves, from their start, queue included."""
+        self.queue_ms = Histogram()
+        self.late_ms = Histogram()
+        self.returns = Histogram()
+        """Of ok episodes only: a failure is not a reward of zero."""
+        self.turns_planned = 0
+        """Of ok episodes."""
+        self.failure_rows: Counter[tuple[str, FailureKind, str, str]] = Counter()
+        self.failed_episodes: list[dict[str, Any]] = []
+        self.labels: dict[str, dict[str, int]] = {}
+        self.hosts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.damaged_groups: set[int] = set()
+        self._group_size = group_size
+
+    def add(self, records: Sequence[EpisodeRecord]) -> None:
+        self.outcomes.update(record["outcome"] for record in records)
+        ended = [record for record in records if record["outcome"] in ("ok", "failed")]
+        self.duration_ms.add([(record["end_s"] - record["start_s"]) * 1000 for record in ended])
+        self.queue_ms.add([record["queue_s"] * 1000 for record in ended])
+        self.late_ms.add([record["late_s"] * 1000 for record in records if "late_s" in record])
+        rewards = (record.get("reward") for record in ended if record["outcome"] == "ok")
+        self.returns.add([reward for reward in rewards if reward is not None])
+        self.turns_planned += sum(record.get("turns_planned", 0) for record in ended if record["outcome"] == "ok")
+        for record in records:
+            if host := record.get("host"):
+                self.hosts[host][record["outcome"]] += 1
+            for name, value in record.get("labels", {}).items():
+                counts = self.labels.setdefault(bounded(name, self.labels), {})
+                value = bounded(value, counts)
+                counts[value] = counts.get(value, 0) + 1
+            if record["outcome"] == "failed":
+                self._add_failure(record)
+
+    def _add_failure(self, record: EpisodeRecord) -> None:
+        failure = record["failure"]
+        assert failure is not None
+        row = (failure["phase"], failure["kind"], failure["code"], failure["reason"])
+        if row not in self.failure_rows and len(self.failure_rows) >= MAX_NAMES:
+            row = (*row[:3], OTHER)
+        self.failure_rows[row] += 1
+        if self._group_size > 1:
+            self.damaged_groups.add(record["group"])
+        if len(self.failed_episodes) < LISTED_FAILURES:
+            self.failed_episodes.append({key: record.get(key) for key in ("index", "scenario", "host")} | {**failure})
+
+    def failures_by_kind(self) -> dict[str, int]:
+        """With every kind, also those that have not occurred."""
+        failures: dict[str, int] = dict.fromkeys(FAILURE_KINDS, 0)
+        for (_, kind, _, _), count in self.failure_rows.items():
+            failures[kind] += count
+        return failures
+
+    def summarise(self, started: int, groups: int) -> dict[str, Any]:
+        """The summary's keys that come from episodes. Those that have not ended count as incomplete."""
+        episodes = {outcome: self.outcomes[outcome] for outcome in OUTCOMES}
+        episodes["incomplete"] += started - self.outcomes.total()
+        returns = self.returns.statistics()
+        return {
+            "episodes": {"started": started, **episodes},
+            "reward": {"count": self.returns.count, **{key: returns[key] for key in ("mean", "min", "max")}},
+            "failures": self.failures_by_kind(),
+            "failure_rows": [
+                {"phase": phase, "kind": kind, "code": code, "reason": reason, "count": count}
+                for (phase, kind, code, reason), count in self.failure_rows.most_common()
+            ],
+            "failed_episodes": self.failed_episodes,
+            "episode": {"ms": self.duration_ms.statistics()},
+            "queue": {"ms": self.queue_ms.statistics()},
+            "groups": None
+            if self._group_size == 1
+            else {
+                "size": self._group_size,
+                "count": groups,
+                "damaged": len(self.damaged_groups),
+            },
+            "labels": self.labels,
+        }

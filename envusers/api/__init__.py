@@ -1,0 +1,1 @@
+"""The commands as Python functions. Nothing here imports Locust or patches the process."""

@@ -1,0 +1,86 @@
+"""The failures that our own code must recognise, each with a code. No decision depends on the words of a failure."""
+
+from typing import NamedTuple
+
+from envusers.core.errors import EnvFailure, FailureKind
+
+
+class KnownFailure(NamedTuple):
+    kind: FailureKind
+    reason: str
+    remedy: str = ""
+
+
+KNOWN_FAILURES = {
+    "one_session": KnownFailure(
+        "capacity",
+        "the server admits only one session",
+        "One is OpenEnv's default: pass max_concurrent_envs to create_app, and set SUPPORTS_CONCURRENT_SESSIONS on "
+        "the env.",
+    ),
+    "session_limit": KnownFailure(
+        "capacity",
+        "the server is at its session limit",
+        "Raise the server's limit or lower -u; `envusers capacity` finds how many it holds.",
+    ),
+    "env_raised": KnownFailure(
+        "server_error",
+        "the env raised an exception",
+        "If it raises on actions that its schema allows, give legal ones with --action.",
+    ),
+    "reset_refused": KnownFailure("reset_failed", "the env reported a failed reset"),
+    "tool_failed": KnownFailure(
+        "server_error",
+        "the tool failed inside the server",
+        "If it only refuses generated arguments, use --action or --exclude-tools.",
+    ),
+    "untrusted_certificate": KnownFailure(
+        "connect", "the server's certificate is not trusted", "Give its authority's certificate with --ca-file."
+    ),
+    "out_of_ports": KnownFailure(
+        "connect",
+        "the generator ran out of local ports",
+        "One pair of addresses has about 28,000: add --source-addresses.",
+    ),
+    "out_of_descriptors": KnownFailure(
+        "connect",
+        "the generator ran out of file descriptors",
+        "Raise `ulimit -Hn`, or spread the users with --processes.",
+    ),
+    "unknown_session": KnownFailure(
+        "session_lost",
+        "the server does not know the session",
+        "It restarted, or a load balancer does not keep sessions on one replica.",
+    ),
+    "not_a_benchmark": KnownFailure("protocol", "the env does not take the step {wait_seconds}"),
+}
+GENERATOR_FAILURES = ("out_of_ports", "out_of_descriptors")
+"""These failures say nothing about the server, so they make the run invalid."""
+
+_REMEDIES = {
+    **{code: known.remedy for code, known in KNOWN_FAILURES.items()},
+    "http_401": "Put credentials in ENVUSERS_TOKEN or ENVUSERS_HEADERS.",
+    "http_403": "Check the path, since OpenEnv answers a wrong one with 403, and ENVUSERS_TOKEN or ENVUSERS_HEADERS.",
+    "http_404": "Check the host's path, and that the locustfile speaks this server's protocol: see `envusers check`.",
+}
+_RESET_REMEDY = "If one session alone fails too, check its reset data: --reset-data replaces the locustfile's."
+
+
+def known_failure(code: str, detail: object = "") -> EnvFailure:
+    kind, reason, _ = KNOWN_FAILURES[code]
+    return EnvFailure(kind, reason, detail, code=code)
+
+
+def status_code(status: int) -> str:
+    """The code of a failure that is nothing but an unexpected HTTP status."""
+    return f"http_{status}"
+
+
+def status_in(code: str) -> int | None:
+    """The HTTP status that a failure's code stands for, if it stands for one."""
+    return int(code.removeprefix("http_")) if code.startswith("http_") else None
+
+
+def remedy_for(code: str, phase: str = "") -> str:
+    """A sentence that says what to do about a failure, or "" if no remedy is known."""
+    return _RESET_REMEDY if phase == "reset" and code in ("env_raised", "reset_refused") else _REMEDIES.get(code, "")

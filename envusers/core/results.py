@@ -1,0 +1,153 @@
+"""The types of a run's result files. `docs/files.md` says what each key means."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from envusers.core.errors import FailureKind, Verdict
+from envusers.core.records import FailureRecord
+
+FORMAT = 1
+
+Statistics = dict[str, float | None]
+"""min, p50, p90, p95, p99, max and mean."""
+Figures = dict[str, Any]
+"""Numbers by name. A number is None if it was not measured."""
+
+
+class UserDescription(TypedDict):
+    name: str
+    protocol: str
+    plan: str
+    hosts: list[str]
+
+
+class RunDescription(TypedDict):
+    """The content of `run.json`."""
+
+    format: int
+    name: str
+    started_at: str
+    plan: str
+    shape: str
+    seed: int
+    user_count: int
+    run_time_s: float | None
+    users: list[UserDescription]
+    bundled_server: bool
+    settings: dict[str, Any]
+    data_digest: NotRequired[str]
+    versions: dict[str, str]
+    platform: str
+
+
+class CallSummary(TypedDict):
+    count: int
+    failed: int
+    fail_ratio: float | None
+    agent_errors: int
+    unanswered: int
+    ms: Statistics
+    generator_delay_ms: Statistics
+    clock: str | None
+    by_timer: int
+    reply_bytes: Statistics
+
+
+class HostSummary(TypedDict):
+    episodes: dict[str, int]
+    ops: dict[str, CallSummary]
+
+
+class FailureRow(TypedDict):
+    phase: str
+    kind: FailureKind
+    code: str
+    reason: str
+    count: int
+
+
+class FailedEpisode(FailureRecord):
+    index: int
+    scenario: str | None
+    host: str | None
+
+
+class ThresholdResult(TypedDict):
+    threshold: str
+    metric: str
+    value: float | None
+    shown: str
+    passed: bool
+
+
+class StepSummary(TypedDict):
+    step: int
+    start_s: float
+    wall_s: float
+    ideal_s: float
+    env_cost_s: float
+    split_s: dict[str, float]
+    held_by: dict[str, Any]
+    episodes: int
+    failed: int
+    groups: int
+    groups_damaged: int
+
+
+class GeneratorSummary(TypedDict):
+    lag_p99_ms: float | None
+    lag_max_ms: float | None
+    cpu_s: float | None
+    rss_peak_bytes: int | None
+    workers: list[Figures]
+
+
+class Summary(TypedDict):
+    """The content of `summary.json`."""
+
+    format: int
+    seed: int
+    verdict: Verdict
+    reasons: list[str]
+    notes: list[str]
+    thresholds: list[ThresholdResult]
+    wall_s: float
+    episodes: dict[str, int]
+    reward: Figures
+    failures: dict[str, int]
+    failure_rows: list[FailureRow]
+    failed_episodes: list[FailedEpisode]
+    episode: dict[Literal["ms"], Statistics]
+    queue: dict[Literal["ms"], Statistics]
+    groups: dict[str, int] | None
+    labels: dict[str, dict[str, int]]
+    sessions: dict[Literal["peak"], int]
+    turns: Figures
+    rates: Figures
+    ops: dict[str, CallSummary]
+    tools: dict[str, CallSummary]
+    hosts: dict[str, HostSummary]
+    measures: dict[str, Figures]
+    agent_errors: int | None
+    server: Figures
+    generator: GeneratorSummary
+    arrivals: Figures | None
+    rl_steps: list[StepSummary]
+    step_cost: Figures | None
+
+
+class TimeRow(TypedDict):
+    """One line of `timeseries.jsonl`."""
+
+    t_s: float
+    users: int
+    sessions: int
+    queued: int
+    in_flight: int
+    episodes: dict[str, int]
+    resets: int
+    turns: int
+    turns_planned: int
+    ops: dict[str, Figures]
+    tools: dict[str, Figures]
+    server: Figures
+    generator: Figures

@@ -1,0 +1,1 @@
+"""The part of a Locust process that starts runs, schedules their episodes and writes their results."""

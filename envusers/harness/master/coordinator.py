@@ -1,0 +1,328 @@
+"""The side of a process that leads runs: it opens one, keeps it ticking, and closes it with a verdict."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import gevent
+import locust.log
+from gevent.event import AsyncResult, Event
+from gevent.lock import Semaphore
+from locust.env import Environment
+from locust.runners import STATE_MISSING, MasterRunner
+
+from envusers.core.errors import EXIT_CODES, ExitCode, SetupError
+from envusers.core.settings import Settings
+from envusers.core.text import counted
+from envusers.harness.locust_internals import filter_tasks_by_tags
+from envusers.harness.master.results import RunResults
+from envusers.harness.master.run import Commands, Run
+from envusers.harness.master.setup import Files, Setup, read_files
+from envusers.harness.worker.connection import DOWN, UP, env_user_classes
+from envusers.launch.limits import check_file_limit
+from envusers.runs.console import format_plan, format_progress, format_summary
+
+logger = logging.getLogger("envusers")
+
+_TICK_S = 0.25
+_TICKS_IN_A_ROW = 4
+_ROWS_IN_A_PROGRESS_LINE = 2
+_REPORTS_S = 0.75
+_AFTER_A_LOSS_S = 10.0
+_DRAIN_S = 60.0
+_JOIN_S = 60.0
+
+
+class Coordinator:
+    def __init__(self, environment: Environment, runner: Any) -> None:
+        self.environment = environment
+        self.runner = runner
+        self.options: dict[str, Any] = vars(environment.parsed_options) if environment.parsed_options else {}
+        self.distributed = isinstance(runner, MasterRunner)
+        self.headless = bool(self.options.get("headless"))
+        self.run: Run | None = None
+        """The run under way."""
+        self.books: RunResults | None = None
+        """Those of the run under way, or else of the last one."""
+        self.start_outcome: AsyncResult[str | None] = AsyncResult()
+        """Gets the reason why the next change of the user count was refused, or None."""
+        self.files: Files | None = None
+        self.queries: dict[str, str] = {}
+        """By host, the query that was taken off it so that Locust does not show it."""
+        self._class_hosts: dict[type, str | None] = {}
+        self._imposed_hosts: set[str] = set()
+        self._run_id = ""
+        self._opening = Semaphore()
+        self._ticker: gevent.Greenlet[..., None] | None = None
+        self._drained: Event | None = None
+        runner.register_message(UP, self._on_message)
+
+    def say(self, text: str) -> None:
+        # With --json, standard output is Locust's alone.
+        stream = sys.stderr if self.options.get("json") else sys.stdout
+        try:
+            print(
+                text.encode(stream.encoding or "utf-8", "replace").decode(stream.encoding or "utf-8"),
+                file=stream,
+                flush=True,
+            )
+        except OSError:
+            logger.debug("Standard output is closed; the results are in the run directory.")
+
+    def check_options(self) -> Setup:
+        """Validate the options and read their files, without touching the network. Raises SetupError."""
+        environment, settings = self.environment, Settings.from_options(self.options)
+        self.files = self.files or read_files(settings)
+        filter_tasks_by_tags(environment)
+        setup = Setup(
+            Path(environment.locustfile or "run").stem,
+            settings,
+            self.files,
+            env_user_classes(environment),
+            timed=bool(self.options.get("run_time")),
+            steered=not self.headless or environment.shape_class is not None,
+        )
+        if environment.shape_class is not None and setup.schedule.shape != "pool":
+            raise SetupError(
+                f"a LoadTestShape changes the user count, which the {setup.schedule.shape} shape cannot: drop one"
+            )
+        return setup
+
+    def open(self, users: int) -> Run:
+        """Get a run ready, unless one is. Raises SetupError."""
+        with self._opening:
+            if self.run is None:
+                setup = self.check_options()
+                try:
+                    self.run = self._open(setup, users)
+                except BaseException:
+                    setup.fixtures.stop()
+                    raise
+            return self.run
+
+    def _open(self, setup: Setup, users: int) -> Run:
+        hosts = {user_class.__name__: self._host_of(user_class) for user_class in setup.user_classes}
+        expected = self.options.get("expect_workers", 1) if self.headless else 1
+        setup.connect(hosts, users, max(self.runner.worker_count, expected, 1) if self.distributed else 1)
+        numbered = self.books is not None
+        self.books = books = RunResults(
+            setup, self.runner.stats, self.options.get("run_time"), distributed=self.distributed, numbered=numbered
+        )
+        self._run_id, self._drained = uuid4().hex, None
+        self.say(format_plan(books.description, books.directory.path))
+        for note in (*setup.notes, *books.watch.notes):
+            self.say(f"  {note}")
+        return Run(setup, books, self._send)
+
+    def hide_query(self, url: str) -> str:
+        """`url` without its query, which may hold a token. Locust shows hosts on its pages and in its report."""
+        host, mark, query = url.partition("?")
+        if query:
+            self.queries[host] = mark + query
+        return host
+
+    def _host_of(self, user_class: Any) -> str | None:
+        # Locust overwrites each class's host with the run's, which must not carry over into a later run with none.
+        if user_class.host not in self._imposed_hosts:
+            self._class_hosts[user_class] = user_class.host
+        if self.environment.host:
+            self._imposed_hosts.add(self.environment.host)
+        host = self.environment.host or self._class_hosts.get(user_class)
+        return host and host + self.queries.get(host, "")
+
+    def refusal(self, users: int) -> str | None:
+        """Why the run under way cannot go to this user count now."""
+        if self.run is None or self._ticker is None:
+            return None
+        if self.run.scheduler.stopped:
+            return "the last run is still stopping: start again when it has stopped"
+        if self.run.setup.schedule.shape != "pool":
+            return "an RL step is under way, and keeps its users and workers: wait for the run to end, or stop it"
+        try:
+            self.run.setup.check_users(users)
+            if not self.distributed:
+                check_file_limit(self.run.setup.connections(users), 1)
+        except SetupError as error:
+            return str(error)
+        return None
+
+    def may_start(self, users: int) -> bool:
+        """Asked before every change of the user count. The first one starts the run."""
+        if not env_user_classes(self.environment):
+            refusal = None
+        elif self.distributed and not self.runner.worker_count:
+            refusal = "no worker is connected: start one with --worker"
+        elif (refusal := self.refusal(users)) is None:
+            try:
+                self.start(users)
+            except SetupError as error:
+                refusal = str(error)
+        outcome, self.start_outcome = self.start_outcome, AsyncResult()
+        outcome.set(refusal)
+        if refusal is not None:
+            logger.error("envusers: the start was refused: %s", refusal)
+        return refusal is None
+
+    def start(self, users: int) -> None:
+        run = self.open(users)
+        if self._ticker is None:
+            for worker_id in self._workers():
+                run.enrol(worker_id)
+            run.books.start_clock()
+            self._ticker = gevent.spawn(self._tick, run)
+            gevent.spawn(self._end_when_finished, run)
+
+    def spawned(self, **_: Any) -> None:
+        if self.run is not None:
+            self.run.expect(self.runner.target_user_classes_count)
+
+    def _workers(self) -> list[str]:
+        if not self.distributed:
+            return ["local"]
+        return [worker.id for worker in self.runner.clients.all if worker.state != STATE_MISSING]
+
+    def _on_message(self, msg: Any, **_: Any) -> None:
+        run = self.run
+        if run is None:
+            return
+        if "hello" not in msg.data:
+            if msg.data["run"] == self._run_id:
+                run.receive(msg.node_id, msg.data["events"])
+        elif not run.scheduler.stopped and run.enrol(msg.node_id).present:
+            own = {} if self.distributed else {"targets": run.setup.targets}
+            self._tell(msg.node_id, {"brief": run.setup.brief(), **own})
+
+    def _send(self, worker_id: str, commands: Commands) -> None:
+        self._tell(worker_id, {"commands": commands})
+
+    def _tell(self, worker_id: str, message: dict[str, Any]) -> None:
+        self.runner.send_message(DOWN, {"run": self._run_id, **message}, client_id=worker_id)
+
+    def _tick(self, run: Run) -> None:
+        books, turn_limit = run.books, run.setup.settings.stop_after_turns
+        began, ticks = time.monotonic(), 0
+        while True:
+            self._notice_losses(run)
+            if ticks and (ticks % _TICKS_IN_A_ROW == 0 or turn_limit):
+                run.collect_reports(_REPORTS_S)
+            if ticks % _TICKS_IN_A_ROW == 0:
+                row = books.add_row({"users": self.runner.user_count, **run.gauges()})
+                books.checkpoint()
+                if ticks and ticks // _TICKS_IN_A_ROW % _ROWS_IN_A_PROGRESS_LINE == 0 and self.headless:
+                    self.say(format_progress(row))
+            if self._cannot_go_on(run) or (turn_limit and books.measured.turns >= turn_limit):
+                run.finished.set()
+            ticks += 1
+            if (wait_s := began + ticks * _TICK_S - time.monotonic()) < 0:
+                began -= wait_s
+            gevent.sleep(max(wait_s, 0.001))
+
+    def _cannot_go_on(self, run: Run) -> bool:
+        if not any(member.present for member in run.members.values()):
+            return True
+        if run.lost_at is not None:
+            return self.headless and time.monotonic() > run.lost_at + _AFTER_A_LOSS_S
+        # A user whose __init__ raises never joins, and the first episodes would wait for it for ever.
+        spawning, users = self.runner.spawning_greenlet, self.runner.target_user_count
+        if run.scheduler.started or not users or run.setup.schedule.arrival_rate:
+            return False
+        ramp_s = users / float(self.options.get("spawn_rate") or 1)
+        return (spawning is not None and spawning.exception is not None) or run.books.now_s() > ramp_s + _JOIN_S
+
+    def _notice_losses(self, run: Run) -> None:
+        present = set(self._workers())
+        for worker_id, member in list(run.members.items()):
+            if member.present and worker_id not in present:
+                run.lose(worker_id, "stopped answering")
+                # If it was only stalled, this stops the users that we no longer count.
+                self._tell(worker_id, {"drain": True})
+
+    def _end_when_finished(self, run: Run) -> None:
+        run.finished.wait()
+        if run.scheduler.finished:
+            gevent.sleep(run.setup.settings.linger)
+            if run.setup.settings.reuse_sessions:
+                run.close_reused_sessions()
+        # Whoever stopped the run decides what follows. But when Locust stops it for want of workers, it would wait on.
+        if run.scheduler.stopped and not (self.headless and run.lost_at):
+            return
+        if self.headless:
+            self.runner.quit()
+            return
+        self.runner.stop()
+        if self.options.get("autostart") and self.options["autoquit"] >= 0:
+            gevent.sleep(self.options["autoquit"])
+            self.runner.quit()
+            if self.environment.web_ui is not None:
+                self.environment.web_ui.stop()
+
+    def stop(self) -> None:
+        """Start nothing more. A master then waits until its workers have handed in everything."""
+        run = self.run
+        if run is None:
+            return
+        if self._drained is not None:
+            self._drained.wait()
+            return
+        drained = self._drained = Event()
+        try:
+            run.stop()
+            if self.distributed:
+                self._drain(run)
+        finally:
+            drained.set()
+
+    def _drain(self, run: Run) -> None:
+        for worker_id in list(run.members):
+            self._tell(worker_id, {"drain": True})
+        deadline = time.monotonic() + (self.environment.stop_timeout or 0) + _DRAIN_S
+        while waiting := [worker_id for worker_id, member in run.members.items() if member.present]:
+            self._notice_losses(run)
+            if time.monotonic() > deadline:
+                for worker_id in waiting:
+                    run.lose(worker_id, "did not hand in its results")
+            gevent.sleep(0.01)
+
+    def close(self) -> None:
+        """Write the results of the run under way, and set the exit code. Its users must have stopped."""
+        with self._opening:
+            if (run := self.run) is None:
+                return
+            run.stop()
+            if self._ticker is not None:
+                self._ticker.kill()
+            run.books.add_row({"users": 0, **run.gauges()})
+            run.note_the_end()
+            run.books.measured.failed_because += self._other_failures(run)
+            summary = run.books.close()
+            run.setup.fixtures.stop()
+            run.finished.set()
+            self.run = self._ticker = None
+        code: int = EXIT_CODES[summary["verdict"]]
+        if code == ExitCode.FAIL:
+            code = self.options.get("exit_code_on_error", code)
+        if run.refusal:
+            code = ExitCode.CANNOT_START
+        # A code that another listener has set stands, unless there is a worse one.
+        self.environment.process_exit_code = (
+            max(code, self.environment.process_exit_code or 0) if self.headless else code
+        )
+        if not self.headless:
+            self.print_summary()
+
+    def _other_failures(self, run: Run) -> Iterator[str]:
+        """What would have failed a plain Locust run, apart from our own users."""
+        ours = {cls.client_class.request_type for cls in run.setup.user_classes} | {"EPISODE"}
+        if others := sum(error.occurrences for error in self.runner.errors.values() if error.method not in ours):
+            yield f"{counted(others, 'request')} of other user classes failed."
+        our_own = run.books.measured.totals.failures_by_kind()["user_error"]
+        if (self.runner.exceptions and not our_own) or locust.log.unhandled_greenlet_exception:
+            yield "The locustfile raised an exception outside an episode: see the log."
+
+    def print_summary(self, **_: Any) -> None:
+        if self.books is not None and self.books.final is not None:
+            self.say(f"\n{format_summary(self.books.final)}\nResults: {self.books.directory.path}")

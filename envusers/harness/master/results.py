@@ -1,0 +1,192 @@
+"""The master's record of one run: totals, the time series, Locust's extra rows and the run directory."""
+
+import time
+from collections import deque
+from typing import Any
+
+from locust.stats import RequestStats
+
+from envusers.analysis.episode_totals import EpisodeTotals
+from envusers.analysis.generator import WorkerHealth
+from envusers.analysis.summary import Measurements, summarise
+from envusers.core.histogram import Histogram
+from envusers.core.records import OPERATIONS, OUTCOMES, EpisodeRecord
+from envusers.core.tally import CallTally, Tally
+from envusers.harness.locust_internals import add_error_row
+from envusers.harness.master.server_watch import ServerWatch
+from envusers.harness.master.setup import Setup
+from envusers.harness.worker.recorder import Usage
+from envusers.runs import directory as files
+from envusers.runs.directory import RunDirectory
+
+_RECENT_ROWS = 3600
+_TOOLS_IN_A_ROW = 20
+_CHECKPOINT_SHARE = 0.005
+_MEMORY_ROWS = {"rss_bytes": "server RSS (MB)", "pss_bytes": "server PSS (MB)"}
+
+
+class RunResults:
+    def __init__(
+        self, setup: Setup, stats: RequestStats, run_time_s: float | None, *, distributed: bool, numbered: bool
+    ) -> None:
+        """Raises SetupError if the server cannot be watched or the directory made."""
+        self.setup = setup
+        self.measured = Measurements(
+            EpisodeTotals(setup.settings.group_size), master=WorkerHealth(-1) if distributed else None
+        )
+        self.description = setup.describe(run_time_s)
+        self.ended: list[EpisodeRecord] = []
+        """Episodes that have ended since the last row."""
+        self.rows: deque[dict[str, Any]] = deque(maxlen=_RECENT_ROWS)
+        """The latest rows of the time series."""
+        self.final: dict[str, Any] | None = None
+        """The summary, once the run has ended."""
+        self._stats = stats
+        self._began = time.monotonic()
+        self._interval = Tally()
+        self._interval_lag_ms = Histogram()
+        self._in_flight: dict[int, int] = {}
+        self._turns_planned = 0
+        self._noted: set[str] = set()
+        self._usage = Usage()
+        self._checkpoint_due = 0.0
+        self.watch = ServerWatch(setup, self.measured.add_server_sample)
+        try:
+            self.directory = RunDirectory(setup.settings.out, setup.name, self.description, numbered=numbered)
+        except BaseException:
+            self.watch.close()
+            raise
+        self.measured.notes += setup.notes
+        self.measured.notes += dict.fromkeys(
+            note for target in setup.all_targets() for note in target.facts.get("notes", ())
+        )
+
+    def start_clock(self) -> None:
+        self._began = time.monotonic()
+        self._usage.take()
+
+    def now_s(self) -> float:
+        return time.monotonic() - self._began
+
+    def add_report(self, worker: WorkerHealth, report: dict[str, Any]) -> None:
+        measured = self.measured
+        for op, tool, host, dumped in report["calls"]:
+            calls = CallTally.load(dumped)
+            measured.tally.add_calls(op, tool, host, calls)
+            self._interval.add_calls(op, tool, host, calls)
+        for name, values in report["measures"].items():
+            measured.tally.add_measure(name, Histogram.load(values))
+        for op, waited_s in report["longest_unanswered_s"].items():
+            measured.longest_unanswered_s[op] = max(waited_s, measured.longest_unanswered_s.get(op, 0.0))
+        measured.notes += [note for topic, note in report["notes"].items() if topic not in self._noted]
+        self._noted.update(report["notes"])
+        measured.turns += report["turns"]
+        self._turns_planned += report["turns_planned"]
+        self._in_flight[worker.number] = report["in_flight"]
+        lag_ms = Histogram.load(report["lag_ms"])
+        self._interval_lag_ms.merge(lag_ms)
+        worker.add(lag_ms, *report["usage"])
+
+    def add_row(self, gauges: dict[str, int]) -> dict[str, Any]:
+        """Close the current interval: write its episodes and its row of the time series."""
+        self._book_episodes()
+        measured = self.measured
+        if measured.master is not None:
+            measured.master.add(Histogram(), *self._usage.take())
+        interval, self._interval = self._interval, Tally()
+        lag_ms, self._interval_lag_ms = self._interval_lag_ms, Histogram()
+        workers = [worker for worker in measured.workers if not worker.lost]
+        busiest = sorted(interval.tools.items(), key=lambda item: -item[1].count)[:_TOOLS_IN_A_ROW]
+        resets = measured.tally.ops.get("reset")
+        row = {
+            "t_s": round(self.now_s(), 3),
+            **gauges,
+            "in_flight": sum(self._in_flight.get(worker.number, 0) for worker in workers),
+            "episodes": {"started": measured.started} | {name: measured.totals.outcomes[name] for name in OUTCOMES},
+            "resets": resets.count if resets else 0,
+            "turns": measured.turns,
+            "turns_planned": self._turns_planned,
+            "ops": {op: _in_brief(calls) for op, calls in interval.ops.items()},
+            "tools": {name: _in_brief(calls) for name, calls in busiest},
+            "server": dict(self.watch.figures),
+            "generator": {
+                "lag_max_ms": round(lag_ms.max, 3) if lag_ms.count else None,
+                "cpu_percent": [round(worker.cpu_percent, 1) for worker in measured.workers],
+                "rss_bytes": sum(worker.rss_bytes for worker in workers) or None,
+            },
+        }
+        self.rows.append(row)
+        self.directory.append(files.TIMESERIES, [row])
+        for figure, name in _MEMORY_ROWS.items():
+            if (count := self.watch.figures.get(figure)) is not None:
+                self._stats.get(name, "SERVER").log(count / 1e6, 0)
+        return row
+
+    def _book_episodes(self) -> None:
+        ended, self.ended = self.ended, []
+        self.measured.totals.add(ended)
+        self.directory.append(files.EPISODES, ended)
+        # Rows that are logged directly show in Locust's tables and stay out of Aggregated.
+        for record in ended:
+            if record["outcome"] in ("ok", "failed"):
+                row = self._stats.get("episode (ms)", "EPISODE")
+                row.log((record["end_s"] - record["start_s"]) * 1000, 0)  # type: ignore[arg-type]
+                self._stats.get("queue wait (ms)", "EPISODE").log(record["queue_s"] * 1000, 0)  # type: ignore[arg-type]
+                if failure := record.get("failure"):
+                    row.log_error(None)
+                    if failure["phase"] not in OPERATIONS:
+                        add_error_row(
+                            self._stats, "EPISODE", failure["phase"], f"{failure['kind']}: {failure['reason']}"
+                        )
+
+    def summary(self) -> dict[str, Any]:
+        """The final summary, or what it would be if the run stopped now."""
+        if self.final is not None:
+            return self.final
+        summary = summarise(self.measured, self.setup.settings, self.setup.thresholds)
+        summary["notes"] += self.watch.notes
+        return {**summary, "seed": self.setup.seed}
+
+    def checkpoint(self) -> None:
+        """Keep on disk what `envusers report` needs after a SIGKILL, as often as that is cheap."""
+        if (began := time.monotonic()) >= self._checkpoint_due:
+            self.directory.write(files.CHECKPOINT, {"summary": self.summary(), "histograms": self._histograms()})
+            self._checkpoint_due = began + (time.monotonic() - began) / _CHECKPOINT_SHARE
+
+    def _histograms(self) -> dict[str, Any]:
+        totals = self.measured.totals
+        return {**self.measured.tally.dump(), "episode": totals.duration_ms.dump(), "queue": totals.queue_ms.dump()}
+
+    def close(self) -> dict[str, Any]:
+        """Write the last files, and return the summary."""
+        self.watch.close()
+        directory = self.directory
+        directory.write(files.HISTOGRAMS, self._histograms())
+        if not directory.error:
+            self.final = self.summary()
+            directory.write(files.SUMMARY, self.final)
+        if not directory.error:
+            self._write_report()
+        if directory.error:
+            self.final = None
+            self.measured.invalid_because.append(f"The run directory is incomplete: {directory.error}.")
+            self.final = self.summary()
+            # The checkpoint's space may be what lets the summary be written.
+            directory.remove(files.CHECKPOINT)
+            directory.write(files.SUMMARY, self.final)
+        directory.remove(files.CHECKPOINT)
+        return self.summary()
+
+    def _write_report(self) -> None:
+        from envusers.runs.report import write_report  # Its libraries are slow to load, and only needed now.
+
+        try:
+            write_report(self.directory.path)
+        except OSError as error:
+            self.directory.failed(files.REPORT, error)
+
+
+def _in_brief(calls: CallTally) -> dict[str, Any]:
+    percentiles = {f"p{percent}": calls.ms.percentile(percent) for percent in (50, 95, 99)}
+    latencies = {**percentiles, "max": calls.ms.max if calls.ms.count else None}
+    return {"count": calls.count, "failed": calls.failed, **{k: v and round(v, 3) for k, v in latencies.items()}}

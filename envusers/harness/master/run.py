@@ -1,0 +1,212 @@
+"""One run on the master: it feeds the workers' events to the scheduler, and keeps the books."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gevent
+from gevent.event import Event
+
+from envusers.analysis.generator import WorkerHealth
+from envusers.analysis.steps import describe_step
+from envusers.core.text import counted
+from envusers.harness.master.results import RunResults
+from envusers.harness.master.setup import Setup
+from envusers.workload.shapes import Pool, Stepped, scheduler_for
+
+Commands = list[tuple[Any, ...]]
+
+
+@dataclass
+class EnrolledWorker:
+    """A worker in this run."""
+
+    health: WorkerHealth
+    sessions: int = 0
+    drained: bool = False
+
+    @property
+    def present(self) -> bool:
+        return not (self.drained or self.health.lost)
+
+
+class Run:
+    def __init__(self, setup: Setup, books: RunResults, send: Callable[[str, Commands], None]) -> None:
+        self.setup = setup
+        self.books = books
+        self.members: dict[str, EnrolledWorker] = {}
+        self.scheduler = scheduler_for(setup.schedule, [user_class.__name__ for user_class in setup.user_classes])
+        self.finished = Event()
+        """Set once all that was scheduled has ended, or the run cannot go on."""
+        self.refusal: str | None = None
+        self.lost_at: float | None = None
+        self._send = send
+        self._ids: list[str] = []
+        self._sessions = self._quitters = 0
+        self._unreported: set[str] = set()
+        self._reported = Event()
+        self._first_start_s: float | None = None
+        self._outbox: list[tuple[str, Commands]] = []
+        self._sending = False
+        self._timer_due_s: float | None = None
+
+    def enrol(self, worker_id: str) -> EnrolledWorker:
+        if worker_id not in self.members:
+            self.members[worker_id] = member = EnrolledWorker(WorkerHealth(len(self._ids)))
+            self._ids.append(worker_id)
+            self.books.measured.workers.append(member.health)
+        return self.members[worker_id]
+
+    def expect(self, users_by_class: dict[str, int]) -> None:
+        counts = {cls.__name__: users_by_class.get(cls.__name__, 0) for cls in self.setup.user_classes}
+        seats = {name: users * self.setup.seats_per_user for name, users in counts.items()}
+        self.books.measured.notes += self.setup.schedule.short_groups(seats)
+        self.scheduler.expect(list(counts.values()))
+        self.advance()
+
+    def receive(self, worker_id: str, events: Sequence[Sequence[Any]]) -> None:
+        member, scheduler, now_s = self.members.get(worker_id), self.scheduler, self.books.now_s()
+        if member is None or not member.present:
+            return
+        worker, measured = member.health.number, self.books.measured
+        synced: Commands = []
+        for kind, *data in events:
+            match kind:
+                case "sessions":
+                    member.sessions += data[0]
+                    self._sessions += data[0]
+                    measured.sessions_peak = max(measured.sessions_peak, self._sessions)
+                case "release":
+                    scheduler.release(data[0], now_s)
+                case "end":
+                    scheduler.end(data[0], data[1], data[2], now_s)
+                case "ready":
+                    scheduler.ready(worker, data[0], now_s)
+                case "wait":
+                    scheduler.wait(data[0], now_s)
+                case "join":
+                    scheduler.join(worker, data[0], data[1], data[2], now_s)
+                case "leave":
+                    self._quitters += not scheduler.stopped
+                    scheduler.leave(worker, data[0], now_s)
+                case "sync":
+                    synced.append(("synced", data[0]))
+                case "report":
+                    self.books.add_report(member.health, data[0])
+                    self._unreported.discard(worker_id)
+                    if not self._unreported:
+                        self._reported.set()
+                case "refuse":
+                    self.refusal = self.refusal or f"worker {worker} cannot take part: {data[0]}"
+                    member.drained = True
+                    self.finished.set()
+                case "drained" if scheduler.stopped:
+                    member.drained = True
+                case "drained":
+                    self.lose(worker_id, "was stopped")
+        self.advance((worker_id, synced))
+
+    def lose(self, worker_id: str, how: str) -> None:
+        member = self.members[worker_id]
+        if not member.present:
+            return
+        member.health.lost = True
+        self._sessions -= member.sessions
+        self.lost_at = self.lost_at or time.monotonic()
+        self.scheduler.lose(member.health.number, self.books.now_s())
+        self.books.measured.invalid_because.append(
+            f"Worker {member.health.number} was lost: it {how}. Its episodes under way count as incomplete."
+        )
+        self.advance()
+
+    def stop(self) -> None:
+        """Start nothing more. The episodes under way end as the users are stopped."""
+        if not self.scheduler.stopped:
+            now_s = self.books.now_s()
+            self.scheduler.stop(now_s)
+            if self.scheduler.running or not self.scheduler.finished:
+                self._extend_wall(now_s)
+            self.advance()
+
+    def note_the_end(self) -> None:
+        """Say so if the run did not play all that was asked."""
+        measured, schedule = self.books.measured, self.setup.schedule
+        short = len(measured.steps) < (schedule.steps or 0) or measured.started < (schedule.episodes or 0)
+        if self.refusal:
+            measured.invalid_because.append(f"The run could not start, because {self.refusal}.")
+        elif self._quitters and not self.lost_at and (schedule.shape != "pool" or (short and self.scheduler.finished)):
+            quit_early = counted(self._quitters, "user")
+            measured.invalid_because.append(f"{quit_early} quit early, so the load was less than was asked.")
+        elif short or (schedule.episodes and measured.totals.outcomes["incomplete"]):
+            measured.notes.append("The run was stopped before its end. The figures cover what had been played.")
+
+    def collect_reports(self, timeout_s: float) -> None:
+        """Ask every worker for its measurements, and wait for them. Any that are later count in the next interval."""
+        self._unreported = {worker_id for worker_id, member in self.members.items() if member.present}
+        self._reported.clear()
+        self.advance(*((worker_id, [("report",)]) for worker_id in self._unreported))
+        self._reported.wait(timeout_s)
+
+    def close_reused_sessions(self) -> None:
+        """Wait until they have closed, or the run is stopped. A stop would give each close only a short grace."""
+        self.advance(*((worker_id, [("dismiss",)]) for worker_id, member in self.members.items() if member.present))
+        while self._sessions and not self.scheduler.stopped:
+            gevent.sleep(0.01)
+
+    def gauges(self) -> dict[str, int]:
+        return {"sessions": self._sessions, "queued": self.scheduler.queued}
+
+    def advance(self, *also: tuple[str, Commands]) -> None:
+        """Book what has ended, and send the scheduler's commands, followed by `also`."""
+        scheduler, measured, now_s = self.scheduler, self.books.measured, self.books.now_s()
+        self._outbox += [(self._ids[worker], commands) for worker, commands in scheduler.advance(now_s).items()]
+        self._outbox += [message for message in also if message[1]]
+        measured.started, measured.groups = scheduler.started, scheduler.groups
+        if self._first_start_s is None and scheduler.started:
+            self._first_start_s = now_s
+        if scheduler.ended or (scheduler.running and not scheduler.stopped):
+            self._extend_wall(now_s)
+        self.books.ended += scheduler.ended
+        scheduler.ended.clear()
+        if isinstance(scheduler, Stepped):
+            # A step that lost episodes to a stop or with a worker says nothing about how long a step takes.
+            whole = [step for step in scheduler.completed if all(e["outcome"] != "incomplete" for e in step.episodes)]
+            measured.steps += [describe_step(step, scheduler.schedule) for step in whole]
+            scheduler.completed.clear()
+        elif isinstance(scheduler, Pool) and scheduler.schedule.arrival_rate:
+            offered = scheduler.started + scheduler.never_started
+            measured.arrivals = {
+                "offered": offered,
+                "missed": scheduler.missed,
+                "never_started": scheduler.never_started,
+            }
+        if scheduler.finished:
+            self.finished.set()
+        self._set_timer(now_s)
+        self._flush()
+
+    def _extend_wall(self, now_s: float) -> None:
+        if self._first_start_s is not None:
+            self.books.measured.wall_s = now_s - self._first_start_s
+
+    def _set_timer(self, now_s: float) -> None:
+        due_s = None if self.scheduler.stopped else self.scheduler.due_s
+        if due_s is not None and due_s > now_s and due_s != self._timer_due_s:
+            self._timer_due_s = due_s
+            gevent.spawn_later(due_s - now_s, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer_due_s = None
+        self.advance()
+
+    def _flush(self) -> None:
+        """Sending can yield. One sender at a time keeps each worker's commands in order."""
+        if self._sending:
+            return
+        self._sending = True
+        try:
+            while self._outbox:
+                self._send(*self._outbox.pop(0))
+        finally:
+            self._sending = False

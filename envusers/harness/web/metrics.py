@@ -1,0 +1,193 @@
+"""A run's books as Prometheus metrics. `docs/prometheus.md` lists them."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from itertools import accumulate
+from typing import Any
+
+from gevent.pywsgi import WSGIServer
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from envusers.core.errors import SetupError
+from envusers.core.histogram import Histogram
+from envusers.core.records import OUTCOMES
+from envusers.core.tally import CallTally
+from envusers.harness.master.results import RunResults
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# 100 microseconds to 1,000 s, which is past the default deadline of a reply.
+_BOUNDS_S = (*(float(f"{digit}e{power}") for power in range(-4, 3) for digit in (1, 2, 5)), 1000.0)
+_LOAD_GAUGES = {
+    "users": "Locust users.",
+    "sessions": "Sessions that the generator holds open.",
+    "queued": "Episodes waiting for a reset permit.",
+    "in_flight": "Calls waiting for a reply.",
+}
+# By key of the server's sample: the name, the divisor that gives its unit, and the help text.
+_SERVER_GAUGES = {
+    "rss_bytes": ("rss_bytes", 1, "Resident memory of the server's process tree."),
+    "pss_bytes": ("pss_bytes", 1, "Resident memory of the tree, with shared pages divided among their users."),
+    "cpu_percent": ("cpu_cores", 100, "Cores that the server's process tree is using."),
+    "children": ("children", 1, "Descendants of the server's process."),
+    "zombies": ("zombies", 1, "Children that have exited and were not reaped."),
+    "threads": ("threads", 1, "Threads of the server's process tree."),
+    "descriptors": ("descriptors", 1, "Open descriptors of the server's process tree."),
+    "descriptors_used_ratio": ("descriptors_used_ratio", 1, "Open descriptors over the server's soft limit."),
+    "system_cpu_percent": ("machine_cpu_ratio", 100, "Busy share of the cores of the server's machine."),
+    "system_memory_percent": ("machine_memory_ratio", 100, "Used share of the memory of the server's machine."),
+    "sessions": ("sessions", 1, "Sessions that the server says it holds."),
+    "queue_depth": ("queue_depth", 1, "Requests that a vector pool says are queued."),
+}
+_STEP_GAUGES = {
+    "wall_s": ("wall", "Wall time of the last whole RL step."),
+    "ideal_s": ("ideal", "What the last whole RL step would take against an instant env."),
+    "env_cost_s": ("env_cost", "What the env added to the last whole RL step."),
+}
+
+
+class Exporter(Collector):
+    """Renders the books that `current` returns. They change once a second, and are rendered at most that often."""
+
+    def __init__(self, current: Callable[[], RunResults | None]) -> None:
+        self._current = current
+        self._rendered_for: object = ()
+        self._text = b""
+
+    def text(self) -> bytes:
+        """The body of `/metrics`."""
+        books = self._current()
+        moment = books and (books, books.rows and books.rows[-1]["t_s"], books.final is None)
+        if moment != self._rendered_for:
+            self._text, self._rendered_for = generate_latest(self), moment
+        return self._text
+
+    def collect(self) -> Iterator[Metric]:
+        books = self._current()
+        running = books is not None and books.final is None
+        yield GaugeMetricFamily("envusers_running", "1 while a run is under way.", running)
+        if books is not None:
+            families = (*_run(books), *_episodes(books), *_calls(books), *_steps(books), *_generator(books))
+            yield from (family for family in families if family.samples)
+            if running and books.rows:
+                yield from _gauges(books.rows[-1])
+
+    def serve(self, host: str, port: int) -> str:
+        """Serve `/metrics` until the process ends, and return its URL. Raises SetupError."""
+        server = WSGIServer((host, port), self._answer, log=None)
+        try:
+            server.start()
+        except OSError as error:
+            cause = str(error.strerror or error).partition(":")[0]
+            raise SetupError(
+                f"--metrics-port {port}: cannot listen on {host or '*'} ({cause}): choose another, or 0 for a free one"
+            ) from None
+        shown = f"[{host}]" if ":" in host else host or "0.0.0.0"
+        return f"http://{shown}:{server.server_port}/metrics"
+
+    def _answer(self, environ: Mapping[str, Any], start_response: Callable[..., object]) -> list[bytes]:
+        if environ["PATH_INFO"] != "/metrics":
+            start_response("404 Not Found", [("Content-Type", "text/plain")])
+            return [b"The metrics are at /metrics.\n"]
+        start_response("200 OK", [("Content-Type", CONTENT_TYPE)])
+        return [self.text()]
+
+
+def _run(books: RunResults) -> Iterator[Metric]:
+    description = books.description
+    started = GaugeMetricFamily("envusers_run_start_time_seconds", "When the run began.", labels=["name", "shape"])
+    started_at = datetime.fromisoformat(description["started_at"])
+    started.add_metric([description["name"], description["shape"]], started_at.timestamp())
+    yield started
+    if books.final is not None:
+        verdicts = {verdict: verdict == books.final["verdict"] for verdict in ("pass", "fail", "invalid")}
+        yield _by("verdict", verdicts, GaugeMetricFamily, "verdict", "1 for the verdict of the run that has ended.")
+
+
+def _episodes(books: RunResults) -> Iterator[Metric]:
+    measured, totals = books.measured, books.measured.totals
+    yield CounterMetricFamily("envusers_episodes_started", "Episodes started.", measured.started)
+    outcomes = {outcome: totals.outcomes[outcome] for outcome in OUTCOMES}
+    yield _by("outcome", outcomes, CounterMetricFamily, "episodes", "Episodes ended.")
+    # Starting at zero lets `rate` see the first failure of a kind.
+    yield _by("kind", totals.failures_by_kind(), CounterMetricFamily, "episode_failures", "Failed episodes.")
+    yield CounterMetricFamily("envusers_turns", "Turns played.", measured.turns)
+    yield _histograms("episode_duration", "Time of ok and failed episodes, queue included.", {"": totals.duration_ms})
+    yield _histograms("queue_wait", "Time that episodes waited in the generator.", {"": totals.queue_ms})
+    if returns := totals.returns.count:
+        yield GaugeMetricFamily("envusers_reward_mean", "Mean return of ok episodes.", totals.returns.sum / returns)
+
+
+def _calls(books: RunResults) -> Iterator[Metric]:
+    tally = books.measured.tally
+    yield from _calls_by("operation", tally.ops)
+    yield from _calls_by("tool", tally.tools)
+
+
+def _calls_by(label: str, tallies: Mapping[str, CallTally]) -> Iterator[Metric]:
+    latencies = {name: calls.ms for name, calls in tallies.items()}
+    yield _histograms(f"{label}_duration", f"Latency by {label}, failed calls included.", latencies, label)
+    failed = {name: calls.failed for name, calls in tallies.items()}
+    yield _by(label, failed, CounterMetricFamily, f"{label}_failures", f"Failed calls by {label}.")
+    errors = {name: calls.agent_errors for name, calls in tallies.items()}
+    yield _by(label, errors, CounterMetricFamily, f"{label}_agent_errors", f"Agent errors by {label}.")
+
+
+def _steps(books: RunResults) -> Iterator[Metric]:
+    if steps := books.measured.steps:
+        yield CounterMetricFamily("envusers_rl_steps", "Whole RL steps played.", len(steps))
+        for key, (name, text) in _STEP_GAUGES.items():
+            yield GaugeMetricFamily(f"envusers_rl_step_{name}_seconds", text, steps[-1][key])
+
+
+def _generator(books: RunResults) -> Iterator[Metric]:
+    workers = books.measured.workers
+    lag_ms = Histogram()
+    for worker in workers:
+        lag_ms.merge(worker.lag_ms)
+    yield _histograms("generator_lag", "How late the workers' event loops ran.", {"": lag_ms})
+    lost = sum(worker.lost for worker in workers)
+    states = {"present": len(workers) - lost, "lost": lost}
+    yield _by("state", states, GaugeMetricFamily, "generator_workers", "Workers that took part in the run.")
+
+
+def _gauges(row: Mapping[str, Any]) -> Iterator[Metric]:
+    for name, text in _LOAD_GAUGES.items():
+        yield GaugeMetricFamily(f"envusers_{name}", text, row[name])
+    for key, (name, divisor, text) in _SERVER_GAUGES.items():
+        if (value := row["server"].get(key)) is not None:
+            yield GaugeMetricFamily(f"envusers_server_{name}", text, value / divisor)
+    generator = row["generator"]
+    if generator["rss_bytes"] is not None:
+        yield GaugeMetricFamily("envusers_generator_rss_bytes", "Memory of the workers.", generator["rss_bytes"])
+        busiest = max(generator["cpu_percent"]) / 100
+        yield GaugeMetricFamily("envusers_generator_busiest_cpu_cores", "CPU use of the busiest worker.", busiest)
+
+
+def _by(
+    label: str, values: Mapping[Any, float], kind: type[CounterMetricFamily | GaugeMetricFamily], name: str, text: str
+) -> Metric:
+    family = kind(f"envusers_{name}", text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def _histograms(name: str, text: str, histograms_ms: Mapping[str, Histogram], label: str | None = None) -> Metric:
+    family = HistogramMetricFamily(f"envusers_{name}_seconds", text, labels=[label] if label else [])
+    for key, histogram in histograms_ms.items():
+        if histogram.count:
+            family.add_metric([key] if label else [], list(_buckets(histogram)), histogram.sum / 1000)
+    return family
+
+
+def _buckets(histogram_ms: Histogram) -> Iterable[tuple[str, int]]:
+    """Cumulative counts at the fixed bounds. A value within 0.5% of a bound may fall on either side of it."""
+    counts, before = [0] * (len(_BOUNDS_S) + 1), 0
+    for value_ms, seen in histogram_ms.cumulative():
+        counts[bisect_left(_BOUNDS_S, value_ms / 1000)] += seen - before
+        before = seen
+    return zip((*map(str, _BOUNDS_S), "+Inf"), accumulate(counts), strict=True)

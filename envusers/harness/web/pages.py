@@ -1,0 +1,128 @@
+"""Adds our tabs, pages and metrics to Locust's web UI."""
+
+import csv
+import io
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from flask import Blueprint, Response, abort, jsonify, request, send_file
+from locust.runners import STATE_CLEANUP, STATE_RUNNING, STATE_SPAWNING, STATE_STOPPING
+
+from envusers.core.text import as_cell
+from envusers.harness.locust_internals import forget_cached_stats, wrap_view
+from envusers.harness.master.coordinator import Coordinator
+from envusers.harness.web.metrics import CONTENT_TYPE, Exporter
+from envusers.harness.web.start_form import last_refusal
+from envusers.harness.web.tabs import TEMPLATE_ARGS, summary_so_far, tab_rows
+from envusers.runs.directory import REPORT
+from envusers.runs.page import plotly_js_path
+
+_PAGES = files("envusers.dashboards") / "pages"
+_ASSETS = {"page.css": "text/css", "live.js": "text/javascript"}
+_LIVE_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; base-uri 'none'"
+
+
+def add_pages(coordinator: Coordinator, web_ui: Any, metrics_port: int | None) -> None:
+    """`web_ui` is None when headless, and otherwise has its start form guarded. Raises SetupError for a busy port."""
+    exporter = Exporter(lambda: coordinator.books)
+    if metrics_port is not None:
+        host = coordinator.options["web_host"]
+        coordinator.say(f"Prometheus metrics at {exporter.serve('' if host == '*' else host, metrics_port)}")
+    if web_ui is not None:
+        _Pages(coordinator, web_ui, exporter)
+
+
+class _Pages:
+    def __init__(self, coordinator: Coordinator, web_ui: Any, exporter: Exporter) -> None:
+        self._coordinator = coordinator
+        self._web_ui = web_ui
+        self._exporter = exporter
+        self._report: Path | None = None
+        self._phase: object = None
+        # The harness listened first, so it has closed the books by the time this is called.
+        coordinator.environment.events.test_stop.add_listener(self._note_report)
+        web_ui.template_args.update(TEMPLATE_ARGS)
+        wrap_view(web_ui, "index", _with_links)
+        wrap_view(web_ui, "request_stats", self._stats_with_tabs)
+        for name in ("request_stats_csv", "failures_stats_csv", "exceptions_csv"):
+            wrap_view(web_ui, name, _without_formulas)
+        blueprint = Blueprint("envusers", __name__, url_prefix=coordinator.options["web_base_path"])
+        for rule, view in (
+            ("/metrics", self._metrics),
+            ("/envusers/live", _live_page),
+            ("/envusers/rows", self._rows),
+            ("/envusers/report", self._latest_report),
+            ("/envusers/assets/<name>", _asset),
+        ):
+            blueprint.add_url_rule(rule, view_func=web_ui.auth_required_if_enabled(view))
+        web_ui.app.register_blueprint(blueprint)
+
+    def _note_report(self, **_: Any) -> None:
+        if (books := self._coordinator.books) is not None and books.final is not None:
+            self._report = (books.directory.path / REPORT).absolute()
+
+    def _stats_with_tabs(self, stats: Any) -> Response:
+        coordinator = self._coordinator
+        state = coordinator.runner.state
+        # The page stops asking at any other state, and would then never get the final figures.
+        if state in (STATE_CLEANUP, STATE_STOPPING) or (coordinator.run is not None and state != STATE_SPAWNING):
+            state = STATE_RUNNING
+        if (phase := (state, coordinator.books)) != self._phase:
+            self._phase = phase
+            forget_cached_stats(stats)
+        tabs = tab_rows(coordinator.books, last_refusal(self._web_ui))
+        return jsonify({**stats().json, "state": state, "extended_stats": tabs})
+
+    def _metrics(self) -> Response:
+        return Response(self._exporter.text(), content_type=CONTENT_TYPE)
+
+    def _rows(self) -> dict[str, Any]:
+        """For the live page: the rows later than `after` seconds, or all of them if `run` is not the latest run."""
+        if (books := self._coordinator.books) is None:
+            return {"run": None}
+        run, summary = books.directory.path.name, summary_so_far(books)
+        after_s = request.args.get("after", -1.0, float) if request.args.get("run") == run else -1.0
+        return {
+            "run": run,
+            "plan": books.description["plan"],
+            "ended": books.final is not None,
+            "verdict": summary["verdict"],
+            "sentences": [*summary["reasons"], *books.watch.notes],
+            "rows": [row for row in books.rows if row["t_s"] > after_s],
+        }
+
+    def _latest_report(self) -> Response:
+        if self._report is None or not self._report.is_file():
+            abort(404, "There is no report yet. One is written when a run ends.")
+        return send_file(self._report)
+
+
+def _with_links(index: Any) -> Any:
+    """Locust's only place for a link is its download tab, which cannot be seen before a run."""
+    page = index()
+    if not isinstance(page, str):
+        return page
+    return page.replace("<body>", "<body>" + (_PAGES / "links.html").read_text("utf-8"), 1)
+
+
+def _without_formulas(download: Any) -> Response:
+    """An exception's message may quote the server, and a spreadsheet would run a cell that starts like a formula."""
+    response: Response = download()
+    rows = csv.reader(io.StringIO(response.get_data(as_text=True), newline=""))
+    text = io.StringIO()
+    csv.writer(text).writerows(map(as_cell, row) for row in rows)
+    response.set_data(text.getvalue())
+    return response
+
+
+def _live_page() -> Response:
+    return Response((_PAGES / "live.html").read_bytes(), headers={"Content-Security-Policy": _LIVE_POLICY})
+
+
+def _asset(name: str) -> Response:
+    if name == "plotly.js":
+        return send_file(plotly_js_path())
+    if name not in _ASSETS:
+        abort(404)
+    return Response((_PAGES / name).read_bytes(), mimetype=_ASSETS[name])

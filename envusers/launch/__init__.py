@@ -1,0 +1,1 @@
+"""Starts Locust and the bundled server as child processes."""

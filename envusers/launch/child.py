@@ -1,0 +1,92 @@
+"""An ordinary run as a child process, for the commands that are built on several."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import orjson
+
+from envusers.core.errors import ExitCode
+from envusers.core.text import one_line
+from envusers.launch.command import locust_command
+from envusers.runs.directory import SUMMARY
+
+LOG = "console.log"
+PARENT_VARIABLE = "ENVUSERS_PARENT_PID"
+
+_POLL_S = 0.1
+_STOP_S = 75.0
+
+
+@dataclass(frozen=True)
+class ChildRun:
+    directory: Path
+    exit_code: int
+    summary: dict[str, Any] | None
+    """None if the run could not start, or was killed."""
+    stopped: bool
+    """Whether the time limit or `should_stop` ended it."""
+
+    @property
+    def error(self) -> str:
+        """The last thing that a run without a summary said."""
+        lines = (self.directory / LOG).read_text(errors="replace").strip().splitlines() or ["it said nothing"]
+        ours = [line for line in lines if line.startswith("envusers: ") or ": error: " in line]
+        return one_line((ours or lines)[-1].removeprefix("envusers: "), 600)
+
+    @property
+    def could_not_start(self) -> bool:
+        return self.exit_code == ExitCode.CANNOT_START or (self.summary is None and not self.stopped)
+
+
+def run_child(
+    argv: Sequence[str],
+    directory: Path,
+    *,
+    limit_s: float | None = None,
+    should_stop: Callable[[], bool] | None = None,
+    env: Mapping[str, str] = {},
+    cwd: Path | None = None,
+) -> ChildRun:
+    """Run `envusers run ARGV --out DIRECTORY`, with its output in `console.log` there.
+
+    `should_stop` is asked ten times a second. A run that is stopped, also by a Ctrl-C here, still closes its
+    sessions and writes its results; the KeyboardInterrupt is then raised again.
+    """
+    directory = directory.absolute()
+    directory.mkdir(parents=True, exist_ok=True)
+    command = locust_command([*argv, "--out", str(directory)])
+    environment = {**os.environ, **env, PARENT_VARIABLE: str(os.getpid())}
+    deadline, stopped = None if limit_s is None else monotonic() + limit_s, False
+    with (directory / LOG).open("wb") as log:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, cwd=cwd, start_new_session=True
+        )
+    try:
+        while not stopped and process.poll() is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_POLL_S)
+            overdue = deadline is not None and monotonic() > deadline
+            stopped = process.poll() is None and (overdue or (should_stop is not None and should_stop()))
+    finally:
+        _stop(process)
+    summary = directory / SUMMARY
+    return ChildRun(
+        directory, process.returncode, orjson.loads(summary.read_bytes()) if summary.exists() else None, stopped
+    )
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    if process.poll() is None:
+        process.send_signal(signal.SIGTERM)
+        try:
+            process.wait(_STOP_S)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()

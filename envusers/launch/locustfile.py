@@ -1,0 +1,78 @@
+"""What a locustfile's users speak. It is loaded in a process of its own, because loading it imports Locust."""
+
+import json
+import runpy
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from envusers.core.errors import SetupError
+
+Protocol = Literal["openenv", "openenv_http", "mcp", "vector", "custom"]
+
+_PROTOCOL_OF_CLIENT: dict[str, Protocol] = {
+    "OpenEnvClient": "openenv",
+    "OpenEnvHttpClient": "openenv_http",
+    "McpClient": "mcp",
+    "VectorClient": "vector",
+}
+_LOAD_TIMEOUT_S = 120
+_MARK = "\nuser classes: "
+
+
+@dataclass(frozen=True)
+class UserClass:
+    name: str
+    protocol: Protocol
+    host: str | None
+    most_turns: int
+    fixture_args: list[str] | None
+    """The bundled server's options for the protocol. None if it does not speak it."""
+    fixture: str | None
+    """The class's own options for the bundled server."""
+
+
+def user_classes(locustfile: str) -> list[UserClass]:
+    """The env users of a path, or of several with commas between. Raises SetupError if there are none."""
+    command = [sys.executable, "-P", "-m", __name__, locustfile]
+    try:
+        loaded = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_LOAD_TIMEOUT_S
+        )
+    except subprocess.TimeoutExpired:
+        raise SetupError(f"{locustfile} did not load within {_LOAD_TIMEOUT_S} s") from None
+    if _MARK not in loaded.stdout:
+        said = (loaded.stderr.strip().splitlines() or ["it exited"])[-1]
+        raise SetupError(f"{locustfile} cannot be loaded ({said[:300]}): `envusers run` shows the traceback")
+    found = [UserClass(**row) for row in json.loads(loaded.stdout.rpartition(_MARK)[2].splitlines()[0])]
+    if not found:
+        raise SetupError(f"{locustfile} has no env user: subclass OpenEnvUser, or another user of envusers")
+    return found
+
+
+def _describe(user_class: Any) -> dict[str, Any]:
+    client = user_class.client_class
+    known = [_PROTOCOL_OF_CLIENT[base.__name__] for base in client.__mro__ if base.__name__ in _PROTOCOL_OF_CLIENT]
+    protocol: Protocol = known[0] if known else "custom"
+    turns = user_class.turns if isinstance(user_class.turns, int) else max(user_class.turns)
+    name, host = user_class.__name__, user_class.host
+    return vars(UserClass(name, protocol, host, turns, client.fixture_args, user_class.fixture))
+
+
+def _print_classes(locustfile: str) -> None:
+    runpy.run_module("envusers.harness.main")
+    found = {}
+    for part in map(Path, locustfile.split(",")):
+        for path in sorted(part.rglob("[!_]*.py")) if part.is_dir() else [part]:
+            # Locust lets a locustfile import from its own folder and from the working directory.
+            sys.path[:0] = [str(path.absolute().parent), str(Path.cwd())]
+            for value in runpy.run_path(str(path)).values():
+                if isinstance(value, type) and hasattr(value, "client_class") and not getattr(value, "abstract", True):
+                    found[value.__name__] = _describe(value)
+    print(_MARK + json.dumps(list(found.values())), flush=True)
+
+
+if __name__ == "__main__":
+    _print_classes(sys.argv[1])

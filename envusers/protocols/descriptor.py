@@ -1,0 +1,73 @@
+"""What envusers needs to know about a protocol, apart from how to speak it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from envusers.core.settings import Settings
+from envusers.protocols.client import Client
+from envusers.protocols.detect import Detector
+from envusers.transport.target import Target
+
+ENDINGS = ("normal", "close", "fin", "rst", "silent")
+"""The ways in which a client can leave a session. The last three drop the connection without a word."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What one server can do. Studies ask for these, and never for the protocol's name."""
+
+    dialect: str | None = None
+    has_sessions: bool = True
+    """Whether the server keeps something for a client between its calls."""
+    has_state: bool = False
+    """Whether `Client.state` works."""
+    takes_seed: bool = False
+    """Whether the reset data may hold a `seed`."""
+    on_one_socket: bool = False
+    """Whether a session is one WebSocket. The server then pings it, and replies are matched to calls by their order."""
+    pool_size: int | None = None
+    """The number of envs, for a server that has a fixed pool of them."""
+    endings: tuple[str, ...] = ENDINGS[:2]
+    """The endings after which the server should free a session."""
+    why_no_other_endings: str | None = None
+    """If this is None, nothing is known about the other endings, and a user may still ask for them."""
+
+
+def with_lasting_sessions(traits: Traits) -> Traits:
+    """The same traits, for a server whose sessions end only when the client closes them."""
+    return replace(
+        traits, endings=ENDINGS[:2], why_no_other_endings="these sessions outlive their connections by design"
+    )
+
+
+def _sessions_in_stats(target: Target, timeout_s: float) -> dict[str, object]:
+    stats = target.get_json("/stats", timeout_s)
+    return {"sessions": stats.get("total_sessions")} if isinstance(stats, dict) else {}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """One entry of the registry. Another package adds one under the entry point `envusers.protocols`."""
+
+    key: str
+    """Its name in result files. `envusers run KEY` plays its locustfile."""
+    title: str
+    client: type[Client]
+    locustfile: str
+    """The name of the module whose users play this protocol when no locustfile is given."""
+    detect: Callable[[Detector], bool] = lambda detector: False
+    """This says whether a server speaks the protocol. It may send only requests that create nothing."""
+    traits: Callable[[Target], Traits] = lambda target: Traits()
+    """The target's `facts` are filled in before this is called."""
+    user: str | None = None
+    """The name of its user class, if the `envusers` package exports one."""
+    endpoint: str | None = None
+    """If a host's path ends with this, the protocol is the first that is tried."""
+    batched: bool = False
+    """Whether one user plays --envs-per-user episodes at once, on envs of a fixed pool."""
+    bundled_server: Callable[[int], list[str]] | None = None
+    """This gives the bundled server's options for a number of episodes at once, if that server speaks the protocol."""
+    server_figures: Callable[[Target, float], dict[str, object]] = _sessions_in_stats
+    """This asks the server, within a number of seconds, for its own count of `sessions` or its `queue_depth`."""
+    refused_options: Callable[[Settings], Iterator[str]] = lambda settings: iter(())
+    """This yields a message for each option that the protocol cannot honour."""

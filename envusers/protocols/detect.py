@@ -1,0 +1,105 @@
+"""Finds out which protocol a server speaks, with a few requests that change nothing on it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from envusers.core.errors import EnvFailure
+from envusers.core.failures import remedy_for, status_code, status_in
+from envusers.core.text import one_line
+from envusers.protocols.client import Client
+from envusers.protocols.http_client import HttpClient
+from envusers.protocols.visit import Visit, visit
+from envusers.transport.clock import CallClock
+from envusers.transport.messages import decode
+from envusers.transport.target import Target
+
+if TYPE_CHECKING:
+    from envusers.protocols.descriptor import Protocol
+
+DETECT_TIMEOUT_S = 3.0
+REPLY_TIMEOUT_S = 20.0
+
+
+class Seen(TypedDict):
+    request: str
+    answer: str
+    code: str | None
+    """The code of the failure or of the HTTP status."""
+
+
+class Detector:
+    """Makes the requests with which protocols recognise their servers, and keeps a list of the answers."""
+
+    def __init__(self, target: Target, timeout_s: float) -> None:
+        self.target = target
+        self.timeout_s = timeout_s
+        """The deadline for each request."""
+        self.seen: list[Seen] = []
+        self._replies: dict[str, tuple[int | None, bytes]] = {}
+
+    def detect(self, protocols: Iterable["Protocol"]) -> "Protocol | None":
+        """Return the first of the protocols that recognises the server."""
+        path = self.target.address.path
+        ordered = sorted(protocols, key=lambda each: not (each.endpoint and path.endswith(each.endpoint)))
+        return next((protocol for protocol in ordered if protocol.detect(self)), None)
+
+    def get(self, route: str) -> tuple[int | None, bytes]:
+        """The status and the body at a route. The status is None if there was no answer. A route is asked only once."""
+        if route not in self._replies:
+            client = HttpClient(self.target, CallClock())
+            try:
+                status, _ = self._replies[route] = Visit(client, self.timeout_s).call(client.exchange, "GET", route)
+            except EnvFailure as failure:
+                self._replies[route] = None, b""
+                self._note(f"GET {route}", in_words(failure), failure.code)
+            else:
+                keys = ", ".join(list(self.get_json(route))[:6])
+                self._note(f"GET {route}", f"HTTP {status}" + (keys and f", JSON with {keys}"), status_code(status))
+            finally:
+                client.drop()
+                client.link.close()
+        return self._replies[route]
+
+    def get_json(self, route: str) -> dict[str, Any]:
+        """The JSON object at a route, or an empty one if there is none."""
+        status, body = self.get(route)
+        try:
+            return decode(body) if status == 200 else {}
+        except EnvFailure:
+            return {}
+
+    def try_session(
+        self, request: str, client_class: type[Client], call: Callable[[Client], object], success: str
+    ) -> EnvFailure | None:
+        """Open a session and make one call. Returns how that failed, if it did."""
+        try:
+            with visit(client_class, self.target, self.timeout_s) as session:
+                session.call(call, session.client)
+        except EnvFailure as failure:
+            self._note(request, in_words(failure), failure.code)
+            return failure
+        self._note(request, success, None)
+        return None
+
+    def _note(self, request: str, answer: str, code: str | None) -> None:
+        self.seen.append({"request": request, "answer": one_line(answer, 200), "code": code})
+
+
+def was_understood(failure: EnvFailure | None) -> bool:
+    """Whether the server understood a call. It did if it answered, or if it failed in the protocol's own words."""
+    own_words = ("capacity", "reset_failed", "server_error", "session_lost")
+    return failure is None or (failure.kind in own_words and status_in(failure.code) is None)
+
+
+def in_words(failure: EnvFailure) -> str:
+    return f"{failure.reason} ({one_line(failure.detail, 120)})" if failure.detail else failure.reason
+
+
+def explain_unknown(seen: list[Seen]) -> Iterator[str]:
+    """Sentences for a server that no protocol recognised."""
+    yield "The server did not answer in any protocol that envusers knows."
+    yield "What was seen: " + "; ".join(f"{row['request']}: {row['answer']}" for row in seen) + "."
+    if any(row["code"] == status_code(401) for row in seen):
+        yield remedy_for(status_code(401))
+    else:
+        yield "Check the host's scheme, port and path. For a slow server, raise --connect-timeout."

@@ -1,0 +1,1 @@
+"""OpenEnv, which Agent World Model speaks too."""

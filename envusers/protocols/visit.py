@@ -1,0 +1,43 @@
+"""One session outside any run, for the commands that look at a server before they load it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from envusers.core.errors import EnvFailure
+from envusers.protocols.client import Client
+from envusers.transport.clock import CallClock, Expired
+from envusers.transport.target import Target
+
+T = TypeVar("T")
+
+
+class Visit:
+    """Each call has a deadline, and raises EnvFailure if it fails."""
+
+    def __init__(self, client: Client, timeout_s: float) -> None:
+        self.client = client
+        self._timeout_s = timeout_s
+
+    def call(self, method: Callable[..., T], *arguments: object) -> T:
+        self.client.link.begin(self._timeout_s)
+        try:
+            return method(*arguments)
+        except Expired:
+            raise EnvFailure("timeout", f"no answer within {self._timeout_s:g} s") from None
+
+
+@contextmanager
+def visit(client_class: type[Client], target: Target, timeout_s: float) -> Iterator[Visit]:
+    """Connect a session, and close it properly afterwards so that the server frees its slot."""
+    session = Visit(client_class(target, CallClock()), timeout_s)
+    try:
+        session.call(session.client.connect)
+        try:
+            yield session
+        finally:
+            with suppress(EnvFailure):
+                session.call(session.client.close)
+    finally:
+        session.client.drop()
+        session.client.link.close()

@@ -1,0 +1,1 @@
+"""`envusers capacity` finds how many sessions a server holds, and what stops it from holding more."""

@@ -1,0 +1,144 @@
+"""The search for the most sessions that a server holds: which size to try next, given the trials so far."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from envusers.core.failures import GENERATOR_FAULTS
+from envusers.core.records import TURN_OPERATIONS
+
+TrialOutcome = Literal["pass", "fail", "generator", "invalid", "memory"]
+"""`generator` and `invalid` say nothing about the server. `memory` was stopped, or went over the budget."""
+
+TOLERANCE = 0.05
+COLLAPSE_FACTOR = 2
+COLLAPSE_MARGIN_MS = 250
+
+_ROUGH_TOLERANCE = 0.25
+_MOST_GUESSES = 3
+_OUT_OF_DESCRIPTORS = 0.95
+
+
+@dataclass(frozen=True)
+class Trial:
+    users: int
+    outcome: TrialOutcome
+    held: int = 0
+    """Sessions that were open at the same moment."""
+    full: Literal["session_cap", "descriptors"] | None = None
+    """Why the others were not admitted, if that is known."""
+    memory_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Bracket:
+    low: Trial | None
+    """The largest size that passes, below `high`."""
+    high: Trial | None
+    """The smallest size that does not."""
+
+    @property
+    def users(self) -> int:
+        return self.low.users if self.low else 0
+
+
+def default_thresholds(baseline: Mapping[str, Any]) -> list[str]:
+    """Turns must not collapse against those of one session alone. The margin keeps jitter from failing a fast env."""
+    alone = {op: baseline["ops"][op]["ms"]["p95"] for op in TURN_OPERATIONS if op in baseline["ops"]}
+    return [
+        f"{op}.p95<{math.ceil(COLLAPSE_FACTOR * ms + COLLAPSE_MARGIN_MS)}ms"
+        for op, ms in alone.items()
+        if ms is not None
+    ]
+
+
+def generator_failed(summary: Mapping[str, Any], max_lag_ms: float) -> bool:
+    generator = summary["generator"]
+    return (
+        0 < max_lag_ms < (generator["lag_p99_ms"] or 0)
+        or any(worker["lost"] for worker in generator["workers"])
+        or any(row["reason"] in GENERATOR_FAULTS for row in summary["failure_rows"])
+    )
+
+
+def read_trial(users: int, summary: Mapping[str, Any], max_lag_ms: float) -> Trial:
+    """A trial that was played to its end. One with a refusal fails whatever the thresholds allow: it was not held."""
+    server, held = summary["server"], summary["sessions"]["peak"]
+    full: Literal["session_cap", "descriptors"] | None = None
+    if summary["failures"]["capacity"]:
+        full = "session_cap"
+    elif summary["episodes"]["failed"] and (server["descriptors_used_peak_ratio"] or 0) >= _OUT_OF_DESCRIPTORS:
+        full = "descriptors"
+    outcome: TrialOutcome = "fail" if full or summary["verdict"] == "fail" else "pass"
+    if summary["verdict"] == "invalid":
+        outcome = "generator" if generator_failed(summary, max_lag_ms) else "invalid"
+    return Trial(users, outcome, held, full, server["pss_peak_bytes"] or server["rss_peak_bytes"])
+
+
+def bracket(trials: Sequence[Trial]) -> Bracket:
+    """Each size is judged by the majority of its valid trials, and a tie counts against it."""
+    low = None
+    for users in sorted({trial.users for trial in trials}):
+        votes = _votes(trials, users)
+        outcome: TrialOutcome = "pass" if votes["pass"] > votes["fail"] else "fail"
+        if votes["memory"]:
+            outcome = "memory"
+        elif not votes[outcome]:
+            outcome = "generator" if votes["generator"] else "invalid"
+        latest = next(trial for trial in reversed(trials) if (trial.users, trial.outcome) == (users, outcome))
+        if outcome == "pass":
+            low = latest
+        elif outcome in ("fail", "memory") or not any(t.users > users and t.outcome == "pass" for t in trials):
+            return Bracket(low, latest)
+    return Bracket(low, None)
+
+
+def is_confirmed(trials: Sequence[Trial]) -> bool:
+    return _votes(trials, bracket(trials).users)["pass"] >= 2
+
+
+def next_size(trials: Sequence[Trial], start: int, most: int, affordable: float = math.inf) -> int | None:
+    """Double, bisect, confirm. None when the search is over. No new size is above `most` or `affordable`."""
+    found = bracket(trials)
+    low, high = found.users, found.high
+    if high is None:
+        size = int(min(max(start, 2 * low), most, affordable))
+        if size > low and (size == most or size > low * (1 + TOLERANCE)):
+            return size
+    elif (inside := _narrow(trials, low, high)) is not None:
+        return inside
+    votes = _votes(trials, low)
+    return low if votes["pass"] == 1 and votes.total() < 3 else None
+
+
+def affordable_size(trials: Sequence[Trial], idle_bytes: float | None, budget_bytes: float | None) -> float:
+    """How many users fit in the budget, at the memory for each that the largest measured trial took."""
+    measured = [trial for trial in trials if trial.memory_bytes and trial.outcome == "pass"]
+    if idle_bytes is None or budget_bytes is None or not measured:
+        return math.inf
+    largest = max(measured, key=lambda trial: (trial.users, trial.memory_bytes))
+    grown = (largest.memory_bytes or 0) - idle_bytes
+    return largest.users * (budget_bytes - idle_bytes) / grown if grown > 0 else math.inf
+
+
+def _narrow(trials: Sequence[Trial], low: int, high: Trial) -> int | None:
+    votes = _votes(trials, high.users)
+    guessed = sum(trial.full is not None for trial in trials) > _MOST_GUESSES
+    if high.full and not guessed and low < high.held < high.users:
+        return high.held
+    if high.full == "session_cap" and low == high.held < high.users - 1:
+        return low + 1
+    unjudged = high.outcome in ("generator", "invalid")
+    if (unjudged and votes.total() < 2) or (high.outcome == "fail" and votes["pass"] == 1 and votes.total() < 3):
+        return high.users
+    if high.users - low > max(1, low * (_ROUGH_TOLERANCE if unjudged else TOLERANCE)):
+        return (low + high.users) // 2
+    # A single failure may have been a hiccup of the machine. A refusal is the server's own word.
+    failures = sum(trial.outcome == "fail" and trial.users >= high.users for trial in trials)
+    return high.users if high.outcome == "fail" and not high.full and failures < 2 and votes.total() < 3 else None
+
+
+def _votes(trials: Sequence[Trial], users: int) -> Counter[str]:
+    return Counter(trial.outcome for trial in trials if trial.users == users)

@@ -1,0 +1,1 @@
+"""`envusers check` finds out whether a server works, and what to run next."""

@@ -1,0 +1,1 @@
+"""`envusers soak` finds out whether a server leaks."""

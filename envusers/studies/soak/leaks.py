@@ -1,0 +1,146 @@
+"""Decides from a soak's readings what leaks, by which way of ending, and when it will run out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Literal
+
+from envusers.studies.soak.growth import Growth, fit_growth
+
+ENDINGS = ("normal", "close", "fin", "rst", "silent")
+RESOURCES = ("memory", "slots", "descriptors", "threads", "children", "zombies")
+
+Reading = Mapping[str, int | None]
+"""By resource, at a quiet point. None was not measured."""
+
+Status = Literal["leaks", "steady", "unclear", "unmeasured"]
+
+_MEMORY_FLOOR_BYTES = 2_000
+_LEAST_MEMORY_BYTES = 1_000_000
+_COUNT_FLOOR = 0.01
+_LEAST_COUNT = 3
+_SHARE_OF_WORST = 0.25
+
+
+@dataclass(frozen=True)
+class Part:
+    """One step of a wave, whose episodes all end in the same way."""
+
+    wave: int
+    """From 1. The warm-up's waves are 0 and below."""
+    ending: str
+    episodes: int
+    """Those that were admitted."""
+    refused: int
+    before: Reading
+    after: Reading
+
+    def change(self, resource: str) -> int | None:
+        before, after = self.before[resource], self.after[resource]
+        return None if before is None or after is None else after - before
+
+
+@dataclass(frozen=True)
+class Finding:
+    resource: str
+    status: Status
+    growth: Growth | None = None
+    """Over all the episodes of the waves."""
+    endings: tuple[str, ...] = ()
+    """Those that leak. Empty if they cannot be told apart."""
+    per_episode: float | None = None
+    """For an episode that ends in one of `endings`, or for any if there are none."""
+    interval: tuple[float, float] | None = None
+
+
+def judge(resource: str, parts: Sequence[Part]) -> Finding:
+    """A leak has an interval above zero, is worth acting on, and has not tailed off."""
+    measured = [part for part in parts if part.change(resource) is not None]
+    # Caches and pools fill up at first, but a slot must come back from the first episode on.
+    waves = [part for part in measured if part.ending != "silent" and (part.wave > 0 or resource == "slots")]
+    by_wave = [list(group) for _, group in groupby(waves, lambda part: part.wave)]
+    growth = fit_growth([_totals(resource, wave) for wave in by_wave if len(wave) == len(by_wave[0])])
+    floor, least = (_MEMORY_FLOOR_BYTES, _LEAST_MEMORY_BYTES) if resource == "memory" else (_COUNT_FLOOR, _LEAST_COUNT)
+    grew = growth is not None and growth.per_episode >= floor and growth.total >= least
+    silent = [part for part in measured if part.ending == "silent" and _stands_out(resource, part, waves, least)]
+    ran_out = resource == "slots" and ran_out_of_slots(parts) and _totals(resource, waves)[1] > 0
+    if ran_out or (growth and grew and _is_sustained(resource, growth)):
+        return _attribute(resource, growth, waves, silent, exact=ran_out)
+    if silent:
+        return Finding(resource, "leaks", growth, ("silent",), _rate(resource, silent))
+    return Finding(resource, "unmeasured" if not measured else "unclear" if grew or not growth else "steady", growth)
+
+
+def _is_sustained(resource: str, growth: Growth) -> bool:
+    half = growth.per_episode / 2
+    # A healthy heap grows in lumps too, so lumps count only when there are enough of them for a narrow interval.
+    even = resource != "memory" or max(growth.typical, growth.low) >= half
+    return growth.low > 0 and growth.lately >= half and even
+
+
+def ran_out_of_slots(parts: Sequence[Part]) -> bool:
+    """Whether a step was refused that the server had admitted in full at first."""
+    return bool(parts) and not parts[0].refused and any(part.refused for part in parts)
+
+
+def judge_admission(parts: Sequence[Part], admitted_at_end: int | None) -> Finding:
+    """Slots of a server that does not count them: a step that is admitted less fully blames the one before it."""
+    if admitted_at_end is None or not parts:
+        return Finding("slots", "unmeasured")
+    if admitted_at_end >= parts[0].episodes:
+        return Finding("slots", "unclear" if ran_out_of_slots(parts) else "steady")
+    following = [*(part.episodes for part in parts[1:]), admitted_at_end]
+    drops = [(part, part.episodes - then) for part, then in zip(parts, following, strict=True) if then < part.episodes]
+    endings = tuple(ending for ending in ENDINGS if any(part.ending == ending for part, _ in drops))
+    rate = sum(lost for _, lost in drops) / sum(part.episodes for part, _ in drops)
+    return Finding("slots", "leaks", None, endings, rate)
+
+
+def describe_leak(finding: Finding, parts: Sequence[Part], seats: int, room: float | None) -> dict[str, Any]:
+    """An entry of `leaks`. `room` is what a fresh server has to spare, and a training step has `seats` episodes."""
+    assert finding.per_episode is not None
+    played = {part.ending for part in parts}
+    share = len(finding.endings) / len(played) if finding.endings else 1
+    per_step = finding.per_episode * share * seats
+    return {
+        "resource": finding.resource,
+        "per_episode": finding.per_episode,
+        "interval": finding.interval,
+        "endings": list(finding.endings),
+        "every_ending": set(finding.endings) >= played - {"silent"} and len(finding.endings) > 1,
+        "per_step": per_step,
+        "runs_out_at_step": None if room is None else math.floor(max(0, room) / per_step) + 1,
+    }
+
+
+def _attribute(
+    resource: str, growth: Growth | None, waves: Sequence[Part], silent: Sequence[Part], *, exact: bool
+) -> Finding:
+    by_ending = {ending: [part for part in waves if part.ending == ending and part.episodes] for ending in ENDINGS}
+    rates = {ending: _rate(resource, parts) for ending, parts in by_ending.items() if parts}
+    endings = [ending for ending, rate in rates.items() if rate >= _SHARE_OF_WORST * max(rates.values())]
+    fits = [fit_growth([_totals(resource, [part]) for part in by_ending[ending]]) for ending in endings]
+    if not (exact or len(endings) == len(rates) or all(fit and fit.low > 0 for fit in fits)):
+        endings = []
+    leaking = [part for part in waves if part.ending in endings or not endings]
+    fit = fit_growth([_totals(resource, list(wave)) for _, wave in groupby(leaking, lambda part: part.wave)])
+    named = (*endings, "silent") if endings and silent else tuple(endings)
+    return Finding(resource, "leaks", growth, named, _rate(resource, leaking), (fit.low, fit.high) if fit else None)
+
+
+def _stands_out(resource: str, part: Part, waves: Sequence[Part], least: float) -> bool:
+    """The silent step is played once and has no interval, so its change must dwarf every wobble of the others."""
+    changes = [other.change(resource) or 0 for other in waves]
+    wobble = 0 if not changes or resource != "memory" else max(changes) - min(changes)
+    bar = max(1.5 * least, 2 * wobble) if resource == "memory" else max(least, part.episodes / 4)
+    return part.episodes > 0 and (part.change(resource) or 0) >= bar
+
+
+def _totals(resource: str, parts: Sequence[Part]) -> tuple[int, float]:
+    return sum(part.episodes for part in parts), sum(part.change(resource) or 0 for part in parts)
+
+
+def _rate(resource: str, parts: Sequence[Part]) -> float:
+    episodes, change = _totals(resource, parts)
+    return change / episodes

@@ -1,0 +1,33 @@
+"""The locustfile of `envusers sweep`: connect, reset, one step that waits, close. A class's name picks the mode."""
+
+from envusers import EnvFailure, EnvUser, OpenEnvHttpUser, OpenEnvUser, task, uniform
+from envusers.core.text import one_line
+from envusers.studies.sweep.judge import NOT_A_BENCHMARK, OBSERVED
+
+
+class Request(EnvUser):
+    abstract = True
+    turns = 1
+    wait_time = uniform(0, 0)
+    lists_tools = False
+    fixture = "--env benchmark"
+
+    @task
+    def wait_on_the_server(self) -> None:
+        observation = self.env.step({"wait_seconds": self._crew.settings.wait}).observation
+        if "waited_seconds" not in observation:
+            raise EnvFailure("protocol", NOT_A_BENCHMARK, self.env.agent_error or "the reply has no waited_seconds")
+        for name, missing in OBSERVED.items():
+            value = observation.get(name, missing)
+            if isinstance(missing, str):
+                self.episode.info[name] = one_line(value or "", 200, self._crew.secrets)
+            elif isinstance(value, int | float) and abs(value) < 2**53:
+                self.episode.info[name] = value
+
+
+class WsRequest(Request, OpenEnvUser):
+    pass
+
+
+class HttpRequest(Request, OpenEnvHttpUser):
+    pass

@@ -1,0 +1,1 @@
+"""Sockets, TLS, HTTP and WebSocket, and the clock that times each call. This uses gevent, and not Locust."""

@@ -1,0 +1,210 @@
+"""Times one user's calls and keeps their deadlines. Every wait of a user goes through here."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from math import inf
+from time import perf_counter, time_ns
+from typing import Any
+
+from gevent import GreenletExit, Timeout, get_hub, getcurrent
+
+from envusers.core.errors import EnvFailure
+
+STOP_GRACE_S = 2.0
+"""How long a stopped user still waits for the reply in flight, and then for its session to close."""
+
+_CLOCK_STEP_S = 0.001
+_CLOCK_SLEW = 0.001
+
+
+class Expired(BaseException):
+    """The deadline passed. Like the two below it is no Exception, so that libraries and tasks let it through."""
+
+
+class Aborted(BaseException):
+    """The trainer's shape gave the episode up."""
+
+
+class Woken(BaseException):
+    """What an idle session was waiting for has happened."""
+
+
+def at_most(seconds: float) -> Timeout:
+    """A block that is left silently once `seconds` have passed."""
+    return Timeout(seconds, False)  # type: ignore[arg-type]
+
+
+class CallClock:
+    """Times a user's calls. It also ends the user's waits: at a deadline, at an abort, or when the user is woken.
+
+    An operation's latency is the sum of its legs. A leg lasts from a send until the last byte that was read after it
+    arrived. The arrival is the kernel's timestamp, so the time that a reply lay unread is not latency. That timestamp
+    is on the wall clock. A leg that has no timestamp, or during which the wall clock was changed, is timed with
+    `perf_counter` instead. (`monotonic` can tick as seldom as every 16 ms on Windows.)
+    """
+
+    __slots__ = (
+        "_alarm",
+        "_began",
+        "_clocks_agree",
+        "_hub",
+        "_latency_s",
+        "_leg",
+        "_leg_wall_ns",
+        "_legs",
+        "_timer",
+        "_waiting",
+        "aborted",
+        "by_kernel",
+        "deadline",
+        "in_call",
+        "overdue",
+        "received",
+        "stamp_ns",
+        "stopping",
+        "until",
+    )
+
+    def __init__(self) -> None:
+        self._hub = get_hub()
+        self._waiting: Any = None
+        self._timer: Any = None
+        self._alarm = inf
+        self._clocks_agree = False
+        """Whether the last leg's stamp made sense. It never does in a process whose clock is faked."""
+        self.aborted = False
+        self.stopping = False
+        """Locust has stopped this user."""
+        self.until: Callable[[], bool] | None = None
+        self.begin(0.0)
+
+    def begin(self, timeout_s: float, *, in_call: bool = False) -> None:
+        self._began = now = perf_counter()
+        self.deadline = now + timeout_s
+        self.in_call = in_call
+        self.by_kernel = True
+        self.overdue = False
+        self.received = self.stamp_ns = self._legs = 0
+        self._latency_s = self._leg = 0.0
+
+    @property
+    def sent(self) -> bool:
+        """Whether anything of this operation has gone out."""
+        return bool(self._legs or self._leg)
+
+    def sending(self) -> None:
+        """Call right before a send that the server will answer."""
+        if self._leg:
+            self._end_leg(perf_counter())
+        self.stamp_ns = 0
+        self._leg_wall_ns = time_ns()
+        self._leg = perf_counter()
+
+    def add_leg(self, seconds: float, by_kernel: bool) -> None:
+        self._legs += 1
+        self._latency_s += seconds
+        self.by_kernel &= by_kernel
+
+    def _end_leg(self, now: float) -> None:
+        wall_s = (time_ns() - self._leg_wall_ns) / 1e9
+        timer_s = now - self._leg
+        kernel_s = (self.stamp_ns - self._leg_wall_ns) / 1e9
+        trusted = 0 <= kernel_s <= wall_s and abs(wall_s - timer_s) <= _CLOCK_STEP_S + timer_s * _CLOCK_SLEW
+        self._leg, self._clocks_agree, self._legs = 0.0, trusted, self._legs + 1
+        if trusted:
+            self._latency_s += kernel_s if kernel_s < timer_s else timer_s
+        else:
+            self._latency_s += timer_s
+            self.by_kernel = False
+
+    def end(self) -> tuple[float, float]:
+        """The operation's latency and the delay that the generator added to it, in milliseconds."""
+        now = perf_counter()
+        if self._leg:
+            self._end_leg(now)
+        elif not self._legs:
+            self.add_leg(now - self._began, False)
+        return self._latency_s * 1000, (now - self._began - self._latency_s) * 1000
+
+    @contextmanager
+    def off_the_clock(self, longest_s: float) -> Iterator[None]:
+        """Tidy up after a reply is whole. The time is not latency, and running out of it or failing is no failure."""
+        if self._leg:
+            self._end_leg(perf_counter())
+        deadline, overdue = self.deadline, self.overdue
+        self.deadline = min(deadline, perf_counter() + longest_s)
+        with suppress(Expired, EnvFailure):
+            yield
+        self.overdue = overdue
+        self.deadline = min(deadline, perf_counter() + STOP_GRACE_S) if self.stopping else deadline
+
+    def answered_early(self) -> bool:
+        """Whether the reply just read was there before the request left, so that it cannot be the answer."""
+        if not self.received:
+            return True
+        if not (self._clocks_agree and 0 < self.stamp_ns < self._leg_wall_ns):
+            return False
+        # A step of the wall clock looks the same, and it moves the two clocks apart by at least as much.
+        drift_s = abs((time_ns() - self._leg_wall_ns) / 1e9 - (perf_counter() - self._leg))
+        return (self._leg_wall_ns - self.stamp_ns) / 1e9 > drift_s + _CLOCK_STEP_S
+
+    def arrived_in_time(self) -> bool:
+        """Whether the last bytes read had reached the kernel by the deadline, however late we read them."""
+        return self._began <= perf_counter() - (time_ns() - self.stamp_ns) / 1e9 <= self.deadline
+
+    def pause(self, watcher: Any = None) -> None:
+        """Yield until the gevent `watcher` fires, `wake` is called or the deadline comes; or earlier, for no reason."""
+        if self.aborted:
+            raise Aborted
+        if self.until is not None and self.until():
+            raise Woken
+        # A timer that is set for earlier will do. So calls that are answered in time never touch it.
+        if self.deadline < self._alarm:
+            self._set_alarm()
+        self._waiting = current = getcurrent()
+        if watcher is not None:
+            watcher.start(current.switch, None)
+        try:
+            self._hub.switch()
+        except GreenletExit:
+            self.stopping = True
+            if not self.in_call:
+                raise
+            # The server has the request and counts it. Waiting briefly for the reply keeps our totals equal to its.
+            self.deadline = min(self.deadline, perf_counter() + STOP_GRACE_S)
+        finally:
+            self._waiting = None
+            if watcher is not None:
+                watcher.stop()
+
+    def _set_alarm(self) -> None:
+        self.close()
+        self._alarm = self.deadline
+        self._timer = self._hub.loop.timer(max(0.0, self.deadline - perf_counter()))
+        self._timer.start(self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = inf
+        self._resume()
+
+    def close(self) -> None:
+        """Release the timer, which would otherwise keep this clock alive until it rings."""
+        if self._timer is not None:
+            self._timer.stop()
+            self._timer.close()
+            self._timer, self._alarm = None, inf
+
+    def sleep(self) -> None:
+        """Wait with no socket to serve. Ends by raising Expired, Woken or Aborted."""
+        while perf_counter() < self.deadline:
+            self.pause()
+        raise Expired
+
+    def wake(self) -> None:
+        """Have the waiting user look at `aborted` and `until` again."""
+        if self._waiting is not None:
+            self._hub.loop.run_callback(self._resume)
+
+    def _resume(self) -> None:
+        if self._waiting is not None:
+            self._waiting.switch(None)

@@ -1,0 +1,137 @@
+"""The default WebSocket engine: websocket-client's handshake and framing, over a timed socket."""
+
+import contextlib
+import struct
+from collections.abc import Callable
+from typing import Any, cast
+
+import websocket
+from websocket import ABNF
+
+from envusers.transport.messages import too_large
+from envusers.transport.target import Target
+from envusers.transport.timed_socket import READ_SIZE, TimedSocket
+from envusers.transport.websocket import (
+    READ_SIZE_AFTER_PING,
+    Closed,
+    WebSocket,
+    bad_frame,
+    bad_handshake,
+    binary_message,
+)
+
+_NO_LOCK: Any = contextlib.nullcontext()
+_NORMAL_CLOSE = struct.pack("!H", websocket.STATUS_NORMAL)
+
+
+class _HandshakeSocket:
+    """The socket that websocket-client shakes hands on. It is handed the answer only once that is whole."""
+
+    def __init__(self, upgrade: Callable[[bytes], tuple[bytes, bytes]]) -> None:
+        self._upgrade = upgrade
+        self._pieces: list[bytes] = []
+        self.rest = b""
+
+    def send(self, request: bytes) -> int:
+        head, self.rest = self._upgrade(request)
+        for line in reversed(head.split(b"\n")[:-1]):
+            # The library keeps one cookie jar for the process, which would pin all sessions to one replica.
+            if not line.lower().startswith(b"set-cookie:"):
+                self._pieces += (b"\n", line or b"\r")
+        return len(request)
+
+    def recv(self, size: int) -> bytes:
+        """The library joins reads until one is a newline, so whole lines spare it a call for every byte."""
+        return self._pieces.pop() if self._pieces else b""
+
+    def gettimeout(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        """The timed socket is closed by its owner."""
+
+
+class _Frames(websocket.frame_buffer):
+    """The library's frame parser, reading from a cheaper buffer that knows the size limit."""
+
+    def __init__(self, socket: TimedSocket, data: bytes, limit: int) -> None:
+        # JSON parsing checks UTF-8 anyway, many times faster than the library does.
+        super().__init__(cast(Any, None), skip_utf8_validation=True)
+        self.lock = _NO_LOCK
+        self.unread: bytes | bytearray = data
+        self._socket = socket
+        self._limit = limit
+
+    def recv_strict(self, bufsize: int) -> Any:
+        if bufsize > self._limit:
+            raise too_large(self._limit)
+        unread = self.unread
+        while len(unread) < bufsize:
+            if not (data := self._socket.recv()):
+                raise Closed
+            if not unread:
+                unread = data
+            else:
+                # Only a bytearray grows without being copied each time.
+                unread = unread if type(unread) is bytearray else bytearray(unread)
+                unread += data
+                self._socket.read_size = READ_SIZE
+            self.unread = unread
+        self.unread = unread[bufsize:]
+        return unread[:bufsize]
+
+
+class WebsocketClientEngine(WebSocket):
+    def _handshake(self, target: Target, url: str) -> None:
+        sock = _HandshakeSocket(self._upgrade)
+        try:
+            cast(Any, websocket.WebSocket(enable_multithread=False)).connect(
+                url, socket=sock, header=target.headers, suppress_origin=True, redirect_limit=0
+            )
+        except (websocket.WebSocketException, ValueError) as error:
+            raise bad_handshake(str(error)) from None
+        self._frames = _Frames(self.socket, sock.rest, self._limit)
+        self._fragments: bytearray | None = None
+        self._closing = False
+
+    def send(self, text: bytes) -> None:
+        self.socket.send(ABNF(1, 0, 0, 0, ABNF.OPCODE_TEXT, 1, text).format())
+
+    def receive(self) -> bytes | bytearray:
+        while True:
+            try:
+                frame: Any = self._frames.recv_frame()
+            except websocket.WebSocketException as error:
+                raise bad_frame(str(error)) from None
+            opcode = frame.opcode
+            data: bytes = frame.data
+            if opcode == (ABNF.OPCODE_TEXT if self._fragments is None else ABNF.OPCODE_CONT):
+                self.socket.read_size = READ_SIZE
+                if frame.fin and self._fragments is None:
+                    return data
+                self._fragments = self._fragments or bytearray()
+                self._fragments += data
+                if len(self._fragments) > self._limit:
+                    raise too_large(self._limit)
+                if frame.fin:
+                    whole, self._fragments = self._fragments, None
+                    return whole
+            elif opcode == ABNF.OPCODE_PING and len(data) < 126:
+                self.socket.send_aside(ABNF.create_frame(bytes(data), ABNF.OPCODE_PONG).format())
+                self.socket.read_size = READ_SIZE_AFTER_PING
+            elif opcode == ABNF.OPCODE_CLOSE:
+                self.send_close()
+                raise Closed(int.from_bytes(data[:2]) if data else 1005, data[2:])
+            elif opcode == ABNF.OPCODE_BINARY:
+                raise binary_message()
+            elif opcode != ABNF.OPCODE_PONG:
+                raise bad_frame(f"opcode {opcode} out of place")
+
+    def send_close(self) -> None:
+        if not self._closing:
+            self._closing = True
+            self.socket.send_aside(ABNF.create_frame(_NORMAL_CLOSE, ABNF.OPCODE_CLOSE).format())
+
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._frames.unread)

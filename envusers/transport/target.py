@@ -1,0 +1,147 @@
+"""A server, and everything that this process needs in order to reach it."""
+
+import contextlib
+import itertools
+import logging
+import os
+import re
+import socket
+import ssl
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import orjson
+
+from envusers.core.errors import SetupError
+from envusers.core.options import split_list
+from envusers.core.settings import Settings
+from envusers.transport.address import Address
+from envusers.transport.fetch import fetch, proxy_for
+
+LONGEST_IDLE_S = 4.0
+"""uvicorn closes an idle connection at 5 s."""
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
+_LARGEST_SIDE_REPLY = 16 * 2**20
+
+
+class Target:
+    """Shared by all sessions of one process. Raises SetupError for a bad header, certificate or address."""
+
+    def __init__(self, address: Address, settings: Settings, ca_pem: str | None = None) -> None:
+        self.address = address
+        self.name = str(address)
+        self.settings = settings
+        self.headers = auth_headers(os.environ)
+        self.proxy = _proxy_for(address)
+        self.tls = _tls_context(ca_pem) if address.tls else None
+        self.facts: dict[str, Any] = {}
+        """What the client class learnt about the server before the run."""
+        self.idle_limit_s = LONGEST_IDLE_S
+        """An HTTP connection that has been idle for longer is replaced."""
+        self.endpoint: tuple[int, Any] = (socket.AF_INET, (address.hostname, address.port))
+        self.sources: Iterator[str] | None = None
+        if address.query:
+            # At --loglevel DEBUG, `requests` logs each URL that it fetches.
+            logging.getLogger("urllib3.connectionpool").addFilter(lambda record: "?" not in record.getMessage())
+
+    @property
+    def secrets(self) -> list[str]:
+        """Text that must not be repeated, even when a server echoes it."""
+        values = [*self.headers.values(), *(value for _, value in parse_qsl(self.address.query)), self.address.query]
+        return [part for value in values for part in (value, value.rpartition(" ")[2])]
+
+    def reach(self) -> None:
+        """Resolve the name once, and keep the first address that accepts a connection. Raises SetupError."""
+        hop = self.proxy or urlsplit(self.address.origin)
+        port = hop.port or (443 if hop.scheme == "https" else 80)
+        via = f" through the proxy at {hop.hostname}:{port}" if self.proxy else ""
+        problem: OSError = OSError("no address")
+        try:
+            candidates = socket.getaddrinfo(hop.hostname, port, type=socket.SOCK_STREAM)
+        except OSError as error:
+            raise SetupError(f"cannot resolve {self.name}{via} ({error.strerror}): check the host's name") from None
+        for family, _, _, _, endpoint in candidates:
+            try:
+                with socket.socket(family) as probe:
+                    probe.settimeout(min(self.settings.connect_timeout, 10))
+                    probe.connect(endpoint)
+            except OSError as error:
+                problem = error
+                continue
+            self.endpoint = (family, endpoint)
+            self.sources = _source_addresses(self.settings.source_addresses, family)
+            return
+        raise SetupError(
+            f"cannot reach {self.name}{via} ({problem.strerror or problem}): start the server or correct --host; "
+            "with no host, the bundled server is used"
+        )
+
+    def get_json(self, route: str, timeout_s: float) -> Any:
+        """GET a route such as `/schema` beside the load. Returns None unless the server answers with JSON in time."""
+        url, proxy = self.address.origin + self.address.route(route), self.proxy and self.proxy.geturl()
+        try:
+            status, body = fetch(url, self.headers, timeout_s, _LARGEST_SIDE_REPLY, proxy=proxy, tls=self.tls)
+            return orjson.loads(body) if status == 200 else None
+        except (OSError, ValueError):
+            return None
+
+
+def auth_headers(environment: Mapping[str, str]) -> dict[str, str]:
+    """Headers from ENVUSERS_TOKEN and ENVUSERS_HEADERS. A mistake is described without its text, which is secret."""
+    text = environment.get("ENVUSERS_HEADERS", "").strip()
+    try:
+        pairs = (
+            orjson.loads(text).items()
+            if text.startswith("{")
+            else [line.split(":", 1) for line in text.splitlines() if line.strip()]
+        )
+        headers = {name.strip(): value.strip() for name, value in pairs}
+        if token := environment.get("ENVUSERS_TOKEN", "").strip():
+            headers["Authorization"] = f"Bearer {token}"
+        if not all(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value) for name, value in headers.items()):
+            raise ValueError
+    except (ValueError, AttributeError):
+        raise SetupError(
+            "ENVUSERS_HEADERS or ENVUSERS_TOKEN is malformed: give one 'Name: value' a line, in ASCII, "
+            "or a JSON object of strings"
+        ) from None
+    return headers
+
+
+def _proxy_for(address: Address) -> Any:
+    if address.loopback:
+        return None
+    proxy = proxy_for(address.origin)
+    if not proxy:
+        return None
+    try:
+        url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        if url.scheme == "http" and url.hostname and url.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise SetupError(f"only http:// proxies are supported: add {address.hostname} to no_proxy")
+
+
+def _tls_context(ca_pem: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cadata=ca_pem)
+    except (ssl.SSLError, ValueError, TypeError):
+        raise SetupError("--ca-file holds no certificate: give a PEM file with BEGIN CERTIFICATE in it") from None
+
+
+def _source_addresses(option: str | None, family: int) -> Iterator[str] | None:
+    """Cycles through the addresses that this machine has, so that one list can serve all workers."""
+    if not option:
+        return None
+    usable = []
+    for address in split_list(option):
+        with socket.socket(family) as probe, contextlib.suppress(OSError):
+            probe.bind((address, 0))
+            usable.append(address)
+    if not usable:
+        raise SetupError(f"none of --source-addresses {option} is an address of this machine that can reach the server")
+    return itertools.cycle(usable)

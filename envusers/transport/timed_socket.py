@@ -1,0 +1,258 @@
+"""A TCP or TLS connection that keeps its clock's deadline and reads the kernel's receive timestamps.
+
+It drives a plain non-blocking socket from gevent's loop. TLS runs in memory on top, because a TLS socket
+does not hand out timestamps.
+"""
+
+import _socket
+import base64
+import contextlib
+import errno
+import os
+import socket
+import ssl
+import struct
+from time import perf_counter
+from typing import Any
+from urllib.parse import unquote
+
+from gevent import get_hub
+
+from envusers.core.errors import EnvFailure
+from envusers.core.failures import known_failure
+from envusers.transport import kernel
+from envusers.transport.clock import CallClock, Expired
+from envusers.transport.target import Target
+
+READ_SIZE = 2**16
+LARGEST_HEAD = 2**16
+
+_READ, _WRITE = 1, 2
+_CONNECT_REASONS = {
+    errno.ECONNREFUSED: "connection refused",
+    errno.ECONNRESET: "connection reset",
+    errno.ETIMEDOUT: "no answer to the connection",
+}
+_GENERATOR_FAILURES = {
+    **dict.fromkeys((errno.EADDRNOTAVAIL, errno.EADDRINUSE), "out_of_ports"),
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE), "out_of_descriptors"),
+}
+
+
+class TimedSocket:
+    """Connects when made. Raises EnvFailure, or Expired when the clock's deadline passes."""
+
+    __slots__ = ("_clock", "_incoming", "_outgoing", "_readable", "_sock", "_tls", "_unsent", "read_size")
+
+    def __init__(self, target: Target, clock: CallClock) -> None:
+        self._clock = clock
+        self._tls: ssl.SSLObject | None = None
+        self._unsent = b""
+        self.read_size = READ_SIZE
+        try:
+            self._sock = _socket.socket(target.endpoint[0])
+        except OSError as error:
+            raise _connect_failure(error) from None
+        self._readable = get_hub().loop.io(self._sock.fileno(), _READ)
+        try:
+            self._connect(target)
+            if target.proxy:
+                self._tunnel(target)
+            if target.tls:
+                self._secure(target.tls, target.address.hostname)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise _connect_failure(error) from None
+            raise
+
+    def _connect(self, target: Target) -> None:
+        sock = self._sock
+        sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        kernel.ask_for_timestamps(sock)
+        kernel.use_every_port(sock)
+        if target.sources:
+            kernel.bind_source(sock, next(target.sources))
+        began = perf_counter()
+        # Asking again at once often finds a loopback connection made, which saves a trip through the event loop.
+        code = sock.connect_ex(target.endpoint[1])
+        if code in (errno.EINPROGRESS, errno.EWOULDBLOCK):
+            code = sock.connect_ex(target.endpoint[1])
+        while code in (errno.EALREADY, errno.EINPROGRESS, errno.EWOULDBLOCK):
+            self._wait_to_write()
+            code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) or sock.connect_ex(target.endpoint[1])
+        if code not in (0, errno.EISCONN):
+            raise OSError(code, os.strerror(code))
+        noticed_s = perf_counter() - began
+        took_s = kernel.connect_time_s(sock, noticed_s)
+        self._clock.add_leg(noticed_s if took_s is None else took_s, took_s is not None)
+
+    def _tunnel(self, target: Target) -> None:
+        address, proxy = target.address, target.proxy
+        authority = f"[{address.hostname}]" if ":" in address.hostname else address.hostname
+        request = f"CONNECT {authority}:{address.port} HTTP/1.1\r\nHost: {authority}:{address.port}\r\n"
+        if proxy.username:
+            login = base64.b64encode(f"{unquote(proxy.username)}:{unquote(proxy.password or '')}".encode())
+            request += f"Proxy-Authorization: Basic {login.decode()}\r\n"
+        self.send(request.encode() + b"\r\n")
+        status, head, _ = self.read_head()
+        if status != 200:
+            raise EnvFailure("connect", "the proxy refused the tunnel", head.partition(b"\r\n")[0])
+
+    def _secure(self, context: ssl.SSLContext, hostname: str) -> None:
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=hostname)
+        while True:
+            try:
+                tls.do_handshake()
+                break
+            except ssl.SSLWantReadError:
+                if self._outgoing.pending:
+                    self.send(self._outgoing.read())
+                if not (data := self._read()):
+                    raise EnvFailure("connect", "the server hung up during the TLS handshake") from None
+                self._incoming.write(data)
+        # The last flight of the handshake leaves with the first request.
+        self._tls = tls
+
+    def send(self, data: bytes) -> None:
+        """Send a request, which starts a leg of the stopwatch.
+
+        A broken connection is not reported here: the read that follows may find the server's last words.
+        """
+        if self._tls is not None:
+            data = self._encrypt(self._tls, data)
+        if self._unsent:
+            data, self._unsent = self._unsent + data, b""
+        self._clock.sending()
+        rest = self._write(data)
+        try:
+            while rest:
+                self._wait_to_write()
+                rest = self._write(rest)
+        finally:
+            self._unsent = bytes(rest)
+
+    def send_aside(self, data: bytes) -> None:
+        """Send a pong or a farewell without waiting or timing. It is dropped if the server has stopped reading."""
+        if self._unsent:
+            self._unsent = bytes(self._write(self._unsent))
+        if not self._unsent:
+            self._unsent = bytes(self._write(data if self._tls is None else self._encrypt(self._tls, data)))
+
+    def _encrypt(self, tls: ssl.SSLObject, data: bytes) -> bytes:
+        with contextlib.suppress(ssl.SSLError):
+            tls.write(data)
+        return self._outgoing.read()
+
+    def _write(self, data: bytes | memoryview) -> bytes | memoryview:
+        try:
+            sent = self._sock.send(data)
+        except BlockingIOError:
+            return data
+        except OSError:
+            return b""
+        return memoryview(data)[sent:] if sent < len(data) else b""
+
+    def _wait_to_write(self) -> None:
+        if perf_counter() >= self._clock.deadline:
+            raise Expired
+        with contextlib.closing(get_hub().loop.io(self._sock.fileno(), _WRITE)) as writable:
+            self._clock.pause(writable)
+
+    def recv(self) -> bytes:
+        """The next bytes, or none once the connection has ended."""
+        tls = self._tls
+        if tls is None:
+            return self._read()
+        while True:
+            records = []
+            try:
+                while record := tls.read(READ_SIZE):
+                    records.append(record)
+                return b"".join(records)
+            except ssl.SSLWantReadError:
+                if records:
+                    return b"".join(records)
+            except ssl.SSLError as error:
+                if records:
+                    return b"".join(records)
+                raise EnvFailure("disconnected", "the TLS connection broke", error.reason) from None
+            if not (data := self._read()):
+                return b""
+            self._incoming.write(data)
+
+    def _read(self) -> bytes:
+        clock = self._clock
+        if clock.overdue:
+            raise Expired
+        while True:
+            # Waiting before every read, even with data there, keeps a talkative server from starving other users.
+            clock.pause(self._readable)
+            try:
+                if kernel.HAS_TIMESTAMPS:
+                    data, stamps, _, _ = self._sock.recvmsg(self.read_size, 64)
+                    if stamps:
+                        seconds, nanoseconds = kernel.TIMESPEC.unpack(stamps[0][2])
+                        clock.stamp_ns = seconds * 1_000_000_000 + nanoseconds
+                    elif data:
+                        clock.stamp_ns = 0
+                else:
+                    data = self._sock.recv(self.read_size)
+            except BlockingIOError:
+                if perf_counter() >= clock.deadline:
+                    raise Expired from None
+                continue
+            except OSError:
+                return b""
+            clock.received += len(data)
+            # Late bytes are still returned, since an idle session goes on reading later. The next read gives up.
+            clock.overdue = perf_counter() >= clock.deadline and not clock.arrived_in_time()
+            return data
+
+    def read_head(self) -> tuple[int, bytes, bytes]:
+        """An HTTP response's status, its head, and the bytes that came after the head."""
+        data = b""
+        while (end := data.find(b"\r\n\r\n")) < 0 and data.startswith(b"HTTP/"[: len(data)]):
+            if len(data) > LARGEST_HEAD:
+                raise EnvFailure("connect", "the handshake's answer has oversized headers")
+            if not (more := self.recv()):
+                raise EnvFailure("connect", "the server hung up during the handshake")
+            data += more
+        if end < 0 or not data.startswith(b"HTTP/1.") or not data[9:12].isdigit():
+            raise EnvFailure("connect", "the handshake's answer is not HTTP", data)
+        return int(data[9:12]), data[: end + 4], data[end + 4 :]
+
+    def is_stale(self) -> bool:
+        """Whether the server has closed this idle connection, or sent something on it."""
+        try:
+            self._sock.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return False
+        except OSError:
+            pass
+        return True
+
+    def close(self, *, reset: bool = False) -> None:
+        """Close at once, with a FIN, or with an RST when `reset`. Closing twice is harmless."""
+        if self._sock.fileno() < 0:
+            return
+        self._readable.close()
+        with contextlib.suppress(OSError):
+            if reset:
+                self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            else:
+                # Unread bytes would turn the FIN into an RST.
+                self._sock.recv(READ_SIZE)
+        self._sock.close()
+
+
+def _connect_failure(error: Any) -> EnvFailure:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return known_failure("untrusted_certificate", error.verify_message)
+    if isinstance(error, ssl.SSLError):
+        return EnvFailure("connect", "the TLS handshake failed", error.reason)
+    if error.errno in _GENERATOR_FAILURES:
+        return known_failure(_GENERATOR_FAILURES[error.errno], str(error))
+    return EnvFailure("connect", _CONNECT_REASONS.get(error.errno, "the server cannot be reached"), str(error))

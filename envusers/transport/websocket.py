@@ -1,0 +1,88 @@
+"""The interface of a WebSocket engine, and what both engines share."""
+
+from abc import ABC, abstractmethod
+
+from envusers.core.errors import EnvFailure
+from envusers.transport.clock import CallClock
+from envusers.transport.messages import status_failure
+from envusers.transport.target import Target
+from envusers.transport.timed_socket import TimedSocket
+
+_NORMAL_CODES = (1000, 1005)
+_CLOSE_REASONS = {
+    1009: "closed with 1009: a message was too large for the server",
+    1011: "closed with 1011: a server error or a ping timeout",
+    1012: "closed with 1012: the server is restarting",
+    1013: "closed with 1013: the server is overloaded",
+}
+READ_SIZE_AFTER_PING = 256
+"""Small reads mean that a flood of pings is answered a few at a time, between other users' turns."""
+
+
+class Closed(EnvFailure):
+    """The server ended the connection: with a close frame and its `code`, or without one."""
+
+    def __init__(self, code: int | None = None, words: object = "") -> None:
+        self.normal = code in _NORMAL_CODES
+        if code is None:
+            super().__init__("disconnected", "the connection was dropped")
+        else:
+            reason = _CLOSE_REASONS.get(code, "the server closed the connection")
+            super().__init__("capacity" if code == 1013 else "disconnected", reason, words or f"close code {code}")
+
+
+class WebSocket(ABC):
+    """One connection. Every method keeps the clock's deadline and raises EnvFailure."""
+
+    def __init__(self, target: Target, clock: CallClock, resource: str) -> None:
+        self._clock = clock
+        self._limit = target.settings.max_reply_size
+        self.socket = TimedSocket(target, clock)
+        try:
+            self._handshake(target, f"ws{'s' * target.address.tls}://{target.address.netloc}{resource}")
+        except BaseException:
+            self.socket.close()
+            raise
+
+    @abstractmethod
+    def _handshake(self, target: Target, url: str) -> None: ...
+
+    @abstractmethod
+    def send(self, text: bytes) -> None:
+        """Send UTF-8 text as one message."""
+
+    @abstractmethod
+    def receive(self) -> bytes | bytearray:
+        """The next text message, undecoded. Answers pings, and can be called again after Expired or Woken."""
+
+    @abstractmethod
+    def send_close(self) -> None:
+        """Begin the closing handshake."""
+
+    @property
+    @abstractmethod
+    def has_unread(self) -> bool:
+        """Whether more was read from the socket than `receive` has returned."""
+
+    def drop(self, reset: bool) -> None:
+        self.socket.close(reset=reset)
+
+    def _upgrade(self, request: bytes) -> tuple[bytes, bytes]:
+        """Send the handshake. Returns the head of a 101 answer, and the bytes after it."""
+        self.socket.send(request)
+        status, head, rest = self.socket.read_head()
+        if status != 101:
+            raise status_failure(status, rest or head.partition(b"\r\n")[0], otherwise="connect")
+        return head, rest
+
+
+def bad_frame(detail: object) -> EnvFailure:
+    return EnvFailure("protocol", "a WebSocket frame was invalid", detail)
+
+
+def bad_handshake(detail: object) -> EnvFailure:
+    return EnvFailure("connect", "the WebSocket handshake was invalid", detail)
+
+
+def binary_message() -> EnvFailure:
+    return EnvFailure("protocol", "the reply was a binary message")
