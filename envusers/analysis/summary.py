@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.generator import WorkerHealth, summarise_generator
 from envusers.analysis.steps import step_cost
 from envusers.analysis.thresholds import Threshold
 from envusers.analysis.verdict import judge
+from envusers.analysis.warnings import find_warnings
 from envusers.core.records import OPERATIONS, OUTCOMES, TURN_OPERATIONS
-from envusers.core.results import FORMAT
+from envusers.core.results import FORMAT, Summary
 from envusers.core.server_figures import PEAK_FIGURES
 from envusers.core.settings import Settings
 from envusers.core.tally import CallTally, Tally
+from envusers.core.warnings import RunWarning, strict_reasons
 
 
 @dataclass
@@ -35,6 +37,8 @@ class Measurements:
     """By operation: the longest that a call had waited when an abort or the stop gave it up."""
     server: dict[str, Any] = field(default_factory=lambda: dict.fromkeys((*PEAK_FIGURES, "cpu_s")))
     notes: list[str] = field(default_factory=list)
+    warnings: list[RunWarning] = field(default_factory=list)
+    """Those that do not follow from the summary's figures."""
     failed_because: list[str] = field(default_factory=list)
     invalid_because: list[str] = field(default_factory=list)
     _first_cpu_s: float | None = None
@@ -58,6 +62,7 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
         "format": FORMAT,
         "verdict": None,
         "reasons": [],
+        "warnings": [],
         "notes": list(measured.notes),
         "wall_s": wall_s,
         **from_episodes,
@@ -94,6 +99,9 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
     if measured.totals.turns_planned and not measured.turns:
         doubts.append("The env said `done` at every reset, so no turn was played and no real work was measured.")
     summary["notes"] += _gaps(summary)
+    summary["warnings"] = [*find_warnings(cast(Summary, summary), settings), *measured.warnings]
+    if settings.strict:
+        failures += strict_reasons(summary["warnings"])
     summary["verdict"] = "invalid" if doubts else "fail" if failures else "pass"
     summary["reasons"] = [*doubts, *failures]
     return summary

@@ -4,6 +4,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from envusers.core.errors import FailureKind, Verdict
 from envusers.core.records import FailureRecord
+from envusers.core.warnings import RunWarning
 
 FORMAT = 1
 
@@ -108,6 +109,7 @@ class Summary(TypedDict):
     seed: int
     verdict: Verdict
     reasons: list[str]
+    warnings: NotRequired[list[RunWarning]]
     notes: list[str]
     thresholds: list[ThresholdResult]
     wall_s: float

@@ -99,6 +99,7 @@ class Settings(Options):
     threshold: Annotated[list[str], COMMA_SEPARATED] = option(
         [], "EXPR", "A condition for passing, as in reset.p95<2s. Repeatable.", web=True
     )
+    strict: bool = option(False, None, "Fail the run if it has any warning.", web=True)
     max_lag_ms: Annotated[float, Field(ge=0)] = option(
         250.0, "MS", "Generator lag p99 above which the run is invalid; 0 turns this off.", web=True
     )

@@ -46,7 +46,7 @@ class Coordinator:
         self.headless = bool(self.options.get("headless"))
         self.run: Run | None = None
         """The run under way."""
-        self.books: RunResults | None = None
+        self.results: RunResults | None = None
         """Those of the run under way, or else of the last one."""
         self.start_outcome: AsyncResult[str | None] = AsyncResult()
         """Gets the reason why the next change of the user count was refused, or None."""
@@ -108,15 +108,15 @@ class Coordinator:
         hosts = {user_class.__name__: self._host_of(user_class) for user_class in setup.user_classes}
         expected = self.options.get("expect_workers", 1) if self.headless else 1
         setup.connect(hosts, users, max(self.runner.worker_count, expected, 1) if self.distributed else 1)
-        numbered = self.books is not None
-        self.books = books = RunResults(
+        numbered = self.results is not None
+        self.results = results = RunResults(
             setup, self.runner.stats, self.options.get("run_time"), distributed=self.distributed, numbered=numbered
         )
         self._run_id, self._drained = uuid4().hex, None
-        self.say(format_plan(books.description, books.directory.path))
-        for note in (*setup.notes, *books.watch.notes):
+        self.say(format_plan(results.description, results.directory.path))
+        for note in (*setup.notes, *results.watch.notes):
             self.say(f"  {note}")
-        return Run(setup, books, self._send)
+        return Run(setup, results, self._send)
 
     def hide_query(self, url: str) -> str:
         """`url` without its query, which may hold a token. Locust shows hosts on its pages and in its report."""
@@ -172,7 +172,7 @@ class Coordinator:
         if self._ticker is None:
             for worker_id in self._workers():
                 run.enrol(worker_id)
-            run.books.start_clock()
+            run.results.start_clock()
             self._ticker = gevent.spawn(self._tick, run)
             gevent.spawn(self._end_when_finished, run)
 
@@ -203,18 +203,18 @@ class Coordinator:
         self.runner.send_message(DOWN, {"run": self._run_id, **message}, client_id=worker_id)
 
     def _tick(self, run: Run) -> None:
-        books, turn_limit = run.books, run.setup.settings.stop_after_turns
+        results, turn_limit = run.results, run.setup.settings.stop_after_turns
         began, ticks = time.monotonic(), 0
         while True:
             self._notice_losses(run)
             if ticks and (ticks % _TICKS_IN_A_ROW == 0 or turn_limit):
                 run.collect_reports(_REPORTS_S)
             if ticks % _TICKS_IN_A_ROW == 0:
-                row = books.add_row({"users": self.runner.user_count, **run.gauges()})
-                books.checkpoint()
+                row = results.add_row({"users": self.runner.user_count, **run.gauges()})
+                results.checkpoint()
                 if ticks and ticks // _TICKS_IN_A_ROW % _ROWS_IN_A_PROGRESS_LINE == 0 and self.headless:
                     self.say(format_progress(row))
-            if self._cannot_go_on(run) or (turn_limit and books.measured.turns >= turn_limit):
+            if self._cannot_go_on(run) or (turn_limit and results.measured.turns >= turn_limit):
                 run.finished.set()
             ticks += 1
             if (wait_s := began + ticks * _TICK_S - time.monotonic()) < 0:
@@ -231,7 +231,7 @@ class Coordinator:
         if run.scheduler.started or not users or run.setup.schedule.arrival_rate:
             return False
         ramp_s = users / float(self.options.get("spawn_rate") or 1)
-        return (spawning is not None and spawning.exception is not None) or run.books.now_s() > ramp_s + _JOIN_S
+        return (spawning is not None and spawning.exception is not None) or run.results.now_s() > ramp_s + _JOIN_S
 
     def _notice_losses(self, run: Run) -> None:
         present = set(self._workers())
@@ -295,10 +295,10 @@ class Coordinator:
             run.stop()
             if self._ticker is not None:
                 self._ticker.kill()
-            run.books.add_row({"users": 0, **run.gauges()})
+            run.results.add_row({"users": 0, **run.gauges()})
             run.note_the_end()
-            run.books.measured.failed_because += self._other_failures(run)
-            summary = run.books.close()
+            run.results.measured.failed_because += self._other_failures(run)
+            summary = run.results.close()
             run.setup.fixtures.stop()
             run.finished.set()
             self.run = self._ticker = None
@@ -319,10 +319,10 @@ class Coordinator:
         ours = {cls.client_class.request_type for cls in run.setup.user_classes} | {"EPISODE"}
         if others := sum(error.occurrences for error in self.runner.errors.values() if error.method not in ours):
             yield f"{counted(others, 'request')} of other user classes failed."
-        our_own = run.books.measured.totals.failures_by_kind()["user_error"]
+        our_own = run.results.measured.totals.failures_by_kind()["user_error"]
         if (self.runner.exceptions and not our_own) or locust.log.unhandled_greenlet_exception:
             yield "The locustfile raised an exception outside an episode: see the log."
 
     def print_summary(self, **_: Any) -> None:
-        if self.books is not None and self.books.final is not None:
-            self.say(f"\n{format_summary(self.books.final)}\nResults: {self.books.directory.path}")
+        if self.results is not None and self.results.final is not None:
+            self.say(f"\n{format_summary(self.results.final)}\nResults: {self.results.directory.path}")

@@ -1,4 +1,4 @@
-"""One run on the master: it feeds the workers' events to the scheduler, and keeps the books."""
+"""One run on the master: it feeds the workers' events to the scheduler, and keeps the results."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -32,9 +32,9 @@ class EnrolledWorker:
 
 
 class Run:
-    def __init__(self, setup: Setup, books: RunResults, send: Callable[[str, Commands], None]) -> None:
+    def __init__(self, setup: Setup, results: RunResults, send: Callable[[str, Commands], None]) -> None:
         self.setup = setup
-        self.books = books
+        self.results = results
         self.members: dict[str, EnrolledWorker] = {}
         self.scheduler = scheduler_for(setup.schedule, [user_class.__name__ for user_class in setup.user_classes])
         self.finished = Event()
@@ -55,21 +55,21 @@ class Run:
         if worker_id not in self.members:
             self.members[worker_id] = member = EnrolledWorker(WorkerHealth(len(self._ids)))
             self._ids.append(worker_id)
-            self.books.measured.workers.append(member.health)
+            self.results.measured.workers.append(member.health)
         return self.members[worker_id]
 
     def expect(self, users_by_class: dict[str, int]) -> None:
         counts = {cls.__name__: users_by_class.get(cls.__name__, 0) for cls in self.setup.user_classes}
         seats = {name: users * self.setup.seats_per_user for name, users in counts.items()}
-        self.books.measured.notes += self.setup.schedule.short_groups(seats)
+        self.results.measured.notes += self.setup.schedule.short_groups(seats)
         self.scheduler.expect(list(counts.values()))
         self.advance()
 
     def receive(self, worker_id: str, events: Sequence[Sequence[Any]]) -> None:
-        member, scheduler, now_s = self.members.get(worker_id), self.scheduler, self.books.now_s()
+        member, scheduler, now_s = self.members.get(worker_id), self.scheduler, self.results.now_s()
         if member is None or not member.present:
             return
-        worker, measured = member.health.number, self.books.measured
+        worker, measured = member.health.number, self.results.measured
         synced: Commands = []
         for kind, *data in events:
             match kind:
@@ -93,7 +93,7 @@ class Run:
                 case "sync":
                     synced.append(("synced", data[0]))
                 case "report":
-                    self.books.add_report(member.health, data[0])
+                    self.results.add_report(member.health, data[0])
                     self._unreported.discard(worker_id)
                     if not self._unreported:
                         self._reported.set()
@@ -114,8 +114,8 @@ class Run:
         member.health.lost = True
         self._sessions -= member.sessions
         self.lost_at = self.lost_at or time.monotonic()
-        self.scheduler.lose(member.health.number, self.books.now_s())
-        self.books.measured.invalid_because.append(
+        self.scheduler.lose(member.health.number, self.results.now_s())
+        self.results.measured.invalid_because.append(
             f"Worker {member.health.number} was lost: it {how}. Its episodes under way count as incomplete."
         )
         self.advance()
@@ -123,7 +123,7 @@ class Run:
     def stop(self) -> None:
         """Start nothing more. The episodes under way end as the users are stopped."""
         if not self.scheduler.stopped:
-            now_s = self.books.now_s()
+            now_s = self.results.now_s()
             self.scheduler.stop(now_s)
             if self.scheduler.running or not self.scheduler.finished:
                 self._extend_wall(now_s)
@@ -131,7 +131,7 @@ class Run:
 
     def note_the_end(self) -> None:
         """Say so if the run did not play all that was asked."""
-        measured, schedule = self.books.measured, self.setup.schedule
+        measured, schedule = self.results.measured, self.setup.schedule
         short = len(measured.steps) < (schedule.steps or 0) or measured.started < (schedule.episodes or 0)
         if self.refusal:
             measured.invalid_because.append(f"The run could not start, because {self.refusal}.")
@@ -159,7 +159,7 @@ class Run:
 
     def advance(self, *also: tuple[str, Commands]) -> None:
         """Book what has ended, and send the scheduler's commands, followed by `also`."""
-        scheduler, measured, now_s = self.scheduler, self.books.measured, self.books.now_s()
+        scheduler, measured, now_s = self.scheduler, self.results.measured, self.results.now_s()
         self._outbox += [(self._ids[worker], commands) for worker, commands in scheduler.advance(now_s).items()]
         self._outbox += [message for message in also if message[1]]
         measured.started, measured.groups = scheduler.started, scheduler.groups
@@ -167,7 +167,7 @@ class Run:
             self._first_start_s = now_s
         if scheduler.ended or (scheduler.running and not scheduler.stopped):
             self._extend_wall(now_s)
-        self.books.ended += scheduler.ended
+        self.results.ended += scheduler.ended
         scheduler.ended.clear()
         if isinstance(scheduler, Stepped):
             # A step that lost episodes to a stop or with a worker says nothing about how long a step takes.
@@ -188,7 +188,7 @@ class Run:
 
     def _extend_wall(self, now_s: float) -> None:
         if self._first_start_s is not None:
-            self.books.measured.wall_s = now_s - self._first_start_s
+            self.results.measured.wall_s = now_s - self._first_start_s
 
     def _set_timer(self, now_s: float) -> None:
         due_s = None if self.scheduler.stopped else self.scheduler.due_s

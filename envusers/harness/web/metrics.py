@@ -1,4 +1,4 @@
-"""A run's books as Prometheus metrics. `docs/prometheus.md` lists them."""
+"""A run's results as Prometheus metrics. `docs/prometheus.md` lists them."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -50,7 +50,7 @@ _STEP_GAUGES = {
 
 
 class Exporter(Collector):
-    """Renders the books that `current` returns. They change once a second, and are rendered at most that often."""
+    """Renders the results that `current` returns. They change once a second, and are rendered at most that often."""
 
     def __init__(self, current: Callable[[], RunResults | None]) -> None:
         self._current = current
@@ -59,21 +59,21 @@ class Exporter(Collector):
 
     def text(self) -> bytes:
         """The body of `/metrics`."""
-        books = self._current()
-        moment = books and (books, books.rows and books.rows[-1]["t_s"], books.final is None)
+        results = self._current()
+        moment = results and (results, results.rows and results.rows[-1]["t_s"], results.final is None)
         if moment != self._rendered_for:
             self._text, self._rendered_for = generate_latest(self), moment
         return self._text
 
     def collect(self) -> Iterator[Metric]:
-        books = self._current()
-        running = books is not None and books.final is None
+        results = self._current()
+        running = results is not None and results.final is None
         yield GaugeMetricFamily("envusers_running", "1 while a run is under way.", running)
-        if books is not None:
-            families = (*_run(books), *_episodes(books), *_calls(books), *_steps(books), *_generator(books))
+        if results is not None:
+            families = (*_run(results), *_episodes(results), *_calls(results), *_steps(results), *_generator(results))
             yield from (family for family in families if family.samples)
-            if running and books.rows:
-                yield from _gauges(books.rows[-1])
+            if running and results.rows:
+                yield from _gauges(results.rows[-1])
 
     def serve(self, host: str, port: int) -> str:
         """Serve `/metrics` until the process ends, and return its URL. Raises SetupError."""
@@ -96,19 +96,19 @@ class Exporter(Collector):
         return [self.text()]
 
 
-def _run(books: RunResults) -> Iterator[Metric]:
-    description = books.description
+def _run(results: RunResults) -> Iterator[Metric]:
+    description = results.description
     started = GaugeMetricFamily("envusers_run_start_time_seconds", "When the run began.", labels=["name", "shape"])
     started_at = datetime.fromisoformat(description["started_at"])
     started.add_metric([description["name"], description["shape"]], started_at.timestamp())
     yield started
-    if books.final is not None:
-        verdicts = {verdict: verdict == books.final["verdict"] for verdict in ("pass", "fail", "invalid")}
+    if results.final is not None:
+        verdicts = {verdict: verdict == results.final["verdict"] for verdict in ("pass", "fail", "invalid")}
         yield _by("verdict", verdicts, GaugeMetricFamily, "verdict", "1 for the verdict of the run that has ended.")
 
 
-def _episodes(books: RunResults) -> Iterator[Metric]:
-    measured, totals = books.measured, books.measured.totals
+def _episodes(results: RunResults) -> Iterator[Metric]:
+    measured, totals = results.measured, results.measured.totals
     yield CounterMetricFamily("envusers_episodes_started", "Episodes started.", measured.started)
     outcomes = {outcome: totals.outcomes[outcome] for outcome in OUTCOMES}
     yield _by("outcome", outcomes, CounterMetricFamily, "episodes", "Episodes ended.")
@@ -121,8 +121,8 @@ def _episodes(books: RunResults) -> Iterator[Metric]:
         yield GaugeMetricFamily("envusers_reward_mean", "Mean return of ok episodes.", totals.returns.sum / returns)
 
 
-def _calls(books: RunResults) -> Iterator[Metric]:
-    tally = books.measured.tally
+def _calls(results: RunResults) -> Iterator[Metric]:
+    tally = results.measured.tally
     yield from _calls_by("operation", tally.ops)
     yield from _calls_by("tool", tally.tools)
 
@@ -136,15 +136,15 @@ def _calls_by(label: str, tallies: Mapping[str, CallTally]) -> Iterator[Metric]:
     yield _by(label, errors, CounterMetricFamily, f"{label}_agent_errors", f"Agent errors by {label}.")
 
 
-def _steps(books: RunResults) -> Iterator[Metric]:
-    if steps := books.measured.steps:
+def _steps(results: RunResults) -> Iterator[Metric]:
+    if steps := results.measured.steps:
         yield CounterMetricFamily("envusers_rl_steps", "Whole RL steps played.", len(steps))
         for key, (name, text) in _STEP_GAUGES.items():
             yield GaugeMetricFamily(f"envusers_rl_step_{name}_seconds", text, steps[-1][key])
 
 
-def _generator(books: RunResults) -> Iterator[Metric]:
-    workers = books.measured.workers
+def _generator(results: RunResults) -> Iterator[Metric]:
+    workers = results.measured.workers
     lag_ms = Histogram()
     for worker in workers:
         lag_ms.merge(worker.lag_ms)

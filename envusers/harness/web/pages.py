@@ -25,7 +25,7 @@ _LIVE_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src da
 
 def add_pages(coordinator: Coordinator, web_ui: Any, metrics_port: int | None) -> None:
     """`web_ui` is None when headless, and otherwise has its start form guarded. Raises SetupError for a busy port."""
-    exporter = Exporter(lambda: coordinator.books)
+    exporter = Exporter(lambda: coordinator.results)
     if metrics_port is not None:
         host = coordinator.options["web_host"]
         coordinator.say(f"Prometheus metrics at {exporter.serve('' if host == '*' else host, metrics_port)}")
@@ -40,7 +40,7 @@ class _Pages:
         self._exporter = exporter
         self._report: Path | None = None
         self._phase: object = None
-        # The harness listened first, so it has closed the books by the time this is called.
+        # The harness listened first, so it has closed the results by the time this is called.
         coordinator.environment.events.test_stop.add_listener(self._note_report)
         web_ui.template_args.update(TEMPLATE_ARGS)
         wrap_view(web_ui, "index", _with_links)
@@ -59,8 +59,8 @@ class _Pages:
         web_ui.app.register_blueprint(blueprint)
 
     def _note_report(self, **_: Any) -> None:
-        if (books := self._coordinator.books) is not None and books.final is not None:
-            self._report = (books.directory.path / REPORT).absolute()
+        if (results := self._coordinator.results) is not None and results.final is not None:
+            self._report = (results.directory.path / REPORT).absolute()
 
     def _stats_with_tabs(self, stats: Any) -> Response:
         coordinator = self._coordinator
@@ -68,10 +68,10 @@ class _Pages:
         # The page stops asking at any other state, and would then never get the final figures.
         if state in (STATE_CLEANUP, STATE_STOPPING) or (coordinator.run is not None and state != STATE_SPAWNING):
             state = STATE_RUNNING
-        if (phase := (state, coordinator.books)) != self._phase:
+        if (phase := (state, coordinator.results)) != self._phase:
             self._phase = phase
             forget_cached_stats(stats)
-        tabs = tab_rows(coordinator.books, last_refusal(self._web_ui))
+        tabs = tab_rows(coordinator.results, last_refusal(self._web_ui))
         return jsonify({**stats().json, "state": state, "extended_stats": tabs})
 
     def _metrics(self) -> Response:
@@ -79,17 +79,17 @@ class _Pages:
 
     def _rows(self) -> dict[str, Any]:
         """For the live page: the rows later than `after` seconds, or all of them if `run` is not the latest run."""
-        if (books := self._coordinator.books) is None:
+        if (results := self._coordinator.results) is None:
             return {"run": None}
-        run, summary = books.directory.path.name, summary_so_far(books)
+        run, summary = results.directory.path.name, summary_so_far(results)
         after_s = request.args.get("after", -1.0, float) if request.args.get("run") == run else -1.0
         return {
             "run": run,
-            "plan": books.description["plan"],
-            "ended": books.final is not None,
+            "plan": results.description["plan"],
+            "ended": results.final is not None,
             "verdict": summary["verdict"],
-            "sentences": [*summary["reasons"], *books.watch.notes],
-            "rows": [row for row in books.rows if row["t_s"] > after_s],
+            "sentences": [*summary["reasons"], *results.watch.notes],
+            "rows": [row for row in results.rows if row["t_s"] > after_s],
         }
 
     def _latest_report(self) -> Response:

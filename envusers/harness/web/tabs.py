@@ -56,31 +56,31 @@ _MACHINE_FIGURES: tuple[_Figure, ...] = (
 )
 
 
-def summary_so_far(books: RunResults) -> Mapping[str, Any]:
+def summary_so_far(results: RunResults) -> Mapping[str, Any]:
     """The summary, made once for each row of the time series however many pages ask.
 
     The verdict is None while the run is too young to be judged.
     """
-    return books.final or _summary_at(books, books.rows[-1]["t_s"] if books.rows else None)
+    return results.final or _summary_at(results, results.rows[-1]["t_s"] if results.rows else None)
 
 
 @lru_cache(maxsize=1)
-def _summary_at(books: RunResults, _t_s: float | None) -> Mapping[str, Any]:
-    summary = books.summary()
+def _summary_at(results: RunResults, _t_s: float | None) -> Mapping[str, Any]:
+    summary = results.summary()
     if summary["turns"]["count"] or summary["episodes"]["ok"] or summary["episodes"]["failed"]:
         return summary
     return {**summary, "verdict": None, "reasons": []}
 
 
-def tab_rows(books: RunResults | None, refusal: str | None) -> list[dict[str, Any]]:
+def tab_rows(results: RunResults | None, refusal: str | None) -> list[dict[str, Any]]:
     """The `extended_stats` of Locust's `/stats/requests`."""
     episodes: dict[str, Iterable[Cells]] = {"Refused": [("The last change", refusal)] if refusal else []}
     server: dict[str, Iterable[Cells]] = {}
-    if books is not None and books.rows:
-        summary, row, ended = summary_so_far(books), books.rows[-1], books.final is not None
+    if results is not None and results.rows:
+        summary, row, ended = summary_so_far(results), results.rows[-1], results.final is not None
         now = {} if ended else row["server"]
         episodes |= {
-            "Run": _verdict(books, summary),
+            "Run": _verdict(results, summary),
             "Episodes": _episodes(summary, row),
             "Failures": _failures(summary),
             "RL steps": _steps(summary),
@@ -88,7 +88,7 @@ def tab_rows(books: RunResults | None, refusal: str | None) -> list[dict[str, An
             "Tools": _tools(summary),
         }
         server = {
-            "Notes": (("Not measured", note) for note in books.watch.notes),
+            "Notes": (("Not measured", note) for note in results.watch.notes),
             "Server": _sampled(_PROCESS_FIGURES, now, summary["server"]),
             "Machine": _sampled(_MACHINE_FIGURES, now, summary["server"]),
             "Generator": _generator(summary, {} if ended else row["generator"]),
@@ -105,13 +105,13 @@ def _table(tab: str, sections: Mapping[str, Iterable[Cells]]) -> dict[str, Any]:
     return {"key": tab, "data": rows}
 
 
-def _verdict(books: RunResults, summary: Mapping[str, Any]) -> Iterator[Cells]:
-    yield "Verdict" if books.final else "Verdict so far", (summary["verdict"] or "").upper() or "nothing measured yet"
+def _verdict(results: RunResults, summary: Mapping[str, Any]) -> Iterator[Cells]:
+    yield "Verdict" if results.final else "Verdict so far", (summary["verdict"] or "").upper() or "nothing measured yet"
     for reason in summary["reasons"]:
         yield "Because", reason
     for threshold in summary["thresholds"]:
         yield threshold["threshold"], f"{'ok' if threshold['passed'] else 'FAILED'} ({threshold['shown']})"
-    yield "Results", f"{books.directory.path} (seed {summary['seed']})"
+    yield "Results", f"{results.directory.path} (seed {summary['seed']})"
 
 
 def _episodes(summary: Mapping[str, Any], row: Mapping[str, Any]) -> Iterator[Cells]:

@@ -1,0 +1,41 @@
+"""The catalogue of warnings. A warning is something that a person must read before trusting a pass."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from envusers.core.text import counted
+
+WARNINGS = {
+    "blame_unclear": "Errors were put down to the agent by their words alone, or an observation reports an error that "
+    "nothing explains.",
+    "client_would_fail": "A call broke a default limit of the protocol's official client.",
+    "latency_upper_bound": "Many latencies include time that replies waited for the generator.",
+    "mostly_refused": "Over half of the turns were agent errors.",
+    "reward_differs_from_log": "Replayed episodes got other rewards than their log.",
+    "reward_shift": "Returns changed during the run, by more than chance explains.",
+    "silent_sessions_kept": "The server still held the sessions of clients that had gone silent.",
+    "stopped_early": "The run was stopped before it had played all that was asked.",
+}
+"""What each code means. `docs/verdicts.md` has a paragraph on each."""
+
+
+class RunWarning(TypedDict):
+    code: str
+    message: str
+
+
+def warning(code: str, message: str) -> RunWarning:
+    if code not in WARNINGS:
+        raise ValueError(f"the catalogue has no warning {code!r}")
+    return {"code": code, "message": message}
+
+
+def verdict_in_words(verdict: str, warnings: Sequence[RunWarning]) -> str:
+    """The verdict as it is shown everywhere, such as "PASS with 2 warnings"."""
+    return verdict.upper() + (f" with {counted(len(warnings), 'warning')}" if warnings else "")
+
+
+def strict_reasons(warnings: Sequence[RunWarning]) -> list[str]:
+    """The reason why --strict fails a result that has these warnings. The list is empty if it has none."""
+    codes = ", ".join(dict.fromkeys(each["code"] for each in warnings))
+    return [f"With --strict any warning is a failure, and these were raised: {codes}."] if warnings else []
