@@ -1,4 +1,4 @@
-"""Which routes each ``--env`` serves."""
+"""This module chooses the routes that each ``--env`` serves."""
 
 import asyncio
 import errno
@@ -29,9 +29,9 @@ async def start_serving(worker: Worker, listener: socket.socket, tls: ssl.SSLCon
     loop = asyncio.get_running_loop()
     loop.set_exception_handler(_report_unless_out_of_descriptors)
     server = HttpServer(worker)
-    server.add_probe("/stats", lambda: _stats(worker))
+    server.add_info_route("/stats", lambda: _stats(worker))
     if worker.options.env != "vector":
-        server.add_probe("/health", lambda: {"status": "healthy"})
+        server.add_info_route("/health", lambda: {"status": "healthy"})
     match worker.options.env:
         case "tools":
             _add_openenv(server, ToolsEnv, _tool_sessions(worker))
@@ -44,7 +44,8 @@ async def start_serving(worker: Worker, listener: socket.socket, tls: ssl.SSLCon
         case "vector":
             await add_vector_routes(server)
     accepting = await loop.create_server(server, sock=listener, ssl=tls)
-    # asyncio uses one number for the kernel's queue and for how many it accepts before serving anyone else.
+    # asyncio uses its backlog both for the size of the kernel's queue and for the number of connections that it accepts
+    # in one go. Calling listen again enlarges only the queue, so open connections are still served in a burst.
     listener.listen(BACKLOG)
     return accepting
 
@@ -64,15 +65,15 @@ def _add_openenv(server: HttpServer, env: type[Env], sessions: Sessions) -> None
 
 
 def _stats(worker: Worker) -> Json:
-    options, board = worker.options, worker.counts.board
-    stats = board.snapshot()
+    options, shared_counts = worker.options, worker.counts.shared_counts
+    stats = shared_counts.snapshot()
     stats["max_sessions"] = None if options.max_sessions is None else options.max_sessions * options.workers
     if options.env == "vector":
-        stats |= {name: board.total(name) for name in VECTOR_COUNTS}
+        stats |= {name: shared_counts.total(name) for name in VECTOR_COUNTS}
     return stats
 
 
 def _report_unless_out_of_descriptors(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    # asyncio retries the accept by itself, and would log a hundred tracebacks a second meanwhile.
+    # When descriptors run out, asyncio retries the accept by itself and would log a hundred tracebacks a second.
     if getattr(context.get("exception"), "errno", None) != errno.EMFILE:
         loop.default_exception_handler(context)

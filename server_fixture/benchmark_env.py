@@ -1,4 +1,4 @@
-"""An environment whose step only waits, like the one in openenv-scaling."""
+"""This environment only waits in each step, like the benchmark environment of openenv-scaling."""
 
 import os
 import socket
@@ -44,7 +44,7 @@ class BenchmarkEnv(Env):
         self._session_hash = os.urandom(6).hex()
 
     async def reset(self, data: Json) -> Json:
-        await self.worker.admit_reset()
+        await self.worker.begin_reset()
         self.begin_episode(data.get("episode_id"))
         return {"observation": self._observe(0.0), "reward": 0.0, "done": False}
 
@@ -54,19 +54,20 @@ class BenchmarkEnv(Env):
             forbid_extras(action, _ACTION_FIELDS)
             wait_s = max(0.0, float(field(action, "wait_seconds", "number", 0.0)))
         except Invalid:
-            # Asking for tools is how a client learns that there are none, so it is nobody's mistake.
+            # A client can learn that this environment has no tools only by asking, so that is not an agent error.
             if action.get("type") == "list_tools":
                 worker.counts.add("served.list_tools")
             else:
                 worker.counts.add("served.step")
                 worker.counts.add("agent_errors")
             raise
-        call.admit_turn("served.step")
+        call.begin_turn("served.step")
         await worker.wait(wait_s + worker.options.tool_delay)
         self.count_turn()
         observation = self._observe(wait_s)
         if worker.padding:
-            # The padding needs no escaping, and scanning it would cost more than the rest of the step.
+            # A Fragment is written as it is. Searching the padding for characters to escape would take longer than the
+            # rest of the step, and it has none.
             observation["padding"] = orjson.Fragment(f'"{worker.padding}"')
         return {"observation": observation, "reward": 1 / (1 + wait_s), "done": False}
 

@@ -1,4 +1,4 @@
-"""The server's side of its child processes."""
+"""This module starts child processes and sends requests to them."""
 
 import asyncio
 import socket
@@ -15,7 +15,7 @@ from .faults import EnvError
 def spawn(module: str, *arguments: object) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Start a module of this package with one end of a socket pair as its stdin, and return the other end.
 
-    The child has a process group of its own, so that Ctrl-C reaches the server alone, which then ends it.
+    The child gets a process group of its own. Ctrl-C therefore reaches only the server, which then stops the child.
     """
     ours, theirs = socket.socketpair()
     command = [sys.executable, "-m", f"{__package__}.{module}", *map(str, arguments)]
@@ -23,8 +23,11 @@ def spawn(module: str, *arguments: object) -> tuple[subprocess.Popen[bytes], soc
         return subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, process_group=0), ours
 
 
-class Link(asyncio.Protocol):
-    """Requests to a child that runs ``pipes.answer_until_closed``. A cancelled request never shifts later replies."""
+class ChildConnection(asyncio.Protocol):
+    """This sends requests to a child that runs ``pipes.answer_until_closed``.
+
+    The reply to a cancelled request is discarded, so every later request still gets its own reply.
+    """
 
     _transport: asyncio.Transport
 
@@ -33,10 +36,10 @@ class Link(asyncio.Protocol):
         self._partial = b""
 
     @classmethod
-    async def over(cls, connected: socket.socket) -> Self:
-        transport, link = await asyncio.get_running_loop().create_unix_connection(cls, sock=connected)
-        link._transport = transport
-        return link
+    async def from_socket(cls, connected: socket.socket) -> Self:
+        transport, connection = await asyncio.get_running_loop().create_unix_connection(cls, sock=connected)
+        connection._transport = transport
+        return connection
 
     @property
     def alive(self) -> bool:

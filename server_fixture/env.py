@@ -1,18 +1,19 @@
-"""What the protocols need from an environment."""
+"""This module defines the interface through which the protocols use an environment."""
 
 import os
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from .memory import resident
+from .memory import allocate_resident
 from .validation import Json
 from .worker import Call, Worker
 
 
 class Env(ABC):
-    """One environment instance. ``reset`` and ``step`` return ``{"observation", "reward", "done"}``.
+    """This is one instance of an environment. A stateless instance serves a single HTTP request.
 
-    Both may raise Invalid, EnvError or one of WIRE_FAULTS. A stateless instance serves one HTTP request.
+    ``reset`` and ``step`` return an object with ``observation``, ``reward`` and ``done``. Both may raise Invalid,
+    EnvError or one of WIRE_FAULTS.
     """
 
     name: ClassVar[str]
@@ -26,8 +27,8 @@ class Env(ABC):
         self.stateless = stateless
         self.episode_id: str | None = None
         self.step_count = 0
-        # A session's child process holds the memory itself.
-        self._memory = resident(0 if worker.options.isolation == "process" else worker.options.session_memory)
+        # With --isolation process, the session's child process holds this memory instead.
+        self._memory = allocate_resident(0 if worker.options.isolation == "process" else worker.options.session_memory)
 
     @abstractmethod
     async def reset(self, data: Json) -> Json: ...
@@ -50,5 +51,5 @@ class Env(ABC):
         self.step_count += 1
         worker = self.worker
         rate = worker.options.silent_reset_rate
-        if rate and worker.live_sessions > 1 and worker.faults.strikes(rate, "field_faults.silent_reset"):
+        if rate and worker.live_sessions > 1 and worker.faults.should_inject(rate, "field_faults.silent_reset"):
             self.begin_episode()

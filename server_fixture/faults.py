@@ -1,11 +1,11 @@
-"""Seeded choices of what goes wrong, each counted when it is made."""
+"""This module decides, from the seed, which requests get an injected fault, and counts those faults."""
 
 import contextlib
 import random
 from collections.abc import Iterator
 
 from .options import Options
-from .stats import Counts
+from .stats import WorkerCounts
 
 BROKEN_JSON = b'{"type":"observation","data":{"observation":{"cut off'
 
@@ -30,9 +30,9 @@ WIRE_FAULTS = (Hang, Disconnect, Malformed)
 
 
 class Faults:
-    """One worker's faults. The same seed and order of requests give the same faults."""
+    """This injects the faults of one worker. The same seed and order of requests give the same faults."""
 
-    def __init__(self, options: Options, counts: Counts, index: int) -> None:
+    def __init__(self, options: Options, counts: WorkerCounts, index: int) -> None:
         self._options = options
         self._counts = counts
         self._random = random.Random(f"{options.seed}/{index}").random
@@ -45,14 +45,17 @@ class Faults:
         ]
         self._turn_faults = [fault for fault in turn_faults if fault[0]]
 
-    def strikes(self, rate: float, counter: str) -> bool:
+    def should_inject(self, rate: float, counter: str) -> bool:
         if rate and self._random() < rate:
             self._counts.add(counter)
             return True
         return False
 
-    def disturb_turn(self) -> None:
-        """Raise EnvError or one of WIRE_FAULTS. One draw decides, so that each rate is a share of all turns."""
+    def inject_turn_fault(self) -> None:
+        """Raise EnvError or one of WIRE_FAULTS, at the rates that the options give.
+
+        A single random number chooses among the faults, so that each rate is a share of all turns.
+        """
         if not self._turn_faults:
             return
         draw = self._random()
@@ -64,7 +67,7 @@ class Faults:
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
-        """Hold one of the places of ``--accept-burst``. Raises Disconnect if none is free."""
+        """Count the block toward the limit of ``--accept-burst``. Raises Disconnect if the limit is already reached."""
         if self._starting == self._options.accept_burst:
             self._counts.add("field_faults.burst_drop")
             raise Disconnect

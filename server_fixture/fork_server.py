@@ -1,7 +1,7 @@
-"""A small process that forks one shop for each socket it is handed.
+"""This small process forks a child that runs a shop for each socket that the server passes to it.
 
-Forking from here takes about a millisecond and shares nearly all memory. A fresh interpreter for each session would
-cost fifty times that, and a fork of the server would inherit all its connections.
+A fork of this process takes about a millisecond and shares nearly all of its memory. Starting a new interpreter for
+each session would take fifty times as long, and a fork of the server would inherit all of its connections.
 """
 
 import contextlib
@@ -12,21 +12,21 @@ import socket
 import sys
 from typing import NoReturn
 
-from .memory import resident
+from .memory import allocate_resident
 from .pipes import answer_until_closed
-from .shop import Shop, stocked_database
+from .shop import Shop, initial_database
 
 
 def main(memory_bytes: int, keep_zombies: bool) -> None:
-    """Fork until the server closes stdin, then end every child."""
+    """Fork a child for each socket received. When the server closes stdin, stop every child."""
     control = socket.socket(fileno=0)
-    stocked_database()
+    initial_database()
     gc.freeze()
     if not keep_zombies:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with contextlib.suppress(ConnectionError):
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
-            # If the fork fails, closing the socket is what tells the session.
+            # If the fork fails, the socket is closed below, and the session sees that its child is not running.
             with contextlib.suppress(OSError):
                 if os.fork() == 0:
                     control.close()
@@ -37,7 +37,7 @@ def main(memory_bytes: int, keep_zombies: bool) -> None:
 
 def _run_shop(descriptor: int, memory_bytes: int) -> NoReturn:
     try:
-        with resident(memory_bytes) or contextlib.nullcontext():
+        with allocate_resident(memory_bytes) or contextlib.nullcontext():
             shop = Shop()
             answer_until_closed(descriptor, shop.run)
     finally:
@@ -45,7 +45,7 @@ def _run_shop(descriptor: int, memory_bytes: int) -> NoReturn:
 
 
 def _end_children() -> None:
-    # This process leads a group that holds only itself and its children. SIGCONT lets a stopped one die too.
+    # The process group holds only this process and its children. A suspended child needs SIGCONT in order to exit.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.killpg(os.getpid(), signal.SIGTERM)
     os.killpg(os.getpid(), signal.SIGCONT)

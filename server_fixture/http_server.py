@@ -1,4 +1,4 @@
-"""Routing, and the faults that any HTTP request can meet."""
+"""This module routes HTTP requests and applies the faults that are common to all routes."""
 
 import asyncio
 import sys
@@ -21,7 +21,7 @@ def json_response(body: object, status: int = 200) -> web.Response:
 
 
 def drop(request: web.BaseRequest) -> web.Response:
-    """Cut the connection. The response is never sent; aiohttp only needs one to finish the request."""
+    """Abort the connection. The returned response is never sent, but aiohttp needs one to finish the request."""
     if request.transport:
         request.transport.abort()
     return web.Response()
@@ -39,7 +39,7 @@ async def read_object(request: web.BaseRequest) -> Json:
 
 
 class HttpServer(web.Server):
-    """aiohttp's low-level server, which is the only level that learns how a connection was lost."""
+    """This extends aiohttp's low-level server, because its higher levels do not report how a connection was lost."""
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(
@@ -47,36 +47,43 @@ class HttpServer(web.Server):
         )
         self.worker = worker
         self.sockets: dict[str, Handler] = {}
-        """WebSocket handlers by path."""
+        """This maps each WebSocket path to its handler."""
         self._routes: dict[str, dict[str, Handler]] = {}
-        self._departures: dict[web.RequestHandler, asyncio.Future[str]] = {}
+        self._connection_losses: dict[web.RequestHandler, asyncio.Future[str]] = {}
 
-    def add_probe(self, path: str, read: Callable[[], object]) -> None:
-        """Serve a GET that no delay, fault or count applies to."""
+    def add_info_route(self, path: str, read: Callable[[], object]) -> None:
+        """Add a GET route that returns ``read()`` as JSON. No delay, fault or count applies to it."""
 
-        async def probe(_: web.BaseRequest) -> web.Response:
+        async def answer(_: web.BaseRequest) -> web.Response:
             return json_response(read())
 
-        self._routes.setdefault(path, {})["GET"] = probe
+        self._routes.setdefault(path, {})["GET"] = answer
 
     def add_operation(self, method: str, path: str, operation: Operation) -> None:
-        """Serve real work. Invalid becomes a 422, a wire fault is acted out, and anything else is a plain 500."""
+        """Add a route that counts as work in flight and is cancelled when its client disconnects.
+
+        If the operation raises Invalid, the reply is a 422. One of WIRE_FAULTS does what its docstring says. Any other
+        exception gives a 500 in plain text.
+        """
         self._routes.setdefault(path, {})[method] = lambda request: self._operate(operation, request)
 
-    def departure(self, request: web.BaseRequest) -> asyncio.Future[str]:
-        """Resolves to ``fin`` or ``rst`` when the request's connection is lost. Shield it before awaiting it."""
-        future = self._departures.get(request.protocol)
+    def connection_loss(self, request: web.BaseRequest) -> asyncio.Future[str]:
+        """Return a future that resolves to ``fin`` or ``rst`` when the request's connection is lost.
+
+        All requests on the connection share the future, so await it through ``asyncio.shield``.
+        """
+        future = self._connection_losses.get(request.protocol)
         if future is None:
             future = asyncio.get_running_loop().create_future()
             if request.transport is None:
                 future.set_result("fin")
             else:
-                self._departures[request.protocol] = future
+                self._connection_losses[request.protocol] = future
         return future
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
-        if future := self._departures.pop(handler, None):
+        if future := self._connection_losses.pop(handler, None):
             future.set_result("rst" if isinstance(exc, ConnectionError) else "fin")
 
     def _request(self, *parts: Any) -> web.BaseRequest:
@@ -96,19 +103,19 @@ class HttpServer(web.Server):
         return await methods[request.method](request)
 
     async def _operate(self, operation: Operation, request: web.BaseRequest) -> web.StreamResponse:
-        departure = self.departure(request)
+        connection_loss = self.connection_loss(request)
         task = asyncio.current_task()
 
         def cancel(_: object) -> None:
             if task and not self.worker.options.keep_cancelled:
                 task.cancel()
 
-        departure.add_done_callback(cancel)
+        connection_loss.add_done_callback(cancel)
         with Call(self.worker) as call:
             try:
                 response = await operation(request, call)
             except Hang:
-                await asyncio.shield(departure)
+                await asyncio.shield(connection_loss)
                 return drop(request)
             except Disconnect:
                 return drop(request)
@@ -121,6 +128,6 @@ class HttpServer(web.Server):
             except Exception:
                 response = web.Response(status=500, text="Internal Server Error")
             finally:
-                departure.remove_done_callback(cancel)
+                connection_loss.remove_done_callback(cancel)
             call.answered()
         return response

@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0 envelopes, shared by OpenEnv's dialect and standard MCP."""
+"""This module reads and builds JSON-RPC 2.0 messages, for both OpenEnv's dialect and standard MCP."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ SERVER_ERROR = -32000
 
 
 class RpcError(Exception):
-    """``status`` is the HTTP status under standard MCP; OpenEnv's dialect always answers 200."""
+    """This is a JSON-RPC error. Standard MCP sends it with the HTTP status ``status``, and OpenEnv always with 200."""
 
     def __init__(self, code: int, message: str, data: object = None, status: int = 200) -> None:
         super().__init__(message)
@@ -54,5 +54,5 @@ def success(request: Json, result: Json) -> Json:
 
 
 def text_content(text: str, padding: str) -> list[Json]:
-    """The ``content`` of a tool's result."""
+    """Return the ``content`` list of a tool's result."""
     return [{"type": "text", "text": part} for part in (text, padding) if part]

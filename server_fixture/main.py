@@ -1,4 +1,4 @@
-"""The ``envusers serve`` command: everything that can fail before the first request."""
+"""This module is the ``envusers serve`` command. It does every start-up step that can fail before a request arrives."""
 
 import contextlib
 import os
@@ -8,12 +8,12 @@ import sys
 
 from .options import BACKLOG, PROG, Options, StartError, parse_options
 
-# macOS reports no hard limit on open files, yet refuses anything above this.
+# macOS reports no hard limit on open files, but refuses a soft limit above this number.
 _FALLBACK_OPEN_FILES = 10240
 
 
 def main(argv: list[str] | None = None) -> int:
-    """Serve until stopped. Returns 2 if the server cannot start; once it serves, stopping it ends the process."""
+    """Serve until stopped, and then exit the process. This returns, with 2, only if the server cannot start."""
     try:
         options = parse_options(argv)
         if sys.platform == "win32":
@@ -25,8 +25,8 @@ def main(argv: list[str] | None = None) -> int:
         print(f"{PROG}: {error}", file=sys.stderr)
         return 2
 
-    # aiohttp takes most of the start-up time, which --help and a refusal need not pay. A quarter of that goes on
-    # loading the system's certificates for its client, which a server does not use.
+    # Importing aiohttp takes most of the start-up time, so it is put off until the options are known to be valid. A
+    # quarter of that time goes on loading the system's certificates, which only aiohttp's client needs.
     os.environ["SSL_CERT_FILE"] = os.devnull
     from .processes import run
 

@@ -1,4 +1,7 @@
-"""Standard MCP over streamable HTTP: the handshake era with sessions, and the stateless era without."""
+"""This module serves standard MCP over streamable HTTP.
+
+It speaks both the older versions, which start a session with a handshake, and the stateless version.
+"""
 
 import asyncio
 import contextlib
@@ -31,7 +34,7 @@ _NOTIFICATION = {"jsonrpc": "2.0", "method": "notifications/message", "params": 
 
 
 class McpEndpoint:
-    """A session lives in the worker that created it, so any other worker answers 404 for it."""
+    """This serves ``/mcp``. Only the worker that created a session knows it, so other workers answer 404 for it."""
 
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
@@ -89,15 +92,15 @@ class McpEndpoint:
         raise RpcError(jsonrpc.INVALID_REQUEST, "Session not found", status=404)
 
     async def _initialize(self, message: Json, params: Json) -> web.Response:
-        """The handshake is also the nearest thing MCP has to a reset, so the knobs of both apply."""
+        """Open a session. MCP has no reset, so the options for connecting and for resetting both apply here."""
         await asyncio.sleep(self._options.connect_delay)
         try:
-            await self._worker.admit_reset()
+            await self._worker.begin_reset()
             session = self._sessions.open_named()
         except EnvError as error:
             raise RpcError(jsonrpc.INTERNAL_ERROR, f"Session start failed: {error}", status=500) from None
-        except AtCapacity as full:
-            raise RpcError(jsonrpc.INTERNAL_ERROR, str(full), full.details, status=503) from None
+        except AtCapacity as at_capacity:
+            raise RpcError(jsonrpc.INTERNAL_ERROR, str(at_capacity), at_capacity.details, status=503) from None
         wanted = params.get("protocolVersion")
         version = wanted if wanted in _HANDSHAKE_VERSIONS else _HANDSHAKE_VERSIONS[-1]
         result = {"protocolVersion": version, "capabilities": _CAPABILITIES, "serverInfo": _SERVER_INFO}

@@ -1,19 +1,20 @@
-"""Memory that shows in a process's resident size."""
+"""This module allocates memory that counts toward the process's resident size."""
 
 import mmap
 import os
 
-_NOISE = os.urandom(64 * 1024)
+_RANDOM_BYTES = os.urandom(64 * 1024)
 
 
-def resident(size: int) -> mmap.mmap | None:
-    """Return ``size`` touched, incompressible bytes, or None for a size of 0.
+def allocate_resident(size: int) -> mmap.mmap | None:
+    """Return a block of ``size`` bytes that is filled with random data, or None for a size of 0.
 
-    A mapping of its own cannot hide in free heap, and goes back to the system as soon as it is dropped.
+    The block is a memory mapping of its own. Unlike heap memory, it always adds to the resident size, and it returns to
+    the system as soon as nothing refers to it.
     """
     if not size:
         return None
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    for offset in range(0, size, len(_NOISE)):
-        block.write(_NOISE[: size - offset])
+    for offset in range(0, size, len(_RANDOM_BYTES)):
+        block.write(_RANDOM_BYTES[: size - offset])
     return block

@@ -1,4 +1,4 @@
-"""OpenEnv's plain HTTP routes. Each request gets a new environment and takes no session slot."""
+"""This module serves OpenEnv's plain HTTP routes. Each request gets a new environment and takes no session slot."""
 
 import contextlib
 
@@ -28,9 +28,9 @@ def add_descriptions(server: HttpServer, env: type[Env]) -> None:
         "reset_observation": env.observation_schema,
     }
     metadata = {"name": env.name, "description": env.description, "version": "1.0.0"}
-    metadata_gaps = dict.fromkeys(("readme_content", "author", "documentation_url"))
-    server.add_probe("/schema", lambda: schemas)
-    server.add_probe("/metadata", lambda: metadata | metadata_gaps)
+    unset_metadata = dict.fromkeys(("readme_content", "author", "documentation_url"))
+    server.add_info_route("/schema", lambda: schemas)
+    server.add_info_route("/metadata", lambda: metadata | unset_metadata)
 
 
 def add_episode_routes(server: HttpServer, sessions: Sessions) -> None:

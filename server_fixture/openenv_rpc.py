@@ -1,4 +1,4 @@
-"""OpenEnv's JSON-RPC dialect: MCP's tool methods and its own session methods, without MCP's handshake."""
+"""This module serves OpenEnv's JSON-RPC dialect, which has MCP's tool methods, session methods and no handshake."""
 
 import asyncio
 import contextlib
@@ -20,8 +20,8 @@ from .worker import Call
 _TOOL_LIST = listing("inputSchema")
 
 
-def capacity_error(full: AtCapacity) -> RpcError:
-    return RpcError(jsonrpc.SERVER_ERROR, str(full), full.details)
+def capacity_error(at_capacity: AtCapacity) -> RpcError:
+    return RpcError(jsonrpc.SERVER_ERROR, str(at_capacity), at_capacity.details)
 
 
 class OpenEnvRpc:
@@ -37,7 +37,7 @@ class OpenEnvRpc:
         return json_response(await self.answer(call, message, None))
 
     async def answer(self, call: Call, request: Any, env: Env | None) -> Json:
-        """Return the reply to one request. ``env`` is the socket's own, or None over HTTP."""
+        """Return the reply to one request. ``env`` belongs to the WebSocket's session, and is None over HTTP."""
         try:
             method, params = jsonrpc.method_and_params(request)
             match method:
@@ -59,13 +59,13 @@ class OpenEnvRpc:
             await asyncio.sleep(self._worker.options.connect_delay)
         try:
             return {"session_id": self._sessions.open_named().id}
-        except AtCapacity as full:
-            raise capacity_error(full) from None
+        except AtCapacity as at_capacity:
+            raise capacity_error(at_capacity) from None
 
     async def _close(self, params: Json) -> Json:
         self._worker.counts.add("served.close")
         session = self._find(params)
-        if session.users:
+        if session.holders:
             session.closing = True
             return {"session_id": session.id, "closed": False, "closing": True}
         self._sessions.end(session, "close")

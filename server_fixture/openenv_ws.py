@@ -1,4 +1,4 @@
-"""OpenEnv's two WebSocket routes: ``/ws`` with its typed envelope, and ``/mcp`` with bare JSON-RPC."""
+"""This module serves OpenEnv's WebSocket routes: ``/ws`` for messages with a ``type``, and ``/mcp`` for JSON-RPC."""
 
 import functools
 from collections.abc import Awaitable, Callable
@@ -7,7 +7,6 @@ import orjson
 from aiohttp import web
 
 from . import jsonrpc
-from .channel import Channel, Farewell
 from .faults import WIRE_FAULTS
 from .http_server import HttpServer, drop
 from .jsonrpc import RpcError
@@ -15,6 +14,7 @@ from .openenv_rpc import OpenEnvRpc, capacity_error
 from .sessions import AtCapacity, Session, Sessions
 from .validation import Invalid, Json, field, forbid_extras, parse
 from .worker import Call
+from .ws_connection import CloseConnection, WebSocketConnection
 
 _BARE = frozenset({"type"})
 _WITH_DATA = frozenset({"type", "data"})
@@ -29,55 +29,55 @@ class OpenEnvSockets:
         self._rpc = rpc
 
     async def serve_envelopes(self, request: web.BaseRequest) -> web.StreamResponse:
-        """``/ws``: a session of its own, or with ``?session_id=`` one that was created over JSON-RPC."""
-        channel = Channel(self._server, request)
-        if not await channel.accept():
+        """Serve ``/ws`` with a new session or, given ``?session_id=``, with one that was created over JSON-RPC."""
+        connection = WebSocketConnection(self._server, request)
+        if not await connection.accept():
             return drop(request)
         if request.query_string and "session_id" in request.query:
-            await self._attach(channel, request.query["session_id"])
-        elif full := await self._host(channel, self._answer_envelope):
-            await channel.say(_error("CAPACITY_REACHED", str(full), **full.details))
-        await channel.close()
-        return channel.socket
+            await self._attach(connection, request.query["session_id"])
+        elif at_capacity := await self._serve_new_session(connection, self._answer_envelope):
+            await connection.send(_error("CAPACITY_REACHED", str(at_capacity), **at_capacity.details))
+        await connection.close()
+        return connection.socket
 
     async def serve_rpc(self, request: web.BaseRequest) -> web.StreamResponse:
-        channel = Channel(self._server, request)
-        if not await channel.accept():
+        connection = WebSocketConnection(self._server, request)
+        if not await connection.accept():
             return drop(request)
-        if full := await self._host(channel, self._answer_rpc):
-            await channel.say(orjson.dumps(capacity_error(full).reply()))
-        await channel.close()
-        return channel.socket
+        if at_capacity := await self._serve_new_session(connection, self._answer_rpc):
+            await connection.send(orjson.dumps(capacity_error(at_capacity).reply()))
+        await connection.close()
+        return connection.socket
 
-    async def _host(self, channel: Channel, answer: _Answer) -> AtCapacity | None:
-        """Run a session for the life of the channel, or return why none was admitted."""
+    async def _serve_new_session(self, connection: WebSocketConnection, answer: _Answer) -> AtCapacity | None:
+        """Open a session and serve it until the connection ends. If the server is full, return that error instead."""
         try:
             session = self._sessions.open()
-        except AtCapacity as full:
-            return full
-        self._sessions.end(session, await channel.converse(functools.partial(answer, session)))
+        except AtCapacity as at_capacity:
+            return at_capacity
+        self._sessions.end(session, await connection.answer_requests(functools.partial(answer, session)))
         return None
 
-    async def _attach(self, channel: Channel, session_id: str) -> None:
+    async def _attach(self, connection: WebSocketConnection, session_id: str) -> None:
         session = self._sessions.find(session_id)
         if session is None:
-            await channel.say(_error("SESSION_ERROR", f"Unknown session_id: {session_id}"))
+            await connection.send(_error("SESSION_ERROR", f"Unknown session_id: {session_id}"))
             return
         with self._sessions.using(session):
-            await channel.converse(functools.partial(self._answer_envelope, session))
+            await connection.answer_requests(functools.partial(self._answer_envelope, session))
 
     async def _answer_envelope(self, session: Session, call: Call, text: str | bytes) -> bytes:
         if not isinstance(text, str):
-            raise Farewell("server", _error("SESSION_ERROR", "Expected a text frame"))
+            raise CloseConnection("server", _error("SESSION_ERROR", "Expected a text frame"))
         try:
             message = parse(text)
         except ValueError as error:
             return _error("INVALID_JSON", f"Invalid JSON: {error}")
         if not isinstance(message, dict):
-            raise Farewell("server", _error("SESSION_ERROR", "Expected a JSON object"))
+            raise CloseConnection("server", _error("SESSION_ERROR", "Expected a JSON object"))
         try:
             return await self._dispatch(session, call, message)
-        except (Farewell, *WIRE_FAULTS):
+        except (CloseConnection, *WIRE_FAULTS):
             raise
         except Invalid as invalid:
             return _error("VALIDATION_ERROR", "Invalid message", errors=invalid.errors)
@@ -102,7 +102,7 @@ class OpenEnvSockets:
             case "close":
                 forbid_extras(message, _BARE)
                 await self._tear_down(session)
-                raise Farewell("close")
+                raise CloseConnection("close")
             case other:
                 return _error("UNKNOWN_TYPE", f"Unknown message type: {other!r}")
         return orjson.dumps({"type": kind, "data": data})
@@ -111,7 +111,7 @@ class OpenEnvSockets:
         self._worker.counts.add("served.close")
         if session.id:
             return
-        # The slot is free before the teardown starts, and the close frame comes after it.
+        # The slot is freed first, then the teardown delay passes, and the close frame is sent last.
         self._sessions.end(session, "close")
         if not session.env.has_done_tool:
             await self._worker.wait(self._worker.options.done_delay)
@@ -123,7 +123,7 @@ class OpenEnvSockets:
             return orjson.dumps(error.reply())
         reply = orjson.dumps(await self._rpc.answer(call, request, session.env))
         if not isinstance(request, dict):
-            raise Farewell("server", reply)
+            raise CloseConnection("server", reply)
         return reply
 
 

@@ -1,4 +1,4 @@
-"""The server's command line."""
+"""This module defines and checks the server's command-line options."""
 
 import argparse
 import math
@@ -19,7 +19,7 @@ class StartError(Exception):
 
 
 class Options(argparse.Namespace):
-    """Parsed options. Durations are in seconds, sizes in bytes and rates from 0 to 1."""
+    """These are the parsed options. Durations are in seconds, sizes in bytes and rates from 0 to 1."""
 
     host: str
     port: int
@@ -73,7 +73,7 @@ class Options(argparse.Namespace):
 
 
 def parse_options(argv: list[str] | None) -> Options:
-    """Parse and cross-check the command line. Raises StartError."""
+    """Parse the command line and check that the options fit together. Raises StartError."""
     parser = _Parser(
         prog=PROG,
         description="An RL environment server with known delays and faults, to load-test against.",
@@ -104,43 +104,94 @@ class _Parser(argparse.ArgumentParser):
 
 def _add_server(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("server").add_argument
-    add("--env", choices=("tools", "benchmark", "vector", "mcp"), default="tools", help="what to serve (tools)")
+    add(
+        "--env",
+        choices=("tools", "benchmark", "vector", "mcp"),
+        default="tools",
+        help="the environment to serve (tools)",
+    )
     add("--host", default="127.0.0.1", help="address to listen on (127.0.0.1)")
-    add("--port", type=_integer(0, 65535), default=8000, help="0 picks a free port (8000)")
-    add("--workers", type=_integer(1, 256), default=1, metavar="N", help="server processes (1)")
-    add("--seed", type=int, default=0, help="fixes which requests the faults hit, and vector episodes (0)")
+    add("--port", type=_integer(0, 65535), default=8000, help="port to listen on; 0 picks a free one (8000)")
+    add("--workers", type=_integer(1, 256), default=1, metavar="N", help="number of server processes (1)")
+    add("--seed", type=int, default=0, help="seed for the injected faults and the vector episodes (0)")
     add("--certfile", metavar="PEM", help="serve TLS with this certificate")
     add("--keyfile", metavar="PEM", help="the certificate's key, if it is in a file of its own")
     add("--exit-with-stdin", action="store_true", help="stop when standard input closes")
-    add("--max-sessions", type=_integer(0), metavar="N", help="sessions admitted by each worker (no limit)")
-    add("--isolation", choices=("none", "process"), default="none", help="process: a child for each session (none)")
+    add("--max-sessions", type=_integer(0), metavar="N", help="most sessions that each worker keeps open (no limit)")
+    add(
+        "--isolation",
+        choices=("none", "process"),
+        default="none",
+        help="with process, each session runs its tools in a child process (none)",
+    )
     add(
         "--wait-mode",
         choices=("async", "thread", "blocking", "cpu"),
         default="async",
-        help="how waits are spent: on a timer, in a thread pool, blocking the loop, or burning CPU (async)",
+        help="how the server spends a delay: on a timer, in a thread pool, blocking the loop, or burning CPU (async)",
     )
     add("--threads", type=_integer(1), default=32, metavar="N", help="pool size for --wait-mode thread (32)")
 
 
 def _add_protocols(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("protocols").add_argument
-    add("--ping-interval", type=_seconds, default=20.0, metavar="S", help="between WebSocket pings; 0 for none (20)")
-    add("--ping-timeout", type=_seconds, default=20.0, metavar="S", help="allowed for a pong; 0 for no limit (20)")
-    add("--max-message", type=_size, default=16 * 2**20, metavar="SIZE", help="largest request; 0 for no limit (16MiB)")
+    add(
+        "--ping-interval",
+        type=_seconds,
+        default=20.0,
+        metavar="S",
+        help="time between WebSocket pings; 0 for none (20)",
+    )
+    add(
+        "--ping-timeout",
+        type=_seconds,
+        default=20.0,
+        metavar="S",
+        help="time that a client has to answer a ping; 0 for no limit (20)",
+    )
+    add(
+        "--max-message",
+        type=_size,
+        default=16 * 2**20,
+        metavar="SIZE",
+        help="size of the largest request accepted; 0 for no limit (16MiB)",
+    )
     add(
         "--http-mode",
         choices=("stateless", "production", "awm"),
         default="stateless",
-        help="whether /reset, /step and /state work, give 404, or give 400 (stateless)",
+        help="/reset and /step work with stateless, give 404 with production and give 400 with awm (stateless)",
     )
-    add("--keep-alive", type=_seconds, default=5.0, metavar="S", help="life of an idle HTTP connection (5)")
-    add("--mcp-era", choices=("both", "handshake", "stateless"), default="both", help="MCP versions spoken (both)")
+    add(
+        "--keep-alive",
+        type=_seconds,
+        default=5.0,
+        metavar="S",
+        help="close an HTTP connection that is idle for this long (5)",
+    )
+    add(
+        "--mcp-era",
+        choices=("both", "handshake", "stateless"),
+        default="both",
+        help="the MCP versions that the server accepts (both)",
+    )
     add("--mcp-reply", choices=("json", "sse"), default="json", help="form of MCP replies (json)")
     add("--page-size", type=_integer(1), metavar="N", help="tools on each page of MCP's tools/list (all)")
-    add("--num-envs", type=_integer(0, MAX_ENVS), default=2, metavar="N", help="envs in the vector pool (2)")
-    add("--episode-steps", type=_integer(1), default=8, metavar="N", help="longest vector episode (8)")
-    add("--batch-timeout", type=_seconds, default=120.0, metavar="S", help="deadline of a batch; 0 for none (120)")
+    add(
+        "--num-envs",
+        type=_integer(0, MAX_ENVS),
+        default=2,
+        metavar="N",
+        help="number of envs in the vector pool at the start (2)",
+    )
+    add("--episode-steps", type=_integer(1), default=8, metavar="N", help="most steps in a vector episode (8)")
+    add(
+        "--batch-timeout",
+        type=_seconds,
+        default=120.0,
+        metavar="S",
+        help="time limit of a vector batch; 0 for no limit (120)",
+    )
 
 
 def _add_costs(parser: argparse.ArgumentParser) -> None:
@@ -150,10 +201,10 @@ def _add_costs(parser: argparse.ArgumentParser) -> None:
         ("reset", "in each reset"),
         ("tool", "in each tool call or step"),
         ("verify", "in each verify"),
-        ("done", "in the done tool, or in closing where there is none"),
+        ("done", "in the done tool, or when a session closes if the env has no such tool"),
     ):
         add(f"--{name}-delay", type=_seconds, default=0.0, metavar="S", help=f"wait {what}")
-    add("--session-memory", type=_size, default=0, metavar="SIZE", help="resident memory held by each session")
+    add("--session-memory", type=_size, default=0, metavar="SIZE", help="resident memory that each open session holds")
     add("--reply-size", type=_size, default=0, metavar="SIZE", help="padding added to each turn's reply")
 
 
@@ -172,27 +223,48 @@ def _add_faults(parser: argparse.ArgumentParser) -> None:
 def _add_field_faults(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("faults seen in the field").add_argument
     for name, what in (
-        ("slots", "a session that ends this way keeps its slot (repeatable)"),
-        ("memory", "the endings that --leak-memory applies to (repeatable; all)"),
+        ("slots", "never free the slot of a session that ends this way (repeatable)"),
+        ("memory", "apply --leak-memory only to sessions that end this way (repeatable)"),
     ):
         add(f"--leak-{name}-on", action="append", choices=LEAK_ENDINGS, default=[], help=what)
     add("--leak-memory", type=_size, default=0, metavar="SIZE", help="memory kept for each ended session")
     add("--leak-descriptors", action="store_true", help="keep a descriptor for each ended session")
     add("--leak-threads", action="store_true", help="keep a thread for each ended session")
-    add("--zombies", action="store_true", help="never reap session children")
-    add("--keep-cancelled", action="store_true", help="a call whose client left runs on and holds its slot")
-    add("--idle-timeout", type=_seconds, default=0.0, metavar="S", help="drop sessions that send no request this long")
-    add("--late-reply-rate", type=_rate, default=0.0, metavar="P", help="share of turns that put replies one behind")
-    add("--accept-burst", type=_integer(1), metavar="N", help="drop connections beyond N handshakes or resets at once")
+    add("--zombies", action="store_true", help="leave each session's child process as a zombie when it exits")
+    add(
+        "--keep-cancelled",
+        action="store_true",
+        help="finish a call after its client disconnects, and keep the session's slot until then",
+    )
+    add(
+        "--idle-timeout",
+        type=_seconds,
+        default=0.0,
+        metavar="S",
+        help="drop sessions that send no request for this long",
+    )
+    add(
+        "--late-reply-rate",
+        type=_rate,
+        default=0.0,
+        metavar="P",
+        help="share of turns after which each reply is sent only when the next request arrives",
+    )
+    add(
+        "--accept-burst",
+        type=_integer(1),
+        metavar="N",
+        help="drop a connection if N handshakes or resets are already in progress",
+    )
     add("--slow-verify-rate", type=_rate, default=0.0, metavar="P", help="share of verify calls that are slow")
     add("--slow-verify-delay", type=_seconds, default=30.0, metavar="S", help="extra wait of a slow verify (30)")
-    add("--shared-state", action="store_true", help="all live sessions of a worker share one database")
+    add("--shared-state", action="store_true", help="all open sessions of a worker share one database")
     add(
         "--silent-reset-rate",
         type=_rate,
         default=0.0,
         metavar="P",
-        help="share of turns that restart the episode unannounced, while other sessions are open",
+        help="share of turns that restart the episode without telling the client, if other sessions are open",
     )
 
 

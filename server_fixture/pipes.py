@@ -1,4 +1,4 @@
-"""The child's side of a socket to the server: one line of JSON in, one line out."""
+"""A child process uses this module to answer the server. Each request and each reply is one line of JSON."""
 
 import contextlib
 import socket
@@ -10,7 +10,11 @@ import orjson
 
 def answer_until_closed(descriptor: int, answer: Callable[..., Any]) -> None:
     """Call ``answer`` with each request's items. Returns when the server closes the socket, or dies."""
-    with socket.socket(fileno=descriptor) as link, link.makefile("rb") as lines, contextlib.suppress(ConnectionError):
+    with (
+        socket.socket(fileno=descriptor) as connection,
+        connection.makefile("rb") as lines,
+        contextlib.suppress(ConnectionError),
+    ):
         for line in lines:
             if line.endswith(b"\n"):
-                link.sendall(orjson.dumps(answer(*orjson.loads(line))) + b"\n")
+                connection.sendall(orjson.dumps(answer(*orjson.loads(line))) + b"\n")

@@ -1,7 +1,7 @@
-"""The life of the server's processes: starting the workers, and making sure that none outlives the server.
+"""This module starts the worker processes and makes sure that they exit when the server does.
 
-Every process watches a descriptor whose other end only its parent holds. The kernel closes that end however the
-parent dies, so the whole tree follows it even after a SIGKILL.
+Every process watches a descriptor whose other end only its parent holds. The kernel closes that end when the parent
+exits for any reason, so all processes exit even after the server gets a SIGKILL.
 """
 
 import asyncio
@@ -21,24 +21,25 @@ from typing import NoReturn
 from .app import start_serving
 from .faults import EnvError
 from .options import PROG, Options
-from .stats import Board
+from .stats import SharedCounts
 from .worker import Worker
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _STDIN = 0
-# A signal that comes just before the main thread waits, or that another thread takes, is handled only when it wakes.
+# Python handles signals only while the main thread runs. A signal does not wake that thread if it arrives just before a
+# wait or goes to another thread, so the thread wakes by itself at this interval.
 _WAKE_S = 0.5
 
 
 def run(options: Options, listeners: list[socket.socket], tls: ssl.SSLContext | None, url: str) -> NoReturn:
     """Serve on the listeners, print the URL once every worker is ready, and end the process when stopped."""
-    board = Board(options.workers)
-    # Keeps the imported modules out of every later collection, and their pages shared between workers.
+    shared_counts = SharedCounts(options.workers)
+    # Freezing keeps the imported modules out of later garbage collections, so the workers go on sharing their pages.
     gc.freeze()
 
-    def work(index: int, lifeline: int | None, on_ready: Callable[[], object]) -> NoReturn:
-        worker = Worker(options, board, index)
-        _work(worker, listeners[index], tls, lifeline, on_ready)
+    def work(index: int, parent_descriptor: int | None, on_ready: Callable[[], object]) -> NoReturn:
+        worker = Worker(options, shared_counts, index)
+        _work(worker, listeners[index], tls, parent_descriptor, on_ready)
 
     def announce() -> None:
         print(f"listening on {url}", flush=True)
@@ -62,7 +63,7 @@ def _work(
     worker: Worker,
     listener: socket.socket,
     tls: ssl.SSLContext | None,
-    lifeline: int | None,
+    parent_descriptor: int | None,
     on_ready: Callable[[], object],
 ) -> NoReturn:
     async def serve() -> None:
@@ -71,19 +72,24 @@ def _work(
             while True:
                 await asyncio.sleep(_WAKE_S)
 
-    leave = _exit_when_stopped(worker.cleanup.close, lifeline)
+    exit_process = _exit_when_stopped(worker.cleanup.close, parent_descriptor)
     try:
         asyncio.run(serve())
     except EnvError as error:
         print(f"{PROG}: {error}", file=sys.stderr, flush=True)
-        leave(2)
+        exit_process(2)
     except Exception:
         traceback.print_exc()
-    leave(1)
+    exit_process(1)
 
 
-def _supervise(pids: list[int], workers: socket.socket, lifeline: int | None, announce: Callable[[], None]) -> NoReturn:
-    """Announce the server once each worker has sent a byte, and stop it if one dies: its counts would be wrong."""
+def _supervise(
+    pids: list[int], workers: socket.socket, parent_descriptor: int | None, announce: Callable[[], None]
+) -> NoReturn:
+    """Print the URL once every worker has reported that it is ready.
+
+    If a worker dies, stop the whole server, because its counts would be wrong from then on.
+    """
 
     def stop_workers() -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -97,9 +103,9 @@ def _supervise(pids: list[int], workers: socket.socket, lifeline: int | None, an
             orderly = ended.si_code == os.CLD_EXITED and ended.si_status == 0
             if not orderly:
                 print(f"{PROG}: worker {ended.si_pid} died; stopping", file=sys.stderr, flush=True)
-            leave(0 if orderly else 1)
+            exit_process(0 if orderly else 1)
 
-    leave = _exit_when_stopped(stop_workers, lifeline)
+    exit_process = _exit_when_stopped(stop_workers, parent_descriptor)
     signal.signal(signal.SIGCHLD, on_worker_exit)
     on_worker_exit()
     if all(workers.recv(1) for _ in pids):
@@ -108,13 +114,13 @@ def _supervise(pids: list[int], workers: socket.socket, lifeline: int | None, an
         time.sleep(_WAKE_S)
 
 
-def _exit_when_stopped(cleanup: Callable[[], object], lifeline: int | None) -> Callable[[int], NoReturn]:
-    """Exit on SIGINT, SIGTERM or the lifeline's end, and return the function that does it.
+def _exit_when_stopped(cleanup: Callable[[], object], parent_descriptor: int | None) -> Callable[[int], NoReturn]:
+    """Arrange to exit on SIGINT, on SIGTERM or when ``parent_descriptor`` closes. Return the function that exits.
 
-    This stays clear of the event loop, which ``--wait-mode blocking`` can hold for any length of time.
+    This does not use the event loop, because ``--wait-mode blocking`` can block the loop for any length of time.
     """
 
-    def leave(status: int) -> NoReturn:
+    def exit_process(status: int) -> NoReturn:
         for number in _STOP_SIGNALS:
             signal.signal(number, lambda *_: None)
         try:
@@ -129,7 +135,7 @@ def _exit_when_stopped(cleanup: Callable[[], object], lifeline: int | None) -> C
         signal.pthread_kill(main_thread, signal.SIGTERM)
 
     for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: leave(0))
-    if lifeline is not None:
-        threading.Thread(target=watch, args=(lifeline, threading.get_ident()), daemon=True).start()
-    return leave
+        signal.signal(number, lambda *_: exit_process(0))
+    if parent_descriptor is not None:
+        threading.Thread(target=watch, args=(parent_descriptor, threading.get_ident()), daemon=True).start()
+    return exit_process

@@ -1,11 +1,11 @@
-"""Where a session's shop runs: in the server, in a child process, or (as a fault) shared with everyone."""
+"""This module runs a session's shop in the server or in a child process. As a fault, sessions can share one shop."""
 
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from .children import Link, spawn
+from .children import ChildConnection, spawn
 from .faults import EnvError
 from .shop import Shop
 from .validation import Json
@@ -16,7 +16,7 @@ CHILD_TIMEOUT_S = 30
 
 class Sandbox(Protocol):
     async def run(self, name: str, arguments: Json) -> tuple[int, str]:
-        """As ``Shop.run``. Raises EnvError if the shop is gone, and TimeoutError if it does not answer."""
+        """Call ``Shop.run``. Raises EnvError if its process has exited, and TimeoutError if it does not answer."""
 
     def close(self) -> None: ...
 
@@ -33,7 +33,7 @@ def sandbox_opener(worker: Worker) -> OpenSandbox:
 
 
 class _InProcess:
-    """A shop that lives for as long as anyone has it open."""
+    """This is a shop in the server's process. It is closed when the last session that opened it closes it."""
 
     _shop: Shop
 
@@ -56,22 +56,22 @@ class _InProcess:
 
 
 class _InChild:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, connection: ChildConnection) -> None:
+        self._connection = connection
 
     async def run(self, name: str, arguments: Json) -> tuple[int, str]:
         async with asyncio.timeout(CHILD_TIMEOUT_S):
-            status, text = await self._link.ask(name, arguments)
+            status, text = await self._connection.ask(name, arguments)
         return status, text
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()
 
 
 class _ForkServer:
     def __init__(self, worker: Worker) -> None:
         self._options = worker.options
-        # Bounds the descriptors in transit, so that handing one over never blocks the event loop.
+        # This limits the descriptors that wait for the fork server, so that sending one never blocks the event loop.
         self._starting = asyncio.Semaphore(32)
         self._start()
         worker.cleanup.callback(self._stop)
@@ -79,11 +79,11 @@ class _ForkServer:
     async def open(self) -> Sandbox:
         async with self._starting:
             try:
-                sandbox = _InChild(await Link.over(self._fork()))
+                sandbox = _InChild(await ChildConnection.from_socket(self._fork()))
             except OSError as error:
                 raise EnvError(str(error)) from None
             try:
-                # Any answer shows that the child is up and has its memory.
+                # The child answers only after it has started and allocated its memory.
                 await sandbox.run("get_cart", {})
             except BaseException:
                 sandbox.close()

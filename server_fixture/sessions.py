@@ -1,4 +1,4 @@
-"""Session slots. The limit applies to each worker and is shared by every protocol, as in OpenEnv."""
+"""This module opens and ends sessions. As in OpenEnv, each worker has one session limit for all of its routes."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from .env import Env
 from .worker import Worker
 
-_QUIET_S = 0.05
+_COLLECTION_DELAY_S = 0.05
 
 
 class AtCapacity(Exception):
@@ -23,9 +23,9 @@ class AtCapacity(Exception):
 class Session:
     env: Env
     id: str | None = None
-    """Set for a session that is addressed by id, and so outlives any one connection."""
-    users: int = 0
-    """Requests and sockets that are using a named session now."""
+    """This is set if requests name the session by id. Such a session stays open when a connection closes."""
+    holders: int = 0
+    """This is the number of requests and WebSockets that are using a named session now."""
     closing: bool = False
     ended: bool = False
     expiry: asyncio.TimerHandle | None = None
@@ -35,13 +35,13 @@ class Sessions:
     def __init__(self, worker: Worker, make_env: Callable[[bool], Env]) -> None:
         self.worker = worker
         self.make_env = make_env
-        """Builds an env, given whether it is stateless."""
+        """This builds an env. Its argument says whether the env is stateless."""
         self._named: dict[str, Session] = {}
         self._slots_taken = 0
         self._collection: asyncio.TimerHandle | None = None
 
     def open(self) -> Session:
-        """Take a slot. Raises AtCapacity."""
+        """Open a session, which takes one slot. Raises AtCapacity."""
         worker = self.worker
         if self._slots_taken == worker.options.max_sessions:
             worker.counts.add("sessions_refused")
@@ -56,11 +56,11 @@ class Sessions:
         return session
 
     def open_named(self) -> Session:
-        """Take a slot for a session that ``find`` can look up. Raises AtCapacity."""
+        """Open a session that ``find`` can look up by its id. Raises AtCapacity."""
         session = self.open()
         session.id = os.urandom(16).hex()
         self._named[session.id] = session
-        self._watch_idleness(session)
+        self._start_idle_timer(session)
         return session
 
     def find(self, session_id: object) -> Session | None:
@@ -69,17 +69,17 @@ class Sessions:
     @contextlib.contextmanager
     def using(self, session: Session) -> Iterator[Env]:
         """Keep a named session from expiring, and put off a requested close, until the block ends."""
-        session.users += 1
+        session.holders += 1
         if session.expiry:
             session.expiry.cancel()
         try:
             yield session.env
         finally:
-            session.users -= 1
-            if session.closing and not session.users:
+            session.holders -= 1
+            if session.closing and not session.holders:
                 self.end(session, "close")
             else:
-                self._watch_idleness(session)
+                self._start_idle_timer(session)
 
     def end(self, session: Session, ending: str) -> None:
         """Free the session. ``ending`` is a key of ``ended`` in ``/stats``; only the first call counts."""
@@ -93,18 +93,19 @@ class Sessions:
         session.env.close()
         worker = self.worker
         worker.live_sessions -= 1
-        worker.leaks.after(ending)
+        worker.leaks.leak_after(ending)
         worker.counts.add(f"ended.{ending}")
         if not worker.leaks.keeps_slot(ending):
             self._slots_taken -= 1
             worker.counts.add_sessions(-1)
         if not worker.live_sessions:
-            # Closed connections leave reference cycles. Left to pile up over waves, they look like a slow leak.
-            self._collection = asyncio.get_running_loop().call_later(_QUIET_S, gc.collect)
+            # Closed connections leave reference cycles behind. If they were not collected whenever the server is empty,
+            # they would look like a slow memory leak.
+            self._collection = asyncio.get_running_loop().call_later(_COLLECTION_DELAY_S, gc.collect)
 
-    def _watch_idleness(self, session: Session) -> None:
+    def _start_idle_timer(self, session: Session) -> None:
         timeout_s = self.worker.options.idle_timeout
-        if timeout_s and not session.users and not session.ended:
+        if timeout_s and not session.holders and not session.ended:
             session.expiry = asyncio.get_running_loop().call_later(timeout_s, self._expire, session)
 
     def _expire(self, session: Session) -> None:

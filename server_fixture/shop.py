@@ -1,4 +1,4 @@
-"""A small shop in an in-memory SQLite database. A reply depends only on the calls made before it."""
+"""This module is a small shop in an in-memory SQLite database. A reply depends only on the calls made before it."""
 
 import contextlib
 import functools
@@ -23,8 +23,8 @@ _GOODS = ("lamp", "chair", "kettle", "spade", "lantern", "desk", "pan", "planter
 
 
 @functools.cache
-def stocked_database() -> bytes:
-    """The image that every shop starts from. Copying it is far cheaper than running the SQL again."""
+def initial_database() -> bytes:
+    """Return the serialised database that every shop starts from. Copying it is much faster than running the SQL."""
     names = itertools.islice(itertools.product(_MATERIALS, _GOODS), PRODUCT_COUNT)
     products = [
         (index + 1, " ".join(name), CATEGORIES[index % len(CATEGORIES)], 4.5 + index * 37 % 120)
@@ -37,15 +37,15 @@ def stocked_database() -> bytes:
 
 
 class _Refused(Exception):
-    """Arguments are the HTTP status and the detail that a web API would answer with."""
+    """A tool refused the call. The arguments are the HTTP status and the message that a web API would answer with."""
 
 
 class Shop:
-    """Each name in TOOLS is a method here."""
+    """This class has one method for each tool in TOOLS."""
 
     def __init__(self) -> None:
         self._database = sqlite3.connect(":memory:", isolation_level=None)
-        self._database.deserialize(stocked_database())
+        self._database.deserialize(initial_database())
         self._database.row_factory = sqlite3.Row
 
     def close(self) -> None:
@@ -102,7 +102,7 @@ class Shop:
         return self._rows("SELECT * FROM notes ORDER BY id DESC LIMIT 20")
 
     def verify(self) -> bool:
-        """Whether the task is solved: a product is in the cart, or has been ordered."""
+        """Return whether the task is solved, which it is once a product is in the cart or has been ordered."""
         return bool(self._rows("SELECT 1 FROM cart UNION SELECT 1 FROM orders WHERE total > 0"))
 
     def _rows(self, sql: str, *values: Any) -> list[Json]:

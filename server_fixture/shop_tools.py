@@ -1,4 +1,7 @@
-"""The shop's tools as clients see them. Any arguments that fit a schema work, apart from two kinds of coupon."""
+"""This module describes the shop's tools to clients.
+
+Any arguments that fit a tool's schema work, except coupon codes that start with ``missing`` or ``expired``.
+"""
 
 from .validation import Json
 
@@ -62,7 +65,7 @@ TOOLS: dict[str, Json] = {
 
 
 def listing(schema_key: str) -> list[Json]:
-    """The tool list, with each schema under the key that the protocol uses."""
+    """Return the list of tools, with each schema under the key that the protocol uses."""
     return [
         {"name": name, "description": tool["description"], schema_key: tool["schema"]} for name, tool in TOOLS.items()
     ]

@@ -1,4 +1,4 @@
-"""The counts behind ``/stats``, in memory that all workers share. Each worker writes only its own row."""
+"""This module keeps the counts for ``/stats`` in memory that all workers share. Each worker writes only its own row."""
 
 import contextlib
 import math
@@ -25,13 +25,13 @@ _NAMES = (
 )
 _COLUMN = {name: column for column, name in enumerate(_NAMES)}
 _FIRST_BUCKET = len(_NAMES)
-# Buckets are 0.5% wide and reach from one nanosecond to beyond a day.
+# Service times are counted in buckets that are 0.5% wide and range from one nanosecond to more than a day.
 _BUCKETS_PER_E = 200
 _WIDTH = _FIRST_BUCKET + 33 * _BUCKETS_PER_E
 
 
-class Board:
-    """The rows of all workers. Create it before forking."""
+class SharedCounts:
+    """This holds one row of counts for each worker. Create it before the workers are forked."""
 
     def __init__(self, workers: int) -> None:
         cells = memoryview(mmap.mmap(-1, workers * _WIDTH * 8)).cast("q")
@@ -44,7 +44,7 @@ class Board:
         return sum(row[_COLUMN[name]] for row in self.rows)
 
     def snapshot(self) -> dict[str, Any]:
-        """The counts that every env reports, totalled over the workers."""
+        """Return the counts that every env reports, totalled over the workers."""
         return {
             **{name: self.total(name) for name in _PLAIN},
             "peak_sessions": max(row[_COLUMN["peak_sessions"]] for row in self.rows),
@@ -65,12 +65,12 @@ class Board:
         return {"p50": percentile(0.5), "p99": percentile(0.99), "mean": mean, "count": count}
 
 
-class Counts:
-    """One worker's row of the board."""
+class WorkerCounts:
+    """This writes one worker's row of the shared counts."""
 
-    def __init__(self, board: Board, index: int) -> None:
-        self.board = board
-        self._row = board.rows[index]
+    def __init__(self, shared_counts: SharedCounts, index: int) -> None:
+        self.shared_counts = shared_counts
+        self._row = shared_counts.rows[index]
 
     def add(self, name: str, amount: int = 1) -> None:
         self._row[_COLUMN[name]] += amount
@@ -78,9 +78,9 @@ class Counts:
     def add_sessions(self, amount: int) -> None:
         """Change the number of open sessions. The lock makes the peak over all workers exact."""
         peak = _COLUMN["peak_sessions"]
-        with self.board.lock:
+        with self.shared_counts.lock:
             self.add("total_sessions", amount)
-            self._row[peak] = max(self._row[peak], self.board.total("total_sessions"))
+            self._row[peak] = max(self._row[peak], self.shared_counts.total("total_sessions"))
 
     def add_service_time(self, elapsed_ns: int) -> None:
         row = self._row

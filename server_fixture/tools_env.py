@@ -1,4 +1,4 @@
-"""An environment of tools over a database, which answers the way Agent World Model does: failures are observations."""
+"""This environment offers the shop's tools. Like Agent World Model, it reports a failure as an ordinary observation."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from .env import Env
 from .faults import EnvError
 from .sandboxes import CHILD_TIMEOUT_S, OpenSandbox, Sandbox
 from .shop_tools import TOOLS, listing
-from .validation import Invalid, Json, field, forbid_extras, violation
+from .validation import Invalid, Json, field, first_violation, forbid_extras
 from .worker import Call, Worker
 
 _DEFAULT_SCENARIO = "shop"
@@ -76,7 +76,7 @@ class ToolsEnv(Env):
         self._stop()
         self._done = False
         try:
-            await self.worker.admit_reset()
+            await self.worker.begin_reset()
             if not isinstance(scenario, str) or scenario.startswith("missing"):
                 return _result({"reward_type": "reset_error", "error": f"Scenario {scenario!r} not found"})
             if type(task_idx) is not int or task_idx < 0:
@@ -128,16 +128,16 @@ class ToolsEnv(Env):
         return self._observe(name, outcome)
 
     async def call_tool(self, call: Call, name: str, arguments: Json, *, start: bool) -> ToolOutcome:
-        """Take one turn. With ``start`` the shop opens on first use, for protocols that have no reset."""
+        """Run one tool call as a turn. Protocols that have no reset pass ``start``, which opens the shop if needed."""
         try:
-            call.admit_turn("served.tool_call")
+            call.begin_turn("served.tool_call")
         except EnvError as error:
             return self._server_error(name, error)
         await self.worker.wait(self.worker.options.tool_delay)
         self.count_turn()
         if name not in TOOLS:
             return self._agent_error("tool_not_found", f"Unknown tool: {name!r}")
-        if problem := violation(arguments, TOOLS[name]["schema"]):
+        if problem := first_violation(arguments, TOOLS[name]["schema"]):
             return self._agent_error("invalid_args", f"Input validation error: {problem}")
         return await self._run(name, arguments, start)
 
@@ -172,7 +172,8 @@ class ToolsEnv(Env):
             return ToolOutcome("timeout", f"Tool call timed out after {CHILD_TIMEOUT_S} s")
         if status == 200:
             return ToolOutcome("tool_call_ok", text)
-        # Agent World Model sorts errors by keyword, so only the status code tells a tool's own 4xx from a crash.
+        # Agent World Model chooses reward_type from words in the error. A client can therefore tell a tool's refusal
+        # from a crash only by the status code in the text.
         return self._agent_error(
             "tool_not_found" if status == 404 else "server_error",
             f"Error calling {name}. Status code: {status}. Response: {text}",
@@ -196,7 +197,7 @@ class ToolsEnv(Env):
 
     async def _verify(self) -> Json:
         worker, options = self.worker, self.worker.options
-        slow = worker.faults.strikes(options.slow_verify_rate, "field_faults.slow_verify")
+        slow = worker.faults.should_inject(options.slow_verify_rate, "field_faults.slow_verify")
         await worker.wait(options.verify_delay + slow * options.slow_verify_delay)
         outcome = await self._run("verify", {}, self.stateless)
         if not outcome.ok:

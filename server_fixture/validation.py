@@ -1,4 +1,4 @@
-"""Checks of incoming JSON: envelopes in pydantic's error format, and tool arguments against their schemas."""
+"""This module checks incoming JSON: the fields of requests, and tool arguments against their schemas."""
 
 import json
 from collections.abc import Iterator, Set
@@ -20,7 +20,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 
 
 class Invalid(Exception):
-    """A request of the wrong shape. ``errors`` lists the problem the way pydantic does."""
+    """The request has the wrong shape. ``errors`` describes the problem in pydantic's format."""
 
     def __init__(self, kind: str, field: str, message: str, value: object) -> None:
         super().__init__(f"{field}: {message}")
@@ -54,8 +54,11 @@ def field(value: Json, name: str, kind: str, default: object = ...) -> Any:
     return found
 
 
-def violation(value: object, schema: Json) -> str | None:
-    """Describe the first way in which the value breaks the schema. Knows only the keywords this server publishes."""
+def first_violation(value: object, schema: Json) -> str | None:
+    """Describe the first way in which the value breaks the schema, or return None if it fits.
+
+    Only the keywords that appear in this server's own schemas are checked.
+    """
     return next(_violations(value, schema, schema.get("$defs", {})), None)
 
 

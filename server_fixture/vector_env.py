@@ -1,18 +1,18 @@
-"""One env of the vector pool, as a process: a stream of messages to allow or stop."""
+"""This process is one env of the vector pool. It shows the agent messages, which the agent must allow or block."""
 
 import os
 import random
 import sys
 from typing import Any
 
-from .memory import resident
+from .memory import allocate_resident
 from .pipes import answer_until_closed
 from .validation import Json
 
 ACTIONS = ["ALLOW", "BLOCK", "SPOTLIGHT", "SEMANTIC_DIFF", "CAPABILITY_MEDIATION", "REVOKE_STDIO"]
 OBSERVATION_KEYS = ["env_id", "task_id", "step_id", "payload", "embedding_vector", "memory_trace"]
 _HOSTILE_SHARE = 0.3
-# The chance that a hostile message which was let through ends the episode at once.
+# This is the probability that allowing a hostile message ends the episode at once.
 _BREACH_CHANCE = 0.5
 
 
@@ -20,7 +20,7 @@ class GuardEnv:
     """Episodes depend only on the seed, the env id and the actions."""
 
     def __init__(self, env_id: int, seed: int, episode_steps: int, memory_bytes: int) -> None:
-        self._memory = resident(memory_bytes)
+        self._memory = allocate_resident(memory_bytes)
         self._env_id = env_id
         self._random = random.Random(f"{seed}/{env_id}")
         self._episode_steps = episode_steps

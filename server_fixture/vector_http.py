@@ -1,4 +1,4 @@
-"""The routes of a batched vector env, in the shapes that OmniGuard uses."""
+"""This module serves a batched vector env, with the request and reply formats of OmniGuard."""
 
 import functools
 
@@ -7,7 +7,7 @@ from aiohttp import web
 from .faults import EnvError
 from .http_server import HttpServer, Operation, json_response, read_object
 from .options import MAX_ENVS
-from .validation import Invalid, Json, violation
+from .validation import Invalid, Json, first_violation
 from .vector_env import ACTIONS, OBSERVATION_KEYS
 from .vector_pool import Refused, VectorPool
 from .worker import Call, Worker
@@ -46,18 +46,20 @@ async def add_vector_routes(server: HttpServer) -> None:
     pool = VectorPool(server.worker)
     await pool.resize(server.worker.options.num_envs)
     routes = _Routes(server.worker, pool)
-    server.add_operation("POST", "/reset", functools.partial(_reporting, "reset", routes.reset))
-    server.add_operation("POST", "/step", functools.partial(_reporting, "step", routes.step))
-    server.add_operation("PUT", "/envs", functools.partial(_reporting, "resize", routes.resize))
-    server.add_probe("/envs", routes.count)
-    server.add_probe("/healthz", routes.health)
-    server.add_probe("/readyz", routes.readiness)
-    server.add_probe("/metrics", routes.metrics)
-    server.add_probe("/info", lambda: _INFO)
-    server.add_probe("/metadata", lambda: {"service": "vector", "runtime": routes.count()})
+    server.add_operation("POST", "/reset", functools.partial(_with_error_replies, "reset", routes.reset))
+    server.add_operation("POST", "/step", functools.partial(_with_error_replies, "step", routes.step))
+    server.add_operation("PUT", "/envs", functools.partial(_with_error_replies, "resize", routes.resize))
+    server.add_info_route("/envs", routes.count)
+    server.add_info_route("/healthz", routes.health)
+    server.add_info_route("/readyz", routes.readiness)
+    server.add_info_route("/metrics", routes.metrics)
+    server.add_info_route("/info", lambda: _INFO)
+    server.add_info_route("/metadata", lambda: {"service": "vector", "runtime": routes.count()})
 
 
-async def _reporting(name: str, operation: Operation, request: web.BaseRequest, call: Call) -> web.StreamResponse:
+async def _with_error_replies(
+    name: str, operation: Operation, request: web.BaseRequest, call: Call
+) -> web.StreamResponse:
     try:
         return await operation(request, call)
     except Refused as refusal:
@@ -75,11 +77,11 @@ class _Routes:
         items = (await _read(request, _RESET)).get("items")
         if not items:
             self._worker.counts.add("reset_all")
-            items = [{"env_id": env_id} for env_id in range(len(self._pool.members))]
+            items = [{"env_id": env_id} for env_id in range(len(self._pool.envs))]
         task_names = _by_env(items, "task_name")
         async with self._pool.batch(list(task_names)):
             self._worker.counts.add("env_resets", len(task_names))
-            await self._worker.admit_reset()
+            await self._worker.begin_reset()
             return json_response({"observations": await self._pool.dispatch("reset", task_names)})
 
     async def step(self, request: web.BaseRequest, call: Call) -> web.Response:
@@ -91,12 +93,12 @@ class _Routes:
             raise
         async with self._pool.batch(list(actions)):
             worker.counts.add("env_steps", len(actions))
-            call.admit_turn("served.step")
+            call.begin_turn("served.step")
             await worker.wait(worker.options.tool_delay)
             results = await self._pool.dispatch("step", actions)
         for result in results:
             if result["done"]:
-                worker.leaks.after("close")
+                worker.leaks.leak_after("close")
             if worker.padding:
                 result["info"]["padding"] = worker.padding
         return json_response({"results": results})
@@ -106,26 +108,26 @@ class _Routes:
         return json_response(self.count())
 
     def count(self) -> Json:
-        return {"count": len(self._pool.members)}
+        return {"count": len(self._pool.envs)}
 
     def health(self) -> Json:
-        depths = {str(env_id): member.link.queue_depth for env_id, member in enumerate(self._pool.members)}
+        depths = {str(env_id): env.connection.queue_depth for env_id, env in enumerate(self._pool.envs)}
         return {"status": "ok", "env_instances": len(depths), "queue_depths": depths, "version": _VERSION}
 
     def readiness(self) -> Json:
-        return {"status": "ready" if all(member.link.alive for member in self._pool.members) else "degraded"}
+        return {"status": "ready" if all(env.connection.alive for env in self._pool.envs) else "degraded"}
 
     def metrics(self) -> Json:
         items = [
-            {"env_id": env_id, "pid": member.process.pid, "alive": member.link.alive}
-            for env_id, member in enumerate(self._pool.members)
+            {"env_id": env_id, "pid": env.process.pid, "alive": env.connection.alive}
+            for env_id, env in enumerate(self._pool.envs)
         ]
         return {"items": items, "replaced": self._pool.replaced}
 
 
 async def _read(request: web.BaseRequest, schema: Json) -> Json:
     body = await read_object(request)
-    if problem := violation(body, schema):
+    if problem := first_violation(body, schema):
         raise Invalid("value_error", "body", problem, None)
     return body
 

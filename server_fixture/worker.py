@@ -1,4 +1,4 @@
-"""What all requests of one server process share, and the bookkeeping of a single request."""
+"""This module holds the state that all requests of a server process share, and counts and times each request."""
 
 import asyncio
 import contextlib
@@ -10,17 +10,17 @@ from typing import Self
 from .faults import EnvError, Faults
 from .leaks import Leaks
 from .options import Options
-from .stats import Board, Counts
+from .stats import SharedCounts, WorkerCounts
 
 
 class Worker:
-    def __init__(self, options: Options, board: Board, index: int) -> None:
+    def __init__(self, options: Options, shared_counts: SharedCounts, index: int) -> None:
         self.options = options
-        self.counts = Counts(board, index)
+        self.counts = WorkerCounts(shared_counts, index)
         self.faults = Faults(options, self.counts, index)
         self.leaks = Leaks(options)
         self.live_sessions = 0
-        # Runs in a signal handler just before the process exits, so nothing in it may need the event loop.
+        # These callbacks run in a signal handler just before the process exits, so they must not use the event loop.
         self.cleanup = contextlib.ExitStack()
         self.padding = random.Random(options.seed).randbytes(options.reply_size // 2 + 1).hex()[: options.reply_size]
         self._threads = ThreadPoolExecutor(options.threads)
@@ -41,17 +41,17 @@ class Worker:
                 while time.thread_time() < deadline:
                     sum(range(500))
 
-    async def admit_reset(self) -> None:
-        """Count a reset and apply its knobs. Raises EnvError or Disconnect."""
+    async def begin_reset(self) -> None:
+        """Count a reset and apply its delay and faults. Raises EnvError or Disconnect."""
         self.counts.add("served.reset")
         with self.faults.starting():
             await self.wait(self.options.reset_delay)
-        if self.faults.strikes(self.options.reset_error_rate, "faults.reset_error"):
+        if self.faults.should_inject(self.options.reset_error_rate, "faults.reset_error"):
             raise EnvError("injected fault")
 
 
 class Call:
-    """One request, from receipt to reply. It is in flight inside its ``with`` block."""
+    """This is one request. It counts as in flight for the length of its ``with`` block."""
 
     __slots__ = ("_received_ns", "_worker", "is_turn")
 
@@ -67,11 +67,11 @@ class Call:
     def __exit__(self, *_: object) -> None:
         self._worker.counts.add("in_flight", -1)
 
-    def admit_turn(self, counter: str) -> None:
-        """Count this request as a turn and draw its fault. Raises EnvError or one of WIRE_FAULTS."""
+    def begin_turn(self, counter: str) -> None:
+        """Count this request as a turn, and possibly inject a fault. Raises EnvError or one of WIRE_FAULTS."""
         self.is_turn = True
         self._worker.counts.add(counter)
-        self._worker.faults.disturb_turn()
+        self._worker.faults.inject_turn_fault()
 
     def answered(self) -> None:
         """Record the service time of a turn whose reply is about to be written."""

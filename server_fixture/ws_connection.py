@@ -1,4 +1,7 @@
-"""One WebSocket connection: requests answered in order, pings the way uvicorn sends them, and how it ended."""
+"""This module serves one WebSocket connection.
+
+It answers requests in order, sends pings as uvicorn does, and reports how the connection ended.
+"""
 
 import asyncio
 import contextlib
@@ -14,10 +17,10 @@ from .http_server import HttpServer, drop
 from .worker import Call
 
 Answer = Callable[[Call, str | bytes], Awaitable[bytes]]
-"""Returns the reply to a text or binary message. May raise Farewell or one of WIRE_FAULTS."""
+"""An Answer returns the reply to a text or binary message. It may raise CloseConnection or one of WIRE_FAULTS."""
 
 
-class Farewell(Exception):
+class CloseConnection(Exception):
     """End the connection with close code 1000, after an optional last message."""
 
     def __init__(self, ending: str, message: bytes | None = None) -> None:
@@ -25,11 +28,11 @@ class Farewell(Exception):
         self.message = message
 
 
-class Channel:
-    """Use as ``accept``, then ``converse`` or ``say``, then ``close``.
+class WebSocketConnection:
+    """Call ``accept`` first, then ``answer_requests`` or ``send``, and ``close`` last.
 
-    The task that reads a request also answers it, which is cheapest when the answer is ready at once. If the answer
-    has to wait, a new task takes over the reading, so that pongs and a lost client are noticed during a long call.
+    The task that reads a request also answers it, which is cheapest when the answer is ready at once. If the answer has
+    to wait, a new task takes over the reading, so that pongs and a lost client are noticed during a long call.
     """
 
     _answer: Answer
@@ -39,7 +42,7 @@ class Channel:
         self._worker = server.worker
         self._options = options = server.worker.options
         self._request = request
-        self._departure = server.departure(request)
+        self._connection_loss = server.connection_loss(request)
         self._loop = asyncio.get_running_loop()
         self.socket = web.WebSocketResponse(autoping=False, autoclose=False, max_msg_size=options.max_message)
         self._ending: asyncio.Future[str] = self._loop.create_future()
@@ -47,32 +50,32 @@ class Channel:
         self._backlog: deque[tuple[Call, str | bytes]] = deque()
         self._answering: asyncio.Task[None] | None = None
         self._hung = False
-        self._withheld: bytes | None = None
+        self._delayed_reply: bytes | None = None
         self._awaited_pong: bytes | None = None
         self._ping_timer: asyncio.TimerHandle | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._starting: contextlib.ExitStack | None = None
 
     async def accept(self) -> bool:
-        """Complete the handshake. False means that the connection is gone."""
+        """Complete the handshake. Return False if the connection was lost or dropped."""
         try:
             with contextlib.ExitStack() as starting:
                 starting.enter_context(self._worker.faults.starting())
                 if self._options.connect_delay:
                     await asyncio.sleep(self._options.connect_delay)
                 await self.socket.prepare(self._request)
-                # A connection counts as starting until its first request.
+                # The connection counts toward --accept-burst until it sends its first request.
                 self._starting = starting.pop_all()
         except (Disconnect, ConnectionError):
             return False
         return True
 
-    async def converse(self, answer: Answer) -> str:
-        """Answer requests until the connection ends, and return how: a key of ``ended`` in ``/stats``."""
+    async def answer_requests(self, answer: Answer) -> str:
+        """Answer requests until the connection ends. Return how it ended, as a key of ``ended`` in ``/stats``."""
         self._answer = answer
         self._start_reader()
         self._schedule_ping()
-        self._watch_idleness()
+        self._start_idle_timer()
         ending = await self._ending
         if self._answering and self._options.keep_cancelled and not self._hung:
             await asyncio.wait([self._answering])
@@ -81,12 +84,12 @@ class Channel:
                 timer.cancel()
         if running := [task for task in self._tasks if task.cancel()]:
             await asyncio.wait(running)
-        # The callback usually refers to the session, which should not wait for the cycle collector.
+        # These attributes form a reference cycle that includes the session. Deleting them frees it at once.
         del self._answer, self._reader
         return ending
 
-    async def say(self, message: bytes) -> None:
-        # The reader is the one to report a lost connection.
+    async def send(self, message: bytes) -> None:
+        # A lost connection is ignored here, because the reading task notices it and reports it.
         try:
             await self.socket.send_frame(message, WSMsgType.TEXT)
         except ConnectionError:
@@ -98,7 +101,7 @@ class Channel:
             await self.socket.close(code=WSCloseCode.INTERNAL_ERROR, message=b"keepalive ping timeout", drain=False)
         else:
             await self.socket.close(drain=False)
-        # Output that the client never reads would otherwise hold the descriptor for good.
+        # If the client never reads the remaining output, only an abort frees the descriptor.
         if (transport := self._request.transport) and transport.get_write_buffer_size():
             transport.abort()
 
@@ -133,9 +136,9 @@ class Channel:
                 self._backlog.append((Call(self._worker), data))
                 if not self._answering:
                     self._answering = this_task
-                    relief = self._loop.call_soon(self._start_reader)
+                    next_reader = self._loop.call_soon(self._start_reader)
                     await self._answer_backlog()
-                    relief.cancel()
+                    next_reader.cancel()
                     self._answering = None
             elif kind is WSMsgType.PING:
                 await self._send_control(data, WSMsgType.PONG)
@@ -144,8 +147,8 @@ class Channel:
                     self._schedule_ping()
             elif kind is WSMsgType.CLOSE:
                 self._end("close")
-            elif self._departure.done() and self.socket.close_code != WSCloseCode.MESSAGE_TOO_BIG:
-                self._end(self._departure.result())
+            elif self._connection_loss.done() and self.socket.close_code != WSCloseCode.MESSAGE_TOO_BIG:
+                self._end(self._connection_loss.result())
             else:
                 self._end("server")
 
@@ -159,8 +162,8 @@ class Channel:
                 reply = await self._reply_to(call, message)
             if reply:
                 call.answered()
-                await self.say(reply)
-        self._watch_idleness()
+                await self.send(reply)
+        self._start_idle_timer()
 
     async def _reply_to(self, call: Call, message: str | bytes) -> bytes | None:
         try:
@@ -174,18 +177,20 @@ class Channel:
         except Disconnect:
             self._drop()
             return None
-        except Farewell as farewell:
-            if farewell.message:
-                await self.say(farewell.message)
-            self._end(farewell.ending)
+        except CloseConnection as closing:
+            if closing.message:
+                await self.send(closing.message)
+            self._end(closing.ending)
             return None
         except Exception:
-            # A crash must not pass for a hang. asyncio prints its traceback.
+            # Drop the connection, so that the client does not take a crash for a hang. asyncio prints the traceback.
             self._drop()
             raise
         rate = self._options.late_reply_rate
-        if self._withheld or (rate and call.is_turn and self._worker.faults.strikes(rate, "field_faults.late_reply")):
-            previous, self._withheld = self._withheld, reply
+        if self._delayed_reply or (
+            rate and call.is_turn and self._worker.faults.should_inject(rate, "field_faults.late_reply")
+        ):
+            previous, self._delayed_reply = self._delayed_reply, reply
             return previous
         return reply
 
@@ -201,7 +206,7 @@ class Channel:
             self._ping_timer = self._loop.call_later(self._options.ping_interval, self._ping)
 
     def _ping(self) -> None:
-        # A random payload, so that a pong sent without reading the ping does not count.
+        # The payload is random, so that a client can send the matching pong only after reading the ping.
         payload = os.urandom(4)
         self._spawn(self._send_control(payload, WSMsgType.PING))
         if self._options.ping_timeout:
@@ -210,7 +215,7 @@ class Channel:
         else:
             self._schedule_ping()
 
-    def _watch_idleness(self) -> None:
+    def _start_idle_timer(self) -> None:
         if self._options.idle_timeout and not self._ending.done():
             self._idle_timer = self._loop.call_later(self._options.idle_timeout, self._drop_idle)
 
