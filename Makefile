@@ -18,10 +18,16 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # The real servers and clients each get an environment of their own, since their dependencies conflict.
-interop: $(INSTALLED) .venv-openenv/.installed .venv-mcp1/.installed .venv-mcp2/.installed
+INTEROP = nemo-gym openenv mcp1 mcp2 ors swe-rex
+
+interop:
+	$(MAKE) --jobs 3 $(INTEROP:%=.venv-%/.installed) $(INSTALLED)
 	ENVUSERS_OPENENV_PYTHON=$(CURDIR)/.venv-openenv/bin/python \
 	ENVUSERS_MCP1_PYTHON=$(CURDIR)/.venv-mcp1/bin/python \
 	ENVUSERS_MCP2_PYTHON=$(CURDIR)/.venv-mcp2/bin/python \
+	ENVUSERS_ORS_PYTHON=$(CURDIR)/.venv-ors/bin/python \
+	ENVUSERS_NEMO_GYM_PYTHON=$(CURDIR)/.venv-nemo-gym/bin/python \
+	ENVUSERS_SWE_REX_PYTHON=$(CURDIR)/.venv-swe-rex/bin/python \
 	$(BIN)/pytest -n 2 tests/interop
 
 bench: $(INSTALLED) .venv-openenv/.installed
@@ -36,11 +42,30 @@ $(INSTALLED): $(RUNNABLE)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-PACKAGE_openenv = openenv>=0.10,<0.11
-PACKAGE_mcp1 = mcp>=1.20,<2
-PACKAGE_mcp2 = mcp>=2.4,<3
+PACKAGES_openenv = 'openenv>=0.10,<0.11'
+PACKAGES_mcp1 = 'mcp>=1.20,<2'
+PACKAGES_mcp2 = 'mcp>=2.4,<3'
+PACKAGES_ors = 'ors-sdk>=0.1,<0.2'
+PACKAGES_nemo-gym = 'nemo-gym>=0.7,<0.8'
+# The client of swe-rex imports aiohttp without declaring it.
+PACKAGES_swe-rex = 'swe-rex>=1.4,<1.5' aiohttp
+
+# The tests import a small part of what is installed, so compiling all of it would waste most of the time.
+INSTALL_PACKAGES = $(@D)/bin/pip install --quiet --no-compile $(PACKAGES_$(@D:.venv-%=%)) && touch $@
 
 .venv-%/.installed:
-	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install --quiet '$(PACKAGE_$*)'
-	touch $@
+	$(PYTHON) -m venv $(@D)
+	$(INSTALL_PACKAGES)
+
+# NeMo Gym needs Python 3.13.14 or later. Without one, its tests skip, or fail if ENVUSERS_REQUIRE_TOOLS is set.
+.venv-nemo-gym/.installed:
+	if python3.13 -c 'import sys; sys.exit(sys.version_info < (3, 13, 14))' 2>/dev/null; then \
+	  python3.13 -m venv $(@D) && $(INSTALL_PACKAGES); \
+	elif command -v micromamba >/dev/null; then \
+	  rm -rf $(@D) && \
+	  micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge \
+	    'python>=3.13.14,<3.14.0a0' pip && $(INSTALL_PACKAGES); \
+	else \
+	  echo 'NeMo Gym was not installed: put python3.13 (3.13.14 or later) or micromamba on PATH.' >&2; \
+	  test -z "$$ENVUSERS_REQUIRE_TOOLS"; \
+	fi

@@ -8,16 +8,20 @@ import ssl
 from typing import Any
 
 from . import openenv_http
+from .auth import require_token
 from .benchmark_env import BenchmarkEnv
-from .env import Env
+from .env import SteppedEnv
 from .http_server import HttpServer
 from .mcp_http import McpEndpoint
+from .nemo_gym_http import add_nemo_gym_routes
 from .openenv_rpc import OpenEnvRpc
 from .openenv_ws import OpenEnvSockets
 from .options import BACKLOG
+from .ors_http import add_ors_routes
 from .sandboxes import sandbox_opener
 from .sessions import Sessions
-from .stats import VECTOR_COUNTS
+from .stats import ENV_COUNTS
+from .swe_rex_http import add_swe_rex_routes
 from .tools_env import ToolsEnv
 from .validation import Json
 from .vector_http import add_vector_routes
@@ -30,7 +34,7 @@ async def start_serving(worker: Worker, listener: socket.socket, tls: ssl.SSLCon
     loop.set_exception_handler(_report_unless_out_of_descriptors)
     server = HttpServer(worker)
     server.add_info_route("/stats", lambda: _stats(worker))
-    if worker.options.env != "vector":
+    if worker.options.env in ("tools", "benchmark", "mcp"):
         server.add_info_route("/health", lambda: {"status": "healthy"})
     match worker.options.env:
         case "tools":
@@ -43,6 +47,14 @@ async def start_serving(worker: Worker, listener: socket.socket, tls: ssl.SSLCon
             server.add_operation("DELETE", "/mcp", endpoint.delete)
         case "vector":
             await add_vector_routes(server)
+        case "ors":
+            add_ors_routes(server)
+        case "nemo-gym":
+            add_nemo_gym_routes(server)
+        case "swe-rex":
+            add_swe_rex_routes(server)
+    if worker.options.auth_token:
+        require_token(server, worker.options.auth_token)
     accepting = await loop.create_server(server, sock=listener, ssl=tls)
     # asyncio uses its backlog both for the size of the kernel's queue and for the number of connections that it accepts
     # in one go. Calling listen again enlarges only the queue, so open connections are still served in a burst.
@@ -50,11 +62,11 @@ async def start_serving(worker: Worker, listener: socket.socket, tls: ssl.SSLCon
     return accepting
 
 
-def _tool_sessions(worker: Worker) -> Sessions:
-    return Sessions(worker, functools.partial(ToolsEnv, worker, open_sandbox=sandbox_opener(worker)))
+def _tool_sessions(worker: Worker) -> Sessions[ToolsEnv]:
+    return Sessions(worker, functools.partial(ToolsEnv, worker, open_sandbox=sandbox_opener(worker, "shop")))
 
 
-def _add_openenv(server: HttpServer, env: type[Env], sessions: Sessions) -> None:
+def _add_openenv(server: HttpServer, env: type[SteppedEnv], sessions: Sessions[SteppedEnv]) -> None:
     rpc = OpenEnvRpc(sessions)
     sockets = OpenEnvSockets(server, sessions, rpc)
     server.sockets["/ws"] = sockets.serve_envelopes
@@ -68,9 +80,7 @@ def _stats(worker: Worker) -> Json:
     options, shared_counts = worker.options, worker.counts.shared_counts
     stats = shared_counts.snapshot()
     stats["max_sessions"] = None if options.max_sessions is None else options.max_sessions * options.workers
-    if options.env == "vector":
-        stats |= {name: shared_counts.total(name) for name in VECTOR_COUNTS}
-    return stats
+    return stats | {name: shared_counts.total(name) for name in ENV_COUNTS.get(options.env, ())}
 
 
 def _report_unless_out_of_descriptors(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

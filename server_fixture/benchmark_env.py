@@ -6,7 +6,7 @@ import time
 
 import orjson
 
-from .env import Env
+from .env import SteppedEnv
 from .validation import Invalid, Json, field, forbid_extras
 from .worker import Call, Worker
 
@@ -14,7 +14,7 @@ _ACTION_FIELDS = frozenset({"wait_seconds", "metadata"})
 _HOSTNAME = socket.gethostname()
 
 
-class BenchmarkEnv(Env):
+class BenchmarkEnv(SteppedEnv):
     name = "benchmark"
     description = "Each step waits for wait_seconds and says which process served it."
     has_done_tool = False

@@ -1,4 +1,4 @@
-"""This module defines the interface through which the protocols use an environment."""
+"""This module defines what all environments have in common, and the interface that OpenEnv's routes use."""
 
 import os
 from abc import ABC, abstractmethod
@@ -9,18 +9,8 @@ from .validation import Json
 from .worker import Call, Worker
 
 
-class Env(ABC):
-    """This is one instance of an environment. A stateless instance serves a single HTTP request.
-
-    ``reset`` and ``step`` return an object with ``observation``, ``reward`` and ``done``. Both may raise Invalid,
-    EnvError or one of WIRE_FAULTS.
-    """
-
-    name: ClassVar[str]
-    description: ClassVar[str]
-    action_schema: ClassVar[Json]
-    observation_schema: ClassVar[Json]
-    has_done_tool: ClassVar[bool]
+class Env:
+    """This is one instance of an environment. A stateless instance serves a single HTTP request."""
 
     def __init__(self, worker: Worker, stateless: bool) -> None:
         self.worker = worker
@@ -29,16 +19,6 @@ class Env(ABC):
         self.step_count = 0
         # With --isolation process, the session's child process holds this memory instead.
         self._memory = allocate_resident(0 if worker.options.isolation == "process" else worker.options.session_memory)
-
-    @abstractmethod
-    async def reset(self, data: Json) -> Json: ...
-
-    @abstractmethod
-    async def step(self, call: Call, action: Json) -> Json: ...
-
-    def state(self) -> Json:
-        self.worker.counts.add("served.state")
-        return {"episode_id": self.episode_id, "step_count": self.step_count}
 
     def close(self) -> None:
         self._memory = None
@@ -52,4 +32,32 @@ class Env(ABC):
         worker = self.worker
         rate = worker.options.silent_reset_rate
         if rate and worker.live_sessions > 1 and worker.faults.should_inject(rate, "field_faults.silent_reset"):
-            self.begin_episode()
+            self.restart_silently()
+
+    def restart_silently(self) -> None:
+        """Start a new episode without telling the client, for ``--silent-reset-rate``."""
+        self.begin_episode()
+
+
+class SteppedEnv(Env, ABC):
+    """OpenEnv's routes can serve this kind of environment.
+
+    ``reset`` and ``step`` return an object with ``observation``, ``reward`` and ``done``. Both may raise Invalid,
+    EnvError or one of WIRE_FAULTS.
+    """
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    action_schema: ClassVar[Json]
+    observation_schema: ClassVar[Json]
+    has_done_tool: ClassVar[bool]
+
+    @abstractmethod
+    async def reset(self, data: Json) -> Json: ...
+
+    @abstractmethod
+    async def step(self, call: Call, action: Json) -> Json: ...
+
+    def state(self) -> Json:
+        self.worker.counts.add("served.state")
+        return {"episode_id": self.episode_id, "step_count": self.step_count}

@@ -14,6 +14,14 @@ class EnvError(Exception):
     """The environment failed. Each protocol reports that in its own way."""
 
 
+class HttpError(Exception):
+    """Answer with this HTTP status, and with the message as ``detail``."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
 class Hang(Exception):
     """Leave this request unanswered until its client goes away."""
 

@@ -1,4 +1,4 @@
-"""This small process forks a child that runs a shop for each socket that the server passes to it.
+"""This small process forks a child that runs a shop or shell for each socket that the server passes to it.
 
 A fork of this process takes about a millisecond and shares nearly all of its memory. Starting a new interpreter for
 each session would take fifty times as long, and a fork of the server would inherit all of its connections.
@@ -14,10 +14,11 @@ from typing import NoReturn
 
 from .memory import allocate_resident
 from .pipes import answer_until_closed
-from .shop import Shop, initial_database
+from .programs import PROGRAMS
+from .shop import initial_database
 
 
-def main(memory_bytes: int, keep_zombies: bool) -> None:
+def main(program: str, memory_bytes: int, keep_zombies: bool) -> None:
     """Fork a child for each socket received. When the server closes stdin, stop every child."""
     control = socket.socket(fileno=0)
     initial_database()
@@ -30,16 +31,15 @@ def main(memory_bytes: int, keep_zombies: bool) -> None:
             with contextlib.suppress(OSError):
                 if os.fork() == 0:
                     control.close()
-                    _run_shop(descriptors[0], memory_bytes)
+                    _run_program(program, descriptors[0], memory_bytes)
             os.close(descriptors[0])
     _end_children()
 
 
-def _run_shop(descriptor: int, memory_bytes: int) -> NoReturn:
+def _run_program(program: str, descriptor: int, memory_bytes: int) -> NoReturn:
     try:
         with allocate_resident(memory_bytes) or contextlib.nullcontext():
-            shop = Shop()
-            answer_until_closed(descriptor, shop.run)
+            answer_until_closed(descriptor, PROGRAMS[program]().run)
     finally:
         os._exit(0)
 
@@ -55,4 +55,4 @@ def _end_children() -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2] == "True")
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3] == "True")

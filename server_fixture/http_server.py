@@ -1,6 +1,7 @@
 """This module routes HTTP requests and applies the faults that are common to all routes."""
 
 import asyncio
+import functools
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -8,16 +9,22 @@ from typing import Any
 import orjson
 from aiohttp import web
 
-from .faults import BROKEN_JSON, Disconnect, Hang, Malformed
-from .validation import Invalid, Json, parse
+from .faults import BROKEN_JSON, Disconnect, Hang, HttpError, Malformed
+from .validation import Invalid, Json, check_body, parse
 from .worker import Call, Worker
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 Operation = Callable[[web.BaseRequest, Call], Awaitable[web.StreamResponse]]
+Middleware = Callable[[Handler, web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 def json_response(body: object, status: int = 200) -> web.Response:
     return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
+
+
+def error_response(status: int, detail: str) -> web.Response:
+    """Return an error in FastAPI's format."""
+    return json_response({"detail": detail}, status)
 
 
 def drop(request: web.BaseRequest) -> web.Response:
@@ -36,6 +43,11 @@ async def read_object(request: web.BaseRequest) -> Json:
     if not isinstance(body, dict):
         raise Invalid("object_type", "body", "Input should be a valid object", body)
     return body
+
+
+async def read_body(request: web.BaseRequest, schema: Json) -> Json:
+    """Return the body, which must be a JSON object that fits the schema. Raises Invalid."""
+    return check_body(await read_object(request), schema)
 
 
 class HttpServer(web.Server):
@@ -62,10 +74,19 @@ class HttpServer(web.Server):
     def add_operation(self, method: str, path: str, operation: Operation) -> None:
         """Add a route that counts as work in flight and is cancelled when its client disconnects.
 
-        If the operation raises Invalid, the reply is a 422. One of WIRE_FAULTS does what its docstring says. Any other
-        exception gives a 500 in plain text.
+        If the operation raises Invalid, the reply is a 422. HttpError and each of WIRE_FAULTS do what their docstrings
+        say. Any other exception gives a 500 in plain text.
         """
         self._routes.setdefault(path, {})[method] = lambda request: self._operate(operation, request)
+
+    def add_middleware(self, middleware: Middleware) -> None:
+        """Pass every request but those for ``/stats`` through the middleware. The last one added runs first."""
+        inner = self.request_handler
+        wrapped = functools.partial(middleware, inner)
+        self.request_handler = lambda request: inner(request) if request.path == "/stats" else wrapped(request)
+
+    def has_route(self, path: str) -> bool:
+        return path in self._routes
 
     def connection_loss(self, request: web.BaseRequest) -> asyncio.Future[str]:
         """Return a future that resolves to ``fin`` or ``rst`` when the request's connection is lost.
@@ -97,9 +118,9 @@ class HttpServer(web.Server):
             return await handler(request) if handler else web.Response(status=403)
         methods = self._routes.get(request.path)
         if methods is None:
-            return json_response({"detail": "Not Found"}, 404)
+            return error_response(404, "Not Found")
         if request.method not in methods:
-            return json_response({"detail": "Method Not Allowed"}, 405)
+            return error_response(405, "Method Not Allowed")
         return await methods[request.method](request)
 
     async def _operate(self, operation: Operation, request: web.BaseRequest) -> web.StreamResponse:
@@ -123,6 +144,8 @@ class HttpServer(web.Server):
                 response = web.Response(body=BROKEN_JSON, content_type="application/json")
             except Invalid as invalid:
                 response = json_response({"detail": invalid.errors}, 422)
+            except HttpError as error:
+                response = error_response(error.status, str(error))
             except web.HTTPException:
                 raise
             except Exception:

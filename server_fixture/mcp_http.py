@@ -10,7 +10,6 @@ import orjson
 from aiohttp import web
 
 from . import jsonrpc
-from .env import Env
 from .faults import EnvError
 from .http_server import json_response
 from .jsonrpc import RpcError
@@ -36,7 +35,7 @@ _NOTIFICATION = {"jsonrpc": "2.0", "method": "notifications/message", "params": 
 class McpEndpoint:
     """This serves ``/mcp``. Only the worker that created a session knows it, so other workers answer 404 for it."""
 
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: Sessions[ToolsEnv]) -> None:
         self._sessions = sessions
         self._worker = sessions.worker
         self._options = sessions.worker.options
@@ -84,7 +83,7 @@ class McpEndpoint:
             return request.headers.get("MCP-Protocol-Version", _HANDSHAKE_VERSIONS[0]) not in _HANDSHAKE_VERSIONS
         return self._options.mcp_era == "stateless"
 
-    def _session(self, request: web.BaseRequest) -> Session:
+    def _session(self, request: web.BaseRequest) -> Session[ToolsEnv]:
         if "Mcp-Session-Id" not in request.headers:
             raise RpcError(jsonrpc.INVALID_REQUEST, "Bad Request: Missing session ID", status=400)
         if session := self._sessions.find(request.headers["Mcp-Session-Id"]):
@@ -117,13 +116,13 @@ class McpEndpoint:
                 result = await self._answer(call, env, method, params)
         return {**result, "resultType": "complete", **({} if method == "tools/call" else _UNCACHED)}
 
-    async def _answer(self, call: Call, env: Env, method: str, params: Json) -> Json:
+    async def _answer(self, call: Call, env: ToolsEnv, method: str, params: Json) -> Json:
         match method:
             case "ping" | "logging/setLevel":
                 return {}
             case "tools/list":
                 return self._page(params.get("cursor") or "0")
-            case "tools/call" if isinstance(env, ToolsEnv):
+            case "tools/call":
                 outcome = await env.call_tool(call, *jsonrpc.tool_and_arguments(params), start=True)
                 return {"content": jsonrpc.text_content(outcome.text, self._worker.padding), "isError": not outcome.ok}
         raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Method not found: {method}")

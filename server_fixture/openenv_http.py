@@ -4,7 +4,7 @@ import contextlib
 
 from aiohttp import web
 
-from .env import Env
+from .env import SteppedEnv
 from .http_server import HttpServer, json_response, read_object
 from .sessions import Sessions
 from .validation import Invalid, field
@@ -20,7 +20,7 @@ _STATE_SCHEMA = {
 }
 
 
-def add_descriptions(server: HttpServer, env: type[Env]) -> None:
+def add_descriptions(server: HttpServer, env: type[SteppedEnv]) -> None:
     schemas = {
         "action": env.action_schema,
         "observation": env.observation_schema,
@@ -33,7 +33,7 @@ def add_descriptions(server: HttpServer, env: type[Env]) -> None:
     server.add_info_route("/metadata", lambda: metadata | unset_metadata)
 
 
-def add_episode_routes(server: HttpServer, sessions: Sessions) -> None:
+def add_episode_routes(server: HttpServer, sessions: Sessions[SteppedEnv]) -> None:
     """Add ``/reset``, ``/step`` and ``/state`` as ``--http-mode`` asks."""
 
     async def reset(request: web.BaseRequest, _: Call) -> web.Response:

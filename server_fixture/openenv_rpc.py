@@ -1,6 +1,5 @@
 """This module serves OpenEnv's JSON-RPC dialect, which has MCP's tool methods, session methods and no handshake."""
 
-import asyncio
 import contextlib
 from typing import Any
 
@@ -8,7 +7,7 @@ import orjson
 from aiohttp import web
 
 from . import jsonrpc
-from .env import Env
+from .env import SteppedEnv
 from .http_server import json_response
 from .jsonrpc import RpcError
 from .sessions import AtCapacity, Session, Sessions
@@ -25,7 +24,7 @@ def capacity_error(at_capacity: AtCapacity) -> RpcError:
 
 
 class OpenEnvRpc:
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: Sessions[SteppedEnv]) -> None:
         self._sessions = sessions
         self._worker = sessions.worker
 
@@ -36,7 +35,7 @@ class OpenEnvRpc:
             return json_response(error.reply())
         return json_response(await self.answer(call, message, None))
 
-    async def answer(self, call: Call, request: Any, env: Env | None) -> Json:
+    async def answer(self, call: Call, request: Any, env: SteppedEnv | None) -> Json:
         """Return the reply to one request. ``env`` belongs to the WebSocket's session, and is None over HTTP."""
         try:
             method, params = jsonrpc.method_and_params(request)
@@ -55,8 +54,7 @@ class OpenEnvRpc:
         return jsonrpc.success(request, result)
 
     async def _create(self) -> Json:
-        with self._worker.faults.starting():
-            await asyncio.sleep(self._worker.options.connect_delay)
+        await self._worker.wait_for_connect()
         try:
             return {"session_id": self._sessions.open_named().id}
         except AtCapacity as at_capacity:
@@ -72,20 +70,20 @@ class OpenEnvRpc:
         await self._worker.wait(self._worker.options.done_delay)
         return {"session_id": session.id, "closed": True}
 
-    def _find(self, params: Json) -> Session:
+    def _find(self, params: Json) -> Session[SteppedEnv]:
         session_id = params.get("session_id")
         if session := self._sessions.find(session_id):
             return session
         raise RpcError(jsonrpc.INVALID_PARAMS, f"Unknown session_id: {session_id}")
 
-    def _env_for(self, params: Json, own: Env | None) -> contextlib.AbstractContextManager[Env]:
+    def _env_for(self, params: Json, own: SteppedEnv | None) -> contextlib.AbstractContextManager[SteppedEnv]:
         if own:
             return contextlib.nullcontext(own)
         if params.get("session_id") is not None:
             return self._sessions.using(self._find(params))
         return contextlib.closing(self._sessions.make_env(False))
 
-    async def _use_tools(self, call: Call, env: Env, method: str, params: Json) -> Json:
+    async def _use_tools(self, call: Call, env: SteppedEnv, method: str, params: Json) -> Json:
         if method == "tools/list":
             self._worker.counts.add("served.list_tools")
         if not isinstance(env, ToolsEnv):

@@ -7,6 +7,7 @@ import orjson
 from aiohttp import web
 
 from . import jsonrpc
+from .env import SteppedEnv
 from .faults import WIRE_FAULTS
 from .http_server import HttpServer, drop
 from .jsonrpc import RpcError
@@ -18,11 +19,11 @@ from .ws_connection import CloseConnection, WebSocketConnection
 
 _BARE = frozenset({"type"})
 _WITH_DATA = frozenset({"type", "data"})
-_Answer = Callable[[Session, Call, str | bytes], Awaitable[bytes]]
+_Answer = Callable[[Session[SteppedEnv], Call, str | bytes], Awaitable[bytes]]
 
 
 class OpenEnvSockets:
-    def __init__(self, server: HttpServer, sessions: Sessions, rpc: OpenEnvRpc) -> None:
+    def __init__(self, server: HttpServer, sessions: Sessions[SteppedEnv], rpc: OpenEnvRpc) -> None:
         self._server = server
         self._worker = server.worker
         self._sessions = sessions
@@ -66,7 +67,7 @@ class OpenEnvSockets:
         with self._sessions.using(session):
             await connection.answer_requests(functools.partial(self._answer_envelope, session))
 
-    async def _answer_envelope(self, session: Session, call: Call, text: str | bytes) -> bytes:
+    async def _answer_envelope(self, session: Session[SteppedEnv], call: Call, text: str | bytes) -> bytes:
         if not isinstance(text, str):
             raise CloseConnection("server", _error("SESSION_ERROR", "Expected a text frame"))
         try:
@@ -84,7 +85,7 @@ class OpenEnvSockets:
         except Exception as error:
             return _error("EXECUTION_ERROR", str(error))
 
-    async def _dispatch(self, session: Session, call: Call, message: Json) -> bytes:
+    async def _dispatch(self, session: Session[SteppedEnv], call: Call, message: Json) -> bytes:
         env = session.env
         match message.get("type"):
             case "step":
@@ -107,7 +108,7 @@ class OpenEnvSockets:
                 return _error("UNKNOWN_TYPE", f"Unknown message type: {other!r}")
         return orjson.dumps({"type": kind, "data": data})
 
-    async def _tear_down(self, session: Session) -> None:
+    async def _tear_down(self, session: Session[SteppedEnv]) -> None:
         self._worker.counts.add("served.close")
         if session.id:
             return
@@ -116,7 +117,7 @@ class OpenEnvSockets:
         if not session.env.has_done_tool:
             await self._worker.wait(self._worker.options.done_delay)
 
-    async def _answer_rpc(self, session: Session, call: Call, text: str | bytes) -> bytes:
+    async def _answer_rpc(self, session: Session[SteppedEnv], call: Call, text: str | bytes) -> bytes:
         try:
             request = jsonrpc.decode(text)
         except RpcError as error:

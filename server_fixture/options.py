@@ -9,9 +9,16 @@ from typing import NoReturn
 PROG = "envusers serve"
 BACKLOG = 65535
 MAX_ENVS = 512
+ENVS = ("tools", "benchmark", "vector", "mcp", "ors", "nemo-gym", "swe-rex")
 LEAK_ENDINGS = ("close", "fin", "rst", "silent")
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _SECONDS = {"": 1.0, "s": 1.0, "ms": 0.001}
+_DEFAULTS = {"ping_interval": 20.0, "keep_alive": 5.0, "idle_timeout": 0.0}
+# These envs take the values of the real servers that they imitate.
+_ENV_DEFAULTS = {
+    "ors": {"ping_interval": 10.0, "keep_alive": 60.0, "idle_timeout": 900.0},
+    "nemo-gym": {"keep_alive": 30.0},
+}
 
 
 class StartError(Exception):
@@ -28,6 +35,7 @@ class Options(argparse.Namespace):
     seed: int
     certfile: str | None
     keyfile: str | None
+    auth_token: str | None
     exit_with_stdin: bool
     max_sessions: int | None
     isolation: str
@@ -41,6 +49,7 @@ class Options(argparse.Namespace):
     mcp_era: str
     mcp_reply: str
     page_size: int | None
+    free_session_on: str
     num_envs: int
     episode_steps: int
     batch_timeout: float
@@ -68,6 +77,8 @@ class Options(argparse.Namespace):
     accept_burst: int | None
     slow_verify_rate: float
     slow_verify_delay: float
+    masked_verify_rate: float
+    failure_kind: str
     shared_state: bool
     silent_reset_rate: float
 
@@ -84,12 +95,15 @@ def parse_options(argv: list[str] | None) -> Options:
     for add_group in (_add_server, _add_protocols, _add_costs, _add_faults, _add_field_faults):
         add_group(parser)
     options = parser.parse_args(argv, Options())
+    for name, default in (_DEFAULTS | _ENV_DEFAULTS.get(options.env, {})).items():
+        if getattr(options, name) is None:
+            setattr(options, name, default)
     if options.error_rate + options.hang_rate + options.disconnect_rate + options.malformed_rate > 1 + 1e-9:
         raise StartError("the error, hang, disconnect and malformed rates add up to more than 1; lower one of them")
     if options.keyfile and not options.certfile:
         raise StartError("--keyfile needs --certfile")
-    if options.isolation == "process" and options.env not in ("tools", "mcp"):
-        raise StartError("--isolation process needs --env tools or --env mcp")
+    if options.isolation == "process" and options.env in ("benchmark", "vector"):
+        raise StartError(f"--isolation process does not apply to --env {options.env}; remove it or choose another env")
     if options.zombies and options.isolation != "process":
         raise StartError("--zombies needs child processes; add --isolation process")
     if options.shared_state and options.isolation == "process":
@@ -106,7 +120,8 @@ def _add_server(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("server").add_argument
     add(
         "--env",
-        choices=("tools", "benchmark", "vector", "mcp"),
+        type=lambda name: name.replace("_", "-"),
+        choices=ENVS,
         default="tools",
         help="the environment to serve (tools)",
     )
@@ -116,6 +131,7 @@ def _add_server(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="seed for the injected faults and the vector episodes (0)")
     add("--certfile", metavar="PEM", help="serve TLS with this certificate")
     add("--keyfile", metavar="PEM", help="the certificate's key, if it is in a file of its own")
+    add("--auth-token", metavar="TOKEN", help="answer 401 to a request without this token, except on /stats")
     add("--exit-with-stdin", action="store_true", help="stop when standard input closes")
     add("--max-sessions", type=_integer(0), metavar="N", help="most sessions that each worker keeps open (no limit)")
     add(
@@ -138,9 +154,8 @@ def _add_protocols(parser: argparse.ArgumentParser) -> None:
     add(
         "--ping-interval",
         type=_seconds,
-        default=20.0,
         metavar="S",
-        help="time between WebSocket pings; 0 for none (20)",
+        help="time between pings on a WebSocket (20) or in an ORS stream (10); 0 for none",
     )
     add(
         "--ping-timeout",
@@ -165,9 +180,8 @@ def _add_protocols(parser: argparse.ArgumentParser) -> None:
     add(
         "--keep-alive",
         type=_seconds,
-        default=5.0,
         metavar="S",
-        help="close an HTTP connection that is idle for this long (5)",
+        help="close an HTTP connection that is idle for this long (5; 60 for ors, 30 for nemo-gym)",
     )
     add(
         "--mcp-era",
@@ -177,6 +191,12 @@ def _add_protocols(parser: argparse.ArgumentParser) -> None:
     )
     add("--mcp-reply", choices=("json", "sse"), default="json", help="form of MCP replies (json)")
     add("--page-size", type=_integer(1), metavar="N", help="tools on each page of MCP's tools/list (all)")
+    add(
+        "--free-session-on",
+        choices=("verify", "close", "never"),
+        default="verify",
+        help="when nemo-gym frees a session: on /verify or /close_session, only on /close_session, or never (verify)",
+    )
     add(
         "--num-envs",
         type=_integer(0, MAX_ENVS),
@@ -239,9 +259,8 @@ def _add_field_faults(parser: argparse.ArgumentParser) -> None:
     add(
         "--idle-timeout",
         type=_seconds,
-        default=0.0,
         metavar="S",
-        help="drop sessions that send no request for this long",
+        help="drop sessions that send no request for this long; 0 for never (0; 900 for ors)",
     )
     add(
         "--late-reply-rate",
@@ -258,7 +277,15 @@ def _add_field_faults(parser: argparse.ArgumentParser) -> None:
     )
     add("--slow-verify-rate", type=_rate, default=0.0, metavar="P", help="share of verify calls that are slow")
     add("--slow-verify-delay", type=_seconds, default=30.0, metavar="S", help="extra wait of a slow verify (30)")
-    add("--shared-state", action="store_true", help="all open sessions of a worker share one database")
+    add(
+        "--masked-verify-rate",
+        type=_rate,
+        default=0.0,
+        metavar="P",
+        help="share of nemo-gym's verify replies that have reward 0, mask_sample and a failure_kind",
+    )
+    add("--failure-kind", default="verifier_error", metavar="KIND", help="their failure_kind (verifier_error)")
+    add("--shared-state", action="store_true", help="all open sessions of a worker share one database or shell")
     add(
         "--silent-reset-rate",
         type=_rate,

@@ -1,4 +1,4 @@
-"""This module runs a session's shop in the server or in a child process. As a fault, sessions can share one shop."""
+"""This module runs a session's shop or shell, in the server or in a child process. As a fault, sessions share one."""
 
 import asyncio
 import socket
@@ -7,7 +7,7 @@ from typing import Protocol
 
 from .children import ChildConnection, spawn
 from .faults import EnvError
-from .shop import Shop
+from .programs import PROGRAMS, Program
 from .validation import Json
 from .worker import Worker
 
@@ -16,7 +16,7 @@ CHILD_TIMEOUT_S = 30
 
 class Sandbox(Protocol):
     async def run(self, name: str, arguments: Json) -> tuple[int, str]:
-        """Call ``Shop.run``. Raises EnvError if its process has exited, and TimeoutError if it does not answer."""
+        """Call the program's ``run``. Raises EnvError if its process has exited, and TimeoutError if it is silent."""
 
     def close(self) -> None: ...
 
@@ -24,35 +24,37 @@ class Sandbox(Protocol):
 OpenSandbox = Callable[[], Awaitable[Sandbox]]
 
 
-def sandbox_opener(worker: Worker) -> OpenSandbox:
+def sandbox_opener(worker: Worker, program: str) -> OpenSandbox:
+    """Return the function that gives a session its sandbox. ``program`` is a key of PROGRAMS."""
     if worker.options.isolation == "process":
-        return _ForkServer(worker).open
+        return _ForkServer(worker, program).open
     if worker.options.shared_state:
-        return _InProcess().open
-    return lambda: _InProcess().open()
+        return _InProcess(program).open
+    return lambda: _InProcess(program).open()
 
 
 class _InProcess:
-    """This is a shop in the server's process. It is closed when the last session that opened it closes it."""
+    """This is a program in the server's process. It is closed when the last session that opened it closes it."""
 
-    _shop: Shop
+    _program: Program
 
-    def __init__(self) -> None:
+    def __init__(self, program: str) -> None:
+        self._start_program = PROGRAMS[program]
         self._holders = 0
 
     async def open(self) -> Sandbox:
         if not self._holders:
-            self._shop = Shop()
+            self._program = self._start_program()
         self._holders += 1
         return self
 
     async def run(self, name: str, arguments: Json) -> tuple[int, str]:
-        return self._shop.run(name, arguments)
+        return self._program.run(name, arguments)
 
     def close(self) -> None:
         self._holders -= 1
         if not self._holders:
-            self._shop.close()
+            self._program.close()
 
 
 class _InChild:
@@ -69,8 +71,9 @@ class _InChild:
 
 
 class _ForkServer:
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, program: str) -> None:
         self._options = worker.options
+        self._program = program
         # This limits the descriptors that wait for the fork server, so that sending one never blocks the event loop.
         self._starting = asyncio.Semaphore(32)
         self._start()
@@ -84,7 +87,7 @@ class _ForkServer:
                 raise EnvError(str(error)) from None
             try:
                 # The child answers only after it has started and allocated its memory.
-                await sandbox.run("get_cart", {})
+                await sandbox.run(PROGRAMS[self._program].harmless_call, {})
             except BaseException:
                 sandbox.close()
                 raise
@@ -100,7 +103,8 @@ class _ForkServer:
         return ours
 
     def _start(self) -> None:
-        self._process, self._control = spawn("fork_server", self._options.session_memory, self._options.zombies)
+        options = self._options
+        self._process, self._control = spawn("fork_server", self._program, options.session_memory, options.zombies)
 
     def _stop(self) -> None:
         self._control.close()

@@ -6,11 +6,13 @@ import gc
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from .env import Env
 from .worker import Worker
 
 _COLLECTION_DELAY_S = 0.05
+_Env = TypeVar("_Env", bound=Env, covariant=True)
 
 
 class AtCapacity(Exception):
@@ -20,8 +22,8 @@ class AtCapacity(Exception):
 
 
 @dataclass(slots=True)
-class Session:
-    env: Env
+class Session(Generic[_Env]):
+    env: _Env
     id: str | None = None
     """This is set if requests name the session by id. Such a session stays open when a connection closes."""
     holders: int = 0
@@ -31,16 +33,18 @@ class Session:
     expiry: asyncio.TimerHandle | None = None
 
 
-class Sessions:
-    def __init__(self, worker: Worker, make_env: Callable[[bool], Env]) -> None:
+class Sessions(Generic[_Env]):
+    def __init__(self, worker: Worker, make_env: Callable[[bool], _Env], idle_ending: str = "server") -> None:
+        """Sessions that ``--idle-timeout`` ends are counted under ``idle_ending``, a key of ``ended`` in ``/stats``."""
+        self._idle_ending = idle_ending
         self.worker = worker
         self.make_env = make_env
         """This builds an env. Its argument says whether the env is stateless."""
-        self._named: dict[str, Session] = {}
+        self._named: dict[str, Session[_Env]] = {}
         self._slots_taken = 0
         self._collection: asyncio.TimerHandle | None = None
 
-    def open(self) -> Session:
+    def open(self) -> Session[_Env]:
         """Open a session, which takes one slot. Raises AtCapacity."""
         worker = self.worker
         if self._slots_taken == worker.options.max_sessions:
@@ -55,19 +59,22 @@ class Sessions:
         worker.counts.add_sessions(1)
         return session
 
-    def open_named(self) -> Session:
-        """Open a session that ``find`` can look up by its id. Raises AtCapacity."""
+    def open_named(self, session_id: str | None = None) -> Session[_Env]:
+        """Open a session that ``find`` can look up, under a random id unless one is given. Raises AtCapacity."""
         session = self.open()
-        session.id = os.urandom(16).hex()
+        session.id = os.urandom(16).hex() if session_id is None else session_id
         self._named[session.id] = session
         self._start_idle_timer(session)
         return session
 
-    def find(self, session_id: object) -> Session | None:
+    def find(self, session_id: object) -> Session[_Env] | None:
         return self._named.get(session_id) if isinstance(session_id, str) else None
 
+    def all_named(self) -> list[Session[_Env]]:
+        return list(self._named.values())
+
     @contextlib.contextmanager
-    def using(self, session: Session) -> Iterator[Env]:
+    def using(self, session: Session[_Env]) -> Iterator[_Env]:
         """Keep a named session from expiring, and put off a requested close, until the block ends."""
         session.holders += 1
         if session.expiry:
@@ -81,12 +88,20 @@ class Sessions:
             else:
                 self._start_idle_timer(session)
 
-    def end(self, session: Session, ending: str) -> None:
+    async def close(self, session: Session[Env]) -> None:
+        """End a named session at its client's request. With ``--keep-cancelled``, a running call puts the end off."""
+        if session.holders and self.worker.options.keep_cancelled:
+            session.closing = True
+        else:
+            self.end(session, "close")
+        await self.worker.wait(self.worker.options.done_delay)
+
+    def end(self, session: Session[Env], ending: str) -> None:
         """Free the session. ``ending`` is a key of ``ended`` in ``/stats``; only the first call counts."""
         if session.ended:
             return
         session.ended = True
-        if session.id:
+        if session.id is not None:
             del self._named[session.id]
         if session.expiry:
             session.expiry.cancel()
@@ -103,11 +118,11 @@ class Sessions:
             # they would look like a slow memory leak.
             self._collection = asyncio.get_running_loop().call_later(_COLLECTION_DELAY_S, gc.collect)
 
-    def _start_idle_timer(self, session: Session) -> None:
+    def _start_idle_timer(self, session: Session[Env]) -> None:
         timeout_s = self.worker.options.idle_timeout
         if timeout_s and not session.holders and not session.ended:
             session.expiry = asyncio.get_running_loop().call_later(timeout_s, self._expire, session)
 
-    def _expire(self, session: Session) -> None:
+    def _expire(self, session: Session[Env]) -> None:
         self.worker.counts.add("field_faults.idle_drop")
-        self.end(session, "server")
+        self.end(session, self._idle_ending)

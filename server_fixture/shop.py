@@ -43,6 +43,9 @@ class _Refused(Exception):
 class Shop:
     """This class has one method for each tool in TOOLS."""
 
+    harmless_call = "get_cart"
+    """This call changes nothing, so it can test whether the shop answers."""
+
     def __init__(self) -> None:
         self._database = sqlite3.connect(":memory:", isolation_level=None)
         self._database.deserialize(initial_database())

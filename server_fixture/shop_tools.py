@@ -3,7 +3,7 @@
 Any arguments that fit a tool's schema work, except coupon codes that start with ``missing`` or ``expired``.
 """
 
-from .validation import Json
+from .validation import Json, object_schema
 
 PRODUCT_COUNT = 40
 CATEGORIES = ["lighting", "furniture", "kitchen", "garden"]
@@ -13,9 +13,7 @@ _TEXT = {"type": "string"}
 
 
 def _tool(description: str, required: Json, optional: Json | None = None, definitions: Json | None = None) -> Json:
-    schema: Json = {"type": "object", "properties": required | (optional or {})}
-    if required:
-        schema["required"] = list(required)
+    schema = object_schema(required, optional)
     if definitions:
         schema["$defs"] = definitions
     return {"description": description, "schema": schema}

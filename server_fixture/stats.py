@@ -11,14 +11,15 @@ from typing import Any
 _GROUPS = {
     "served": ("reset", "list_tools", "tool_call", "step", "state", "verify", "done", "close"),
     "faults": ("error", "hang", "disconnect", "malformed", "reset_error"),
-    "field_faults": ("late_reply", "slow_verify", "silent_reset", "burst_drop", "idle_drop"),
+    "field_faults": ("late_reply", "slow_verify", "silent_reset", "burst_drop", "idle_drop", "masked_verify"),
     "ended": ("close", "fin", "rst", "ping_timeout", "server"),
 }
-_PLAIN = ("total_sessions", "sessions_opened", "sessions_refused", "in_flight", "agent_errors")
-VECTOR_COUNTS = ("env_resets", "env_steps", "reset_all")
+_PLAIN = ("total_sessions", "sessions_opened", "sessions_refused", "in_flight", "agent_errors", "unauthorized")
+ENV_COUNTS = {"vector": ("env_resets", "env_steps", "reset_all"), "ors": ("pings", "resumed_calls")}
+"""These are the counts that only one ``--env`` reports."""
 _NAMES = (
     *_PLAIN,
-    *VECTOR_COUNTS,
+    *(name for names in ENV_COUNTS.values() for name in names),
     *(f"{group}.{key}" for group, keys in _GROUPS.items() for key in keys),
     "peak_sessions",
     "service_ns",

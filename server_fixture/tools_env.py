@@ -1,19 +1,16 @@
-"""This environment offers the shop's tools. Like Agent World Model, it reports a failure as an ordinary observation."""
+"""This environment offers the shop over OpenEnv. Like Agent World Model, it reports a failure as an observation."""
 
-from typing import NamedTuple
-
-from .env import Env
+from .env import SteppedEnv
 from .faults import EnvError
-from .sandboxes import CHILD_TIMEOUT_S, OpenSandbox, Sandbox
+from .sandboxed_env import NOT_RUNNING
+from .shop_env import TASK, ShopEnv, ToolOutcome
 from .shop_tools import TOOLS, listing
-from .validation import Invalid, Json, field, first_violation, forbid_extras
-from .worker import Call, Worker
+from .validation import Invalid, Json, field, forbid_extras
+from .worker import Call
 
 _DEFAULT_SCENARIO = "shop"
-_TASK = "Put at least one product in the cart."
-_NOT_RUNNING = "Sub-environment is not running. Call reset first."
 _TOOL_LIST = listing("input_schema")
-_SCENARIOS = [{"name": _DEFAULT_SCENARIO, "description": "A small shop.", "num_tasks": 1, "tasks": [_TASK]}]
+_SCENARIOS = [{"name": _DEFAULT_SCENARIO, "description": "A small shop.", "num_tasks": 1, "tasks": [TASK]}]
 _UNLISTED_COUNTERS = {"verify": "served.verify", "done": "served.done", "__list_scenarios__": "served.list_tools"}
 _REWARDS = {"complete": 1.0, "invalid_args": -1.0, "tool_not_found": -1.0}
 _ACTIONS: dict[str, Json] = {
@@ -27,18 +24,7 @@ _ACTIONS: dict[str, Json] = {
 }
 
 
-class ToolOutcome(NamedTuple):
-    """``text`` is the tool's result as JSON if the call worked, and the error otherwise."""
-
-    reward_type: str
-    text: str
-
-    @property
-    def ok(self) -> bool:
-        return self.reward_type == "tool_call_ok"
-
-
-class ToolsEnv(Env):
+class ToolsEnv(ShopEnv, SteppedEnv):
     name = "tools"
     description = "A shop with a database for each session, driven by tool calls."
     has_done_tool = True
@@ -64,12 +50,7 @@ class ToolsEnv(Env):
         "properties": {name: {"type": "string"} for name in ("reward_type", "tool_name", "tool_result", "error")},
     }
 
-    def __init__(self, worker: Worker, stateless: bool, open_sandbox: OpenSandbox) -> None:
-        super().__init__(worker, stateless)
-        self._open_sandbox = open_sandbox
-        self._sandbox: Sandbox | None = None
-        self._done = False
-        self._closed = False
+    _done = False
 
     async def reset(self, data: Json) -> Json:
         scenario, task_idx = data.get("scenario", _DEFAULT_SCENARIO), data.get("task_idx", 0)
@@ -92,7 +73,7 @@ class ToolsEnv(Env):
             {
                 "reward_type": "reset_ok",
                 "scenario": scenario,
-                "task": _TASK,
+                "task": TASK,
                 "task_idx": task_idx,
                 "has_verifier": {"sql": False, "code": True},
                 "num_tools": len(TOOLS),
@@ -117,7 +98,7 @@ class ToolsEnv(Env):
             case None if self._sandbox or self.stateless:
                 return _result({"tools": _TOOL_LIST})
             case None:
-                return _result({"tools": [], "error": _NOT_RUNNING})
+                return _result({"tools": [], "error": NOT_RUNNING})
             case "__list_scenarios__":
                 return _result({"reward_type": "tool_call_ok", "scenarios": _SCENARIOS, "total": len(_SCENARIOS)})
             case "verify":
@@ -127,66 +108,9 @@ class ToolsEnv(Env):
         outcome = await self.call_tool(call, name, arguments, start=self.stateless)
         return self._observe(name, outcome)
 
-    async def call_tool(self, call: Call, name: str, arguments: Json, *, start: bool) -> ToolOutcome:
-        """Run one tool call as a turn. Protocols that have no reset pass ``start``, which opens the shop if needed."""
-        try:
-            call.begin_turn("served.tool_call")
-        except EnvError as error:
-            return self._server_error(name, error)
-        await self.worker.wait(self.worker.options.tool_delay)
-        self.count_turn()
-        if name not in TOOLS:
-            return self._agent_error("tool_not_found", f"Unknown tool: {name!r}")
-        if problem := first_violation(arguments, TOOLS[name]["schema"]):
-            return self._agent_error("invalid_args", f"Input validation error: {problem}")
-        return await self._run(name, arguments, start)
-
-    def close(self) -> None:
-        self._closed = True
-        self._stop()
-        super().close()
-
-    async def _start(self) -> None:
-        sandbox = await self._open_sandbox()
-        # Over HTTP, another request may have started or closed this session in the meantime.
-        if self._sandbox or self._closed:
-            sandbox.close()
-        else:
-            self._sandbox = sandbox
-
-    def _stop(self) -> None:
-        if self._sandbox:
-            self._sandbox.close()
-            self._sandbox = None
-
-    async def _run(self, name: str, arguments: Json, start: bool) -> ToolOutcome:
-        try:
-            if start and not self._sandbox:
-                await self._start()
-            if not self._sandbox:
-                raise EnvError(_NOT_RUNNING)
-            status, text = await self._sandbox.run(name, arguments)
-        except EnvError as error:
-            return self._server_error(name, error)
-        except TimeoutError:
-            return ToolOutcome("timeout", f"Tool call timed out after {CHILD_TIMEOUT_S} s")
-        if status == 200:
-            return ToolOutcome("tool_call_ok", text)
-        # Agent World Model chooses reward_type from words in the error. A client can therefore tell a tool's refusal
-        # from a crash only by the status code in the text.
-        return self._agent_error(
-            "tool_not_found" if status == 404 else "server_error",
-            f"Error calling {name}. Status code: {status}. Response: {text}",
-        )
-
-    def _agent_error(self, reward_type: str, text: str) -> ToolOutcome:
-        self.worker.counts.add("agent_errors")
-        return ToolOutcome(reward_type, text)
-
-    def _server_error(self, name: str, error: EnvError) -> ToolOutcome:
-        if self.stateless:
-            raise error
-        return ToolOutcome("server_error", f"Error calling {name}. Status code: 500. Response: {error}")
+    def restart_silently(self) -> None:
+        # A client of OpenEnv sees the restart in the state, so the shop is left as it is.
+        self.begin_episode()
 
     def _observe(self, name: str, outcome: ToolOutcome) -> Json:
         observation = {"reward_type": outcome.reward_type, "tool_name": name}
@@ -196,10 +120,8 @@ class ToolsEnv(Env):
         return _result(observation, _REWARDS.get(outcome.reward_type, 0.0))
 
     async def _verify(self) -> Json:
-        worker, options = self.worker, self.worker.options
-        slow = worker.faults.should_inject(options.slow_verify_rate, "field_faults.slow_verify")
-        await worker.wait(options.verify_delay + slow * options.slow_verify_delay)
-        outcome = await self._run("verify", {}, self.stateless)
+        await self.worker.wait_for_verifier()
+        outcome = await self.check_solved(start=self.stateless)
         if not outcome.ok:
             return self._observe("verify", outcome)
         verdict = "complete" if outcome.text == "true" else "others"

@@ -22,9 +22,10 @@ _TYPES: dict[str, tuple[type, ...]] = {
 class Invalid(Exception):
     """The request has the wrong shape. ``errors`` describes the problem in pydantic's format."""
 
-    def __init__(self, kind: str, field: str, message: str, value: object) -> None:
-        super().__init__(f"{field}: {message}")
-        self.errors = [{"type": kind, "loc": [field], "msg": message, "input": value}]
+    def __init__(self, kind: str, location: str | list[str], message: str, value: object) -> None:
+        path = [location] if isinstance(location, str) else location
+        super().__init__(f"{'.'.join(path)}: {message}")
+        self.errors = [{"type": kind, "loc": path, "msg": message, "input": value}]
 
 
 def parse(text: str | bytes) -> Any:
@@ -52,6 +53,34 @@ def field(value: Json, name: str, kind: str, default: object = ...) -> Any:
     if found is not default and type(found) not in _TYPES[kind]:
         raise Invalid(f"{kind}_type", name, f"Input should be a valid {kind}", found)
     return found
+
+
+def object_schema(required: Json, optional: Json | None = None, *, strict: bool = False) -> Json:
+    """Return the schema of an object with these properties. A strict object may have no others."""
+    schema: Json = {"type": "object", "properties": required | (optional or {})}
+    if required:
+        schema["required"] = list(required)
+    if strict:
+        schema["additionalProperties"] = False
+    return schema
+
+
+def nullable(kind: str) -> Json:
+    return {"anyOf": [{"type": kind}, {"type": "null"}]}
+
+
+def check_body(body: Json, schema: Json) -> Json:
+    """Return a request's body if it fits the schema. Raises Invalid, which names the field as FastAPI would."""
+    for name in schema.get("required", ()):
+        if name not in body:
+            raise Invalid("missing", ["body", name], "Field required", body)
+    for name, value in body.items():
+        if name in schema["properties"]:
+            if problem := next(_violations(value, schema["properties"][name], schema.get("$defs", {})), None):
+                raise Invalid("value_error", ["body", name], problem, value)
+        elif schema.get("additionalProperties") is False:
+            raise Invalid("extra_forbidden", ["body", name], "Extra inputs are not permitted", value)
+    return body
 
 
 def first_violation(value: object, schema: Json) -> str | None:

@@ -4,23 +4,17 @@ import functools
 
 from aiohttp import web
 
-from .faults import EnvError
+from .faults import EnvError, HttpError
 from .http_server import HttpServer, Operation, json_response, read_object
 from .options import MAX_ENVS
-from .validation import Invalid, Json, first_violation
+from .validation import Invalid, Json, first_violation, object_schema
 from .vector_env import ACTIONS, OBSERVATION_KEYS
-from .vector_pool import Refused, VectorPool
+from .vector_pool import VectorPool
 from .worker import Call, Worker
 
 _VERSION = "1.0.0"
 _MAX_BATCH = 512
-
-
-def _strict(required: Json, optional: Json) -> Json:
-    properties = required | optional
-    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-
-
+_strict = functools.partial(object_schema, strict=True)
 _RESET_ITEM = _strict({"env_id": {"type": "integer"}}, {"task_name": {"type": "string"}})
 _ACTION = _strict(
     {"env_id": {"type": "integer"}, "action_type": {"type": "string", "enum": ACTIONS}},
@@ -62,10 +56,8 @@ async def _with_error_replies(
 ) -> web.StreamResponse:
     try:
         return await operation(request, call)
-    except Refused as refusal:
-        return json_response({"detail": str(refusal)}, refusal.status)
     except EnvError as error:
-        return json_response({"detail": f"{name} failure: {error}"}, 500)
+        raise HttpError(500, f"{name} failure: {error}") from None
 
 
 class _Routes:

@@ -8,18 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .children import ChildConnection, spawn
-from .faults import EnvError
+from .faults import EnvError, HttpError
 from .worker import Worker
 
 _PROBE_TIMEOUT_S = 60
-
-
-class Refused(Exception):
-    """The request was refused before it reached any env."""
-
-    def __init__(self, status: int, detail: str) -> None:
-        super().__init__(detail)
-        self.status = status
 
 
 @dataclass
@@ -41,7 +33,7 @@ class VectorPool:
     async def resize(self, count: int) -> None:
         """Add envs to the end of the pool, or remove envs from the end. New envs are added once all of them answer.
 
-        Raises Refused if an env to remove is busy. Raises EnvError if a new env does not start, and the pool is then
+        Raises HttpError if an env to remove is busy. Raises EnvError if a new env does not start, and the pool is then
         unchanged.
         """
         async with self._resizing:
@@ -56,11 +48,11 @@ class VectorPool:
     async def batch(self, env_ids: list[int]) -> AsyncIterator[None]:
         """Reserve the envs for the block and apply ``--batch-timeout`` to it. Replace envs that die or time out in it.
 
-        Raises Refused on entry if an env is unknown or busy, and EnvError on exit if the batch failed.
+        Raises HttpError on entry if an env is unknown or busy, and EnvError on exit if the batch failed.
         """
         for env_id in env_ids:
             if not 0 <= env_id < len(self.envs):
-                raise Refused(400, f"env_id {env_id} is out of range: the pool has {len(self.envs)} envs")
+                raise HttpError(400, f"env_id {env_id} is out of range: the pool has {len(self.envs)} envs")
         self._refuse_if_busy(env_ids)
         self._busy.update(env_ids)
         timeout_s = self._worker.options.batch_timeout
@@ -82,7 +74,7 @@ class VectorPool:
 
     def _refuse_if_busy(self, env_ids: list[int]) -> None:
         if busy := sorted(self._busy.intersection(env_ids)):
-            raise Refused(409, f"envs {busy} are busy with another batch")
+            raise HttpError(409, f"envs {busy} are busy with another batch")
 
     async def _start_and_probe(self, env_ids: range) -> list[EnvProcess]:
         added = []

@@ -41,6 +41,11 @@ class Worker:
                 while time.thread_time() < deadline:
                     sum(range(500))
 
+    async def wait_for_connect(self) -> None:
+        """Spend ``--connect-delay``, which counts toward ``--accept-burst``. Raises Disconnect."""
+        with self.faults.starting():
+            await asyncio.sleep(self.options.connect_delay)
+
     async def begin_reset(self) -> None:
         """Count a reset and apply its delay and faults. Raises EnvError or Disconnect."""
         self.counts.add("served.reset")
@@ -48,6 +53,12 @@ class Worker:
             await self.wait(self.options.reset_delay)
         if self.faults.should_inject(self.options.reset_error_rate, "faults.reset_error"):
             raise EnvError("injected fault")
+
+    async def wait_for_verifier(self) -> None:
+        """Spend the time of one verification, which is longer at the rate of ``--slow-verify-rate``."""
+        options = self.options
+        slow = self.faults.should_inject(options.slow_verify_rate, "field_faults.slow_verify")
+        await self.wait(options.verify_delay + slow * options.slow_verify_delay)
 
 
 class Call:

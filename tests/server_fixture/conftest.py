@@ -1,16 +1,22 @@
 """Small clients for the bundled server, which share nothing with the clients under envusers.protocols."""
 
+import asyncio
 import contextlib
 import json
 import socket
 import struct
+import threading
 import urllib.error
 import urllib.parse
 import urllib.request
 from types import SimpleNamespace
 
 import pytest
-from servers import serve
+from envusers.server_fixture.app import start_serving
+from envusers.server_fixture.options import parse_options
+from envusers.server_fixture.stats import SharedCounts
+from envusers.server_fixture.worker import Worker
+from servers import Server, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.sync import client
 
@@ -89,6 +95,36 @@ def stack():
 def start(stack):
     """Start a server for this test. Options may come as one string."""
     return lambda options="", *more: stack.enter_context(serve(*options.split(), *more))
+
+
+@pytest.fixture
+def start_in_thread(stack):
+    """Like `start`, but much quicker, for tests that do not look at the server's process."""
+
+    def start_in_thread(options):
+        worker = Worker(parse_options(options.split()), SharedCounts(1), 0)
+        listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        loop = runner.get_loop()
+        stopped = loop.create_future()
+
+        async def run():
+            with contextlib.closing(await start_serving(worker, listener, None)):
+                await stopped
+
+        def serve_until_stopped():
+            with worker.cleanup, runner:
+                runner.run(run())
+
+        thread = threading.Thread(target=serve_until_stopped, daemon=True)
+        thread.start()
+        stack.callback(thread.join, 10)
+        stack.callback(loop.call_soon_threadsafe, stopped.set_result, None)
+        return Server(f"http://127.0.0.1:{listener.getsockname()[1]}", None)
+
+    return start_in_thread
 
 
 @pytest.fixture(scope="session")
