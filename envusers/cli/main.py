@@ -16,6 +16,7 @@ COMMANDS = {
     "integrity": "are rewards the same under load as alone?",
     "sweep": "run openenv-scaling's grid and write its files",
     "suite": "run the experiments of YAML files",
+    "rollouts": "say what a trainer's rollout logs hold, or convert them",
     "report": "rebuild a run's report.html",
     "compare": "compare two runs",
     "agent": "serve a server's process statistics to another machine",

@@ -1,0 +1,86 @@
+"""What is kept of a logged episode, and its form as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+
+@dataclass(slots=True)
+class LoggedCall:
+    """One call of the policy. It has `name` and `arguments`, or else `action`."""
+
+    name: str | None = None
+    arguments: dict[str, Any] | None = None
+    action: dict[str, Any] | None = None
+    think_s: float | None = None
+    """The time that the policy took before this call."""
+    same_turn: bool = False
+    """Whether the policy wrote this call in one reply with the call before it."""
+    refused: bool = False
+    """Whether the log shows that the call was answered with an error."""
+    result_digest: str | None = None
+    """What `digest_result` gives for the logged result. It is None if the log has no result."""
+    untyped: bool = False
+    """Whether every argument is still text, because the log has no schema for the tool. See `type_arguments`."""
+
+    def to_plain(self) -> dict[str, Any]:
+        return _without_defaults(self, CALL_KEYS)
+
+
+@dataclass(slots=True)
+class LoggedEpisode:
+    calls: list[LoggedCall]
+    reset: dict[str, Any] | None = None
+    reward: float | None = None
+    group: str | None = None
+    final_answer: str | None = None
+    """The policy's last words. They are kept only from the logs of servers whose verifiers read them."""
+    cut: bool = False
+    """Whether a limit or an error stopped the episode before its own end."""
+    duration_s: float | None = None
+    """How long the whole episode took, in the policy and in the server."""
+    malformed_calls: int = 0
+    """How many calls are left out of `calls` because they cannot be read or sent."""
+    unrun_calls: int = 0
+    """How many calls are left out of `calls` because the log shows that they never ran."""
+    file: str = field(default="", compare=False)
+    line: int = field(default=0, compare=False)
+    """The line on which the episode starts, counted from 1. In a Parquet file it is the row."""
+
+    def to_plain(self) -> dict[str, Any]:
+        """The episode in envusers' own format, which leaves out `file` and `line`."""
+        return _without_defaults(self, EPISODE_KEYS) | {"calls": [call.to_plain() for call in self.calls]}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        """Rebuild an episode from what `to_plain` or `RolloutStore.episode_at` gave. Nothing is checked."""
+        fields: dict[str, Any] = plain | {"calls": [LoggedCall(**call) for call in plain["calls"]]}
+        return cls(**fields)
+
+
+CALL_KEYS: dict[str, object] = {
+    "name": None,
+    "arguments": None,
+    "action": None,
+    "think_s": None,
+    "same_turn": False,
+    "refused": False,
+    "result_digest": None,
+    "untyped": False,
+}
+"""The keys of a call in envusers' own format, each with the value that it has when it is left out."""
+
+EPISODE_KEYS: dict[str, object] = {
+    "reset": None,
+    "calls": None,
+    "reward": None,
+    "group": None,
+    "final_answer": None,
+    "cut": False,
+    "duration_s": None,
+    "malformed_calls": 0,
+    "unrun_calls": 0,
+}
+
+
+def _without_defaults(record: object, defaults: dict[str, object]) -> dict[str, Any]:
+    return {key: value for key, default in defaults.items() if (value := getattr(record, key)) != default}

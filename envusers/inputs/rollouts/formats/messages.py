@@ -1,0 +1,53 @@
+"""Reads the calls in chat messages: OpenAI's `tool_calls`, Anthropic's blocks, or tags in the text."""
+
+from typing import Any
+
+from envusers.inputs.rollouts.formats import tags
+from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
+from envusers.inputs.rollouts.values import as_list, as_object, decoded, objects_in, text_of
+
+
+def read_conversation(conversation: Any) -> CallCollector:
+    """The calls in a list of messages, or in the one string that such a list was decoded to."""
+    if isinstance(conversation, str) and not isinstance(decoded(conversation), list):
+        return tags.read_transcript(conversation)
+    calls = CallCollector()
+    for message in messages_in(conversation):
+        if message.get("role") != "assistant":
+            add_results(message, calls)
+            continue
+        calls.begin_turn()
+        if not message.get("is_demo"):
+            add_calls(message, calls)
+    return calls
+
+
+def messages_in(conversation: Any) -> list[dict[str, Any]]:
+    """Tables store the list, or each message, as JSON text."""
+    return objects_in([decoded(message) for message in as_list(decoded(conversation))])
+
+
+def add_calls(message: dict[str, Any], calls: CallCollector) -> None:
+    """Add the calls in a message of the policy. Tags count only in a message that has no structured calls."""
+    listed = decoded(message.get("tool_calls") or message.get("function_call")) or []
+    entries = [as_object(decoded(entry)) for entry in (listed if isinstance(listed, list) else [listed])]
+    blocks = [block for block in objects_in(message.get("content")) if block.get("type") == "tool_use"]
+    for entry in entries:
+        function = as_object(decoded(entry.get("function"))) or entry
+        calls.add(tool_call(function.get("name"), function.get("arguments", function.get("args"))), entry.get("id"))
+    if not entries:
+        for block in blocks:
+            calls.add(tool_call(block.get("name"), block.get("input")), block.get("id"))
+    if not (entries or blocks):
+        tags.add_calls_in(text_of(message.get("content")), calls)
+
+
+def add_results(message: dict[str, Any], calls: CallCollector) -> None:
+    content = message.get("content")
+    if message.get("role") in ("tool", "function"):
+        calls.answer(content, message.get("tool_call_id") or None)
+    elif message.get("role") == "user":
+        tags.add_results_in(text_of(content), calls)
+        for block in objects_in(content):
+            if block.get("type") == "tool_result":
+                calls.answer(block.get("content", ""), block.get("tool_use_id"), refused=bool(block.get("is_error")))
