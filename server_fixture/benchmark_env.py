@@ -62,14 +62,14 @@ class BenchmarkEnv(SteppedEnv):
                 worker.counts.add("agent_errors")
             raise
         call.begin_turn("served.step")
-        await worker.wait(wait_s + worker.options.tool_delay)
+        await self.wait_in_turn(wait_s + worker.tool_delay)
         self.count_turn()
         observation = self._observe(wait_s)
         if worker.padding:
             # A Fragment is written as it is. Searching the padding for characters to escape would take longer than the
             # rest of the step, and it has none.
             observation["padding"] = orjson.Fragment(f'"{worker.padding}"')
-        return {"observation": observation, "reward": 1 / (1 + wait_s), "done": False}
+        return {"observation": observation, "reward": worker.reported_reward(1 / (1 + wait_s)), "done": False}
 
     def _observe(self, waited_s: float) -> Json:
         return {

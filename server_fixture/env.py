@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from .memory import allocate_resident
+from .costs import allocate_resident
 from .validation import Json
 from .worker import Call, Worker
 
@@ -17,6 +17,8 @@ class Env:
         self.stateless = stateless
         self.episode_id: str | None = None
         self.step_count = 0
+        self.unfinished_turns = 0
+        """This counts the turns that are waiting now, and those that were cancelled while they waited."""
         # With --isolation process, the session's child process holds this memory instead.
         self._memory = allocate_resident(0 if worker.options.isolation == "process" else worker.options.session_memory)
 
@@ -26,6 +28,11 @@ class Env:
     def begin_episode(self, episode_id: object = None) -> None:
         self.episode_id = episode_id if isinstance(episode_id, str) else os.urandom(16).hex()
         self.step_count = 0
+
+    async def wait_in_turn(self, seconds: float) -> None:
+        self.unfinished_turns += 1
+        await self.worker.wait(seconds)
+        self.unfinished_turns -= 1
 
     def count_turn(self) -> None:
         self.step_count += 1

@@ -12,32 +12,40 @@ import socket
 import sys
 from typing import NoReturn
 
-from .memory import allocate_resident
+from .costs import allocate_resident, burn_cpu
 from .pipes import answer_until_closed
 from .programs import PROGRAMS
 from .shop import initial_database
 
 
-def main(program: str, memory_bytes: int, keep_zombies: bool) -> None:
+def main(program: str, memory_bytes: int, cpu_s: float, keep_zombies: bool) -> None:
     """Fork a child for each socket received. When the server closes stdin, stop every child."""
     control = socket.socket(fileno=0)
     initial_database()
     gc.freeze()
     if not keep_zombies:
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.signal(signal.SIGCHLD, _reap_children)
     with contextlib.suppress(ConnectionError):
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
             # If the fork fails, the socket is closed below, and the session sees that its child is not running.
             with contextlib.suppress(OSError):
                 if os.fork() == 0:
                     control.close()
-                    _run_program(program, descriptors[0], memory_bytes)
+                    _run_program(program, descriptors[0], memory_bytes, cpu_s)
             os.close(descriptors[0])
     _end_children()
 
 
-def _run_program(program: str, descriptor: int, memory_bytes: int) -> NoReturn:
+def _reap_children(*_: object) -> None:
+    # Ignoring SIGCHLD would also remove them, but the kernel would then not add their CPU time to this process's.
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def _run_program(program: str, descriptor: int, memory_bytes: int, cpu_s: float) -> NoReturn:
     try:
+        burn_cpu(cpu_s)
         with allocate_resident(memory_bytes) or contextlib.nullcontext():
             answer_until_closed(descriptor, PROGRAMS[program]().run)
     finally:
@@ -55,4 +63,4 @@ def _end_children() -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), sys.argv[3] == "True")
+    main(sys.argv[1], int(sys.argv[2]), float(sys.argv[3]), sys.argv[4] == "True")

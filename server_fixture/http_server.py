@@ -62,6 +62,7 @@ class HttpServer(web.Server):
         """This maps each WebSocket path to its handler."""
         self._routes: dict[str, dict[str, Handler]] = {}
         self._connection_losses: dict[web.RequestHandler, asyncio.Future[str]] = {}
+        worker.on_drop_all.append(self._drop_connections)
 
     def add_info_route(self, path: str, read: Callable[[], object]) -> None:
         """Add a GET route that returns ``read()`` as JSON. No delay, fault or count applies to it."""
@@ -106,6 +107,11 @@ class HttpServer(web.Server):
         super().connection_lost(handler, exc)
         if future := self._connection_losses.pop(handler, None):
             future.set_result("rst" if isinstance(exc, ConnectionError) else "fin")
+
+    def _drop_connections(self) -> None:
+        for connection in self.connections:
+            if connection.transport:
+                connection.transport.abort()
 
     def _request(self, *parts: Any) -> web.BaseRequest:
         message, payload, protocol, writer, task = parts

@@ -5,7 +5,7 @@ import mmap
 import os
 import threading
 
-from .memory import allocate_resident
+from .costs import allocate_resident
 from .options import Options
 
 
@@ -15,13 +15,13 @@ class Leaks:
         self._blocks: list[mmap.mmap | None] = []
         self._remainder_bytes = 0
 
-    def keeps_slot(self, ending: str) -> bool:
-        return _option_name(ending) in self._options.leak_slots_on
+    def keeps_slot(self, endings: set[str]) -> bool:
+        return not endings.isdisjoint(self._options.leak_slots_on)
 
-    def leak_after(self, ending: str) -> None:
-        """Leak what the options ask for. ``ending`` is a key of ``ended`` in ``/stats``."""
+    def leak_after(self, endings: set[str]) -> None:
+        """Leak what the options ask for, after a session that ended in these ways."""
         options = self._options
-        if options.leak_memory and (not options.leak_memory_on or _option_name(ending) in options.leak_memory_on):
+        if options.leak_memory and (not options.leak_memory_on or endings & set(options.leak_memory_on)):
             # Memory becomes resident in whole pages. The remainder is added to the next leak, so that the average is
             # exact even for a leak smaller than a page.
             pages, self._remainder_bytes = divmod(self._remainder_bytes + options.leak_memory, mmap.PAGESIZE)
@@ -34,5 +34,7 @@ class Leaks:
                 threading.Thread(target=threading.Event().wait, daemon=True).start()
 
 
-def _option_name(ending: str) -> str:
-    return "silent" if ending == "ping_timeout" else ending
+def ending_names(ending: str, mid_call: bool) -> set[str]:
+    """Return the names that the options have for how a session ended. ``ending`` is a key of ``ended`` in the stats."""
+    name = "silent" if ending == "ping_timeout" else ending
+    return {name, "mid_call"} if mid_call else {name}

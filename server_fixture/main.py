@@ -19,7 +19,7 @@ def main(argv: list[str] | None = None) -> int:
         if sys.platform == "win32":
             raise StartError("it needs a POSIX system: start it in WSL or on another machine, and give that as --host")
         tls = _tls_context(options)
-        _raise_open_file_limit()
+        _set_open_file_limit(options.max_open_files)
         listeners = _listen(options)
     except StartError as error:
         print(f"{PROG}: {error}", file=sys.stderr)
@@ -52,13 +52,13 @@ def _tls_context(options: Options) -> ssl.SSLContext | None:
     return context
 
 
-def _raise_open_file_limit() -> None:
+def _set_open_file_limit(wanted: int | None) -> None:
     import resource  # Windows lacks it.
 
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _FALLBACK_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+    highest = _FALLBACK_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
     with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted or highest, highest), hard))
 
 
 def _listen(options: Options) -> list[socket.socket]:

@@ -142,7 +142,7 @@ class _Routes:
             check = await env.check_solved(start=True)
         if not check.ok:
             raise EnvError(check.detail)
-        return float(check.text == "true")
+        return self._worker.reported_reward(float(check.text == "true"))
 
     def _find(self) -> Session[ShopEnv] | None:
         return self._sessions.find(_session_id.get())

@@ -10,7 +10,7 @@ PROG = "envusers serve"
 BACKLOG = 65535
 MAX_ENVS = 512
 ENVS = ("tools", "benchmark", "vector", "mcp", "ors", "nemo-gym", "swe-rex")
-LEAK_ENDINGS = ("close", "fin", "rst", "silent")
+LEAK_ENDINGS = ("close", "fin", "rst", "silent", "mid_call")
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _SECONDS = {"": 1.0, "s": 1.0, "ms": 0.001}
 _DEFAULTS = {"ping_interval": 20.0, "keep_alive": 5.0, "idle_timeout": 0.0}
@@ -38,6 +38,7 @@ class Options(argparse.Namespace):
     auth_token: str | None
     exit_with_stdin: bool
     max_sessions: int | None
+    max_open_files: int | None
     isolation: str
     wait_mode: str
     threads: int
@@ -59,6 +60,7 @@ class Options(argparse.Namespace):
     verify_delay: float
     done_delay: float
     session_memory: int
+    episode_cpu: float
     reply_size: int
     error_rate: float
     hang_rate: float
@@ -81,6 +83,12 @@ class Options(argparse.Namespace):
     failure_kind: str
     shared_state: bool
     silent_reset_rate: float
+    slowdown_per_reset: float
+    zero_rewards_after: int | None
+    zero_rewards_above: int | None
+    ignore_seed: bool
+    reset_keeps_state: bool
+    drop_all_after: int | None
 
 
 def parse_options(argv: list[str] | None) -> Options:
@@ -92,7 +100,7 @@ def parse_options(argv: list[str] | None) -> Options:
         usage="%(prog)s [options]",
         allow_abbrev=False,
     )
-    for add_group in (_add_server, _add_protocols, _add_costs, _add_faults, _add_field_faults):
+    for add_group in (_add_server, _add_protocols, _add_costs, _add_faults, _add_field_faults, _add_hidden_faults):
         add_group(parser)
     options = parser.parse_args(argv, Options())
     for name, default in (_DEFAULTS | _ENV_DEFAULTS.get(options.env, {})).items():
@@ -134,6 +142,7 @@ def _add_server(parser: argparse.ArgumentParser) -> None:
     add("--auth-token", metavar="TOKEN", help="answer 401 to a request without this token, except on /stats")
     add("--exit-with-stdin", action="store_true", help="stop when standard input closes")
     add("--max-sessions", type=_integer(0), metavar="N", help="most sessions that each worker keeps open (no limit)")
+    add("--max-open-files", type=_integer(32), metavar="N", help="most descriptors of each process (the hard limit)")
     add(
         "--isolation",
         choices=("none", "process"),
@@ -225,6 +234,7 @@ def _add_costs(parser: argparse.ArgumentParser) -> None:
     ):
         add(f"--{name}-delay", type=_seconds, default=0.0, metavar="S", help=f"wait {what}")
     add("--session-memory", type=_size, default=0, metavar="SIZE", help="resident memory that each open session holds")
+    add("--episode-cpu", type=_seconds, default=0.0, metavar="S", help="CPU time that each reset uses")
     add("--reply-size", type=_size, default=0, metavar="SIZE", help="padding added to each turn's reply")
 
 
@@ -285,6 +295,16 @@ def _add_field_faults(parser: argparse.ArgumentParser) -> None:
         help="share of nemo-gym's verify replies that have reward 0, mask_sample and a failure_kind",
     )
     add("--failure-kind", default="verifier_error", metavar="KIND", help="their failure_kind (verifier_error)")
+    add("--drop-all-after", type=_integer(1), metavar="N", help="a worker drops all of its sessions at its Nth turn")
+    add("--slowdown-per-reset", type=_seconds, default=0.0, metavar="S", help="each reset adds this to all later turns")
+
+
+def _add_hidden_faults(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("faults that give wrong results without an error").add_argument
+    add("--zero-rewards-after", type=_integer(0), metavar="N", help="every reward is 0 after more than N resets")
+    add("--zero-rewards-above", type=_integer(0), metavar="N", help="every reward is 0 while over N sessions are open")
+    add("--ignore-seed", action="store_true", help="a reset of tools draws its budget at random, whatever its seed")
+    add("--reset-keeps-state", action="store_true", help="a second reset of a tools session keeps its database")
     add("--shared-state", action="store_true", help="all open sessions of a worker share one database or shell")
     add(
         "--silent-reset-rate",

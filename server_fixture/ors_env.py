@@ -55,7 +55,7 @@ class OrsEnv(ShopEnv):
         # Another call of this session may have taken the reward during the check.
         earned = check.text == "true" and not self._rewarded
         self._rewarded |= earned
-        return CallResult(outcome, float(earned), finished)
+        return CallResult(outcome, self.worker.reported_reward(float(earned)), finished)
 
     def close(self) -> None:
         for task in (self.setup, *self.calls.values()):

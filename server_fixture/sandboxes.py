@@ -104,7 +104,8 @@ class _ForkServer:
 
     def _start(self) -> None:
         options = self._options
-        self._process, self._control = spawn("fork_server", self._program, options.session_memory, options.zombies)
+        arguments = (self._program, options.session_memory, options.episode_cpu, options.zombies)
+        self._process, self._control = spawn("fork_server", *arguments)
 
     def _stop(self) -> None:
         self._control.close()

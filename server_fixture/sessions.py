@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from .env import Env
+from .leaks import ending_names
 from .worker import Worker
 
 _COLLECTION_DELAY_S = 0.05
@@ -43,6 +44,7 @@ class Sessions(Generic[_Env]):
         self._named: dict[str, Session[_Env]] = {}
         self._slots_taken = 0
         self._collection: asyncio.TimerHandle | None = None
+        worker.on_drop_all.append(self._end_all_named)
 
     def open(self) -> Session[_Env]:
         """Open a session, which takes one slot. Raises AtCapacity."""
@@ -108,15 +110,22 @@ class Sessions(Generic[_Env]):
         session.env.close()
         worker = self.worker
         worker.live_sessions -= 1
-        worker.leaks.leak_after(ending)
+        mid_call = session.env.unfinished_turns > 0
+        endings = ending_names(ending, mid_call)
+        worker.leaks.leak_after(endings)
+        worker.counts.add("ended_mid_call", mid_call)
         worker.counts.add(f"ended.{ending}")
-        if not worker.leaks.keeps_slot(ending):
+        if not worker.leaks.keeps_slot(endings):
             self._slots_taken -= 1
             worker.counts.add_sessions(-1)
         if not worker.live_sessions:
             # Closed connections leave reference cycles behind. If they were not collected whenever the server is empty,
             # they would look like a slow memory leak.
             self._collection = asyncio.get_running_loop().call_later(_COLLECTION_DELAY_S, gc.collect)
+
+    def _end_all_named(self) -> None:
+        for session in self.all_named():
+            self.end(session, "server")
 
     def _start_idle_timer(self, session: Session[Env]) -> None:
         timeout_s = self.worker.options.idle_timeout

@@ -58,7 +58,7 @@ class ShellEnv(SandboxedEnv):
             self.worker.counts.add("agent_errors")
             raise RemoteError("swerex.exceptions.BashIncorrectSyntaxError", f"Unmatched quote in command {line!r}")
         now = time.monotonic()
-        duration_s = max(0.0, self._busy_until - now) + result.sleep_s + self.worker.options.tool_delay
+        duration_s = max(0.0, self._busy_until - now) + result.sleep_s + self.worker.tool_delay
         # A terminal writes a line break before each command's output.
         output = f"{self._late_output}\r\n{result.output}"
         if timeout_s is not None and duration_s > timeout_s:
@@ -66,7 +66,7 @@ class ShellEnv(SandboxedEnv):
             await self.worker.wait(max(0.0, timeout_s))
             raise RemoteError(TIMED_OUT, f"timeout after {timeout_s} seconds while running command {line!r}")
         self._late_output = ""
-        await self.worker.wait(duration_s)
+        await self.wait_in_turn(duration_s)
         self._exited = result.exited and not self.stateless
         self.require_shell()
         return result._replace(output=output)

@@ -43,7 +43,7 @@ class ShopEnv(SandboxedEnv):
 
     async def run_tool(self, name: str, arguments: Json, *, start: bool) -> ToolOutcome:
         """Do the work of a turn that has begun. With ``start``, open the shop first if it is not open."""
-        await self.worker.wait(self.worker.options.tool_delay)
+        await self.wait_in_turn(self.worker.tool_delay)
         self.count_turn()
         if name not in TOOLS:
             return self._agent_error(ToolOutcome("tool_not_found", f"Unknown tool: {name!r}", 404))

@@ -11,10 +11,16 @@ from typing import Any
 _GROUPS = {
     "served": ("reset", "list_tools", "tool_call", "step", "state", "verify", "done", "close"),
     "faults": ("error", "hang", "disconnect", "malformed", "reset_error"),
-    "field_faults": ("late_reply", "slow_verify", "silent_reset", "burst_drop", "idle_drop", "masked_verify"),
+    "field_faults": (
+        *("late_reply", "slow_verify", "silent_reset", "burst_drop", "idle_drop", "masked_verify"),
+        *("zero_reward", "drop_all"),
+    ),
     "ended": ("close", "fin", "rst", "ping_timeout", "server"),
 }
-_PLAIN = ("total_sessions", "sessions_opened", "sessions_refused", "in_flight", "agent_errors", "unauthorized")
+_PLAIN = (
+    *("total_sessions", "sessions_opened", "sessions_refused", "ended_mid_call"),
+    *("in_flight", "agent_errors", "unauthorized"),
+)
 ENV_COUNTS = {"vector": ("env_resets", "env_steps", "reset_all"), "ors": ("pings", "resumed_calls")}
 """These are the counts that only one ``--env`` reports."""
 _NAMES = (

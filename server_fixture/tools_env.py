@@ -1,5 +1,7 @@
 """This environment offers the shop over OpenEnv. Like Agent World Model, it reports a failure as an observation."""
 
+import random
+
 from .env import SteppedEnv
 from .faults import EnvError
 from .sandboxed_env import NOT_RUNNING
@@ -54,7 +56,9 @@ class ToolsEnv(ShopEnv, SteppedEnv):
 
     async def reset(self, data: Json) -> Json:
         scenario, task_idx = data.get("scenario", _DEFAULT_SCENARIO), data.get("task_idx", 0)
-        self._stop()
+        options = self.worker.options
+        if not options.reset_keeps_state:
+            self._stop()
         self._done = False
         try:
             await self.worker.begin_reset()
@@ -63,22 +67,24 @@ class ToolsEnv(ShopEnv, SteppedEnv):
             if type(task_idx) is not int or task_idx < 0:
                 error = f"task_idx must be an integer of 0 or more, not {task_idx!r}"
                 return _result({"reward_type": "reset_error", "error": error})
-            await self._start()
+            if not self._sandbox:
+                await self._start()
         except (EnvError, TimeoutError) as error:
             if self.stateless:
                 raise
             return _result({"reward_type": "reset_error", "error": f"Sub-environment start failed: {error}"})
         self.begin_episode(data.get("episode_id"))
-        return _result(
-            {
-                "reward_type": "reset_ok",
-                "scenario": scenario,
-                "task": TASK,
-                "task_idx": task_idx,
-                "has_verifier": {"sql": False, "code": True},
-                "num_tools": len(TOOLS),
-            }
-        )
+        observation = {
+            "reward_type": "reset_ok",
+            "scenario": scenario,
+            "task": TASK,
+            "task_idx": task_idx,
+            "has_verifier": {"sql": False, "code": True},
+            "num_tools": len(TOOLS),
+        }
+        if (seed := data.get("seed")) is not None:
+            observation["budget"] = random.Random(None if options.ignore_seed else str(seed)).randrange(50, 1000)
+        return _result(observation)
 
     async def step(self, call: Call, action: Json) -> Json:
         counts = self.worker.counts
@@ -117,7 +123,7 @@ class ToolsEnv(ShopEnv, SteppedEnv):
         observation["tool_result" if outcome.ok else "error"] = outcome.text
         if self.worker.padding:
             observation["padding"] = self.worker.padding
-        return _result(observation, _REWARDS.get(outcome.reward_type, 0.0))
+        return _result(observation, self._reward(outcome.reward_type))
 
     async def _verify(self) -> Json:
         await self.worker.wait_for_verifier()
@@ -127,11 +133,15 @@ class ToolsEnv(ShopEnv, SteppedEnv):
         verdict = "complete" if outcome.text == "true" else "others"
         details = {"result": verdict, "execution_status": "success", "raw_result": {"result": verdict}}
         observation = {"reward_type": verdict, "verify_result": details, "steps_taken": self.step_count}
-        return _result(observation, _REWARDS.get(verdict, 0.0))
+        return _result(observation, self._reward(verdict))
+
+    def _reward(self, reward_type: str) -> float:
+        return self.worker.reported_reward(_REWARDS.get(reward_type, 0.0))
 
     async def _finish(self) -> Json:
         await self.worker.wait(self.worker.options.done_delay)
-        self._stop()
+        if not self.worker.options.reset_keeps_state:
+            self._stop()
         self._done = True
         return _result({"reward_type": "episode_done", "steps_taken": self.step_count}, 0.0, done=True)
 

@@ -5,7 +5,7 @@ import random
 import sys
 from typing import Any
 
-from .memory import allocate_resident
+from .costs import allocate_resident
 from .pipes import answer_until_closed
 from .validation import Json
 

@@ -86,7 +86,7 @@ class _Routes:
         async with self._pool.batch(list(actions)):
             worker.counts.add("env_steps", len(actions))
             call.begin_turn("served.step")
-            await worker.wait(worker.options.tool_delay)
+            await worker.wait(worker.tool_delay)
             results = await self._pool.dispatch("step", actions)
         for result in results:
             if result["done"]:

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import random
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
-from .faults import EnvError, Faults
+from .costs import burn_cpu
+from .faults import Disconnect, EnvError, Faults
 from .leaks import Leaks
 from .options import Options
 from .stats import SharedCounts, WorkerCounts
@@ -20,6 +22,11 @@ class Worker:
         self.faults = Faults(options, self.counts, index)
         self.leaks = Leaks(options)
         self.live_sessions = 0
+        self.tool_delay = options.tool_delay
+        """This is the delay of a turn. With ``--slowdown-per-reset`` it grows."""
+        self.on_drop_all: list[Callable[[], None]] = []
+        """These callbacks drop the connections and sessions, for ``--drop-all-after``."""
+        self._turns = 0
         # These callbacks run in a signal handler just before the process exits, so they must not use the event loop.
         self.cleanup = contextlib.ExitStack()
         self.padding = random.Random(options.seed).randbytes(options.reply_size // 2 + 1).hex()[: options.reply_size]
@@ -37,9 +44,7 @@ class Worker:
             case "blocking":
                 time.sleep(seconds)
             case "cpu":
-                deadline = time.thread_time() + seconds
-                while time.thread_time() < deadline:
-                    sum(range(500))
+                burn_cpu(seconds)
 
     async def wait_for_connect(self) -> None:
         """Spend ``--connect-delay``, which counts toward ``--accept-burst``. Raises Disconnect."""
@@ -49,6 +54,10 @@ class Worker:
     async def begin_reset(self) -> None:
         """Count a reset and apply its delay and faults. Raises EnvError or Disconnect."""
         self.counts.add("served.reset")
+        self.tool_delay += self.options.slowdown_per_reset
+        # With --isolation process, the session's child process uses this CPU time instead.
+        if self.options.episode_cpu and self.options.isolation != "process":
+            burn_cpu(self.options.episode_cpu)
         with self.faults.starting():
             await self.wait(self.options.reset_delay)
         if self.faults.should_inject(self.options.reset_error_rate, "faults.reset_error"):
@@ -59,6 +68,27 @@ class Worker:
         options = self.options
         slow = self.faults.should_inject(options.slow_verify_rate, "field_faults.slow_verify")
         await self.wait(options.verify_delay + slow * options.slow_verify_delay)
+
+    def reported_reward(self, earned: float) -> float:
+        """Return the reward to send, which is 0 while ``--zero-rewards-after`` or ``--zero-rewards-above`` applies."""
+        after, above = self.options.zero_rewards_after, self.options.zero_rewards_above
+        too_late = after is not None and self.counts.shared_counts.total("served.reset") > after
+        too_busy = above is not None and self.counts.shared_counts.total("total_sessions") > above
+        if earned and (too_late or too_busy):
+            self.counts.add("field_faults.zero_reward")
+            return 0.0
+        return earned
+
+    def begin_turn(self, counter: str) -> None:
+        """Count a turn, and possibly inject a fault. Raises EnvError or one of WIRE_FAULTS."""
+        self.counts.add(counter)
+        self._turns += 1
+        if self._turns == self.options.drop_all_after:
+            self.counts.add("field_faults.drop_all")
+            for drop in self.on_drop_all:
+                drop()
+            raise Disconnect
+        self.faults.inject_turn_fault()
 
 
 class Call:
@@ -81,8 +111,7 @@ class Call:
     def begin_turn(self, counter: str) -> None:
         """Count this request as a turn, and possibly inject a fault. Raises EnvError or one of WIRE_FAULTS."""
         self.is_turn = True
-        self._worker.counts.add(counter)
-        self._worker.faults.inject_turn_fault()
+        self._worker.begin_turn(counter)
 
     def answered(self) -> None:
         """Record the service time of a turn whose reply is about to be written."""

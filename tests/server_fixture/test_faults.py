@@ -158,3 +158,63 @@ def test_shared_state_and_silent_resets_show_only_in_company(start, connect):
     third.call("verify")
     counted = server.stats()["field_faults"]
     assert (counted["silent_reset"], counted["slow_verify"]) == (2, 1)
+
+
+def test_only_a_session_that_ends_during_a_call_leaks_on_mid_call(start_in_thread, connect_bare):
+    server = start_in_thread("--env benchmark --leak-slots-on mid_call")
+    connect_bare(server).rst()
+    leaving = connect_bare(server)
+    leaving.send({"type": "step", "data": {"wait_seconds": 600}})
+    wait_for(lambda: server.stats()["in_flight"])
+    leaving.rst()
+    wait_for(lambda: server.stats()["ended"]["rst"] == 2)
+    assert server.stats()["total_sessions"] == server.stats()["ended_mid_call"] == 1
+
+
+def test_rewards_become_zero_under_load_and_after_some_resets(start_in_thread, connect):
+    server = start_in_thread("--env benchmark --zero-rewards-above 1 --zero-rewards-after 1")
+    session = connect(server)
+    session.reset()
+    rewards = [session.step()["reward"]]
+    other = connect(server)
+    rewards.append(other.step()["reward"])
+    other.close()
+    rewards.append(session.step()["reward"])
+    session.reset()
+    rewards.append(session.step()["reward"])
+    assert rewards == [1, 0, 1, 0]
+    assert server.stats()["field_faults"]["zero_reward"] == 2
+
+
+@pytest.mark.parametrize(("options", "faulty"), [("", False), ("--ignore-seed --reset-keeps-state", True)])
+def test_a_second_reset_with_the_same_seed(start_in_thread, connect, options, faulty):
+    session = connect(start_in_thread(options))
+    session.reset()
+    session.call("save_note", text="left over")
+    session.call("done")
+    budgets = {session.reset(seed=7)["observation"]["budget"] for _ in range(5)}
+    assert (len(budgets) > 1) == faulty
+    assert ("left over" in session.call("list_notes")["tool_result"]) == faulty
+
+
+def test_each_reset_slows_later_turns_and_one_turn_drops_every_session(start_in_thread, connect):
+    server = start_in_thread("--env benchmark --slowdown-per-reset 10ms --drop-all-after 2")
+    sessions = [connect(server) for _ in range(3)]
+    for session in sessions:
+        session.reset()
+    sessions[0].step()
+    assert server.stats()["service_ms"]["mean"] >= 29
+    sessions[0].send({"type": "step", "data": {}})
+    assert [session.close_code() for session in sessions] == [None] * 3
+    assert "observation" in connect(server).step()
+
+
+def test_the_cpu_time_of_a_child_that_has_exited_is_credited_to_its_parent(start, connect):
+    server = start("--isolation process --episode-cpu 0.1 --max-open-files 100")
+    session = connect(server)
+    session.reset()
+    session.close()
+    process = psutil.Process(server.process.pid)
+    (fork_server,) = process.children()
+    wait_for(lambda: (times := fork_server.cpu_times()).children_user + times.children_system >= 0.08)
+    assert process.rlimit(psutil.RLIMIT_NOFILE)[0] == 100

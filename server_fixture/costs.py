@@ -1,7 +1,8 @@
-"""This module allocates memory that counts toward the process's resident size."""
+"""This module uses a known amount of memory or CPU time."""
 
 import mmap
 import os
+import time
 
 _RANDOM_BYTES = os.urandom(64 * 1024)
 
@@ -18,3 +19,10 @@ def allocate_resident(size: int) -> mmap.mmap | None:
     for offset in range(0, size, len(_RANDOM_BYTES)):
         block.write(_RANDOM_BYTES[: size - offset])
     return block
+
+
+def burn_cpu(seconds: float) -> None:
+    """Compute until this thread has used that much CPU time."""
+    deadline = time.thread_time() + seconds
+    while time.thread_time() < deadline:
+        sum(range(500))
