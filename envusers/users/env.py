@@ -7,9 +7,9 @@ import orjson
 
 from envusers.protocols.replies import Reply
 from envusers.transport.messages import malformed
-from envusers.users.episode import Episode
+from envusers.users.episode import RunningEpisode
 from envusers.users.session import Session
-from envusers.workload.actions import GUESSED_ACTIONS, Tool, ToolPicker
+from envusers.workload.actions import GUESSED_ACTIONS, Actions, Tool, ToolPicker
 
 _OWN_OPERATIONS = ("verify", "done")
 
@@ -28,15 +28,16 @@ class Env:
     """
 
     observation: dict[str, Any]
-    """From the latest reset, step or tool call."""
+    """The observation of the latest reset, step or tool call."""
 
     agent_error: str | None
     """The server's words if it refused the latest call, else None."""
 
-    def __init__(self, session: Session, episode: Episode) -> None:
+    def __init__(self, session: Session, episode: RunningEpisode, actions: Actions) -> None:
+        self._actions = actions
         self._session = session
         self._episode = episode
-        self._toolbox: ToolPicker | None = None
+        self._picker: ToolPicker | None = None
         self._said_done = False
         self.observation = {}
         self._accepted: dict[str, Any] = {}
@@ -45,7 +46,7 @@ class Env:
     @property
     def tools(self) -> tuple[Tool, ...]:
         """What the server listed, each with a `name` and an `input_schema`."""
-        return self._toolbox.tools if self._toolbox else ()
+        return self._picker.tools if self._picker else ()
 
     @property
     def latency_ms(self) -> float:
@@ -58,7 +59,7 @@ class Env:
         return self._play("step", None, self._session.client.step, action if type(action) is dict else dict(action))
 
     def _takes_tools(self, action: Mapping[str, Any]) -> bool:
-        return "type" in action or self._toolbox is not None
+        return "type" in action or self._picker is not None
 
     def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> StepResult:
         """The tools `verify` and `done` count as the operations of those names."""
@@ -66,7 +67,7 @@ class Env:
             raise TypeError(f"a tool's name is text, not {name!r}")
         method, arguments = self._session.client.call_tool, dict(arguments or {})
         if name not in _OWN_OPERATIONS:
-            return self._play("tool_call", self._episode._crew.tool_label(name), method, name, arguments)
+            return self._play("tool_call", self._episode.run.tool_label(name), method, name, arguments)
         result = self._play(name, None, method, name, arguments)
         if name == "done":
             self._said_done = self._episode.done = True
@@ -82,18 +83,18 @@ class Env:
         With `prefer_reads`, a tool named like `get_*` or `search_*` is chosen if there is one.
         """
         episode = self._episode
-        if rows := episode._crew.inputs.action_rows:
+        if rows := episode.run.inputs.action_rows:
             return self.step(rows[(episode.turn - 1) % len(rows)])
-        if self._toolbox is not None:
-            return self.call_tool(*self._toolbox.pick(episode._random(), prefer_reads))
-        actions = self._session.venue.actions
-        action = actions.action(self._accepted, episode._random())
+        if self._picker is not None:
+            return self.call_tool(*self._picker.pick(episode.random(), prefer_reads))
+        actions = self._actions
+        action = actions.action(self._accepted, episode.random())
         if actions.guessed:
-            episode._crew.recorder.notes["actions"] = GUESSED_ACTIONS
+            episode.run.recorder.notes["actions"] = GUESSED_ACTIONS
         return self.step(action)
 
     def _call(self, op: str, tool: str | None, method: Any, *arguments: Any) -> Any:
-        if (failure := self._episode._failure) is not None:
+        if (failure := self._episode.failure) is not None:
             raise failure
         if self._episode.outcome is not None:
             raise EpisodeOver
@@ -101,39 +102,43 @@ class Env:
 
     def _play(self, op: str, tool: str | None, method: Any, *arguments: Any) -> StepResult:
         reply: Reply = self._call(op, tool, method, *arguments)
-        self._episode._add_reply(reply)
+        self._episode.add_reply(reply)
         self.observation, self.agent_error = reply.observation, reply.agent_error
         if reply.agent_error is None:
             # A refusal has no legal moves in it, and the earlier ones still hold.
             self._accepted = reply.observation
         return StepResult(reply.observation, reply.reward, reply.done)
 
-    def _reset(self) -> None:
+
+class RunningEnv(Env):
+    """An env with the calls that the runner makes before and after the turns. They are not for locustfiles."""
+
+    def reset(self) -> None:
         session = self._session
         if (reply := session.call("reset", None, session.client.reset, self._episode.reset_data)) is not None:
             session.admit()
             self.observation = self._accepted = reply.observation
             self._episode.done = reply.done
 
-    def _list_tools(self) -> None:
+    def list_tools(self) -> None:
         session = self._session
         if tools := session.call("list_tools", None, session.client.list_tools):
             try:
                 fingerprint = orjson.dumps(list(map(tuple, tools)))
             except TypeError as error:
                 raise malformed("the tool list is malformed", str(error)) from None
-            self._toolbox = session.venue.actions.picker(fingerprint, tools)
+            self._picker = self._actions.picker(fingerprint, tools)
 
-    def _finish(self, *, verify: bool) -> bool:
+    def finish(self, *, verify: bool) -> bool:
         """Verify, and call the `done` tool if there is one. Returns whether that tool has ended the episode."""
         client = self._session.client
         if verify and not self._said_done:
             self.call_tool("verify", {"verifier_mode": "code"} if client.has_done_tool else {})
-        has_done_tool = client.has_done_tool or (self._toolbox is not None and "done" in self._toolbox.names)
+        has_done_tool = client.has_done_tool or (self._picker is not None and "done" in self._picker.names)
         if has_done_tool and not self._episode.done:
             self.call_tool("done", {"keep_session": False} if client.has_done_tool else {})
         return self._said_done
 
 
 class EpisodeOver(Exception):
-    """A call was made in `on_episode_end` of an episode that was given up."""
+    """This is raised by a call in `on_episode_end` of an episode that was aborted or stopped."""

@@ -1,7 +1,8 @@
-"""One episode, as a task sees it."""
+"""One episode: what a task sees of it, and what is recorded about it."""
 
-import random
+from abc import ABC, abstractmethod
 from math import isfinite
+from random import Random
 from typing import Any
 
 import orjson
@@ -13,12 +14,14 @@ from envusers.core.text import as_label, one_line
 from envusers.harness.worker.run import EpisodeGrant, WorkerRun
 from envusers.protocols.replies import Reply
 from envusers.transport.messages import ENCODING
-from envusers.workload.plans import Plan, PlanTemplate, rng_for
+from envusers.workload.plans import Plan, rng_for
 
 _LONGEST_LOOK_AHEAD = 10_000
 
 
-class Episode:
+class Episode(ABC):
+    """`self.episode` of a user."""
+
     index: int
     """Unique in the run. With the seed, it fixes the plan."""
 
@@ -45,51 +48,58 @@ class Episode:
     info: dict[str, Any]
     """Set these to have them written to the episode's line in `episodes.jsonl`."""
 
-    def __init__(self, crew: WorkerRun, recipe: PlanTemplate, ticket: EpisodeGrant, host: str) -> None:
-        self._crew = crew
-        self._ticket = ticket
+    @abstractmethod
+    def measure(self, name: str, value: float) -> None:
+        """Add a figure of your own to the summary's `measures`. Percentiles are meaningful for positive values."""
+
+
+class RunningEpisode(Episode):
+    """An episode with the members that the runner, the session and the hooks use. They are not for locustfiles."""
+
+    def __init__(self, run: WorkerRun, plan: Plan, grant: EpisodeGrant, host: str) -> None:
+        self.run = run
+        self.grant = grant
         self._host = host
-        self._plan = plan = Plan(recipe, ticket.index, ticket.ordinal)
-        self.index, self.turn, self.turns, self.reset_data = ticket.index, 0, plan.turns, plan.reset_data
+        self.plan = plan
+        self.index, self.turn, self.turns, self.reset_data = grant.index, 0, plan.turns, plan.reset_data
         self.reward = self.outcome = None
         self.done = False
         self.labels, self.info = {}, {}
-        self._rng: random.Random | None = None
-        self._failure: EnvFailure | None = None
+        self._rng: Random | None = None
+        self.failure: EnvFailure | None = None
         self._failure_record: FailureRecord | None = None
         self._agent_errors = 0
         self._thinks = 0
         self._think_s = 0.0
-        self._thinks_s: list[float] | None = [] if crew.shape == "lockstep" else None
+        self._thinks_s: list[float] | None = [] if run.shape == "lockstep" else None
         self._op_ms: dict[str, float] = {}
         self._slowest: SlowestCall | None = None
         self._slowest_ms = -1.0
-        crew.recorder.turns_planned += plan.turns
+        run.recorder.turns_planned += plan.turns
 
     def measure(self, name: str, value: float) -> None:
-        """Add a figure of your own to the summary's `measures`. Percentiles are meaningful for positive values."""
         if not isfinite(value):
             raise ValueError(f"the measure {name!r} is {value}, not a finite number")
-        self._crew.recorder.measure(name, value)
+        self.run.recorder.measure(str(name), float(value))
 
-    def _random(self) -> random.Random:
+    def random(self) -> Random:
         if self._rng is None:
-            self._rng = rng_for(self._crew.seed, self.index, 1)
+            self._rng = rng_for(self.run.seed, self.plan.index, 1)
         return self._rng
 
-    def _add_think(self, think_s: float) -> None:
+    def add_think(self, think_s: float) -> None:
         self._thinks += 1
         self._think_s += think_s
         if self._thinks_s is not None:
             self._thinks_s.append(think_s)
 
-    def _add_call(self, op: str, tool: str | None, latency_ms: float) -> None:
+    def add_call(self, op: str, tool: str | None, latency_ms: float) -> None:
         self._op_ms[op] = self._op_ms.get(op, 0.0) + latency_ms
         if latency_ms > self._slowest_ms:
             self._slowest_ms = latency_ms
             self._slowest = {"op": op, "tool": tool, "turn": self.turn, "ms": latency_ms}
 
-    def _add_reply(self, reply: Reply) -> None:
+    def add_reply(self, reply: Reply) -> None:
         if reply.reward is not None:
             self.reward = (self.reward or 0.0) + reply.reward
         if reply.done:
@@ -97,11 +107,11 @@ class Episode:
         if reply.agent_error is not None:
             self._agent_errors += 1
 
-    def _fail(self, failure: EnvFailure, phase: str) -> None:
-        """Only the first failure counts, and none after the episode was given up."""
+    def fail(self, failure: EnvFailure, phase: str) -> None:
+        """Record a failure, unless the episode already has an outcome."""
         if self.outcome is None:
-            secrets = self._crew.secrets
-            self.outcome, self._failure = "failed", failure
+            secrets = self.run.secrets
+            self.outcome, self.failure = "failed", failure
             self._failure_record = {
                 "kind": failure.kind,
                 "code": failure.code,
@@ -111,19 +121,31 @@ class Episode:
                 "turn": self.turn,
             }
 
-    def _look_ahead_s(self, wait_time: Any) -> float:
-        """The think time of the whole plan, had the episode gone on."""
-        left = 0 if self.done else min(self.turns - self._thinks, _LONGEST_LOOK_AHEAD)
-        return self._think_s + sum(self._plan.next_turn(1, wait_time)[0] for _ in range(left))
+    def settle_outcome(self) -> None:
+        """Give the episode its final outcome. A task may have set the reward to any object, such as a numpy number."""
+        reward, self.reward = self.reward, None
+        try:
+            if reward is not None:
+                self.reward = float(reward) if isfinite(reward) else None
+        except (TypeError, ValueError, OverflowError):
+            pass
+        if reward is not None and self.reward is None:
+            self.fail(EnvFailure("user_error", "episode.reward is not a finite number", repr(reward)), "task")
+        self.outcome = self.outcome or "ok"
 
-    def _record(self, wait_time: Any) -> PlayedEpisode:
-        secrets, scenario = self._crew.secrets, self.reset_data.get("scenario")
-        self._crew.recorder.turns_planned -= self.turns - self.turn
+    def _look_ahead_s(self, wait_time: Any) -> float:
+        """The think time that the whole episode would have had if it had not been aborted."""
+        left = 0 if self.done else min(self.turns - self._thinks, _LONGEST_LOOK_AHEAD)
+        return self._think_s + sum(self.plan.next_turn(1, wait_time)[0] for _ in range(left))
+
+    def record(self, wait_time: Any) -> PlayedEpisode:
+        secrets, scenario = self.run.secrets, self.reset_data.get("scenario")
+        self.run.recorder.turns_planned -= self.plan.turns - int(self.turn)
         record: PlayedEpisode = {
             "host": self._host,
             "scenario": None if scenario is None else as_label(scenario, secrets),
-            "turns": self.turn,
-            "turns_planned": self.turns,
+            "turns": int(self.turn),
+            "turns_planned": int(self.turns),
             "reward": self.reward,
             "agent_errors": self._agent_errors,
             "think_s": self._think_s,
@@ -140,7 +162,7 @@ class Episode:
         if self.info:
             record["info"] = self._plain_info()
         # The failure's traceback holds this episode, and a cycle would keep both until the next full collection.
-        self._failure = None
+        self.failure = None
         return record
 
     def _plain_info(self) -> dict[str, Any]:
@@ -148,7 +170,7 @@ class Episode:
             text = orjson.dumps(self.info, default=str, option=ENCODING)
         except TypeError as error:
             return {"error": f"episode.info is not JSON: {error}"}
-        for secret in self._crew.secrets:
+        for secret in self.run.secrets:
             text = text.replace(orjson.dumps(secret)[1:-1], MASK.encode())
         try:
             info: dict[str, Any] = orjson.loads(text)

@@ -1,6 +1,6 @@
-"""A protocol client with a stopwatch: every call is timed, counted and reported to Locust here."""
+"""Times, counts and reports every call of a protocol client."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gevent
@@ -12,11 +12,15 @@ from envusers.harness.worker.run import ServerBinding, WorkerRun
 from envusers.protocols.client import Client
 from envusers.protocols.replies import Reply
 from envusers.transport.clock import STOP_GRACE_S, Aborted, CallClock, Expired, Woken
-from envusers.users.episode import Episode
+from envusers.users.episode import RunningEpisode
+from envusers.users.hooks import Call
 
 _TIMEOUTS = {"connect": "no answer within --connect-timeout", "close": "no answer within --close-timeout"}
-_OWN_LIMITS = frozenset({"connect", "close", "goodbye"})
-_SOCKET_IS_SOUND = ("reset_failed", "server_error", "user_error")
+_OWN_LIMITS = frozenset({"connect", "close", "quick_close"})
+_KINDS_THAT_KEEP_THE_CONNECTION = ("reset_failed", "server_error", "user_error")
+
+Report = Callable[[str, float, int, Any, EnvFailure | None], None]
+"""This tells Locust of an operation: its name, latency in ms, bytes received, result and failure."""
 
 
 class SessionBusyError(RuntimeError):
@@ -27,81 +31,81 @@ class SessionBusyError(RuntimeError):
 class Session:
     __slots__ = (
         "_busy",
-        "_crew",
-        "_fire",
         "_host",
-        "_user",
+        "_report",
+        "_run",
         "admitted",
         "client",
+        "clock",
         "episodes",
+        "in_step",
         "latency_ms",
-        "link",
-        "sound",
-        "venue",
+        "on_call",
+        "server",
     )
 
-    def __init__(self, user: Any, crew: WorkerRun, venue: ServerBinding, link: CallClock) -> None:
-        self._user = user
-        self._crew = crew
-        self._fire = user.environment.events.request.fire
-        self._host = venue.target.name
+    def __init__(self, run: WorkerRun, server: ServerBinding, client: Client, report: Report) -> None:
+        self._run = run
+        self._report = report
+        self._host = server.target.name
         self._busy = False
-        self.venue = venue
-        self.link = link
-        self.client: Client = user.client_class(venue.target, link)
-        self.episodes: Iterable[Episode] = ()
-        """Those that the next call or wait belongs to."""
+        self.server = server
+        self.client = client
+        self.clock = client.link
+        self.episodes: Sequence[RunningEpisode] = ()
+        """The episodes that the next call or wait belongs to."""
+        self.on_call: Callable[[RunningEpisode, Call], None] | None = None
         self.latency_ms = 0.0
         self.admitted = False
-        self.sound = False
-        """Whether the connection is open and in step, so that a goodbye can be said on it."""
+        self.in_step = False
+        """Whether the connection is open and every request on it has been answered, so that it can be closed."""
 
     def connect(self) -> None:
         self.call("connect", None, self.client.connect)
-        self.sound = True
+        self.in_step = True
 
     def admit(self) -> None:
-        """A full server still completes the handshake, so a session counts only after a good reply."""
+        """Count the session as open. A full server still completes the handshake, so this waits for a good reply."""
         if not self.admitted:
             self.admitted = True
-            self._crew.post("sessions", 1)
+            self._run.post("sessions", 1)
 
     def call(
         self, op: str, tool: str | None, method: Callable[..., Any], *arguments: Any, limit: str | None = None
     ) -> Any:
         """Run one operation. `limit` names the deadline if it is not that of `op`."""
-        link, recorder = self.link, self._crew.recorder
+        clock, recorder = self.clock, self._run.recorder
         if self._busy:
             raise SessionBusyError
         limit = limit or op
-        timeout_s = self._crew.settings.client_timeout if limit not in _OWN_LIMITS else self._timeout_s(limit)
-        if (link.stopping or link.aborted) and limit != "goodbye":
+        timeout_s = self._run.settings.client_timeout if limit not in _OWN_LIMITS else self._timeout_s(limit)
+        if (clock.stopping or clock.aborted) and limit != "quick_close":
             self._check_interruptions()
         result = failure = None
         self._busy = True
         recorder.in_flight += 1
-        link.begin(timeout_s, in_call=True)
+        clock.begin(timeout_s, in_call=True)
         try:
             if self.client.keeps_deadline:
                 result = method(*arguments)
             else:
                 with gevent.Timeout(timeout_s, Expired):
                     result = method(*arguments)
-            if link.overdue and not link.stopping:
+            if clock.overdue and not clock.stopping:
                 raise Expired
         except EnvFailure as error:
             failure = error
         except Expired:
-            if link.stopping or limit == "goodbye":
+            if clock.stopping or limit == "quick_close":
                 self._give_up(op, tool)
-                raise (Expired if limit == "goodbye" else GreenletExit) from None
+                raise (Expired if limit == "quick_close" else GreenletExit) from None
             reason = _TIMEOUTS.get(limit, "no reply within --client-timeout")
             failure = EnvFailure("timeout", reason, f"{timeout_s:g} s")
         except (Aborted, GreenletExit):
             self._give_up(op, tool)
             raise
         except BaseException as error:
-            if link.sent or not self.client.keeps_deadline:
+            if clock.sent or not self.client.keeps_deadline:
                 self._interrupted(op, tool, error)
             raise
         finally:
@@ -110,90 +114,86 @@ class Session:
         if failure is not None:
             failure = self._judge(op, failure)
             self._record(op, tool, None, failure)
+            if self.on_call is not None and self.episodes:
+                self.on_call(self.episodes[0], Call(op, tool, arguments, None, failure))
             raise failure
         if result is None and op in ("reset", "list_tools"):
             return None
         self._record(op, tool, result, None)
-        if link.stopping and limit not in ("close", "goodbye"):
-            self.sound = True
+        if self.on_call is not None and self.episodes:
+            self.on_call(self.episodes[0], Call(op, tool, arguments, result, None))
+        if clock.stopping and limit not in ("close", "quick_close"):
+            self.in_step = True
             raise GreenletExit
         return result
 
     def _interrupted(self, op: str, tool: str | None, error: BaseException) -> None:
-        """The reply may still come, and would pass for the next one. So the episode ends, whatever the task does."""
+        """Fail the episode whatever the task does, since the late reply would be taken for that of the next call."""
         if isinstance(error, gevent.Timeout):
             failure = EnvFailure("timeout", "no reply within the locustfile's own timeout")
         else:
             failure = EnvFailure("user_error", f"the locustfile raised {type(error).__name__}", str(error))
         self._record(op, tool, None, self._judge(op, failure))
-        self.sound = False
+        self.in_step = False
 
     def _timeout_s(self, limit: str) -> float:
-        settings = self._crew.settings
+        settings = self._run.settings
         if limit == "connect":
             return settings.connect_timeout
-        return STOP_GRACE_S if limit == "goodbye" else min(settings.client_timeout, settings.close_timeout)
+        return STOP_GRACE_S if limit == "quick_close" else min(settings.client_timeout, settings.close_timeout)
 
     def _check_interruptions(self) -> None:
-        if self.link.stopping:
+        if self.clock.stopping:
             raise GreenletExit
-        if self.link.aborted:
+        if self.clock.aborted:
             raise Aborted
 
     def _judge(self, op: str, failure: EnvFailure) -> EnvFailure:
         if failure.kind in ("timeout", "disconnected"):
             # The last stamp may be that of a ping long before the failure.
-            self.link.stamp_ns = 0
+            self.clock.stamp_ns = 0
         if op == "reset" and failure.kind == "server_error":
             failure = EnvFailure("reset_failed", failure.reason, failure.detail, code=failure.code)
         self._fail(failure, op)
         return failure
 
     def _fail(self, failure: EnvFailure, phase: str) -> None:
-        self.sound = self.sound and failure.kind in _SOCKET_IS_SOUND
+        self.in_step = self.in_step and failure.kind in _KINDS_THAT_KEEP_THE_CONNECTION
         for episode in self.episodes:
-            episode._fail(failure, phase)
+            episode.fail(failure, phase)
 
     def _record(self, op: str, tool: str | None, result: Any, failure: EnvFailure | None) -> None:
-        link = self.link
-        latency_ms, delay_ms = link.end()
+        clock = self.clock
+        latency_ms, delay_ms = clock.end()
         self.latency_ms = latency_ms
-        calls = self._crew.recorder.calls[op, tool, self._host]
+        calls = self._run.recorder.calls[op, tool, self._host]
         calls.latencies_ms.append(latency_ms)
         calls.delays_ms.append(delay_ms)
-        calls.sizes.append(link.received)
+        calls.sizes.append(clock.received)
         if failure is not None:
             calls.failed += 1
             # Locust keeps the first exception of each row. This copy holds no traceback and no server's words.
             failure = EnvFailure(failure.kind, failure.reason)
         else:
-            calls.by_timer += not link.by_kernel
+            calls.by_timer += not clock.by_kernel
             reply = next(iter(result.values())) if type(result) is dict else result
             if type(reply) is Reply and reply.agent_error is not None:
                 calls.agent_errors += 1
-                if op not in (notes := self._crew.recorder.notes):
-                    words = one_line(reply.agent_error, 300, self._crew.secrets)
+                if op not in (notes := self._run.recorder.notes):
+                    words = one_line(reply.agent_error, 300, self._run.secrets)
                     notes[op] = f"The first agent error in {op}{f' ({tool})' if tool else ''} was: {words}"
         for episode in self.episodes:
-            episode._add_call(op, tool, latency_ms)
-        self._fire(
-            request_type=self._user.client_class.request_type,
-            name=op,
-            response_time=latency_ms,
-            response_length=link.received,
-            response=result,
-            context=self._user.context(),
-            exception=failure,
-        )
+            episode.add_call(op, tool, latency_ms)
+        self._report(op, latency_ms, clock.received, result, failure)
 
     def _give_up(self, op: str, tool: str | None) -> None:
-        """The server has counted this call. Its latency is unknown, so it stays out of the percentiles."""
-        self.sound = self.sound and self.client.keeps_deadline
-        if self.link.sent or not self.client.keeps_deadline:
-            recorder = self._crew.recorder
+        """Count a call as unanswered. Its latency is unknown, so it stays out of the percentiles."""
+        self.in_step = self.in_step and self.client.keeps_deadline
+        if self.clock.sent or not self.client.keeps_deadline:
+            recorder = self._run.recorder
             recorder.calls[op, tool, self._host].unanswered += 1
-            self.link.stamp_ns = 0
-            waited_s = self.link.end()[0] / 1000
+            self.clock.stamp_ns = 0
+            waited_s = self.clock.end()[0] / 1000
             recorder.longest_unanswered_s[op] = max(waited_s, recorder.longest_unanswered_s.get(op, 0.0))
 
     def idle(self, phase: str, seconds: float = float("inf"), until: Callable[[], bool] | None = None) -> None:
@@ -201,9 +201,9 @@ class Session:
         if self._busy:
             raise SessionBusyError
         self._check_interruptions()
-        link = self.link
-        link.begin(seconds)
-        link.until, self._busy = until, True
+        clock = self.clock
+        clock.begin(seconds)
+        clock.until, self._busy = until, True
         try:
             self.client.idle()
         except (Expired, Woken):
@@ -212,61 +212,61 @@ class Session:
             self._fail(failure, phase)
             raise
         finally:
-            link.until, self._busy = None, False
+            clock.until, self._busy = None, False
 
     def close(self, op: str) -> None:
-        """End the session as part of its episode. Failing to is a failure."""
+        """End the session as part of its episode. If that fails, the episode fails."""
         self._check_interruptions()
         self._dismiss()
-        self.sound = False
+        self.in_step = False
         self.call(op, None, self.client.close, limit="close")
 
     def close_after_reuse(self) -> None:
         """End a session that has no episode left. It counts as open until `release`, which the master waits for."""
-        self.sound = False
+        self.in_step = False
         try:
             self.call("close", None, self.client.close, limit="close")
         except EnvFailure:
             pass
 
     def release(self, style: str = "close") -> None:
-        """Be done with the session, whatever state it is in, within a few seconds. Never raises for the server."""
+        """Free the session within a few seconds, whatever state it is in. No fault of the server makes this raise."""
         self._dismiss()
-        self.episodes, self.link.aborted = (), False
-        client, sound, self.sound = self.client, self.sound and not self._busy, False
+        self.episodes, self.clock.aborted = (), False
+        client, in_step, self.in_step = self.client, self.in_step and not self._busy, False
         if style == "silent":
-            self._crew.drop_later(client.drop)
+            self._run.drop_later(client.drop)
             return
-        if sound and style == "close":
-            self._say_goodbye()
+        if in_step and style == "close":
+            self._close_quickly()
         client.drop(reset=style == "rst")
         if client.outlives_connection and not self._busy:
-            self._say_goodbye()
+            self._close_quickly()
 
-    def _say_goodbye(self) -> None:
+    def _close_quickly(self) -> None:
         try:
-            self.call("close", None, self.client.close, limit="goodbye")
+            self.call("close", None, self.client.close, limit="quick_close")
         except (EnvFailure, Expired):
             pass
         finally:
             self.client.drop()
 
     def _dismiss(self) -> None:
-        """The session stops counting before the server frees its slot, so that the peak is never too high."""
+        """Stop counting the session before the server frees its slot, so that our peak is never too high."""
         if self.admitted:
             self.admitted = False
-            self._crew.post("sessions", -1)
+            self._run.post("sessions", -1)
 
 
-def wait_alone(link: CallClock, seconds: float = float("inf"), until: Callable[[], bool] | None = None) -> None:
+def wait_alone(clock: CallClock, seconds: float = float("inf"), until: Callable[[], bool] | None = None) -> None:
     """Wait with no session open."""
-    if link.stopping:
+    if clock.stopping:
         raise GreenletExit
-    link.begin(seconds)
-    link.until = until
+    clock.begin(seconds)
+    clock.until = until
     try:
-        link.sleep()
+        clock.sleep()
     except (Expired, Woken):
         pass
     finally:
-        link.until = None
+        clock.until = None

@@ -42,15 +42,18 @@ class PlanTemplate:
 
 
 class Plan:
-    """Nothing a server says changes a draw.
+    """The turns, think times, tasks and reset data of one episode. No reply of the server changes them.
 
-    A random generator takes 2.5 kB, so a short plan is drawn at once and lets go of it. A long one draws as it goes.
+    A random generator takes 2.5 kB, so a short plan draws all its values at once and frees the generator. A long plan
+    draws them turn by turn.
     """
 
-    __slots__ = ("_drawn", "_rng", "_think", "reset_data", "turns")
+    __slots__ = ("_drawn", "_rng", "_think", "index", "reset_data", "turns")
 
     def __init__(self, template: PlanTemplate, index: int, ordinal: int) -> None:
         rng = rng_for(template.seed, index, 0)
+        self.index = index
+        """With the seed, this also fixes the episode's generated actions."""
         self._think = template.think
         self.turns = rng.randint(*template.turns)
         self._rng: random.Random | None = rng

@@ -2,9 +2,9 @@
 
 A scheduler is told what happened, with the time. `advance` then returns the commands to send:
 
-    ("start", user, index, ordinal, slot)   begin this episode, and wait for "go" before connecting
-    ("go", user, index)                     the episode may proceed: to its reset, or past a barrier
-    ("abort", user, index)                  give the episode up
+    ("start", user, index, ordinal, slot, step)   begin this episode, and wait for "go" before connecting
+    ("go", user, index)                           the episode may proceed: to its reset, or past a barrier
+    ("abort", user, index)                        give the episode up
 """
 
 import heapq
@@ -177,7 +177,7 @@ class Scheduler(ABC):
     def _all_joined(self) -> bool:
         return self._expected is not None and self._joined >= sum(self._expected)
 
-    def _all_left(self) -> bool:
+    def all_left(self) -> bool:
         return self._all_joined() and not any(self._seats)
 
     def _take_seat(self, kind: int) -> tuple[ScheduledUser, float] | None:
@@ -200,7 +200,7 @@ class Scheduler(ABC):
         user.episodes.add(index)
         self.started += 1
         self.groups += ordinal % self.schedule.group_size == 0
-        self._commands[user.worker].append(("start", user.id, index, ordinal, user.slot))
+        self._commands[user.worker].append(("start", user.id, index, ordinal, user.slot, step))
         return episode
 
     def _go(self, episode: Running, now_s: float) -> None:

@@ -36,7 +36,7 @@ class Stepped(Scheduler):
 
     @property
     def finished(self) -> bool:
-        return self._step is None and (self._begun == self._limit or self._all_left())
+        return self._step is None and (self._begun == self._limit or self.all_left())
 
     @property
     def due_s(self) -> float | None:
@@ -121,7 +121,7 @@ class Pool(Scheduler):
     @property
     def finished(self) -> bool:
         budget = self.schedule.episodes
-        return budget is not None and not self.running and (self.started == budget or self._all_left())
+        return budget is not None and not self.running and (self.started == budget or self.all_left())
 
     @property
     def due_s(self) -> float | None:

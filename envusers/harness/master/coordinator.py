@@ -21,8 +21,9 @@ from envusers.core.text import counted
 from envusers.harness.locust_internals import filter_tasks_by_tags
 from envusers.harness.master.results import RunResults
 from envusers.harness.master.run import Commands, Run
-from envusers.harness.master.setup import Files, Setup, read_files
+from envusers.harness.master.setup import Setup
 from envusers.harness.worker.connection import DOWN, UP, env_user_classes
+from envusers.inputs.option_files import Files, read_files
 from envusers.launch.limits import check_file_limit
 from envusers.runs.console import format_plan, format_progress, format_summary
 
@@ -194,7 +195,7 @@ class Coordinator:
                 run.receive(msg.node_id, msg.data["events"])
         elif not run.scheduler.stopped and run.enrol(msg.node_id).present:
             own = {} if self.distributed else {"targets": run.setup.targets}
-            self._tell(msg.node_id, {"brief": run.setup.brief(), **own})
+            self._tell(msg.node_id, {"config": run.setup.for_workers(), **own})
 
     def _send(self, worker_id: str, commands: Commands) -> None:
         self._tell(worker_id, {"commands": commands})

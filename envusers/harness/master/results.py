@@ -52,7 +52,7 @@ class RunResults:
         self._checkpoint_due = 0.0
         self.watch = ServerWatch(setup, self.measured.add_server_sample)
         try:
-            self.directory = RunDirectory(setup.settings.out, setup.name, self.description, numbered=numbered)
+            self.directory = RunDirectory(setup.settings.out, setup.name, dict(self.description), numbered=numbered)
         except BaseException:
             self.watch.close()
             raise

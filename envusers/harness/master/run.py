@@ -1,4 +1,4 @@
-"""One run on the master: it feeds the workers' events to the scheduler, and keeps the results."""
+"""One run on the master: it feeds the workers' events to the scheduler, and records the results."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -60,8 +60,8 @@ class Run:
 
     def expect(self, users_by_class: dict[str, int]) -> None:
         counts = {cls.__name__: users_by_class.get(cls.__name__, 0) for cls in self.setup.user_classes}
-        seats = {name: users * self.setup.seats_per_user for name, users in counts.items()}
-        self.results.measured.notes += self.setup.schedule.short_groups(seats)
+        episodes = {name: users * self.setup.episodes_per_user for name, users in counts.items()}
+        self.results.measured.notes += self.setup.schedule.short_groups(episodes)
         self.scheduler.expect(list(counts.values()))
         self.advance()
 
@@ -88,7 +88,7 @@ class Run:
                 case "join":
                     scheduler.join(worker, data[0], data[1], data[2], now_s)
                 case "leave":
-                    self._quitters += not scheduler.stopped
+                    self._quitters += data[1] and not scheduler.stopped
                     scheduler.leave(worker, data[0], now_s)
                 case "sync":
                     synced.append(("synced", data[0]))
@@ -97,6 +97,8 @@ class Run:
                     self._unreported.discard(worker_id)
                     if not self._unreported:
                         self._reported.set()
+                case "halt":
+                    self.halt(data[0])
                 case "refuse":
                     self.refusal = self.refusal or f"worker {worker} cannot take part: {data[0]}"
                     member.drained = True
@@ -120,6 +122,12 @@ class Run:
         )
         self.advance()
 
+    def halt(self, reason: str) -> None:
+        """End the run as invalid."""
+        if reason not in self.results.measured.invalid_because:
+            self.results.measured.invalid_because.append(reason)
+        self.finished.set()
+
     def stop(self) -> None:
         """Start nothing more. The episodes under way end as the users are stopped."""
         if not self.scheduler.stopped:
@@ -135,7 +143,7 @@ class Run:
         short = len(measured.steps) < (schedule.steps or 0) or measured.started < (schedule.episodes or 0)
         if self.refusal:
             measured.invalid_because.append(f"The run could not start, because {self.refusal}.")
-        elif self._quitters and not self.lost_at and (schedule.shape != "pool" or (short and self.scheduler.finished)):
+        elif self._quitters and not self.lost_at:
             quit_early = counted(self._quitters, "user")
             measured.invalid_because.append(f"{quit_early} quit early, so the load was less than was asked.")
         elif short or (schedule.episodes and measured.totals.outcomes["incomplete"]):
@@ -181,7 +189,7 @@ class Run:
                 "missed": scheduler.missed,
                 "never_started": scheduler.never_started,
             }
-        if scheduler.finished:
+        if scheduler.finished or (self._quitters and scheduler.all_left()):
             self.finished.set()
         self._set_timer(now_s)
         self._flush()

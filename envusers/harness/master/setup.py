@@ -1,6 +1,5 @@
 """Everything that happens before any load: options and files are checked, and the servers found or started."""
 
-import dataclasses
 import hashlib
 import math
 import platform
@@ -9,18 +8,19 @@ import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import orjson
 
 from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.errors import SetupError
-from envusers.core.options import flag, split_list
-from envusers.core.results import FORMAT
+from envusers.core.options import split_list
+from envusers.core.results import FORMAT, RunDescription
 from envusers.core.secrets import WITHHELD, secrets_in, without_credentials
 from envusers.core.settings import Settings
-from envusers.inputs.datafiles import read_rows, read_think_times
+from envusers.harness.master.user_checks import check_pool_sizes, check_user_class
+from envusers.harness.run_config import RunConfig
+from envusers.inputs.option_files import Files, inputs_for
 from envusers.launch.bundled_server import BundledServers, server_arguments
 from envusers.launch.limits import check_file_limit, raise_file_limit
 from envusers.protocols.registry import protocol_of
@@ -28,62 +28,12 @@ from envusers.transport.address import parse_address
 from envusers.transport.target import Target
 from envusers.workload.plans import Inputs, make_template
 from envusers.workload.schedule import choose_schedule
-from envusers.workload.think import parse_think
 
 _VERSIONED = ("envusers", "locust", "gevent", "websocket-client", "websockets", "geventhttpclient")
 
 
-@dataclasses.dataclass(frozen=True)
-class Files:
-    """What the options' files held when the process started. They are never read again."""
-
-    inputs: Inputs
-    ca_pem: str | None
-    named_by: Settings
-    notes: dict[str, list[str]]
-    """Doubts about a file's content, by the setting that named it."""
-
-
-def read_files(settings: Settings) -> Files:
-    think_file = settings.think if settings.think and parse_think(settings.think) is None else None
-    notes: dict[str, list[str]] = {"reset_data": [], "action": []}
-    reset_rows, action_rows = (
-        read_rows(text, flag(name), note=notes[name].append) if (text := getattr(settings, name)) else None
-        for name in notes
-    )
-    inputs = Inputs(reset_rows, action_rows, read_think_times(think_file) if think_file else None)
-    try:
-        ca_pem = Path(settings.ca_file).expanduser().read_text("ascii", "ignore") if settings.ca_file else None
-    except (OSError, ValueError) as error:
-        raise SetupError(
-            f"--ca-file {settings.ca_file!r} cannot be read ({getattr(error, 'strerror', error)})"
-        ) from None
-    if ca_pem is not None and "BEGIN" not in ca_pem:
-        raise SetupError(f"--ca-file {settings.ca_file!r} holds no certificate: give a PEM file")
-    return Files(inputs, ca_pem, settings, notes)
-
-
-def _inputs_for(settings: Settings, files: Files) -> Inputs:
-    """An option that has changed since the start came from the web form, so it may not name a file."""
-
-    def rows(name: str, option: str, known: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
-        text = getattr(settings, name)
-        if text == getattr(files.named_by, name):
-            return known
-        return read_rows(text, option, allow_file=False) if text else None
-
-    same_think = settings.think == files.named_by.think
-    if not same_think and settings.think and parse_think(settings.think) is None:
-        raise SetupError("--think must be like lognormal:4,15 here: a file can be named only on the command line")
-    return Inputs(
-        rows("reset_data", "--reset-data", files.inputs.reset_rows),
-        rows("action", "--action", files.inputs.action_rows),
-        files.inputs.think_times_s if same_think else None,
-    )
-
-
 class Setup:
-    """One run, checked and ready to start. Making one raises SetupError, and `connect` too."""
+    """One run, checked and ready to start. The constructor and `connect` raise SetupError if it cannot start."""
 
     def __init__(
         self, name: str, settings: Settings, files: Files, user_classes: Sequence[Any], *, timed: bool, steered: bool
@@ -94,14 +44,17 @@ class Setup:
         self.seed = random.SystemRandom().randrange(10**9) if settings.seed is None else settings.seed
         self.thresholds = parse_thresholds(settings.threshold)
         self.schedule = choose_schedule(settings, seed=self.seed, timed=timed, steered=steered)
-        self.inputs = _inputs_for(settings, files)
+        self.inputs = inputs_for(settings, files)
         unchanged = [name for name in files.notes if getattr(settings, name) == getattr(files.named_by, name)]
         self.notes = [note for name in unchanged for note in files.notes[name]]
         self.ca_pem = files.ca_pem
-        self.recipes = [make_template(user_class, settings, self.inputs, self.seed) for user_class in self.user_classes]
+        self.templates = [
+            make_template(user_class, settings, self.inputs, self.seed) for user_class in self.user_classes
+        ]
         for user_class in self.user_classes:
-            user_class._check(settings, self.schedule)
-        self.seats_per_user, *others = {user_class._seats(settings) for user_class in self.user_classes}
+            check_user_class(user_class, settings)
+        protocols = [protocol_of(user_class.client_class) for user_class in self.user_classes]
+        self.episodes_per_user, *others = {settings.envs_per_user if each.batched else 1 for each in protocols}
         if others:
             raise SetupError("with --envs-per-user, vector users cannot share a run with others: run them apart")
         self.fixtures = BundledServers()
@@ -114,7 +67,7 @@ class Setup:
     def connect(self, hosts: Mapping[str, str | None], users: int, processes: int) -> None:
         """Find or start the server of each class. `hosts` gives Locust's host by class name."""
         self.users, self.processes = users, processes
-        self.schedule.check_size(users * self.seats_per_user)
+        self.schedule.check_size(users * self.episodes_per_user)
         if processes == 1:
             check_file_limit(self.connections(users), 1)
         known: dict[tuple[type, str], Target] = {}
@@ -135,7 +88,7 @@ class Setup:
     def check_users(self, users: int) -> None:
         """Raises SetupError if the servers cannot take this many users."""
         for user_class in self.user_classes:
-            user_class._check_servers(self.targets[user_class.__name__], users, self.settings)
+            check_pool_sizes(protocol_of(user_class.client_class), self.targets[user_class.__name__], users)
 
     def connections(self, users: int) -> int:
         return users * (1 + self.settings.attach_session)
@@ -146,17 +99,16 @@ class Setup:
         if (workers := math.ceil(self.connections(self.users) / (0.85 * raise_file_limit()))) > 1:
             sizing += ["--workers", str(workers)]
         name, options = user_class.__name__, protocol_of(user_class.client_class).bundled_server
-        protocol = options and options(self.users * self.seats_per_user)
+        protocol = options and options(self.users * self.episodes_per_user)
         fixture = self.fixtures.get(server_arguments(name, protocol, sizing, user_class.fixture, self.settings.fixture))
         self.fixture_pids.add(fixture.pid)
         return fixture.url
 
     def all_targets(self) -> list[Target]:
-        """One for each server."""
+        """Return one target for each server."""
         return list({target.name: target for targets in self.targets.values() for target in targets}.values())
 
-    def brief(self) -> dict[str, Any]:
-        """What a worker needs to know, as plain data."""
+    def for_workers(self) -> RunConfig:
         return {
             "version": version("envusers"),
             "time": time.time(),
@@ -176,14 +128,14 @@ class Setup:
             },
         }
 
-    def describe(self, run_time_s: float | None) -> dict[str, Any]:
+    def describe(self, run_time_s: float | None) -> RunDescription:
         """The content of `run.json`."""
         settings = self.settings.model_dump()
         settings["hosts"] = settings["hosts"] and without_credentials(settings["hosts"])
         settings["monitor_url"] = [without_credentials(url) for url in settings["monitor_url"]]
         for name in _options_with_secrets(self.settings, self.inputs):
             settings[name] = WITHHELD
-        plan = self.schedule.describe(self.users * self.seats_per_user)
+        plan = self.schedule.describe(self.users * self.episodes_per_user)
         return {
             "format": FORMAT,
             "name": self.name,
@@ -197,10 +149,10 @@ class Setup:
                 {
                     "name": user_class.__name__,
                     "protocol": user_class.client_class.request_type,
-                    "plan": recipe.describe(),
+                    "plan": template.describe(),
                     "hosts": [target.name for target in self.targets[user_class.__name__]],
                 }
-                for user_class, recipe in zip(self.user_classes, self.recipes, strict=True)
+                for user_class, template in zip(self.user_classes, self.templates, strict=True)
             ],
             "bundled_server": bool(self.fixture_pids),
             "settings": settings,
@@ -210,7 +162,7 @@ class Setup:
         }
 
     def _data_digest(self) -> str:
-        """Tells whether two runs read the same data, whatever their files were called."""
+        """The digest tells whether two runs read the same data, whatever their files were called."""
         return hashlib.sha256(orjson.dumps(vars(self.inputs), option=orjson.OPT_SORT_KEYS)).hexdigest()[:8]
 
 

@@ -1,4 +1,4 @@
-"""The side of a process that plays users: it joins the master's run, and drains when that ends."""
+"""The part of a process that plays users. It joins the master's run, and sends its results when that ends."""
 
 import gc
 import logging
@@ -15,6 +15,7 @@ from locust.runners import STATE_RUNNING, WorkerRunner
 from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.harness.locust_internals import send_stats_now, shift_report_times
+from envusers.harness.run_config import RunConfig, ServerConfig
 from envusers.harness.worker.run import WorkerRun
 from envusers.launch.limits import check_file_limit
 from envusers.transport.address import parse_address
@@ -42,8 +43,8 @@ class Worker:
         self._environment = environment
         self._runner = runner
         self._remote = isinstance(runner, WorkerRunner)
-        self._crew: WorkerRun | None = None
-        self._briefed = Event()
+        self._run: WorkerRun | None = None
+        self._configured = Event()
         self._joined = False
         self._run_id: str | None = None
         self._draining = Event()
@@ -54,11 +55,15 @@ class Worker:
             lambda data, **_: shift_report_times(data, self._clock_behind_s)
         )
 
-    def crew(self) -> WorkerRun:
-        """Waits for the master's brief."""
-        while self._crew is None:
-            self._briefed.wait()
-        return self._crew
+    def wait_for_run(self) -> WorkerRun:
+        """Wait until the master has described the run."""
+        while self._run is None:
+            self._configured.wait()
+        return self._run
+
+    @property
+    def is_playing(self) -> bool:
+        return self._run is not None
 
     def begin(self) -> None:
         if not self._joined and env_user_classes(self._environment):
@@ -69,57 +74,61 @@ class Worker:
     def _on_message(self, msg: Any, **_: Any) -> None:
         """This runs inside Locust's receive loop, which must not wait."""
         data = msg.data
-        if "brief" in data and self._joined:
+        if "config" in data and self._joined:
             self._run_id = data["run"]
-            self._clock_behind_s = int(data["brief"]["time"] - time.time())
-            gevent.spawn(self._prepare, data["brief"], data.get("targets"))
+            self._clock_behind_s = int(data["config"]["time"] - time.time())
+            gevent.spawn(self._prepare, data["config"], data.get("targets"))
         elif "drain" in data:
             self._run_id = data["run"]
             gevent.spawn(self.drain)
-        elif data["run"] == self._run_id and self._crew is not None:
-            self._crew.obey(data["commands"])
+        elif data["run"] == self._run_id and self._run is not None:
+            self._run.obey(data["commands"])
 
     def _send(self, events: list[tuple[Any, ...]]) -> None:
         if self._remote and events[-1][0] == "drained":
             send_stats_now(self._runner)
         self._runner.send_message(UP, {"run": self._run_id, "events": events})
 
-    def _prepare(self, brief: dict[str, Any], targets: dict[str, list[Target]] | None) -> None:
-        classes = [cls for cls in env_user_classes(self._environment) if cls.__name__ in brief["servers"]]
+    def halt(self, reason: str) -> None:
+        """Have the master end the run as invalid. This does not depend on the greenlet that sends other events."""
+        self._send([("halt", reason)])
+
+    def _prepare(self, config: RunConfig, targets: dict[str, list[Target]] | None) -> None:
+        classes = [cls for cls in env_user_classes(self._environment) if cls.__name__ in config["servers"]]
         run_id = self._run_id
         try:
-            if brief["version"] != version("envusers"):
+            if config["version"] != version("envusers"):
                 raise SetupError(
-                    f"envusers is {version('envusers')} and the master's is {brief['version']}: match them"
+                    f"envusers is {version('envusers')} and the master's is {config['version']}: match them"
                 )
-            if missing := set(brief["servers"]) - {cls.__name__ for cls in classes}:
+            if missing := set(config["servers"]) - {cls.__name__ for cls in classes}:
                 raise SetupError(f"the locustfile has no class {min(missing)}: give the worker the master's locustfile")
-            crew = WorkerRun(brief, classes, targets or self._reach(brief), self._send)
+            run = WorkerRun(config, classes, targets or self._reach(config), self._send)
         except SetupError as error:
             logger.error("envusers: %s", error)
             self._send([("refuse", f"on {socket.gethostname()}, {error}")])
             return
         if not self._joined or run_id != self._run_id:
             # The run ended while this worker was getting ready.
-            crew.close("drained")
+            run.close("drained")
             return
         keep_timestamps_on()
         # Sessions leave no cycles, so collecting while they open would only walk live objects, at a tenth of the CPU.
         gc.freeze()
-        gc.set_threshold(_GC_THRESHOLD + _OBJECTS_PER_SESSION * brief["connections"] // brief["processes"])
-        self._crew = crew
-        self._briefed.set()
+        gc.set_threshold(_GC_THRESHOLD + _OBJECTS_PER_SESSION * config["connections"] // config["processes"])
+        self._run = run
+        self._configured.set()
 
-    def _reach(self, brief: dict[str, Any]) -> dict[str, list[Target]]:
+    def _reach(self, config: RunConfig) -> dict[str, list[Target]]:
         """This machine's own way to each server: its route and its credentials may differ from the master's."""
-        settings = Settings(**brief["settings"])
-        check_file_limit(brief["connections"], brief["processes"])
+        settings = Settings(**config["settings"])
+        check_file_limit(config["connections"], config["processes"])
         return {
-            name: [self._reach_server(server, settings, brief["ca_pem"]) for server in servers]
-            for name, servers in brief["servers"].items()
+            name: [self._reach_server(server, settings, config["ca_pem"]) for server in servers]
+            for name, servers in config["servers"].items()
         }
 
-    def _reach_server(self, server: dict[str, Any], settings: Settings, ca_pem: str | None) -> Target:
+    def _reach_server(self, server: ServerConfig, settings: Settings, ca_pem: str | None) -> Target:
         address = named = parse_address(server["url"])
         if server["bundled"] and address.hostname in ("0.0.0.0", "::"):
             address = address.at(self._runner.master_host)
@@ -138,10 +147,10 @@ class Worker:
 
     def stopping(self) -> None:
         """Stop the users if that is simple, ahead of Locust, which would spawn one more greenlet for each."""
-        if self._crew is None:
+        if self._run is None:
             return
         # Stopping many users at once blocks the loop, and delays no load.
-        self._crew.recorder.stop_watching_lag()
+        self._run.recorder.stop_watching_lag()
         environment, users = self._environment, self._runner.user_greenlets
         steady = self._runner.state == STATE_RUNNING and environment.shape_class is None
         if steady and not environment.stop_timeout and gevent.getcurrent() not in users:
@@ -162,11 +171,11 @@ class Worker:
 
     def end(self) -> None:
         """The users have stopped."""
-        crew, self._crew = self._crew, None
-        self._briefed.clear()
+        run, self._run = self._run, None
+        self._configured.clear()
         joined, self._joined = self._joined, False
-        if crew is not None:
-            crew.close("drained")
+        if run is not None:
+            run.close("drained")
             gc.unfreeze()
         elif joined or not self._drained.is_set():
             self._send([("drained",)])

@@ -1,12 +1,15 @@
-"""One process's part in one run: what its users play, and their line to the scheduler.
+"""One process's part in one run: what its users play, and their messages to and from the master's scheduler.
 
-Events go up to the master in order, in batches:
+These events are sent to the master, in order and in batches:
 
-    join, ready, leave           a user appears, has a free seat, is gone
-    release, wait, end           an episode needs its permit no more, is at a barrier, has ended
-    sessions                     sessions were admitted (+) or are about to close (-)
-    sync                         answer once everything before this has been answered
-    report, refuse, drained      from the worker itself
+    join, ready, leave    a user has started, can take another episode, or has stopped
+    release, wait, end    an episode no longer needs its reset permit, waits at a barrier, or has ended
+    sessions              so many sessions were admitted, or are about to close if the number is negative
+    sync                  the user asks for an answer once all earlier events have been answered
+    report                the worker's measurements since its last report
+    refuse                the worker cannot take part in the run
+    halt                  the run cannot go on, and is invalid
+    drained               the worker's users have stopped, and it has sent everything
 """
 
 import itertools
@@ -22,6 +25,7 @@ from envusers.core.secrets import secrets_in, worth_hiding
 from envusers.core.settings import Settings
 from envusers.core.tally import bounded
 from envusers.core.text import as_label
+from envusers.harness.run_config import RunConfig
 from envusers.harness.worker.recorder import Recorder
 from envusers.transport.clock import CallClock
 from envusers.transport.target import Target
@@ -33,17 +37,24 @@ _SILENT_FOR_S = 120.0
 
 @dataclass(slots=True)
 class EpisodeGrant:
-    """Leave to play one episode."""
+    """This permits a user to play one episode."""
 
     index: int
     ordinal: int
+    """The episode's number among those of its user class."""
     slot: int
+    """A small number that no other user has."""
+    step: int | None
+    """The RL step, counted from 1. It is None in a pool."""
     go: bool = False
+    """Whether the episode may proceed, to its reset or past a barrier."""
     aborted: bool = False
 
 
 @dataclass(frozen=True)
 class ServerBinding:
+    """A server, with the source of the calls that are generated for it."""
+
     target: Target
     actions: Actions
 
@@ -52,46 +63,46 @@ class ServerBinding:
 class UserClassConfig:
     """What one user class plays, and where."""
 
-    recipe: PlanTemplate
-    venues: Sequence[ServerBinding]
+    template: PlanTemplate
+    servers: Sequence[ServerBinding]
 
 
 class UserInbox:
-    """One user's end of the line."""
+    """This holds the scheduler's commands for one user."""
 
-    __slots__ = ("dismissed", "id", "link", "new", "single", "synced", "tickets")
+    __slots__ = ("clock", "dismissed", "grants", "id", "new", "single", "synced")
 
     def __init__(self, number: int, *, single: bool) -> None:
         self.id = number
         self.single = single
-        """Whether the user's link serves one episode at a time, so that an abort may interrupt it."""
-        self.link = CallClock()
-        self.tickets: dict[int, EpisodeGrant] = {}
+        """Whether the user plays one episode at a time, so that an abort may interrupt its call or wait."""
+        self.clock = CallClock()
+        self.grants: dict[int, EpisodeGrant] = {}
         self.new: list[EpisodeGrant] = []
-        """Tickets that the user has not taken up."""
+        """The grants whose episodes the user has not begun."""
         self.synced = True
         self.dismissed = False
         """Whether the run has no more episodes, so that a reused session is to be closed."""
 
     def may_begin(self) -> bool:
-        return any(ticket.go or ticket.aborted for ticket in self.new)
+        return any(grant.go or grant.aborted for grant in self.new)
 
 
 class WorkerRun:
     def __init__(
         self,
-        brief: Mapping[str, Any],
+        config: RunConfig,
         user_classes: Sequence[Any],
         targets: Mapping[str, Sequence[Target]],
         send: Callable[[list[tuple[Any, ...]]], None],
     ) -> None:
-        """`brief` is the master's description of the run, and `targets` the servers of each class."""
-        self.settings = settings = Settings(**brief["settings"])
-        self.seed: int = brief["seed"]
-        self.shape: str = brief["shape"]
-        self.inputs = Inputs(**brief["inputs"])
+        """`targets` gives the servers of each user class."""
+        self.settings = settings = Settings(**config["settings"])
+        self.seed: int = config["seed"]
+        self.shape: str = config["shape"]
+        self.inputs = Inputs(**config["inputs"])
         self.recorder = Recorder()
-        self.roles = {
+        self.classes = {
             user_class.__name__: UserClassConfig(
                 make_template(user_class, settings, self.inputs, self.seed),
                 [
@@ -103,13 +114,15 @@ class WorkerRun:
         }
         self.secrets = worth_hiding(
             itertools.chain(
-                secrets_in([self.inputs.action_rows, *(role.recipe.reset_rows for role in self.roles.values())]),
+                secrets_in(
+                    [self.inputs.action_rows, *(played.template.reset_rows for played in self.classes.values())]
+                ),
                 *(target.secrets for group in targets.values() for target in group),
             )
         )
         self.logged_errors: set[object] = set()
         self._send = send
-        self._seats: dict[int, UserInbox] = {}
+        self._inboxes: dict[int, UserInbox] = {}
         self._numbers = itertools.count()
         self._labels: dict[str, str] = {}
         self._silent: deque[gevent.Greenlet[..., None]] = deque()
@@ -118,16 +131,16 @@ class WorkerRun:
         self._closed = False
         self._sender = gevent.spawn(self._keep_sending)
 
-    def join(self, name: str, seats: int, *, single: bool) -> UserInbox:
-        seat = UserInbox(next(self._numbers), single=single)
-        self._seats[seat.id] = seat
-        self.post("join", seat.id, name, seats)
-        return seat
+    def join(self, name: str, capacity: int, *, single: bool) -> UserInbox:
+        inbox = UserInbox(next(self._numbers), single=single)
+        self._inboxes[inbox.id] = inbox
+        self.post("join", inbox.id, name, capacity)
+        return inbox
 
-    def leave(self, seat: UserInbox) -> None:
-        del self._seats[seat.id]
-        seat.link.close()
-        self.post("leave", seat.id)
+    def leave(self, inbox: UserInbox, *, quit_early: bool) -> None:
+        del self._inboxes[inbox.id]
+        inbox.clock.close()
+        self.post("leave", inbox.id, quit_early)
 
     def post(self, *event: Any) -> None:
         if not self._outbox:
@@ -149,28 +162,28 @@ class WorkerRun:
             if verb == "report":
                 self.post("report", self.recorder.report())
             elif verb == "dismiss":
-                for each in self._seats.values():
+                for each in self._inboxes.values():
                     each.dismissed = True
-                    each.link.wake()
-            elif (seat := self._seats.get(command[1])) is None:
+                    each.clock.wake()
+            elif (inbox := self._inboxes.get(command[1])) is None:
                 continue
             elif verb == "start":
                 self.recorder.watch_lag()
-                ticket = seat.tickets[command[2]] = EpisodeGrant(*command[2:])
-                seat.new.append(ticket)
+                grant = inbox.grants[command[2]] = EpisodeGrant(*command[2:])
+                inbox.new.append(grant)
             elif verb == "synced":
-                seat.synced = True
-                seat.link.wake()
-            elif (known := seat.tickets.get(command[2])) is not None:
+                inbox.synced = True
+                inbox.clock.wake()
+            elif (known := inbox.grants.get(command[2])) is not None:
                 if verb == "go":
                     known.go = True
                 else:
                     known.aborted = True
-                    seat.link.aborted = seat.single and known not in seat.new
-                seat.link.wake()
+                    inbox.clock.aborted = inbox.single and known not in inbox.new
+                inbox.clock.wake()
 
     def tool_label(self, name: str) -> str:
-        """A tool's row. Rows are bounded in number, whatever a server lists or a task calls."""
+        """The name under which a tool's calls are counted. The number of names is limited."""
         if (label := self._labels.get(name)) is None:
             key = bounded(name, self._labels)
             label = self._labels[key] = as_label(key, self.secrets)
@@ -197,3 +210,6 @@ class WorkerRun:
         self.post(*last)
         self._closed = True
         self._sender.join()
+        if self._outbox:
+            # The sending greenlet has died, and the master would wait for these events for a minute.
+            self._send(self._outbox)

@@ -1,103 +1,111 @@
-"""The locustfile of `envusers check`. A class's name picks the protocol and a tag the probe; findings go to `info`."""
+"""`envusers check` loads this beside a locustfile. It replaces the tasks, and writes its findings to `episode.info`.
 
+The variable ENVUSERS_CHECK holds a JSON object. Its `probe` is `episode`, `sessions` or `idle`. With `own_tasks`, the
+episode probe plays the locustfile's tasks. For the idle probe, `idle_tests` gives each episode's idle seconds, and
+whether it answers pings meanwhile.
+"""
+
+import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
-import orjson
-
-from envusers import EnvFailure, EnvUser, McpUser, OpenEnvHttpUser, OpenEnvUser, VectorEnvUser, tag, task
+from envusers.core.errors import EnvFailure
 from envusers.core.text import one_line
-from envusers.studies.check.judge import RUNGS_VARIABLE
+from envusers.harness.worker.run import EpisodeGrant
+from envusers.protocols.registry import protocol_of
+from envusers.studies.probe import keep_env_users
+from envusers.users.base import EnvUser
+from envusers.users.episode import RunningEpisode
+from envusers.users.hooks import EpisodeHooks, Task, install
+from envusers.users.runner import EpisodeRunner
 from envusers.workload.actions import ToolPicker
+from envusers.workload.plans import Plan
 
+_PLAN = json.loads(os.environ["ENVUSERS_CHECK"])
 _MOST_TOOLS = 100
 _TOOLS_S = 10.0
 _TRIES = 3
 
 
-class Probe(EnvUser):
-    abstract = True
-    has_state = True
+class _CheckHooks(EpisodeHooks):
+    def __init__(self, runner: EpisodeRunner) -> None:
+        super().__init__(runner)
+        protocol = protocol_of(runner.user.client_class)
+        self._batched = protocol.batched
+        self._has_state = protocol.traits(runner.config.servers[0].target).has_state
 
-    @tag("episode")
-    @task
-    def try_everything(self) -> None:
-        self.episode.info.update(listed=len(self.env.tools), tools=[])
-        if self.env.tools and not self._crew.settings.action:
-            self._try_tools()
+    def tasks_for(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        if _PLAN["probe"] != "episode":
+            return [self._idle_then_act] if _PLAN["probe"] == "idle" else tasks
+        return tasks if _PLAN.get("own_tasks") or self._batched else [self._try_everything]
+
+    def plan_for(self, grant: EpisodeGrant, plan: Plan) -> Plan:
+        if _PLAN["probe"] == "sessions":
+            # With --hold, the run's peak of sessions is the whole finding.
+            plan.turns = 0
+        return plan
+
+    def after_episode(self, episode: RunningEpisode) -> None:
+        episode.info["guessed"] = any(server.actions.guessed for server in self.runner.config.servers)
+
+    def _try_everything(self, user: EnvUser) -> None:
+        user.episode.info.update(listed=len(user.env.tools), tools=[])
+        if user.env.tools and not self.runner.run.settings.action:
+            self._try_tools(user)
         else:
             for _ in range(_TRIES):
-                if not self.episode.done:
-                    self.env.act()
-                    self.episode.info["refusal"] = self.env.agent_error and one_line(self.env.agent_error)
-        if self.has_state:
-            self.env.state()
+                if not user.episode.done:
+                    user.env.act()
+                    user.episode.info["refusal"] = self._refusal(user) or None
+        if self._has_state:
+            user.env.state()
 
-    def _try_tools(self) -> None:
+    def _try_tools(self, user: EnvUser) -> None:
         deadline = time.monotonic() + _TOOLS_S
-        for toolbox in islice(self._callable_tools(), _MOST_TOOLS):
-            if self.episode.done or time.monotonic() > deadline:
+        for picker in islice(self._callable_tools(user), _MOST_TOOLS):
+            if user.episode.done or time.monotonic() > deadline:
                 return
             # A failure raises, and leaves this entry as it is.
-            entry: dict[str, object] = {"name": one_line(toolbox.tools[0].name, 80), "result": "failed"}
-            self.episode.info["tools"].append(entry)
+            entry: dict[str, object] = {"name": one_line(picker.tools[0].name, 80), "result": "failed"}
+            user.episode.info["tools"].append(entry)
             for _ in range(_TRIES):
-                self.env.call_tool(*toolbox.pick(self.rng, False))
-                if (refusal := self.env.agent_error) is None or self.episode.done:
+                user.env.call_tool(*picker.pick(user.rng, False))
+                if user.env.agent_error is None or user.episode.done:
                     break
-            result = "accepted" if refusal is None else "refused"
-            entry.update(result=result, ms=self.env.latency_ms, words=one_line(refusal or "", 200, self._crew.secrets))
+            result = "accepted" if user.env.agent_error is None else "refused"
+            entry.update(result=result, ms=user.env.latency_ms, words=self._refusal(user))
 
-    def _callable_tools(self) -> Iterator[ToolPicker]:
-        """Each tool that a run with these options could pick, in a toolbox of its own."""
-        for tool in self.env.tools:
-            toolbox = ToolPicker([tool], self._crew.settings, self._crew.seed)
+    def _refusal(self, user: EnvUser) -> str:
+        return one_line(user.env.agent_error or "", 200, self.runner.run.secrets)
+
+    def _callable_tools(self, user: EnvUser) -> Iterator[ToolPicker]:
+        """Yield a picker for each tool that a run with these options could pick."""
+        for tool in user.env.tools:
+            picker = ToolPicker([tool], self.runner.run.settings, self.runner.run.seed)
             try:
-                toolbox.pick(self.rng, False)
+                picker.pick(user.rng, False)
             except EnvFailure:
                 continue
-            yield toolbox
+            yield picker
 
-    @tag("sessions")
-    @task
-    def only_be_admitted(self) -> None:
-        """With --hold, the run's peak of sessions is the whole finding."""
-
-    @tag("idle")
-    @task
-    def idle_then_act(self) -> None:
-        gap_s, answers_pings = orjson.loads(os.environ[RUNGS_VARIABLE])[self.episode.index]
-        before = self._episode_id()
-        self.episode.info["survived"] = False
+    def _idle_then_act(self, user: EnvUser) -> None:
+        idle_s, answers_pings = _PLAN["idle_tests"][user.episode.index]
+        before = self._episode_id(user)
+        user.episode.info["survived"] = False
         if answers_pings:
-            self._think(gap_s)
+            self.runner.think(idle_s)
         else:
-            time.sleep(gap_s)
-        if (after := self._episode_id()) != before:
+            time.sleep(idle_s)
+        if (after := self._episode_id(user)) != before:
             raise EnvFailure("session_lost", "the episode id changed", f"from {before} to {after}")
-        self.env.act()
-        self.episode.info["survived"] = True
+        user.env.act()
+        user.episode.info["survived"] = True
 
-    def _episode_id(self) -> object:
-        return self.env.state().get("episode_id") if self.has_state else None
-
-
-class ProbeOpenEnv(Probe, OpenEnvUser):
-    pass
+    def _episode_id(self, user: EnvUser) -> object:
+        return user.env.state().get("episode_id") if self._has_state else None
 
 
-class ProbeOpenEnvHttp(Probe, OpenEnvHttpUser):
-    pass
-
-
-class ProbeMcp(Probe, McpUser):
-    has_state = False
-
-
-class ProbeVectorEnv(VectorEnvUser):
-    @tag("episode")
-    @task
-    def step_once(self) -> None:
-        self.env.act()
+install(_CheckHooks)
+keep_env_users(most=1)

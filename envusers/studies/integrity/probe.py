@@ -7,21 +7,19 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from locust import events
-from locust.env import Environment
-
 from envusers.core.errors import EnvFailure
 from envusers.core.records import TURN_OPERATIONS
-from envusers.harness.worker.run import EpisodeGrant, ServerBinding, WorkerRun
-from envusers.protocols.openenv.websocket import OpenEnvClient
+from envusers.harness.worker.run import EpisodeGrant, WorkerRun
+from envusers.protocols.registry import protocol_of
 from envusers.protocols.replies import Reply
 from envusers.studies.integrity.trace import Trace, comparable, make_marker, markers_in
+from envusers.studies.probe import keep_env_users
 from envusers.transport.clock import Expired
-from envusers.users.base import EnvUser
-from envusers.users.episode import Episode
-from envusers.users.session import Session
+from envusers.users.episode import RunningEpisode
+from envusers.users.hooks import Call, EpisodeHooks, install
+from envusers.users.runner import EpisodeRunner
 from envusers.workload.actions import Actions, Tool, ToolPicker
-from envusers.workload.plans import Plan, rng_for
+from envusers.workload.plans import Plan
 from envusers.workload.schema_values import Unsatisfiable, generate
 
 _PLAN = json.loads(os.environ["ENVUSERS_INTEGRITY"])
@@ -38,9 +36,9 @@ def _marked(plain: dict[str, Any], schema: Any, rng: random.Random, marker: str)
     return plain
 
 
-class _MarkedToolbox(ToolPicker):
-    def __init__(self, tools: Sequence[Tool], crew: WorkerRun, marker: str) -> None:
-        super().__init__(tools, crew.settings, crew.seed)
+class _MarkedPicker(ToolPicker):
+    def __init__(self, tools: Sequence[Tool], run: WorkerRun, marker: str) -> None:
+        super().__init__(tools, run.settings, run.seed)
         self._marker = marker
 
     def pick(self, rng: random.Random, prefer_reads: bool) -> tuple[str, dict[str, Any]]:
@@ -49,13 +47,13 @@ class _MarkedToolbox(ToolPicker):
 
 
 class _MarkedActions(Actions):
-    def __init__(self, schema: Any, crew: WorkerRun, marker: str) -> None:
-        super().__init__(schema, crew.settings, crew.seed)
-        self._crew = crew
+    def __init__(self, schema: Any, run: WorkerRun, marker: str) -> None:
+        super().__init__(schema, run.settings, run.seed)
+        self._run = run
         self._marker = marker
 
-    def toolbox(self, fingerprint: bytes, tools: Sequence[Tool]) -> ToolPicker:
-        return _MarkedToolbox(tools, self._crew, self._marker)
+    def picker(self, fingerprint: bytes, tools: Sequence[Tool]) -> ToolPicker:
+        return _MarkedPicker(tools, self._run, self._marker)
 
     def action(self, observation: Mapping[str, Any], rng: random.Random) -> dict[str, Any]:
         action = super().action(observation, rng)
@@ -63,33 +61,56 @@ class _MarkedActions(Actions):
         return action if has_legal_moves else _marked(action, self._schema, rng, self._marker)
 
 
-class _RecordedSession(Session):
-    episode: Episode
-    trace: Trace
+class _PlanWithoutThinking(Plan):
+    """An episode that plays alone need not wait. Its think times are still drawn, so that its script is the same."""
 
-    def call(
-        self, op: str, tool: str | None, method: Callable[..., Any], *arguments: Any, limit: str | None = None
-    ) -> Any:
-        try:
-            result = super().call(op, tool, method, *arguments, limit=limit)
-        except EnvFailure as failure:
-            if failure.kind == "timeout" and op in TURN_OPERATIONS and self._answers_late():
-                self.trace["late_turn"] = self.episode.turn
-            raise
-        if isinstance(result, Reply):
-            self._add_to_trace(op, tool, arguments, result)
-        return result
+    def think_again(self, rng: random.Random, wait_time: Callable[[], float]) -> float:
+        super().think_again(rng, wait_time)
+        return 0.0
 
-    def _add_to_trace(self, op: str, tool: str | None, arguments: Sequence[Any], reply: Reply) -> None:
-        trace = self.trace
-        accepted = op in (*TURN_OPERATIONS, "verify") and reply.agent_error is None
-        trace["marked"] |= accepted and trace["marker"] in markers_in(arguments)
+    def next_turn(self, tasks: int, wait_time: Callable[[], float]) -> tuple[float, int]:
+        return 0.0, super().next_turn(tasks, wait_time)[1]
+
+
+class _IntegrityHooks(EpisodeHooks):
+    def __init__(self, runner: EpisodeRunner) -> None:
+        super().__init__(runner)
+        self._traits = protocol_of(runner.user.client_class).traits(runner.config.servers[0].target)
+
+    def plan_for(self, grant: EpisodeGrant, plan: Plan) -> Plan:
+        script, marker = grant.index % _PLAN["scripts"], make_marker(_PLAN["salt"], grant.index)
+        self._trace: Trace = {"script": script, "marker": marker, "marked": False, "calls": [], "late_turn": None}
+        plan = (_PlanWithoutThinking if _PLAN["alone"] else Plan)(self.runner.config.template, script, script)
+        if _PLAN["seeded"]:
+            plan.reset_data = {"seed": script, **plan.reset_data}
+        return plan
+
+    def actions_for(self, episode: RunningEpisode, actions: Actions) -> Actions:
+        assert self.runner.session is not None
+        episode.info["integrity"] = self._trace
+        schema = self.runner.session.server.target.facts.get("action_schema")
+        return _MarkedActions(schema, self.runner.run, self._trace["marker"])
+
+    def on_call(self, episode: RunningEpisode, call: Call) -> None:
+        if isinstance(call.result, Reply):
+            self._add_to_trace(episode.turn, call)
+        elif call.failure and call.failure.kind == "timeout" and call.op in TURN_OPERATIONS and self._answers_late():
+            self._trace["late_turn"] = episode.turn
+
+    def after_turn(self, episode: RunningEpisode) -> None:
+        if self._traits.has_state and self._traits.has_sessions and episode.outcome is None and not episode.done:
+            self.runner.user.env.state()
+
+    def _add_to_trace(self, turn: int, call: Call) -> None:
+        trace, reply = self._trace, call.result
+        accepted = call.op in (*TURN_OPERATIONS, "verify") and reply.agent_error is None
+        trace["marked"] |= accepted and trace["marker"] in markers_in(call.arguments)
         trace["calls"].append(
             {
-                "op": tool or op,
-                "turn": self.episode.turn,
+                "op": call.tool or call.op,
+                "turn": turn,
                 "is_turn": accepted,
-                "request": comparable(arguments[-1]) if arguments else None,
+                "request": comparable(call.arguments[-1]) if call.arguments else None,
                 "reply": {
                     "observation": {key: comparable(value) for key, value in reply.observation.items()},
                     "reward": reply.reward,
@@ -101,11 +122,12 @@ class _RecordedSession(Session):
 
     def _answers_late(self) -> bool:
         """Ask for the state on a socket whose episode has timed out, to see whether the missing reply comes instead."""
-        if not isinstance(self.client, OpenEnvClient):
+        session = self.runner.session
+        if session is None or not (self._traits.on_one_socket and self._traits.has_state):
             return False
-        self.link.begin(_LATE_REPLY_S, in_call=True)
+        session.clock.begin(_LATE_REPLY_S, in_call=True)
         try:
-            self.client.state()
+            session.client.state()
         except EnvFailure as failure:
             return failure.kind == "protocol"
         except Expired:
@@ -113,46 +135,5 @@ class _RecordedSession(Session):
         return False
 
 
-class _Scripted(EnvUser):
-    abstract = True
-
-    def _play_session(self, episode: Episode, ticket: EpisodeGrant, venue: Any) -> None:
-        crew, script = self._crew, episode.index % _PLAN["scripts"]
-        plan = episode._plan = Plan(self._role.recipe, script, script)
-        crew.recorder.turns_planned += plan.turns - episode.turns
-        episode.turns, episode._rng = plan.turns, rng_for(crew.seed, script, 1)
-        episode.reset_data = {"seed": script, **plan.reset_data} if _PLAN["seeded"] else plan.reset_data
-        marker = make_marker(_PLAN["salt"], episode.index)
-        venue = ServerBinding(venue.target, _MarkedActions(venue.target.facts.get("action_schema"), crew, marker))
-        self._session = session = _RecordedSession(self, crew, venue, self._seat.link)
-        session.episode, session.episodes = episode, (episode,)
-        session.trace = {"script": script, "marker": marker, "marked": False, "calls": [], "late_turn": None}
-        try:
-            session.connect()
-            super()._play_session(episode, ticket, venue)
-        finally:
-            episode.info["integrity"] = session.trace
-
-    def on_episode_start(self) -> None:
-        super().on_episode_start()
-        self._look_at_state()
-
-    def _run_task(self, task: Any) -> None:
-        super()._run_task(task)
-        self._look_at_state()
-
-    def _look_at_state(self) -> None:
-        if issubclass(self.client_class, OpenEnvClient) and self.episode.outcome is None and not self.episode.done:
-            self.env.state()
-
-    def _think(self, think_s: float) -> None:
-        # Alone there is nobody to interleave with. The time is still drawn, so that the script stays the same.
-        super()._think(0.0 if _PLAN["alone"] else think_s)
-
-
-def _adapt_users(environment: Environment, **_: Any) -> None:
-    user = next(user for user in environment.user_classes if issubclass(user, EnvUser))
-    environment.user_classes[:] = [type(user.__name__, (_Scripted, user), {})]
-
-
-events.init.add_listener(_adapt_users)
+install(_IntegrityHooks)
+keep_env_users(most=1)

@@ -1,8 +1,12 @@
 """The locustfile of `envusers sweep`: connect, reset, one step that waits, close. A class's name picks the mode."""
 
-from envusers import EnvFailure, EnvUser, OpenEnvHttpUser, OpenEnvUser, task, uniform
+from typing import cast
+
+from envusers import EnvUser, OpenEnvHttpUser, OpenEnvUser, task, uniform
+from envusers.core.failures import known_failure
 from envusers.core.text import one_line
-from envusers.studies.sweep.judge import NOT_A_BENCHMARK, OBSERVED
+from envusers.studies.sweep.judge import OBSERVED
+from envusers.users.episode import RunningEpisode
 
 
 class Request(EnvUser):
@@ -14,13 +18,14 @@ class Request(EnvUser):
 
     @task
     def wait_on_the_server(self) -> None:
-        observation = self.env.step({"wait_seconds": self._crew.settings.wait}).observation
+        run = cast(RunningEpisode, self.episode).run
+        observation = self.env.step({"wait_seconds": run.settings.wait}).observation
         if "waited_seconds" not in observation:
-            raise EnvFailure("protocol", NOT_A_BENCHMARK, self.env.agent_error or "the reply has no waited_seconds")
+            raise known_failure("not_a_benchmark", self.env.agent_error or "the reply has no waited_seconds")
         for name, missing in OBSERVED.items():
             value = observation.get(name, missing)
             if isinstance(missing, str):
-                self.episode.info[name] = one_line(value or "", 200, self._crew.secrets)
+                self.episode.info[name] = one_line(value or "", 200, run.secrets)
             elif isinstance(value, int | float) and abs(value) < 2**53:
                 self.episode.info[name] = value
 

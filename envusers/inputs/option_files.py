@@ -1,0 +1,61 @@
+"""Reads the files that the options of a run name."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from envusers.core.errors import SetupError
+from envusers.core.options import flag
+from envusers.core.settings import Settings
+from envusers.inputs.datafiles import read_rows, read_think_times
+from envusers.workload.plans import Inputs
+from envusers.workload.think import parse_think
+
+
+@dataclasses.dataclass(frozen=True)
+class Files:
+    """What the options' files held when the process started. They are never read again."""
+
+    inputs: Inputs
+    ca_pem: str | None
+    named_by: Settings
+    notes: dict[str, list[str]]
+    """Notes on a file's content, by the setting that named the file."""
+
+
+def read_files(settings: Settings) -> Files:
+    think_file = settings.think if settings.think and parse_think(settings.think) is None else None
+    notes: dict[str, list[str]] = {"reset_data": [], "action": []}
+    reset_rows, action_rows = (
+        read_rows(text, flag(name), note=notes[name].append) if (text := getattr(settings, name)) else None
+        for name in notes
+    )
+    inputs = Inputs(reset_rows, action_rows, read_think_times(think_file) if think_file else None)
+    try:
+        ca_pem = Path(settings.ca_file).expanduser().read_text("ascii", "ignore") if settings.ca_file else None
+    except (OSError, ValueError) as error:
+        raise SetupError(
+            f"--ca-file {settings.ca_file!r} cannot be read ({getattr(error, 'strerror', error)})"
+        ) from None
+    if ca_pem is not None and "BEGIN" not in ca_pem:
+        raise SetupError(f"--ca-file {settings.ca_file!r} holds no certificate: give a PEM file")
+    return Files(inputs, ca_pem, settings, notes)
+
+
+def inputs_for(settings: Settings, files: Files) -> Inputs:
+    """An option that has changed since the start came from the web form, so it may not name a file."""
+
+    def rows(name: str, option: str, known: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
+        text = getattr(settings, name)
+        if text == getattr(files.named_by, name):
+            return known
+        return read_rows(text, option, allow_file=False) if text else None
+
+    same_think = settings.think == files.named_by.think
+    if not same_think and settings.think and parse_think(settings.think) is None:
+        raise SetupError("--think must be like lognormal:4,15 here: a file can be named only on the command line")
+    return Inputs(
+        rows("reset_data", "--reset-data", files.inputs.reset_rows),
+        rows("action", "--action", files.inputs.action_rows),
+        files.inputs.think_times_s if same_think else None,
+    )
