@@ -6,13 +6,13 @@ from typing import Any, cast
 
 from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.generator import WorkerHealth, summarise_generator
+from envusers.analysis.server import ServerTotals, likely_causes, server_warnings
 from envusers.analysis.steps import step_cost
 from envusers.analysis.thresholds import Threshold
 from envusers.analysis.verdict import judge
 from envusers.analysis.warnings import find_warnings
 from envusers.core.records import OPERATIONS, OUTCOMES, TURN_OPERATIONS
 from envusers.core.results import FORMAT, Summary
-from envusers.core.server_figures import PEAK_FIGURES
 from envusers.core.settings import Settings
 from envusers.core.tally import CallTally, Tally
 from envusers.core.warnings import RunWarning, strict_reasons
@@ -35,21 +35,12 @@ class Measurements:
     arrivals: dict[str, Any] | None = None
     longest_unanswered_s: dict[str, float] = field(default_factory=dict)
     """By operation: the longest that a call had waited when an abort or the stop gave it up."""
-    server: dict[str, Any] = field(default_factory=lambda: dict.fromkeys((*PEAK_FIGURES, "cpu_s")))
+    server: ServerTotals = field(default_factory=ServerTotals)
     notes: list[str] = field(default_factory=list)
     warnings: list[RunWarning] = field(default_factory=list)
     """Those that do not follow from the summary's figures."""
     failed_because: list[str] = field(default_factory=list)
     invalid_because: list[str] = field(default_factory=list)
-    _first_cpu_s: float | None = None
-
-    def add_server_sample(self, sample: Mapping[str, Any]) -> None:
-        for peak, figure in PEAK_FIGURES.items():
-            if (value := sample.get(figure.key)) is not None:
-                self.server[peak] = max(value, self.server[peak] or 0)
-        if (cpu_s := sample.get("cpu_s")) is not None:
-            self._first_cpu_s = cpu_s if self._first_cpu_s is None else self._first_cpu_s
-            self.server["cpu_s"] = max(cpu_s - self._first_cpu_s, self.server["cpu_s"] or 0.0)
 
 
 def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[Threshold]) -> dict[str, Any]:
@@ -87,7 +78,7 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
         },
         "measures": {name: {"count": values.count, **values.statistics()} for name, values in tally.measures.items()},
         "agent_errors": sum(calls.agent_errors for calls in tally.ops.values()),
-        "server": dict(measured.server),
+        "server": measured.server.summarise(),
         "generator": summarise_generator(measured.workers, measured.master),
         "arrivals": measured.arrivals and {**measured.arrivals, "late_ms": measured.totals.late_ms.statistics()},
         "rl_steps": measured.steps,
@@ -98,8 +89,11 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
     failures, doubts = [*failures, *measured.failed_because], [*measured.invalid_because, *doubts]
     if measured.totals.turns_planned and not measured.turns:
         doubts.append("The env said `done` at every reset, so no turn was played and no real work was measured.")
-    summary["notes"] += _gaps(summary)
+    summary["notes"] += [*_gaps(summary), *measured.server.gaps()]
     summary["warnings"] = [*find_warnings(cast(Summary, summary), settings), *measured.warnings]
+    summary["warnings"] += server_warnings(summary["server"])
+    if failures:
+        failures += likely_causes(summary["server"])
     if settings.strict:
         failures += strict_reasons(summary["warnings"])
     summary["verdict"] = "invalid" if doubts else "fail" if failures else "pass"
@@ -109,18 +103,13 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
 
 def _gaps(summary: Mapping[str, Any]) -> Iterator[str]:
     """Notes on what was not measured, or only roughly."""
-    ops, server = summary["ops"], summary["server"]
+    ops = summary["ops"]
     if unanswered := [f"{calls['unanswered']:,} {op}" for op, calls in ops.items() if calls["unanswered"]]:
         yield f"Calls given up unanswered at an abort or the stop: {', '.join(unanswered)}."
     if {calls["clock"] for calls in ops.values()} - {None} == {"timer"}:
         yield (
             "Latency was timed by the generator, so it includes the generator's own lag. The kernel's timestamps need "
             "Linux, and a client that does not bring its own sockets."
-        )
-    if server["rss_peak_bytes"] is not None and server["pss_peak_bytes"] is None:
-        yield (
-            "The server's PSS was not measured: that needs Linux, and the right to read its processes. Its RSS counts "
-            "shared pages once for each process."
         )
 
 

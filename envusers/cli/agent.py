@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
                 file=sys.stderr,
             )
 
-    serve(sampler.sample, options.bind.strip("[]"), options.port, announce)
+    serve(sampler.sample, options.bind.strip("[]"), options.port, announce, stacks=options.stacks)
     return 0
 
 
@@ -42,6 +42,9 @@ def _parser() -> argparse.ArgumentParser:
         type=whole_number(1, 65535),
         metavar="PORT",
         help="sample the server that listens on this port, also after it restarts",
+    )
+    parser.add_argument(
+        "--stacks", action="store_true", help="let a run with --stacks sample the server's Python stacks"
     )
     parser.add_argument("--bind", default="127.0.0.1", metavar="ADDRESS", help="where to listen (default: %(default)s)")
     parser.add_argument(

@@ -6,6 +6,7 @@ public names of a figure are irregular, so each is written out.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypedDict
 
 from envusers.core.units import Unit
 
@@ -28,6 +29,17 @@ class ServerFigure:
     """The title of the report's chart that draws it."""
     of_machine: bool = False
     """Whether it describes the server's whole machine."""
+    cumulative: bool = False
+    """Whether it only ever rises. The summary then has its rise during the run, under the same key."""
+
+
+class WatchedProcess(TypedDict):
+    """A process at the top of the server's tree."""
+
+    name: str
+    pid: int
+    proxy: bool
+    """Whether it is a known reverse proxy or port forwarder, so that the server itself is elsewhere."""
 
 
 def _count(key: str, label: str, chart: str | None = None, *, judged: bool = True) -> ServerFigure:
@@ -45,6 +57,7 @@ SERVER_FIGURES = (
     ServerFigure("busiest_cpu_percent", "CPU of the busiest process", "percent", max, chart=_CPU),
     _count("children", "Child processes", _CHILDREN),
     _count("zombies", "Zombies", _CHILDREN),
+    ServerFigure("unreaped", "Zombies that stayed for seconds", peak_key="unreaped_peak"),
     _count("threads", "Threads"),
     _count("descriptors", "Descriptors"),
     ServerFigure(
@@ -69,5 +82,20 @@ SERVER_FIGURES = (
         )
         for name, label in (("cpu", "CPU (100% is all cores)"), ("memory", "Memory in use"))
     ),
+    ServerFigure("cpu_s", "CPU time, with that of children that have exited", "s", cumulative=True),
+    ServerFigure("processes", "Processes"),
+    ServerFigure("system_available_bytes", "Memory available", "bytes", of_machine=True),
+    ServerFigure("cores", "Cores", of_machine=True),
+    # The rest come from the server's cgroup. They are None where it has no such limit.
+    ServerFigure("memory_limit_bytes", "Memory limit", "bytes", min, "memory_limit_bytes"),
+    ServerFigure("memory_spare_bytes", "Memory left under the limit", "bytes", min),
+    ServerFigure("memory_used_ratio", "Share of the memory limit", "ratio", max, "memory_used_peak_ratio"),
+    ServerFigure("oom_kills", "Processes killed for lack of memory", cumulative=True),
+    ServerFigure("cpu_limit_cores", "CPU limit, in cores", "number", min, "cpu_limit_cores"),
+    ServerFigure("cpu_throttled_ratio", "Share of CPU periods throttled", "ratio", max, "cpu_throttled_peak_ratio"),
+    ServerFigure("cpu_throttled_s", "Time throttled", "s", cumulative=True),
+    ServerFigure("tasks_used_ratio", "Share of the limit on processes", "ratio", max, "tasks_used_peak_ratio"),
+    ServerFigure("tasks_refused", "Processes and threads refused", cumulative=True),
 )
+CUMULATIVE_FIGURES = tuple(figure.key for figure in SERVER_FIGURES if figure.cumulative)
 PEAK_FIGURES = {figure.peak_key: figure for figure in SERVER_FIGURES if figure.peak_key}

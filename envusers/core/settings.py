@@ -110,6 +110,7 @@ class Settings(Options):
     monitor_url: Annotated[list[str], COMMA_SEPARATED] = option(
         [], "URL", "An `envusers agent` on the server's machine. Repeatable."
     )
+    stacks: bool = option(False, None, "Sample the server's Python stacks, and name the lines that take its time.")
     fixture: str | None = option(None, "ARGS", "Options for the bundled server; see `envusers serve --help`.")
     out: str | None = option(None, "DIR", "The run directory (runs/<time>-<name>).")
     metrics_port: Annotated[int, Field(ge=0, le=65535)] | None = option(

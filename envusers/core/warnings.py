@@ -11,8 +11,13 @@ WARNINGS = {
     "client_would_fail": "A call broke a default limit of the protocol's official client.",
     "latency_upper_bound": "Many latencies include time that replies waited for the generator.",
     "mostly_refused": "Over half of the turns were agent errors.",
+    "proxy_watched": "The watched process is a proxy, so the server's own memory and CPU were not measured.",
     "reward_differs_from_log": "Replayed episodes got other rewards than their log.",
     "reward_shift": "Returns changed during the run, by more than chance explains.",
+    "server_near_limit": "The server used nine tenths of its limit on descriptors, memory or processes.",
+    "server_oom_kill": "The kernel killed a process in the server's cgroup for lack of memory.",
+    "server_throttled": "The CPU limit of the server's cgroup held it back.",
+    "server_zombies": "Many children of the server had exited and were not reaped.",
     "silent_sessions_kept": "The server still held the sessions of clients that had gone silent.",
     "stopped_early": "The run was stopped before it had played all that was asked.",
 }

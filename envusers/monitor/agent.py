@@ -6,18 +6,22 @@ import logging
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 from aiohttp import web
 
+from envusers.analysis.stacks import Stacks
 from envusers.core.errors import SetupError
 from envusers.core.hosts import is_loopback
 from envusers.monitor.discovery import find_listeners
 from envusers.monitor.process import pause_s
 from envusers.monitor.remote import TOKEN_VARIABLE, MonitorError, read_token
-from envusers.monitor.tree import TreeSample, TreeSampler
+from envusers.monitor.sample import TreeSample
+from envusers.monitor.stacks import RECORDING_S, StacksUnavailable, record_stacks
+from envusers.monitor.tree import TreeSampler
 
 INTERVAL_S = 1.0
 
@@ -29,6 +33,7 @@ class PortSampler:
         self._port = port
         self._pids: list[int] = []
         self._sampler = TreeSampler([])
+        self._earlier_kills = 0
 
     def sample(self) -> TreeSample:
         """Take a sample. While nothing listens, it has only the machine's figures."""
@@ -37,8 +42,12 @@ class PortSampler:
         if not live_roots or live_roots < len(self._pids):
             pids = find_listeners(None, self._port)
             if pids and (pids != self._pids or not live_roots):
-                self._pids, self._sampler = pids, TreeSampler(pids)
-                return self._sampler.sample()
+                self._pids, self._sampler = pids, TreeSampler(pids, found_by_port=True)
+                # The old server's cgroup may have just counted the kill that caused the restart.
+                self._earlier_kills += sample.oom_kills or 0
+                sample = self._sampler.sample()
+        if self._earlier_kills:
+            return replace(sample, oom_kills=self._earlier_kills + (sample.oom_kills or 0))
         return sample
 
 
@@ -49,11 +58,18 @@ def pid_sampler(pid: int) -> TreeSampler:
     return TreeSampler([pid])
 
 
-def serve(take_sample: Callable[[], TreeSample], bind: str, port: int, on_ready: Callable[[str], None]) -> None:
+def serve(
+    take_sample: Callable[[], TreeSample],
+    bind: str,
+    port: int,
+    on_ready: Callable[[str], None],
+    *,
+    stacks: bool = False,
+) -> None:
     """Answer ``GET /sample`` until SIGINT or SIGTERM. ``on_ready`` is given the URL once there is a sample to serve.
 
-    A token in the environment is asked of every request. Without one, only loopback may be bound. Raises SetupError
-    if the agent cannot start.
+    With ``stacks`` it also answers ``GET /stacks``. If the environment has a token, every request must give it.
+    Without one, only loopback may be bound. Raises SetupError if the agent cannot start.
     """
     try:
         token = read_token()
@@ -71,22 +87,63 @@ def serve(take_sample: Callable[[], TreeSample], bind: str, port: int, on_ready:
         raise SetupError(f"cannot listen on {bind} port {port}: {error}; choose another --bind or --port") from None
     url = f"http://{f'[{bind}]' if ipv6 else bind}:{listener.getsockname()[1]}"
     with listener, suppress(KeyboardInterrupt):
-        asyncio.run(_sample_and_serve(take_sample, listener, token, lambda: on_ready(url)))
+        asyncio.run(_sample_and_serve(take_sample, listener, token, lambda: on_ready(url), stacks))
+
+
+class _StackRoute:
+    """Records stacks only while a run asks for them, and for one request at a time."""
+
+    def __init__(self, latest: Callable[[], TreeSample]) -> None:
+        self._latest = latest
+        self._turn = asyncio.Lock()
+        self._next_at_s = 0.0
+
+    async def get(self, request: web.Request) -> web.Response:
+        async with self._turn:
+            if (wait_s := self._next_at_s - time.monotonic()) > 0:
+                await asyncio.sleep(min(wait_s, RECORDING_S))
+                if wait_s > RECORDING_S:
+                    return web.json_response(Stacks().dump())
+            try:
+                stacks, pause = await asyncio.to_thread(record_stacks, self._latest().watched)
+            except StacksUnavailable as error:
+                raise web.HTTPServiceUnavailable(text=str(error)) from None
+            self._next_at_s = time.monotonic() + pause
+        return web.json_response(stacks.dump())
 
 
 async def _sample_and_serve(
-    take_sample: Callable[[], TreeSample], listener: socket.socket, token: str, on_ready: Callable[[], None]
+    take_sample: Callable[[], TreeSample],
+    listener: socket.socket,
+    token: str,
+    on_ready: Callable[[], None],
+    stacks: bool,
 ) -> None:
-    latest = take_sample()
+    latest, sampling = take_sample(), asyncio.Lock()
 
-    async def get_sample(request: web.Request) -> web.Response:
+    async def sample_now() -> TreeSample:
+        async with sampling:
+            return await asyncio.to_thread(take_sample)
+
+    @web.middleware
+    async def check_token(
+        request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
         offered = request.headers.get("Authorization", "").encode(errors="replace")
         if token and not hmac.compare_digest(offered, f"Bearer {token}".encode()):
             raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
-        return web.json_response(text=latest.to_json(), headers={"Cache-Control": "no-store"})
+        response = await handler(request)
+        response.headers["Cache-Control"] = "no-store"
+        return response
 
-    app = web.Application()
+    async def get_sample(request: web.Request) -> web.Response:
+        sample = await sample_now() if "fresh" in request.query else latest
+        return web.json_response(text=sample.to_json())
+
+    app = web.Application(middlewares=[check_token])
     app.router.add_get("/sample", get_sample)
+    if stacks:
+        app.router.add_get("/stacks", _StackRoute(lambda: latest).get)
     # aiohttp logs the offending line of a malformed request, which could be the one with the token.
     quiet = logging.Logger(__name__, logging.CRITICAL)
     runner = web.AppRunner(app, access_log=None, logger=quiet, shutdown_timeout=1)
@@ -101,7 +158,7 @@ async def _sample_and_serve(
         wait_s = INTERVAL_S
         while not await _is_set_within(stopping, wait_s):
             started_s, started_cpu_s = time.monotonic(), time.process_time()
-            latest = await asyncio.to_thread(take_sample)
+            latest = await sample_now()
             wait_s = pause_s(INTERVAL_S, time.monotonic() - started_s, time.process_time() - started_cpu_s)
     finally:
         await runner.cleanup()

@@ -1,25 +1,35 @@
 """Finds the processes of a server on this machine from the port that it listens on."""
 
 import os
+import re
 import socket
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import TypeAlias
 
 import psutil
 
+from envusers.core.server_figures import WatchedProcess
+from envusers.core.text import one_line
+
 _Address: TypeAlias = IPv4Address | IPv6Address
 
-# These can hold a listening socket without being the server: shells and init inherit or pass it, and forwarders relay
-# to a server elsewhere. Their memory would be reported as the server's.
+# A shell or an init process can inherit a listening socket, or pass one on, without being the server.
 _NOT_SERVERS = {
     *("sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh", "cmd", "powershell", "pwsh"),
     *("init", "launchd", "systemd"),
-    *("com.docker.backend", "docker-proxy", "kubectl", "rootlesskit", "rootlessport", "socat", "ssh", "sshd"),
 }
+# These relay connections to a server that runs elsewhere.
+_PROXIES = {
+    *("com.docker.backend", "docker-proxy", "kubectl", "rootlesskit", "rootlessport", "socat", "ssh", "sshd"),
+    *("apache2", "cache-main", "caddy", "cloudflared", "envoy", "haproxy", "httpd", "lighttpd", "linkerd2-proxy"),
+    *("nginx", "openresty", "pasta", "slirp4netns", "squid", "stunnel", "stunnel4", "toxiproxy-server", "traefik"),
+    "varnishd",
+}
+_SCRIPT = re.compile(r"(?:^|/)([\w.-]+\.(?:py|[cm]?js))$")
 _TCP_LISTEN = "0A"
 
 
@@ -33,7 +43,7 @@ def find_listeners(hostname: str | None, port: int) -> list[int]:
     """Return the root pids of the server at ``hostname`` and ``port``; a hostname of None means any local address.
 
     These are all of its workers, and their supervisor if that is the same program. The list is empty if the server is
-    remote, behind a port forwarder, not running, or not ours to inspect. It never holds the calling process.
+    remote, not running, or not ours to inspect. It never holds the calling process.
     """
     if hostname is not None and not is_local(hostname):
         return []
@@ -43,9 +53,35 @@ def find_listeners(hostname: str | None, port: int) -> list[int]:
     for pid in pids - {os.getpid()}:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
-            if process.name().lower().removesuffix(".exe") not in _NOT_SERVERS:
+            if _program(process) not in _NOT_SERVERS:
                 workers.append(process)
     return sorted({worker.pid for worker in workers} | _supervisors(workers))
+
+
+def describe_processes(roots: Iterable[psutil.Process]) -> list[WatchedProcess]:
+    """Name those of ``roots`` that are not children of another. Of a command line, only the script's name is used."""
+    by_pid = {root.pid: root for root in roots}
+    described = []
+    for pid, root in sorted(by_pid.items()):
+        with suppress(psutil.Error):
+            if root.ppid() not in by_pid:
+                name = one_line(f"{root.name()} {_script(root)}", 80)
+                described.append(WatchedProcess(name=name, pid=pid, proxy=_program(root) in _PROXIES))
+    return described
+
+
+def _program(process: psutil.Process) -> str:
+    return process.name().lower().removesuffix(".exe")
+
+
+def _script(process: psutil.Process) -> str:
+    with suppress(psutil.Error):
+        match [word for word in process.cmdline()[1:] if word not in ("-u", "-P", "-B", "-O")]:
+            case ["-m", module, *_] if _program(process).startswith("python"):
+                return f"-m {module}"
+            case [first, *_] if script := _SCRIPT.search(first):
+                return script[1]
+    return ""
 
 
 def _resolve(hostname: str) -> list[_Address]:
@@ -122,14 +158,14 @@ def _supervisors(workers: list[psutil.Process]) -> set[int]:
     ours = {os.getpid()}
     with suppress(psutil.Error):
         ours.update(ancestor.pid for ancestor in psutil.Process().parents())
-    broods = defaultdict(list)
+    by_parent = defaultdict(list)
     for worker in workers:
         with suppress(psutil.Error):
-            broods[worker.ppid()].append(worker)
+            by_parent[worker.ppid()].append(worker)
     found = set()
-    for pid, brood in broods.items():
+    for pid, siblings in by_parent.items():
         with suppress(psutil.Error):
-            if pid not in ours and _supervises(psutil.Process(pid), brood):
+            if pid not in ours and _supervises(psutil.Process(pid), siblings):
                 found.add(pid)
     return found
 

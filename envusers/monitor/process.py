@@ -7,9 +7,11 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import IO, cast
 
-from envusers.monitor.tree import TreeSample, TreeSampler
+from envusers.monitor.sample import TreeSample
+from envusers.monitor.tree import TreeSampler
 
 MAX_CORE_SHARE = 0.2
 """The share of one core that sampling may use. Samples that cost more are taken further apart."""
@@ -21,10 +23,13 @@ class SamplerProcess:
     The sampler is never counted in the tree, nor is ``exclude_pid``. It exits when closed, or when its owner dies.
     """
 
-    def __init__(self, pids: Iterable[int], interval_s: float, exclude_pid: int | None = None) -> None:
+    def __init__(
+        self, pids: Iterable[int], interval_s: float, exclude_pid: int | None = None, *, found_by_port: bool = False
+    ) -> None:
+        arguments = json.dumps([list(pids), interval_s, exclude_pid, found_by_port])
         self._process = subprocess.Popen(
             # -P keeps files in the working directory from shadowing the modules that the sampler needs.
-            [sys.executable, "-P", "-m", __name__, json.dumps([list(pids), interval_s, exclude_pid])],
+            [sys.executable, "-P", "-m", __name__, arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # A Ctrl-C at the terminal is for the owner to act on.
@@ -49,6 +54,11 @@ class SamplerProcess:
             if self._process.returncode is not None:
                 self._lines.close()
 
+    def sample_now(self) -> None:
+        """Have the next sample taken at once."""
+        with suppress(OSError, ValueError):
+            os.write(cast(IO[bytes], self._process.stdin).fileno(), b"\n")
+
     def close(self) -> None:
         """Stop the sampler. May be called twice, and while ``samples`` waits in another thread or greenlet."""
         self._process.kill()
@@ -64,22 +74,25 @@ def pause_s(interval_s: float, wall_s: float, cpu_s: float) -> float:
     return max(0.0, max(interval_s, cpu_s / MAX_CORE_SHARE) - wall_s)
 
 
-def _exit_when_stdin_closes() -> None:
+def _follow_stdin(asked: threading.Event) -> None:
+    """Each byte asks for a sample. The end of the input means that the owner has gone."""
     while os.read(sys.stdin.fileno(), 1):
-        pass
+        asked.set()
     os._exit(0)  # The main thread may be blocked on a full pipe.
 
 
-def _print_samples(pids: list[int], interval_s: float, exclude_pid: int | None) -> None:
-    threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
-    sampler = TreeSampler(pids, exclude_pid)
+def _print_samples(pids: list[int], interval_s: float, exclude_pid: int | None, found_by_port: bool) -> None:
+    asked = threading.Event()
+    threading.Thread(target=_follow_stdin, args=(asked,), daemon=True).start()
+    sampler = TreeSampler(pids, exclude_pid, found_by_port=found_by_port)
     while True:
+        asked.clear()
         started_s, started_cpu_s = time.monotonic(), time.process_time()
         try:
             os.write(sys.stdout.fileno(), f"{sampler.sample().to_json()}\n".encode())
         except BrokenPipeError:
             return
-        time.sleep(pause_s(interval_s, time.monotonic() - started_s, time.process_time() - started_cpu_s))
+        asked.wait(pause_s(interval_s, time.monotonic() - started_s, time.process_time() - started_cpu_s))
 
 
 if __name__ == "__main__":

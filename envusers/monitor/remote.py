@@ -3,14 +3,17 @@
 import os
 from urllib.parse import SplitResult, urlsplit
 
+from envusers.analysis.stacks import Stacks
 from envusers.core.hosts import is_loopback
-from envusers.monitor.tree import TreeSample
+from envusers.core.text import one_line
+from envusers.monitor.sample import TreeSample
 from envusers.transport.fetch import fetch, proxy_for
 
 DEFAULT_PORT = 9646
 TOKEN_VARIABLE = "ENVUSERS_AGENT_TOKEN"
 
-_MAX_REPLY_BYTES = 64 * 1024
+_MAX_SAMPLE_BYTES = 64 * 1024
+_MAX_STACKS_BYTES = 32 * 2**20
 
 
 class MonitorError(Exception):
@@ -25,26 +28,12 @@ def read_token() -> str:
     return token
 
 
-def fetch_sample(url: str, timeout_s: float) -> TreeSample:
-    """Return the latest sample of the agent at ``url``, or raise MonitorError.
+def fetch_sample(url: str, timeout_s: float, *, fresh: bool = False) -> TreeSample:
+    """Return the latest sample of the agent at ``url``, or a ``fresh`` one. Raises MonitorError.
 
-    ``url`` may be a bare host, which means HTTP on the agent's default port. Redirects are not followed, so the token
-    goes nowhere else.
+    ``url`` may be a bare host, which means HTTP on the agent's default port. An older agent ignores ``fresh``.
     """
-    target = _sample_url(url)
-    token = read_token()
-    agent = f"the agent at {target.scheme}://{target.netloc}"
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    proxy = None if is_loopback(target.hostname or "") else proxy_for(target.geturl())
-    try:
-        status, body = fetch(target.geturl(), headers, timeout_s, _MAX_REPLY_BYTES, proxy=proxy)
-    except TimeoutError:
-        raise MonitorError(f"{agent} did not answer within {timeout_s:g} s") from None
-    except OSError as error:
-        raise MonitorError(f"cannot reach {agent}: {error.strerror}; is envusers agent running there?") from None
-    if status == 401:
-        problem = "refused the token" if token else "needs a token"
-        raise MonitorError(f"{agent} {problem}; set {TOKEN_VARIABLE} to the value that it was started with")
+    agent, status, body = _get(url, "/sample", "fresh=1" * fresh, timeout_s, _MAX_SAMPLE_BYTES)
     if status != 200:
         raise MonitorError(f"{agent} answered HTTP {status}; give the address that envusers agent prints")
     try:
@@ -53,7 +42,40 @@ def fetch_sample(url: str, timeout_s: float) -> TreeSample:
         raise MonitorError(f"{agent} did not send a sample; give the address that envusers agent prints") from None
 
 
-def _sample_url(url: str) -> SplitResult:
+def fetch_stacks(url: str, timeout_s: float) -> Stacks:
+    """Have the agent at ``url`` record the server's stacks for a few seconds. Raises MonitorError."""
+    agent, status, body = _get(url, "/stacks", "", timeout_s, _MAX_STACKS_BYTES)
+    if status == 404:
+        raise MonitorError(f"{agent} does not offer them: start it with --stacks, and upgrade it if it lacks that")
+    if status != 200:
+        raise MonitorError(f"{agent} answered: {one_line(body)}")
+    try:
+        return Stacks.load(body)
+    except ValueError:
+        raise MonitorError(f"{agent} sent something other than stacks") from None
+
+
+def _get(url: str, route: str, query: str, timeout_s: float, most_bytes: int) -> tuple[str, int, bytes]:
+    """Return words that name the agent, the status and the body. No redirect is followed, to keep the token safe."""
+    base = _agent_url(url)
+    target = base._replace(path=base.path + route, query="&".join(filter(None, (base.query, query))))
+    token = read_token()
+    agent = f"the agent at {target.scheme}://{target.netloc}"
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    proxy = None if is_loopback(target.hostname or "") else proxy_for(target.geturl())
+    try:
+        status, body = fetch(target.geturl(), headers, timeout_s, most_bytes, proxy=proxy)
+    except TimeoutError:
+        raise MonitorError(f"{agent} did not answer within {timeout_s:g} s") from None
+    except OSError as error:
+        raise MonitorError(f"cannot reach {agent}: {error.strerror}; is envusers agent running there?") from None
+    if status == 401:
+        problem = "refused the token" if token else "needs a token"
+        raise MonitorError(f"{agent} {problem}; set {TOKEN_VARIABLE} to the value that it was started with")
+    return agent, status, body
+
+
+def _agent_url(url: str) -> SplitResult:
     url = url.strip()
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
@@ -65,4 +87,4 @@ def _sample_url(url: str) -> SplitResult:
         raise MonitorError(f"an agent's address takes no user or password; put the token in {TOKEN_VARIABLE}")
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise MonitorError(f"{url!r} is not an agent's address; write it as in http://env-host:{DEFAULT_PORT}")
-    return parts._replace(path=parts.path.rstrip("/").removesuffix("/sample") + "/sample", fragment="")
+    return parts._replace(path=parts.path.rstrip("/").removesuffix("/sample"), fragment="")

@@ -13,7 +13,7 @@ def is_here(target: Target) -> bool:
 def find_servers(targets: Sequence[Target]) -> tuple[list[int], Target | None]:
     """The root pids of all the servers; or no pids, and the first server that was not found.
 
-    A total over some of the servers would pass for a small one.
+    No pids are given then, because a total over only some of the servers would be mistaken for the whole.
     """
     pids: set[int] = set()
     for target in targets:

@@ -1,7 +1,6 @@
 """Measures a server's process tree, and the machine that it runs on."""
 
 import dataclasses
-import json
 import math
 import os
 import statistics
@@ -11,11 +10,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import psutil
 
-from envusers.core.server_figures import SERVER_FIGURES
+from envusers.monitor.cgroups import Cgroup
+from envusers.monitor.discovery import describe_processes
+from envusers.monitor.sample import TreeSample, combine
 
 EXACT_PSS_PROCESSES = 32
 """Every sample reads the PSS of at least this many processes, so a tree of this size is always exact."""
@@ -23,68 +24,11 @@ EXACT_PSS_PROCESSES = 32
 PSS_BUDGET_S = 0.05
 """How long a sample of a larger tree spends on PSS, for which the kernel has to walk every page of a process."""
 
+UNREAPED_AFTER_S = 2.0
+"""Every child is a zombie for a moment. One that stays so for this long counts as unreaped."""
 
-@dataclass(frozen=True)
-class TreeSample:
-    """One reading. A figure is None if it could not be measured, even for a single process of the tree."""
-
-    rss_bytes: int | None = None
-    """Resident memory. Pages that processes share count once for each of them."""
-    pss_bytes: int | None = None
-    """Resident memory, with shared pages divided among their users. Linux only; an estimate for large trees."""
-    cpu_percent: float | None = None
-    """CPU use since the previous sample, where 100 is one core."""
-    busiest_cpu_percent: float | None = None
-    """The same for the busiest single process."""
-    cpu_s: float | None = None
-    """CPU time since the processes started, with that of children that have exited."""
-    children: int | None = None
-    """Descendants of the roots that are not roots themselves, zombies included."""
-    zombies: int | None = None
-    threads: int | None = None
-    descriptors: int | None = None
-    descriptors_used_ratio: float | None = None
-    """Open descriptors over the soft limit, for the root that is closest to its limit."""
-    processes: int | None = None
-    """Roots and children together."""
-    system_cpu_percent: float | None = None
-    """The machine's CPU use since the previous sample, where 100 is all cores."""
-    system_memory_percent: float | None = None
-    system_available_bytes: int | None = None
-    cores: int | None = None
-
-    def to_json(self) -> str:
-        """Return the sample as one line of JSON."""
-        return json.dumps(dataclasses.asdict(self))
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Self:
-        """Read a sample back, ignoring figures that other versions add. Raises ValueError if it is not one."""
-        document = json.loads(text)
-        if not isinstance(document, dict) or "rss_bytes" not in document:
-            raise ValueError("not a sample")
-        figures = {field.name: document.get(field.name) for field in dataclasses.fields(cls)}
-        for name, value in figures.items():
-            if value is not None and not (type(value) in (int, float) and 0 <= value < 2**63):
-                raise ValueError(f"{name} is not a measurement")
-        return cls(**figures)
-
-
-_COMBINE = {figure.key: figure.combine for figure in SERVER_FIGURES}
-
-
-def combine(samples: Iterable[TreeSample]) -> TreeSample:
-    """Total the samples of replicas: amounts add up, and shares of a limit take the highest.
-
-    A figure that any replica lacks is None, since a partial total would pass for a small one.
-    """
-    replicas = list(samples)
-    figures: dict[str, Any] = {}
-    for field in dataclasses.fields(TreeSample):
-        values = [getattr(replica, field.name) for replica in replicas]
-        if values and None not in values:
-            figures[field.name] = _COMBINE.get(field.name, sum)(values)
-    return TreeSample(**figures)
+_SHORTEST_INTERVAL_S = 0.25
+"""The kernel counts CPU time in ticks of 10 ms, so a percentage over less time than this would be too rough."""
 
 
 @dataclass
@@ -106,44 +50,64 @@ class TreeSampler:
     """Samples the processes ``pids`` and all their descendants.
 
     The sampling process is never counted. Nor is ``exclude_pid``, or what it started unless that is in ``pids``.
+    If the processes were ``found_by_port`` and one is a proxy, they are named but not measured.
     """
 
-    def __init__(self, pids: Iterable[int], exclude_pid: int | None = None) -> None:
+    def __init__(self, pids: Iterable[int], exclude_pid: int | None = None, *, found_by_port: bool = False) -> None:
         self._roots: set[psutil.Process] = set()
         for pid in pids:
             with suppress(psutil.Error, ValueError, OverflowError):
                 self._roots.add(psutil.Process(pid))
+        self.watched = tuple(describe_processes(self._roots))
+        if found_by_port and any(process["proxy"] for process in self.watched):
+            self._roots.clear()
+        groups = [Cgroup(root.pid) for root in self._roots]
+        self.cgroups = list({group.folders: group for group in groups}.values())
+        self._sampled_at_s = -math.inf
         self._excluded = {os.getpid(), exclude_pid}
         self._lock = threading.Lock()
         self._cpu = _CpuMeter()
         self._pss = _PssMeter()
+        self._zombie_since_s: dict[psutil.Process, float] = {}
         self._system_cpu_s: tuple[float, float] | None = None
 
     def sample(self) -> TreeSample:
-        """Take a sample, blocking meanwhile. Once every root has exited, only the machine's figures are given."""
+        """Take a sample, blocking meanwhile. Once every root has exited, the tree's own figures are None."""
         with self._lock:
             now_s = time.monotonic()
-            readings = {process: reading for process in self._members() if (reading := _read(process))}
-            machine = self._sample_machine()
-            roots = {root: readings[root] for root in self._roots if root in readings and not readings[root].zombie}
-            if not roots:
-                return machine
-            cpu_s, cpu_percent, busiest_cpu_percent = self._cpu.update(readings, now_s)
-            ratios = [_descriptors_used_ratio(root, reading) for root, reading in roots.items()]
-            return dataclasses.replace(
-                machine,
-                rss_bytes=_total(reading.rss_bytes for reading in readings.values()),
-                pss_bytes=self._pss.update(readings),
-                cpu_percent=cpu_percent,
-                busiest_cpu_percent=busiest_cpu_percent,
-                cpu_s=cpu_s,
-                children=len(readings) - len(roots),
-                zombies=sum(reading.zombie for reading in readings.values()),
-                threads=_total(reading.threads for reading in readings.values()),
-                descriptors=_total(reading.descriptors for reading in readings.values()),
-                descriptors_used_ratio=max((ratio for ratio in ratios if ratio is not None), default=None),
-                processes=len(readings),
-            )
+            too_soon, self._sampled_at_s = now_s - self._sampled_at_s < _SHORTEST_INTERVAL_S, now_s
+            sample = self._take(now_s)
+        rates: dict[str, Any] = dict.fromkeys(
+            ("cpu_percent", "busiest_cpu_percent", "system_cpu_percent", "cpu_throttled_ratio")
+        )
+        return dataclasses.replace(sample, **rates) if too_soon else sample
+
+    def _take(self, now_s: float) -> TreeSample:
+        readings = {process: reading for process in self._members() if (reading := _read(process))}
+        machine = self._sample_machine()
+        roots = {root: readings[root] for root in self._roots if root in readings and not readings[root].zombie}
+        if not roots:
+            return machine
+        cpu_s, cpu_percent, busiest_cpu_percent = self._cpu.update(readings, now_s)
+        ratios = [_descriptors_used_ratio(process, reading) for process, reading in readings.items()]
+        self._zombie_since_s = {
+            process: self._zombie_since_s.get(process, now_s) for process, reading in readings.items() if reading.zombie
+        }
+        return dataclasses.replace(
+            machine,
+            rss_bytes=_total(reading.rss_bytes for reading in readings.values()),
+            pss_bytes=self._pss.update(readings),
+            cpu_percent=cpu_percent,
+            busiest_cpu_percent=busiest_cpu_percent,
+            cpu_s=cpu_s,
+            children=len(readings) - len(roots),
+            zombies=len(self._zombie_since_s),
+            unreaped=sum(now_s - since_s >= UNREAPED_AFTER_S for since_s in self._zombie_since_s.values()),
+            threads=_total(reading.threads for reading in readings.values()),
+            descriptors=_total(reading.descriptors for reading in readings.values()),
+            descriptors_used_ratio=max((ratio for ratio in ratios if ratio is not None), default=None),
+            processes=len(readings),
+        )
 
     def _members(self) -> list[psutil.Process]:
         """Return the tree, parents first, from one pass over the machine's processes however many roots there are."""
@@ -160,6 +124,7 @@ class TreeSampler:
         return members
 
     def _sample_machine(self) -> TreeSample:
+        """Read the machine and the server's cgroups, which outlast its processes."""
         # psutil.cpu_percent() keeps its last reading per thread, which is of no use to a pool of threads.
         times = psutil.cpu_times()._asdict()
         total_s = sum(seconds for name, seconds in times.items() if not name.startswith("guest"))
@@ -169,7 +134,10 @@ class TreeSampler:
         if before and total_s > before[1]:
             cpu_percent = min(100.0, max(0.0, 100 * (busy_s - before[0]) / (total_s - before[1])))
         memory = psutil.virtual_memory()
-        return TreeSample(
+        limits: list[dict[str, Any]] = [group.read() for group in self.cgroups]
+        return dataclasses.replace(
+            combine(TreeSample(**figures) for figures in limits),
+            watched=self.watched,
             system_cpu_percent=cpu_percent,
             system_memory_percent=memory.percent,
             system_available_bytes=memory.available,
@@ -274,7 +242,7 @@ def _read(process: psutil.Process) -> _Reading | None:
 
 
 def _descriptors_used_ratio(process: psutil.Process, reading: _Reading) -> float | None:
-    if reading.descriptors is None or not hasattr(process, "rlimit"):
+    if not reading.descriptors or not hasattr(process, "rlimit"):
         return None
     try:
         soft_limit, _ = process.rlimit(psutil.RLIMIT_NOFILE)

@@ -19,6 +19,7 @@ HISTOGRAMS = "histograms.json"
 TIMESERIES = "timeseries.jsonl"
 EPISODES = "episodes.jsonl"
 CHECKPOINT = "checkpoint.json"
+STACKS = "stacks.json"
 REPORT = "report.html"
 
 

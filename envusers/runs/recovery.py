@@ -30,17 +30,18 @@ def recover_summary(
         totals.add(batch)
     measured = Measurements(totals)
     if checkpoint:
-        measured.server.update(checkpoint["server"])
         measured.sessions_peak = checkpoint["sessions"]["peak"]
         measured.started, measured.turns = checkpoint["episodes"]["started"], checkpoint["turns"]["count"]
         measured.wall_s = checkpoint["wall_s"]
         measured.groups = checkpoint["groups"]["count"] if checkpoint["groups"] else 0
     for row in rows:
-        measured.add_server_sample(row["server"])
+        measured.server.add(row["server"])
         measured.sessions_peak = max(measured.sessions_peak, row["sessions"])
         measured.started = max(measured.started, row["episodes"]["started"])
         measured.turns = max(measured.turns, row["turns"])
         measured.wall_s = max(measured.wall_s, row["t_s"])
+    if checkpoint:
+        measured.server.include(checkpoint["server"])
     # Episodes are written just ahead of the row that counts them.
     measured.started = max(measured.started, totals.outcomes.total())
     # Short groups, of several classes, are known only as far as the checkpoint counted them.

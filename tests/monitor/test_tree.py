@@ -4,7 +4,8 @@ import psutil
 import pytest
 
 from envusers.monitor import tree
-from envusers.monitor.tree import TreeSample, TreeSampler, combine
+from envusers.monitor.sample import TreeSample, combine
+from envusers.monitor.tree import TreeSampler
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="needs fork, PSS and descriptor limits")
 

@@ -115,7 +115,7 @@ class Coordinator:
         )
         self._run_id, self._drained = uuid4().hex, None
         self.say(format_plan(results.description, results.directory.path))
-        for note in (*setup.notes, *results.watch.notes):
+        for note in (*setup.notes, *results.watch.describe()):
             self.say(f"  {note}")
         return Run(setup, results, self._send)
 

@@ -50,7 +50,7 @@ class RunResults:
         self._noted: set[str] = set()
         self._usage = Usage()
         self._checkpoint_due = 0.0
-        self.watch = ServerWatch(setup, self.measured.add_server_sample)
+        self.watch = ServerWatch(setup, self.measured.server)
         try:
             self.directory = RunDirectory(setup.settings.out, setup.name, dict(self.description), numbered=numbered)
         except BaseException:
@@ -144,7 +144,6 @@ class RunResults:
         if self.final is not None:
             return self.final
         summary = summarise(self.measured, self.setup.settings, self.setup.thresholds)
-        summary["notes"] += self.watch.notes
         return {**summary, "seed": self.setup.seed}
 
     def checkpoint(self) -> None:
@@ -162,6 +161,8 @@ class RunResults:
         self.watch.close()
         directory = self.directory
         directory.write(files.HISTOGRAMS, self._histograms())
+        if self.watch.stacks.samples:
+            directory.write(files.STACKS, self.watch.stacks.dump())
         if not directory.error:
             self.final = self.summary()
             directory.write(files.SUMMARY, self.final)

@@ -1,7 +1,7 @@
-"""Follows the server during a run: its process tree, and what it says about itself."""
+"""Follows the server during a run: its processes, its Python stacks, and the counts that it gives of itself."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gevent
@@ -9,70 +9,89 @@ import psutil
 from gevent.event import Event
 from gevent.pool import Group
 
+from envusers.analysis.server import ServerTotals, describe_watched
+from envusers.analysis.stacks import Stacks
 from envusers.core.errors import SetupError
 from envusers.core.secrets import without_credentials
+from envusers.core.server_figures import CUMULATIVE_FIGURES
 from envusers.harness.master.setup import Setup
 from envusers.monitor.process import SamplerProcess
-from envusers.monitor.remote import MonitorError, fetch_sample
+from envusers.monitor.remote import MonitorError, fetch_sample, fetch_stacks
+from envusers.monitor.sample import TreeSample, combine
 from envusers.monitor.servers import find_servers, is_here, why_unseen
-from envusers.monitor.tree import TreeSample, combine
-from envusers.transport.target import Target
+from envusers.monitor.stacks import TIMEOUT_S, StacksUnavailable, record_stacks
+from envusers.protocols.registry import protocol_of
 
 _SAMPLE_INTERVAL_S = 0.5
 _POLL_INTERVAL_S = 1.0
-_POLL_TIMEOUT_S = 5.0
-_FIRST_SAMPLE_TIMEOUT_S = 5.0
+_TIMEOUT_S = 5.0
+_OWN_COUNTS = ("sessions", "queue_depth")
+_LOCAL = "local"
 
 
 class ServerWatch:
-    """Sampling happens in another process and polling in greenlets, so that neither stalls a user.
+    """Feeds `totals`. Sampling happens in other processes and polling in greenlets, so that neither stalls a user.
 
-    `on_sample` gets the figures whenever some change. Raises SetupError for a wrong pid or agent.
+    Raises SetupError for a wrong pid or agent.
     """
 
-    def __init__(self, setup: Setup, on_sample: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, setup: Setup, totals: ServerTotals) -> None:
         self.figures: dict[str, Any] = {}
-        self.notes: list[str] = []
-        self._on_sample = on_sample
-        self._greenlets = Group()
-        self._sampled = Event()
+        """The latest value of each figure."""
+        self.stacks = Stacks()
+        self._totals = totals
+        self._greenlets, self._stack_greenlets = Group(), Group()
+        self._sampled, self._closing = Event(), Event()
         self._sampler: SamplerProcess | None = None
         self._trees: dict[str, TreeSample] = {}
-        settings, targets = setup.settings, setup.all_targets()
-        for url in settings.monitor_url:
+        self._agents = setup.settings.monitor_url
+        for url in self._agents:
             try:
-                self._trees[url] = fetch_sample(url, _POLL_TIMEOUT_S)
+                self._trees[url] = fetch_sample(url, _TIMEOUT_S, fresh=True)
             except MonitorError as error:
                 raise SetupError(f"--monitor-url {without_credentials(url)}: {error}") from None
-        pids = self._find(setup, targets)
-        for url in settings.monitor_url:
+        pids = self._find(setup)
+        for url in self._agents:
             self._greenlets.spawn(self._follow_agent, url)
-        if pids or not settings.monitor_url:
+        if pids or not self._agents:
             # With no pids it still samples this machine's CPU and memory.
-            self._sampler = SamplerProcess(pids, _SAMPLE_INTERVAL_S, psutil.Process().pid)
+            by_port = setup.settings.server_pid is None
+            self._sampler = SamplerProcess(pids, _SAMPLE_INTERVAL_S, psutil.Process().pid, found_by_port=by_port)
             self._greenlets.spawn(self._follow_sampler, self._sampler)
-            self._sampled.wait(_FIRST_SAMPLE_TIMEOUT_S)
-        self._greenlets.spawn(self._follow_routes, targets)
+            self._sampled.wait(_TIMEOUT_S)
+        self._greenlets.spawn(self._follow_own_counts, _count_readers(setup))
         self._update_tree()
+        if setup.settings.stacks:
+            self._start_stacks(bool(pids))
 
-    def _find(self, setup: Setup, targets: Sequence[Target]) -> list[int]:
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what cannot be measured."""
+        return list(self._totals.notes.values())
+
+    def describe(self) -> list[str]:
+        """Return the lines to print before the load: which process is watched, or why none is."""
+        watched = self._totals.watched
+        return [f"watching {describe_watched(watched)}", *self.notes] if watched else self.notes
+
+    def _find(self, setup: Setup) -> list[int]:
         if (pid := setup.settings.server_pid) is not None:
             if not psutil.pid_exists(pid):
                 raise SetupError(f"--server-pid {pid}: there is no such process on this machine")
             return [pid]
-        if setup.settings.monitor_url:
+        if self._agents:
             return []
         if setup.fixture_pids:
             return sorted(setup.fixture_pids)
-        pids, unseen = find_servers(targets)
+        pids, unseen = find_servers(setup.all_targets())
         if unseen is not None:
             cause = why_unseen(local=is_here(unseen))
-            self.notes.append(f"Server memory is not measured for {unseen.name}, because {cause}.")
+            self._totals.notes["unseen"] = f"Server memory is not measured for {unseen.name}, because {cause}."
         return pids
 
     def _follow_sampler(self, sampler: SamplerProcess) -> None:
         for sample in sampler.samples():
-            self._trees["local"] = sample
+            self._trees[_LOCAL] = sample
             self._update_tree()
             self._sampled.set()
         self._sampled.set()
@@ -80,58 +99,109 @@ class ServerWatch:
     def _follow_agent(self, url: str) -> None:
         while True:
             gevent.sleep(_POLL_INTERVAL_S)
-            try:
-                self._trees[url] = fetch_sample(url, _POLL_TIMEOUT_S)
-            except MonitorError as error:
-                self._trees[url] = TreeSample()
-                if not any(note.startswith("Some samples") for note in self.notes):
-                    self.notes.append(f"Some samples from {without_credentials(url)} are missing: {error}.")
-            self._update_tree()
+            self._poll_agent(url)
+
+    def _poll_agent(self, url: str, *, fresh: bool = False) -> None:
+        try:
+            self._trees[url] = fetch_sample(url, _TIMEOUT_S, fresh=fresh)
+        except MonitorError as error:
+            self._trees[url] = TreeSample()
+            self._totals.notes.setdefault(url, f"Some samples from {without_credentials(url)} are missing: {error}.")
+        self._update_tree()
 
     def _update_tree(self) -> None:
-        self._update(dataclasses.asdict(combine(self._trees.values())))
+        sample = combine(self._trees.values())
+        self._totals.watched = list(sample.watched) or self._totals.watched
+        figures = sample.figures()
+        # After the load, only the totals are brought up to date. The last row keeps its own figures.
+        self._update({key: figures[key] for key in CUMULATIVE_FIGURES} if self._closing.is_set() else figures)
 
     def _update(self, figures: dict[str, Any]) -> None:
         self.figures.update(figures)
-        self._on_sample(figures)
+        self._totals.add(figures)
 
-    def _follow_routes(self, targets: Sequence[Target]) -> None:
-        """Poll `/stats`, or a vector pool's `/healthz`. A server that does not have it is asked only once."""
+    def _follow_own_counts(self, readers: Sequence[Callable[[], dict[str, object]]]) -> None:
+        """Poll the counts that the protocol offers. A server that gives none is asked only once."""
         answered = False
         while True:
             polls = Group()
             try:
-                answers = polls.map(_ask, targets)
+                answers = polls.map(lambda read: read(), readers)
             finally:
                 polls.kill(block=False)
-            figures = {name: [answer.get(name) for answer in answers] for name in ("sessions", "queue_depth")}
-            totals = {name: None if None in values else sum(filter(None, values)) for name, values in figures.items()}
+            totals = {name: _total([answer.get(name) for answer in answers]) for name in _OWN_COUNTS}
             answered = answered or any(total is not None for total in totals.values())
             if not answered:
                 return
             self._update(totals)
             gevent.sleep(_POLL_INTERVAL_S)
 
+    def _start_stacks(self, local: bool) -> None:
+        for url in self._agents:
+            self._stack_greenlets.spawn(self._follow_stacks, partial(_record_through_agent, url))
+        if local:
+            watched = self._trees.get(_LOCAL, TreeSample()).watched
+            self._stack_greenlets.spawn(self._follow_stacks, partial(record_stacks, watched))
+        elif not self._agents:
+            self._totals.notes["stacks"] = (
+                "The server's stacks were not sampled, because its process cannot be seen: give --server-pid, or run "
+                "`envusers agent --stacks` on its machine and give --monitor-url."
+            )
+
+    def _follow_stacks(self, record: Callable[[], tuple[Stacks, float]]) -> None:
+        """Take one recording after another. After a first success, a failure may only be a restart of the server."""
+        pause_s, succeeded = 0.0, False
+        while not self._closing.wait(pause_s):
+            try:
+                stacks, pause_s = record()
+            except (StacksUnavailable, MonitorError) as error:
+                how = "Some of the server's stacks are missing" if succeeded else "The server's stacks were not sampled"
+                self._totals.notes.setdefault("stacks", f"{how}, because {error}.")
+                if not succeeded:
+                    return
+                pause_s = _TIMEOUT_S
+            else:
+                succeeded = True
+                self.stacks.add(stacks)
+                self._totals.hot_lines = self.stacks.hot_lines()
+
     def close(self) -> None:
-        self._greenlets.kill()
-        if self._sampler is not None:
-            self._sampler.close()
+        """Take a last sample, so that the totals include the run's last moments, and stop."""
+        if self._closing.is_set():
+            return
+        self._closing.set()
+        try:
+            last = [self._greenlets.spawn(self._poll_agent, url, fresh=True) for url in self._agents]
+            if self._sampler is not None:
+                self._sampled.clear()
+                self._sampler.sample_now()
+                self._sampled.wait(_POLL_INTERVAL_S)
+            gevent.joinall(last, _POLL_INTERVAL_S)
+            self._greenlets.kill()
+            self._stack_greenlets.join(_TIMEOUT_S)
+        finally:
+            self._greenlets.kill()
+            self._stack_greenlets.kill()
+            if self._sampler is not None:
+                self._sampler.close()
 
 
-def _ask(target: Target) -> dict[str, int]:
-    if "envs" in target.facts:
-        health = target.get_json("/healthz", _POLL_TIMEOUT_S)
-        depths = health.get("queue_depths") if isinstance(health, dict) else None
-        if isinstance(depths, dict) and all(map(_is_count, depths.values())):
-            return {"queue_depth": sum(depths.values())}
-        return {}
-    stats = target.get_json("/stats", _POLL_TIMEOUT_S)
-    return (
-        {"sessions": stats["total_sessions"]}
-        if isinstance(stats, dict) and _is_count(stats.get("total_sessions"))
-        else {}
-    )
+def _record_through_agent(url: str) -> tuple[Stacks, float]:
+    """The agent makes its own pauses between recordings."""
+    return fetch_stacks(url, 2 * TIMEOUT_S), 0
 
 
-def _is_count(value: object) -> bool:
-    return type(value) is int and 0 <= value < 2**40
+def _count_readers(setup: Setup) -> list[Callable[[], dict[str, object]]]:
+    """Return, for each server, a function that asks it for its own counts."""
+    readers = {
+        target.name: partial(protocol_of(user_class.client_class).server_figures, target, _TIMEOUT_S)
+        for user_class in setup.user_classes
+        for target in setup.targets[user_class.__name__]
+    }
+    return list(readers.values())
+
+
+def _total(counts: Sequence[object]) -> int | None:
+    """Return None unless every server gave a plausible count."""
+    valid = [count for count in counts if type(count) is int and 0 <= count < 2**40]
+    return sum(valid) if len(valid) == len(counts) else None
