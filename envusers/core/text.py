@@ -55,7 +55,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def amount(value: float, unit: Unit) -> str:
+def amount(value: float | None, unit: Unit) -> str:
+    """`value` with its unit, or a dash if it was not measured."""
+    if value is None:
+        return "-"
     match unit:
         case "ms":
             return duration(value)

@@ -1,9 +1,10 @@
 """A run as plain text: its plan, its progress and its summary."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from envusers.core.records import OUTCOMES
+from envusers.core.results import CallSummary, RunDescription, Summary, TimeRow
+from envusers.core.server_figures import PEAK_FIGURES
 from envusers.core.text import counted, duration, size
 
 _SHOWN_TOOLS = 12
@@ -12,7 +13,7 @@ _SHOWN_VALUES = 8
 _LATENCIES = ("p50", "p95", "p99", "max")
 
 
-def format_plan(description: Mapping[str, Any], directory: object) -> str:
+def format_plan(description: RunDescription, directory: object) -> str:
     lines = [f"envusers {description['name']}: {description['plan']}"]
     for user in description["users"]:
         lines.append(f"  {user['name']}: {user['plan']}, on {', '.join(user['hosts'])}")
@@ -22,7 +23,7 @@ def format_plan(description: Mapping[str, Any], directory: object) -> str:
     return "\n".join(lines)
 
 
-def format_progress(row: Mapping[str, Any]) -> str:
+def format_progress(row: TimeRow) -> str:
     episodes, server = row["episodes"], row["server"]
     ended = sum(episodes.values()) - episodes["started"]
     parts = [
@@ -41,7 +42,7 @@ def format_progress(row: Mapping[str, Any]) -> str:
     return f"{row['t_s']:5.0f} s  " + ", ".join(parts) + (f" | server {', '.join(remote)}" if remote else "")
 
 
-def format_summary(summary: Mapping[str, Any]) -> str:
+def format_summary(summary: Summary) -> str:
     sections = (_totals, _latency, _hosts, _steps, _resources, _failures, _verdict)
     return "\n\n".join(text for section in sections if (text := "\n".join(section(summary))))
 
@@ -57,7 +58,7 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> Iterator[str]:
         yield "  ".join(cells).rstrip()
 
 
-def _totals(summary: Mapping[str, Any]) -> Iterator[str]:
+def _totals(summary: Summary) -> Iterator[str]:
     episodes, rates, turns = summary["episodes"], summary["rates"], summary["turns"]
     outcomes = ", ".join(f"{episodes[outcome]:,} {outcome}" for outcome in OUTCOMES)
     yield f"Episodes   {episodes['started']:,} started: {outcomes}, in {duration(summary['wall_s'] * 1000)}"
@@ -65,7 +66,7 @@ def _totals(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"           no failure rules out a failure rate above {bound * 100:.2g}%, at 95% confidence"
     yield f"Sessions   {summary['sessions']['peak']:,} open at once"
     pace = f", {turns['per_second']:,.1f} a second" if turns["per_second"] else ""
-    yield f"Turns      {turns['count']:,}{pace}; {counted(summary['agent_errors'], 'agent error')}"
+    yield f"Turns      {turns['count']:,}{pace}; {counted(summary['agent_errors'] or 0, 'agent error')}"
     if summary["reward"]["mean"] is not None:
         yield f"Reward     mean return {summary['reward']['mean']:.4g}"
     if groups := summary["groups"]:
@@ -85,7 +86,7 @@ def _totals(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Sessions   by {name} ({len(counts):,}): " + ", ".join(f"{value}: {n:,}" for value, n in shown) + more
 
 
-def _call_row(name: str, calls: Mapping[str, Any]) -> list[str]:
+def _call_row(name: str, calls: CallSummary) -> list[str]:
     latencies = [duration(calls["ms"][key]) for key in _LATENCIES]
     clock = f"{calls['by_timer']:,} by timer" if calls["clock"] == "mixed" else calls["clock"] or "-"
     return [
@@ -98,35 +99,36 @@ def _call_row(name: str, calls: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _latency(summary: Mapping[str, Any]) -> Iterator[str]:
+def _latency(summary: Summary) -> Iterator[str]:
     tools = sorted(summary["tools"].items(), key=lambda item: -(item[1]["ms"]["p95"] or 0))
     rows = [["Operation", "count", "failed", *_LATENCIES, "own delay p99", "clock"]]
     for op, calls in summary["ops"].items():
         rows.append(_call_row(op, calls))
         if op == "tool_call":
             rows += [_call_row(f"  {name[:32]}", calls) for name, calls in tools[:_SHOWN_TOOLS]]
-    for name, key in (("(queue wait)", "queue"), ("(whole episode)", "episode")):
-        if summary[key]["ms"]["max"] is not None:
-            rows.append([name, "", "", *(duration(summary[key]["ms"][stat]) for stat in _LATENCIES), "", ""])
+    for name, ms in (("(queue wait)", summary["queue"]["ms"]), ("(whole episode)", summary["episode"]["ms"])):
+        if ms["max"] is not None:
+            rows.append([name, "", "", *(duration(ms[stat]) for stat in _LATENCIES), "", ""])
     if len(rows) > 1:
         yield from table(rows)
     if len(tools) > _SHOWN_TOOLS:
         yield f"These are the {_SHOWN_TOOLS} slowest of {len(tools)} tools."
 
 
-def _hosts(summary: Mapping[str, Any]) -> Iterator[str]:
+def _hosts(summary: Summary) -> Iterator[str]:
     if len(summary["hosts"]) > 1:
         rows = [["Host", "ok", "failed", "reset p95", "turn p95"]]
         for host, figures in summary["hosts"].items():
             ops, episodes = figures["ops"], figures["episodes"]
             p95 = [
-                calls and calls["ms"]["p95"] for calls in (ops.get("reset"), ops.get("tool_call") or ops.get("step"))
+                calls["ms"]["p95"] if calls else None
+                for calls in (ops.get("reset"), ops.get("tool_call") or ops.get("step"))
             ]
             rows.append([host, f"{episodes['ok']:,}", f"{episodes['failed']:,}", *map(duration, p95)])
         yield from table(rows)
 
 
-def _steps(summary: Mapping[str, Any]) -> Iterator[str]:
+def _steps(summary: Summary) -> Iterator[str]:
     steps, cost = summary["rl_steps"], summary["step_cost"]
     if not steps:
         return
@@ -152,27 +154,22 @@ def _steps(summary: Mapping[str, Any]) -> Iterator[str]:
     yield line + "."
 
 
-def _resources(summary: Mapping[str, Any]) -> Iterator[str]:
+def _resources(summary: Summary) -> Iterator[str]:
     server, generator = summary["server"], summary["generator"]
     peaks = [
-        f"{name} {size(server[key])}"
-        for name, key in (("PSS", "pss_peak_bytes"), ("RSS", "rss_peak_bytes"))
-        if server[key]
+        f"{figure.label} {amount(server[key], figure.unit)}"
+        for key, figure in PEAK_FIGURES.items()
+        if not figure.of_machine and server.get(key) is not None
     ]
-    if server["cpu_peak_percent"] is not None:
-        peaks.append(f"CPU {server['cpu_peak_percent']:.0f}%")
-    for name in ("children", "zombies", "threads", "descriptors", "sessions", "queue_depth"):
-        if (peak := server[f"{name}_peak"]) is not None:
-            peaks.append(f"{name.replace('_', ' ')} {peak:,}")
     if peaks:
-        yield f"Server     peak {', '.join(peaks)}"
+        yield f"Server     peak {'; '.join(peaks)}"
     yield (
         f"Generator  lag p99 {duration(generator['lag_p99_ms'])}, CPU {generator['cpu_s']:.1f} s, "
         f"RSS {size(generator['rss_peak_bytes'])}, {counted(len(generator['workers']), 'worker')}"
     )
 
 
-def _failures(summary: Mapping[str, Any]) -> Iterator[str]:
+def _failures(summary: Summary) -> Iterator[str]:
     if listed := summary["failed_episodes"]:
         yield f"Failed episodes ({len(listed)} shown):"
     for episode in listed:
@@ -182,7 +179,7 @@ def _failures(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"  {place}, {episode['kind']}: {episode['reason']}{words}"
 
 
-def _verdict(summary: Mapping[str, Any]) -> Iterator[str]:
+def _verdict(summary: Summary) -> Iterator[str]:
     for note in summary["notes"]:
         yield f"Note: {note}"
     for threshold in summary["thresholds"]:

@@ -4,11 +4,12 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from envusers.core.catalogue import LATENCY_STATISTICS
 from envusers.core.options import flag
 from envusers.core.records import OUTCOMES, TURN_OPERATIONS
+from envusers.core.results import Summary
 from envusers.core.settings import Settings
 from envusers.core.text import counted, duration, size
 from envusers.runs.directory import REPORT
@@ -22,14 +23,12 @@ from envusers.runs.timeline import Timeline
 _SHOWN_VALUES = 12
 _NOT_MEASURED = "not measured"
 
-Summary = Mapping[str, Any]
-
 
 def write_report(directory: Path) -> None:
     """Write the report of the run in `directory`, in one move. Raises OSError, of which UnreadableRun is one."""
     run = load_run(directory)
     with expecting_a_run(directory):
-        description, summary, timeline = run.description, run.summary, Timeline(run)
+        description, summary, timeline = run.description, cast(Summary, run.summary), Timeline(run)
         sections = [
             _overview(summary),
             _failures(summary, timeline),
@@ -116,7 +115,7 @@ def _failures(summary: Summary, timeline: Timeline) -> Section:
             ),
             Table(
                 ["Episode", *columns[1:]],
-                [[{**e, "detail": e["detail"] or e["reason"]}[key] for key in columns] for e in listed],
+                [[dict(e, detail=e["detail"] or e["reason"])[key] for key in columns] for e in listed],
                 f"The first {len(listed)} of {failed:,} failed episodes" if len(listed) < failed else "Failed episodes",
             ),
         ],

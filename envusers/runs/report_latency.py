@@ -6,6 +6,7 @@ from typing import Any
 
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES
+from envusers.core.results import CallSummary
 from envusers.core.text import duration, size
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Block, Chart, Choice, Color, Section, Series, Table
@@ -119,7 +120,7 @@ def _latencies(ms: Mapping[str, float | None]) -> list[str]:
     return [duration(ms[statistic]) for statistic in _STATISTICS]
 
 
-def _calls_table(subject: str, calls_by_name: Mapping[str, Any], title: str = "") -> Table:
+def _calls_table(subject: str, calls_by_name: Mapping[str, CallSummary], title: str = "") -> Table:
     header = [subject, "count", "failed", "agent errors", *_STATISTICS, "own delay p99", "mean reply", "clock"]
     rows = [
         [

@@ -1,13 +1,14 @@
 """The report's sections on what the server and the generator used."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from envusers.core.server_figures import SERVER_FIGURES
 from envusers.core.text import counted, duration, size
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Block, Chart, Mark, Section, Series, Table
 from envusers.runs.report_latency import TIME_LABEL
-from envusers.runs.timeline import Timeline
+from envusers.runs.timeline import CHART_UNITS, Timeline
 
 _FEWEST_SESSIONS = 10
 _LEAST_GROWTH_BYTES = 1e6
@@ -52,22 +53,19 @@ def first_rise(samples: Sequence[tuple[int, int]], sessions_peak: int) -> Rise |
 
 
 def server_section(run: SavedRun, timeline: Timeline) -> Section:
-    def strip(title: str, unit: str, source: str, **names: str) -> Chart:
-        series = [timeline.series((source, key), name) for key, name in names.items()]
-        return Chart(title, TIME_LABEL, unit, series, shared_x=True)
-
-    sessions = strip("Sessions", "sessions", "run", sessions="open", queued="queued", in_flight="awaiting a reply")
-    own_count = timeline.series(("server", "sessions"), "by the server's count", style="dashed")
-    strips = [
-        replace(sessions, series=[*sessions.series, own_count]),
-        strip("Throughput", "a second", "run", turns_per_second="turns"),
-        strip("Server memory", "MB", "server", pss_bytes="PSS", rss_bytes="RSS"),
-        strip("Server CPU", "% of a core", "server", cpu_percent="all processes", busiest_cpu_percent="busiest one"),
-        strip("Server children", "processes", "server", children="children", zombies="zombies"),
-    ]
-    if timeline.has(("server", "queue_depth")):
-        strips.append(strip("Vector queue depth", "requests", "server", queue_depth="all envs"))
-    blocks: list[Block] = [*strips]
+    own = {"sessions": "open", "queued": "queued", "in_flight": "awaiting a reply"}
+    series = {
+        "Sessions": [timeline.series(("run", key), name) for key, name in own.items()],
+        "Throughput": [timeline.series(("run", "turns_per_second"), "turns")],
+    }
+    units = {"Sessions": "sessions", "Throughput": "a second"}
+    for figure in SERVER_FIGURES:
+        if figure.chart and timeline.has(key := ("server", figure.key)):
+            # A dashed line stays visible where it lies on top of our own count.
+            style = "dashed" if figure.chart == "Sessions" else "line"
+            series.setdefault(figure.chart, []).append(timeline.series(key, figure.label, style=style))
+            units.setdefault(figure.chart, CHART_UNITS[figure.unit][0])
+    blocks: list[Block] = [Chart(title, TIME_LABEL, units[title], series[title], shared_x=True) for title in series]
     if timeline.rows_in_a_stretch > 1:
         blocks.append(f"Charts over time show the highest of every {timeline.rows_in_a_stretch} samples.")
     return Section("Server", [*blocks, *_memory(run, timeline)])

@@ -1,8 +1,8 @@
 """The report's section on RL steps: what the env cost them, and which episode held each."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from envusers.core.results import Figures, StepSummary
 from envusers.core.text import counted, duration
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Block, Chart, Choice, Color, Section, Series, Table
@@ -26,8 +26,6 @@ _SPLIT_NOTE = (
     "Generator is the tester's own delay, and no cost of the env."
 )
 
-Step = Mapping[str, Any]
-
 
 def steps_section(run: SavedRun) -> Section:
     if run.description["shape"] == "pool":
@@ -50,17 +48,17 @@ def steps_section(run: SavedRun) -> Section:
     return Section("RL steps", [_cost(run.summary["step_cost"]), *blocks, *_cost_charts(steps), table])
 
 
-def _cost_s(step: Step) -> float:
-    return float(step["env_cost_s"])
+def _cost_s(step: StepSummary) -> float:
+    return step["env_cost_s"]
 
 
-def _worth_detail(steps: Sequence[Step]) -> list[Step]:
+def _worth_detail(steps: Sequence[StepSummary]) -> list[StepSummary]:
     costliest = sorted(steps[1:-1], key=_cost_s)[2 - _DETAILED_STEPS :]
     chosen = {step["step"]: step for step in (*steps[:1], *costliest, *steps[-1:])}
     return [chosen[number] for number in sorted(chosen)]
 
 
-def _waterfalls(run: SavedRun, steps: Sequence[Step]) -> list[Chart]:
+def _waterfalls(run: SavedRun, steps: Sequence[StepSummary]) -> list[Chart]:
     """The costliest step first. A last step that has no entry in the summary comes at the end."""
     waterfalls = {step["step"]: Waterfall(step["held_by"]["index"]) for step in steps}
     last = latest = steps[-1]["step"] if steps else 0
@@ -83,7 +81,7 @@ def _waterfalls(run: SavedRun, steps: Sequence[Step]) -> list[Chart]:
     return [*charts, unfinished.chart(f"Step {latest}, cut short", label)] if unfinished.count else charts
 
 
-def _cost(cost: Mapping[str, Any]) -> str:
+def _cost(cost: Figures) -> str:
     wall, ideal, env = (duration(cost[f"{name}_mean_s"] * 1000) for name in ("wall", "ideal", "env_cost"))
     words = f"A step takes {wall} on average, and would take {ideal} against an instant env. The env costs {env}"
     if cost["gpus"]:
@@ -92,7 +90,7 @@ def _cost(cost: Mapping[str, Any]) -> str:
     return words + "."
 
 
-def _cost_charts(steps: Sequence[Step]) -> list[Chart]:
+def _cost_charts(steps: Sequence[StepSummary]) -> list[Chart]:
     title = "Where the time beyond the ideal went"
     if len(steps) == 1:
         split = steps[0]["split_s"]
@@ -117,7 +115,7 @@ def _cost_charts(steps: Sequence[Step]) -> list[Chart]:
     ]
 
 
-def _row(step: Step) -> list[str]:
+def _row(step: StepSummary) -> list[str]:
     seconds = [step["wall_s"], step["ideal_s"], step["env_cost_s"], *step["split_s"].values()]
     times = [duration(value * 1000) for value in seconds]
     return [str(step["step"]), *times, f"{step['failed']:,}", f"episode {step['held_by']['index']}"]

@@ -1,23 +1,30 @@
 """A run's time series, thinned to what a chart can show."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
+from envusers.core.results import TimeRow
+from envusers.core.server_figures import SERVER_FIGURES
+from envusers.core.units import Unit
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Series
 
 _STRETCHES = 400
-_SERVER_FIGURES = {
-    "pss_bytes": 1e-6,
-    "rss_bytes": 1e-6,
-    **dict.fromkeys(("cpu_percent", "busiest_cpu_percent", "children", "zombies", "sessions", "queue_depth"), 1),
-}
 _SHORTEST_INTERVAL_S = 0.5
 
 Key = tuple[str, str]
+CHART_UNITS: dict[Unit, tuple[str, float]] = {
+    "ms": ("ms", 1),
+    "s": ("seconds", 1),
+    "bytes": ("MB", 1e-6),
+    "ratio": ("%", 100),
+    "percent": ("%", 1),
+    "number": ("count", 1),
+}
+"""For each unit of a server's figure, the label of a chart's axis and the factor that converts to it."""
 
 
 class Timeline:
@@ -32,8 +39,8 @@ class Timeline:
         self.memory: dict[str, list[tuple[int, int]]] = {"pss_bytes": [], "rss_bytes": []}
         """Open sessions and the server's bytes, for every row that has both."""
         self._points: defaultdict[Key, list[tuple[float, float | None]]] = defaultdict(list)
-        self._previous: Mapping[str, Any] | None = None
-        rows = run.rows()
+        self._previous: TimeRow | None = None
+        rows = cast(Iterator[TimeRow], run.rows())
         while stretch := list(islice(rows, self.rows_in_a_stretch)):
             self._add(stretch)
 
@@ -45,7 +52,7 @@ class Timeline:
     def has(self, key: Key) -> bool:
         return key in self._points
 
-    def _add(self, stretch: list[dict[str, Any]]) -> None:
+    def _add(self, stretch: list[TimeRow]) -> None:
         found: defaultdict[Key, list[tuple[float, float]]] = defaultdict(list)
         for row in stretch:
             t_s = row["t_s"]
@@ -63,16 +70,17 @@ class Timeline:
             t_s, peak = max(values, key=itemgetter(1))
             self._points[key].append((t_s, round(peak, 3)))
 
-    def _figures(self, row: Mapping[str, Any]) -> Iterator[tuple[Key, float | None]]:
-        for name in ("sessions", "queued", "in_flight"):
-            yield ("run", name), row[name]
+    def _figures(self, row: TimeRow) -> Iterator[tuple[Key, float | None]]:
+        yield ("run", "sessions"), row["sessions"]
+        yield ("run", "queued"), row["queued"]
+        yield ("run", "in_flight"), row["in_flight"]
         yield ("run", "failed"), row["episodes"]["failed"]
         # The last row can follow its predecessor too closely to give a rate.
         if self._previous and (interval_s := row["t_s"] - self._previous["t_s"]) >= _SHORTEST_INTERVAL_S:
             yield ("run", "turns_per_second"), (row["turns"] - self._previous["turns"]) / interval_s
-        for name, factor in _SERVER_FIGURES.items():
-            value = row["server"].get(name)
-            yield ("server", name), value and value * factor
+        for figure in SERVER_FIGURES:
+            if (value := row["server"].get(figure.key)) is not None:
+                yield ("server", figure.key), value * CHART_UNITS[figure.unit][1]
         generator = row["generator"]
         yield ("generator", "lag_max_ms"), generator["lag_max_ms"]
         if generator["rss_bytes"]:

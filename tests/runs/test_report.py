@@ -29,8 +29,7 @@ def test_a_server_that_was_not_watched_is_not_shown_as_zero(saved):
     page = saved.report()
     assert "Server memory - not measured" in page.text
     assert "Cannot tell what one session costs: the server's memory was not measured" in page.text
-    for title in ("Server memory", "Server CPU", "Server children"):
-        assert not any(series["y"] for series in page.charts[title]["series"])
+    assert not page.charts.keys() & {"Server memory", "Server CPU", "Server children"}
 
 
 def test_hosts_arrivals_and_queue_depth_show_when_a_run_has_them(saved):
@@ -42,7 +41,7 @@ def test_hosts_arrivals_and_queue_depth_show_when_a_run_has_them(saved):
     page = saved.report()
     assert "one 9 3 0 0 two 9 3 0 0" in page.text
     assert "15 offered; 4 found no free user" in page.text
-    assert page.series("Vector queue depth", "all envs")["y"] == [7]
+    assert page.series("Vector queue depth", "Queue depth")["y"] == [7]
 
 
 def test_thinning_keeps_peaks_and_gaps(saved):
@@ -50,7 +49,7 @@ def test_thinning_keeps_peaks_and_gaps(saved):
     rows = [{**row, "t_s": t_s, "server": {"children": 1} if not 2000 < t_s < 2100 else {}} for t_s in range(3000)]
     rows[1234]["server"] = {"children": 99}
     saved.write("timeseries.jsonl", rows)
-    children = saved.report().series("Server children", "children")
+    children = saved.report().series("Server children", "Child processes")
     assert len(children["x"]) <= 400
     assert children["x"][children["y"].index(99)] == 1234
     assert None in children["y"]

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 from gevent.pywsgi import WSGIServer
 from prometheus_client import Metric, generate_latest
@@ -14,6 +14,8 @@ from prometheus_client.registry import Collector
 from envusers.core.errors import SetupError
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES
+from envusers.core.results import TimeRow
+from envusers.core.server_figures import SERVER_FIGURES
 from envusers.core.tally import CallTally
 from envusers.harness.master.results import RunResults
 
@@ -26,21 +28,6 @@ _LOAD_GAUGES = {
     "sessions": "Sessions that the generator holds open.",
     "queued": "Episodes waiting for a reset permit.",
     "in_flight": "Calls waiting for a reply.",
-}
-# By key of the server's sample: the name, the divisor that gives its unit, and the help text.
-_SERVER_GAUGES = {
-    "rss_bytes": ("rss_bytes", 1, "Resident memory of the server's process tree."),
-    "pss_bytes": ("pss_bytes", 1, "Resident memory of the tree, with shared pages divided among their users."),
-    "cpu_percent": ("cpu_cores", 100, "Cores that the server's process tree is using."),
-    "children": ("children", 1, "Descendants of the server's process."),
-    "zombies": ("zombies", 1, "Children that have exited and were not reaped."),
-    "threads": ("threads", 1, "Threads of the server's process tree."),
-    "descriptors": ("descriptors", 1, "Open descriptors of the server's process tree."),
-    "descriptors_used_ratio": ("descriptors_used_ratio", 1, "Open descriptors over the server's soft limit."),
-    "system_cpu_percent": ("machine_cpu_ratio", 100, "Busy share of the cores of the server's machine."),
-    "system_memory_percent": ("machine_memory_ratio", 100, "Used share of the memory of the server's machine."),
-    "sessions": ("sessions", 1, "Sessions that the server says it holds."),
-    "queue_depth": ("queue_depth", 1, "Requests that a vector pool says are queued."),
 }
 _STEP_GAUGES = {
     "wall_s": ("wall", "Wall time of the last whole RL step."),
@@ -73,7 +60,7 @@ class Exporter(Collector):
             families = (*_run(results), *_episodes(results), *_calls(results), *_steps(results), *_generator(results))
             yield from (family for family in families if family.samples)
             if running and results.rows:
-                yield from _gauges(results.rows[-1])
+                yield from _gauges(cast(TimeRow, results.rows[-1]))
 
     def serve(self, host: str, port: int) -> str:
         """Serve `/metrics` until the process ends, and return its URL. Raises SetupError."""
@@ -154,12 +141,15 @@ def _generator(results: RunResults) -> Iterator[Metric]:
     yield _by("state", states, GaugeMetricFamily, "generator_workers", "Workers that took part in the run.")
 
 
-def _gauges(row: Mapping[str, Any]) -> Iterator[Metric]:
+def _gauges(row: TimeRow) -> Iterator[Metric]:
     for name, text in _LOAD_GAUGES.items():
         yield GaugeMetricFamily(f"envusers_{name}", text, row[name])
-    for key, (name, divisor, text) in _SERVER_GAUGES.items():
-        if (value := row["server"].get(key)) is not None:
-            yield GaugeMetricFamily(f"envusers_server_{name}", text, value / divisor)
+    for figure in SERVER_FIGURES:
+        if figure.gauge and (value := row["server"].get(figure.key)) is not None:
+            text = f"{'The machine of the server' if figure.of_machine else 'The server'}: {figure.label}."
+            if figure.unit == "percent":
+                value, text = value / 100, f"{text} A value of 1 stands for 100%."
+            yield GaugeMetricFamily(f"envusers_server_{figure.gauge}", text, value)
     generator = row["generator"]
     if generator["rss_bytes"] is not None:
         yield GaugeMetricFamily("envusers_generator_rss_bytes", "Memory of the workers.", generator["rss_bytes"])
