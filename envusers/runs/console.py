@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from envusers.core.records import OUTCOMES
 from envusers.core.results import CallSummary, RunDescription, Summary, TimeRow
 from envusers.core.server_figures import PEAK_FIGURES
-from envusers.core.text import counted, duration, size
+from envusers.core.text import amount, counted, duration, size
+from envusers.core.warnings import RunWarning, verdict_in_words
 
 _SHOWN_TOOLS = 12
 _SHOWN_STEPS = 10
@@ -184,6 +185,10 @@ def _verdict(summary: Summary) -> Iterator[str]:
         yield f"Note: {note}"
     for threshold in summary["thresholds"]:
         yield f"{'ok    ' if threshold['passed'] else 'FAILED'} {threshold['threshold']} ({threshold['shown']})"
-    yield f"Verdict: {summary['verdict'].upper()}"
-    for reason in summary["reasons"]:
-        yield f"  {reason}"
+    yield from verdict_lines(summary["verdict"], summary["reasons"], summary.get("warnings", []))
+
+
+def verdict_lines(verdict: str, reasons: Sequence[str], warnings: Sequence[RunWarning]) -> Iterator[str]:
+    yield f"Verdict: {verdict_in_words(verdict, warnings)}"
+    yield from (f"  {reason}" for reason in reasons)
+    yield from (f"  Warning ({each['code']}): {each['message']}" for each in warnings)

@@ -17,6 +17,7 @@ import jinja2
 import orjson
 
 from envusers.core.errors import Verdict
+from envusers.core.warnings import RunWarning, verdict_in_words
 from envusers.runs.directory import replace_file
 
 Style = Literal["line", "markers", "bar", "dashed", "spans"]
@@ -110,9 +111,18 @@ def plotly_js_path() -> Path:
 
 
 def write_page(
-    path: Path, title: str, verdict: Verdict, headline: str, sentences: Sequence[str], sections: Sequence[Section]
+    path: Path,
+    title: str,
+    verdict: Verdict,
+    headline: str,
+    sentences: Sequence[str],
+    sections: Sequence[Section],
+    warnings: Sequence[RunWarning] = (),
 ) -> None:
-    """Replace `path` in one move. Raises OSError, and then leaves what was there."""
+    """Write a page that starts with the verdict, the headline, the sentences and the warnings.
+
+    Raises OSError if it cannot be written. A file that was already at `path` is then left as it was.
+    """
     assets = files("envusers.dashboards") / "pages"
     template, style, script = ((assets / name).read_text("utf-8") for name in ("page.html", "page.css", "charts.js"))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, optimized=False)
@@ -120,6 +130,8 @@ def write_page(
     page = environment.from_string(template).render(
         title=title,
         verdict=verdict,
+        badge=verdict_in_words(verdict, warnings),
+        warnings=warnings,
         headline=headline,
         sentences=sentences,
         sections=[section for section in sections if section.blocks],

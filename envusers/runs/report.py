@@ -43,7 +43,8 @@ def write_report(directory: Path) -> None:
         ]
         title = f"envusers {description['name']}: {description['plan']}"
         sentences = summary["reasons"] or list(_grounds_for_a_pass(summary))
-        write_page(directory / REPORT, title, summary["verdict"], _headline(summary), sentences, sections)
+        warnings = summary.get("warnings", [])
+        write_page(directory / REPORT, title, summary["verdict"], _headline(summary), sentences, sections, warnings)
 
 
 def _headline(summary: Summary) -> str:

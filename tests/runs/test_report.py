@@ -15,7 +15,7 @@ MARKUP = '</script><img src=http://127.0.0.1:1/ id=x><a href="#">a&amp;'
 
 def test_the_verdict_and_its_reasons_come_first(saved):
     page = saved.report()
-    words = ["fail Episodes failed under this load", "3 of 12 episodes failed.", "reset.p95<2s", "injected fault"]
+    words = ["FAIL Episodes failed under this load", "3 of 12 episodes failed.", "reset.p95<2s", "injected fault"]
     places = [page.text.index(part) for part in words]
     assert places == sorted(places)
     for part in ("kernel", "idle GPU-hours per 1,000 steps on 8 GPUs", "groups damaged", "Seed 1 ", "envusers 0.1.0"):
@@ -125,7 +125,7 @@ def test_the_report_opens_offline_and_markup_stays_text(cli):
     with browser_page() as browser:
         page = browser.page
         browser.open_file(run.out / "report.html")
-        assert page.inner_text(".badge").lower() == "fail"
+        assert page.inner_text(".badge").startswith("FAIL")
         assert MARKUP in page.inner_text("header")
         assert MARKUP in page.locator("td").all_text_contents()
         assert MARKUP in page.locator(".legendtext").all_text_contents()

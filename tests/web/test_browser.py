@@ -73,7 +73,7 @@ def test_a_run_from_the_browser(cli, open_ui):
         assert MARKUP in live.locator("header").text_content()
         assert not live.get_by_text("Not measured").count()
         assert not live.locator("img, svg a").count()
-        assert follow(page, "Latest report").locator(".badge").text_content() == "fail"
+        assert follow(page, "Latest report").locator(".badge").text_content().startswith("FAIL")
         assert (browser.console_errors, browser.outside_requests) == ([], [])
 
     for path in ("/stats/requests/csv", "/stats/failures/csv", "/exceptions/csv"):

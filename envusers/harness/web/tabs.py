@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from envusers.core.results import CallSummary, Figures, Summary, TimeRow
 from envusers.core.server_figures import PEAK_FIGURES
-from envusers.core.text import counted, duration, size
+from envusers.core.text import amount, counted, duration, size
 from envusers.harness.master.results import RunResults
 
 _SHOWN_TOOLS = 30
