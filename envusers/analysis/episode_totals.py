@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from envusers.core.errors import FAILURE_KINDS, FailureKind
+from envusers.analysis.failure_causes import FailureCauses
+from envusers.core.errors import FAILURE_KINDS
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES, EpisodeRecord
-from envusers.core.tally import MAX_NAMES, OTHER, bounded
+from envusers.core.tally import bounded
 
 LISTED_FAILURES = 20
 
@@ -23,7 +24,7 @@ class EpisodeTotals:
         """Of ok episodes only: a failure is not a reward of zero."""
         self.turns_planned = 0
         """Of ok episodes."""
-        self.failure_rows: Counter[tuple[str, FailureKind, str, str]] = Counter()
+        self.causes = FailureCauses()
         self.failed_episodes: list[dict[str, Any]] = []
         self.labels: dict[str, dict[str, int]] = {}
         self.hosts: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -52,10 +53,7 @@ class EpisodeTotals:
     def _add_failure(self, record: EpisodeRecord) -> None:
         failure = record["failure"]
         assert failure is not None
-        row = (failure["phase"], failure["kind"], failure["code"], failure["reason"])
-        if row not in self.failure_rows and len(self.failure_rows) >= MAX_NAMES:
-            row = (*row[:3], OTHER)
-        self.failure_rows[row] += 1
+        self.causes.add(record, failure)
         if self._group_size > 1:
             self.damaged_groups.add(record["group"])
         if len(self.failed_episodes) < LISTED_FAILURES:
@@ -64,8 +62,8 @@ class EpisodeTotals:
     def failures_by_kind(self) -> dict[str, int]:
         """With every kind, also those that have not occurred."""
         failures: dict[str, int] = dict.fromkeys(FAILURE_KINDS, 0)
-        for (_, kind, _, _), count in self.failure_rows.items():
-            failures[kind] += count
+        for row in self.causes.rows():
+            failures[row["kind"]] += row["count"]
         return failures
 
     def summarise(self, started: int, groups: int) -> dict[str, Any]:
@@ -77,10 +75,7 @@ class EpisodeTotals:
             "episodes": {"started": started, **episodes},
             "reward": {"count": self.returns.count, **{key: returns[key] for key in ("mean", "min", "max")}},
             "failures": self.failures_by_kind(),
-            "failure_rows": [
-                {"phase": phase, "kind": kind, "code": code, "reason": reason, "count": count}
-                for (phase, kind, code, reason), count in self.failure_rows.most_common()
-            ],
+            "failure_rows": self.causes.rows(),
             "failed_episodes": self.failed_episodes,
             "episode": {"ms": self.duration_ms.statistics()},
             "queue": {"ms": self.queue_ms.statistics()},

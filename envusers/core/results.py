@@ -58,12 +58,28 @@ class HostSummary(TypedDict):
     ops: dict[str, CallSummary]
 
 
+class FailureExample(TypedDict):
+    """One message of the server, how many episodes failed with a message like it, and the first of them."""
+
+    detail: str
+    count: int
+    index: int
+    turn: int
+    scenario: str | None
+    host: str | None
+
+
 class FailureRow(TypedDict):
     phase: str
     kind: FailureKind
     code: str
     reason: str
     count: int
+    first_s: float
+    last_s: float
+    rl_steps: list[int]
+    rl_step_count: int
+    examples: list[FailureExample]
 
 
 class FailedEpisode(FailureRecord):

@@ -1,4 +1,4 @@
-"""Text from servers and users, made safe to print and store; and figures, made easy to read."""
+"""Makes text from servers and users safe to print and store, and formats figures for people to read."""
 
 import re
 import reprlib
@@ -8,27 +8,43 @@ from envusers.core.secrets import hide
 from envusers.core.units import Unit
 
 _UNPRINTABLE = re.compile(r"[\x00-\x20\x7f-\x9f\u2028\u2029\ud800-\udfff]+")
+_READ_AT_EACH_END = 20_000
+_GAP = " ... "
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 4000
 _SHORT.maxdict = 12
 
 
 def one_line(value: object, limit: int = 300, secrets: Sequence[str] = ()) -> str:
-    """`value` as one bounded line, with no control characters and none of `secrets`."""
-    if isinstance(value, bytes | bytearray):
-        value = value[:20_000].decode(errors="replace")
-    text = value[:20_000] if isinstance(value, str) else _SHORT.repr(value)
-    text = _UNPRINTABLE.sub(" ", hide(text, secrets)).strip()
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    """Return `value` as one line of at most `limit` characters, without control characters or any of `secrets`.
+
+    A longer text loses its middle. Its last line is kept, because that is where a traceback names the exception.
+    """
+    text = value if isinstance(value, str | bytes | bytearray) else _SHORT.repr(value)
+    pieces = [text] if len(text) <= 2 * _READ_AT_EACH_END else [text[:_READ_AT_EACH_END], text[-_READ_AT_EACH_END:]]
+    text = hide(_GAP.join(p if isinstance(p, str) else p.decode(errors="replace") for p in pieces), secrets)
+    whole = _UNPRINTABLE.sub(" ", text).strip()
+    if len(whole) <= limit:
+        return whole
+    last_line = _UNPRINTABLE.sub(" ", text.rstrip().rpartition("\n")[2]).strip()
+    if last_line == whole:
+        return _without_middle(whole, limit)
+    ending = _without_middle(last_line, limit * 2 // 3)
+    return whole[: limit - len(_GAP) - len(ending)] + _GAP + ending
+
+
+def _without_middle(text: str, limit: int) -> str:
+    half = max(1, (limit - len(_GAP)) // 2)
+    return text if len(text) <= limit else text[:half] + _GAP + text[-half:]
 
 
 def as_label(value: object, secrets: Sequence[str] = (), limit: int = 80) -> str:
-    """`value` as the name of a row."""
+    """Return `value` in a form that is safe as the name of a row in a table or a CSV file."""
     return as_cell(one_line(value, limit, secrets))
 
 
 def as_cell(text: str) -> str:
-    """`text` such that a spreadsheet shows it, and never runs it as a formula."""
+    """Put a quote before `text` if a spreadsheet would otherwise run it as a formula."""
     return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
@@ -40,8 +56,18 @@ def duration(ms: float | None) -> str:
     return f"{ms:.3g} ms" if abs(ms) >= 0.001 else "0 ms"
 
 
+def elapsed(seconds: float) -> str:
+    """Format a long time roughly, such as "45 s", "3 min 20 s" or "2 h 5 min"."""
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 2:
+        return f"{round(seconds)} s"
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
 def size(count: float | None) -> str:
-    """Bytes in decimal units."""
+    """Format a number of bytes in decimal units, such as "1.5 MB"."""
     if count is None:
         return "-"
     for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
@@ -51,12 +77,12 @@ def size(count: float | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """As in "1 episode" and "2,000 episodes"."""
+    """Format a count with its noun, such as "1 episode" or "2,000 episodes"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def amount(value: float | None, unit: Unit) -> str:
-    """`value` with its unit, or a dash if it was not measured."""
+    """Format `value` with its unit. A value that was not measured is a dash."""
     if value is None:
         return "-"
     match unit:
@@ -74,5 +100,5 @@ def amount(value: float | None, unit: Unit) -> str:
 
 
 def listed(words: Sequence[str], joint: str = "and") -> str:
-    """As in "a, b and c"."""
+    """Join words into a list such as "a, b and c"."""
     return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else words[0]
