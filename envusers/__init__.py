@@ -6,6 +6,8 @@ Importing Locust patches the whole process for gevent, so the names below are lo
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from envusers.patching import import_locust
+
 if TYPE_CHECKING:
     from locust import tag, task
 
@@ -59,9 +61,9 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'envusers' has no attribute {name!r}")
-    if _MODULES[name].startswith(("envusers.protocols", "envusers.users")):
-        # These import `requests`, after which importing Locust would crash.
-        import_module("locust")
+    if _MODULES[name].startswith(("locust", "envusers.protocols", "envusers.users")):
+        # These import `requests`, after which Locust could no longer patch the process.
+        import_locust()
     return getattr(import_module(_MODULES[name]), name)
 
 

@@ -5,10 +5,11 @@ import random
 import socket
 import sys
 from collections.abc import Sequence
-from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 
 from envusers.core.errors import SetupError, did_you_mean
+from envusers.patching import without_patching
 
 LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector")
 _SPELLINGS = {"--scale": "--users", "--concurrency": "--reset-concurrency", "--url": "--host"}
@@ -17,11 +18,14 @@ _DASHED_VALUES = ("--fixture",)
 
 
 def locust_command(argv: Sequence[str]) -> list[str]:
-    """The command line for `envusers run ARGV`. Raises SetupError for an unknown locustfile."""
+    """The command line for `envusers run ARGV`. Raises SetupError for an unknown locustfile.
+
+    If the first word names no locustfile, the new process chooses one: see `harness/default_locustfile.py`.
+    """
     name, arguments = (argv[0], argv[1:]) if argv and not argv[0].startswith("-") else (None, argv)
     arguments = respell(arguments)
     given = {argument.partition("=")[0] for argument in arguments}
-    defaults = [] if given & {"-f", "--locustfile"} and not name else ["-f", find_locustfile(name or "episodes")]
+    defaults = [] if name is None else ["-f", find_locustfile(name)]
     if "--web" in given:
         arguments.remove("--web")
     elif "--worker" not in given:
@@ -34,7 +38,7 @@ def locust_command(argv: Sequence[str]) -> list[str]:
 
 
 def respell(arguments: Sequence[str]) -> list[str]:
-    """Our spellings as Locust's parser needs them."""
+    """Replace our own spellings of options with the ones that Locust's parser knows."""
     respelt: list[str] = []
     for argument in arguments:
         if respelt and respelt[-1] in _DASHED_VALUES:
@@ -46,18 +50,37 @@ def respell(arguments: Sequence[str]) -> list[str]:
 
 
 def find_locustfile(name: str) -> str:
+    """The path for a shipped locustfile's name, a protocol's key, or the user's own paths. Raises SetupError."""
     if name in LOCUSTFILES:
-        return str(files("envusers.locustfiles") / f"{name}.py")
-    if all(Path(part).is_dir() or (Path(part).is_file() and part.endswith(".py")) for part in name.split(",")):
+        return path_of_module(f"envusers.locustfiles.{name}")
+    parts = [Path(part) for part in name.split(",")]
+    if all(part.is_file() and part.suffix == ".py" for part in parts):
         return name
-    hint = did_you_mean(name, LOCUSTFILES) or f"; give a .py file or one of {', '.join(LOCUSTFILES)}"
+    from envusers.protocols.registry import protocols  # The clients are slow to load, and most runs need none here.
+
+    # A key comes before a folder, because the source of a protocol's package often lies in a folder of that name.
+    if name in protocols():
+        return path_of_module(protocols()[name].locustfile)
+    if name and all(part.is_dir() or (part.is_file() and part.suffix == ".py") for part in parts):
+        return name
+    known = [*LOCUSTFILES, *protocols()]
+    hint = did_you_mean(name, known) or f"; give a .py file or one of {', '.join(LOCUSTFILES)}"
     raise SetupError(f"there is no locustfile {name!r}{hint}")
 
 
-def free_port() -> int:
-    """A loopback port for another process to bind soon.
+def path_of_module(module: str) -> str:
+    """The file of a locustfile that is installed as a module. Raises SetupError if it is not installed."""
+    # Finding a module imports its package, which may import Locust.
+    with without_patching(), contextlib.suppress(ImportError, ValueError):
+        if (spec := find_spec(module)) and spec.origin:
+            return spec.origin
+    raise SetupError(f"the locustfile {module!r} is not installed: mend the package that registers its protocol")
 
-    It lies below the range that the system hands out, where any outgoing connection could take it first.
+
+def free_port() -> int:
+    """Find a loopback port that another process can bind soon.
+
+    It lies below the range that the system gives to outgoing connections, so none of those can take it first.
     """
     for port in random.SystemRandom().sample(_QUIET_PORTS, 200):
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):

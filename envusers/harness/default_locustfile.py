@@ -1,0 +1,90 @@
+"""Chooses the locustfile for an `envusers run` whose first word names none."""
+
+import argparse
+import contextlib
+import sys
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from locust.argument_parser import get_parser
+
+from envusers.core.errors import SetupError
+from envusers.launch.command import LOCUSTFILES, find_locustfile, path_of_module
+
+
+def with_locustfile(arguments: list[str]) -> list[str]:
+    """Locust's arguments, with `-f` added unless they or Locust's configuration name a locustfile.
+
+    A name among the options comes first, then the configuration, then the protocol that the host speaks.
+    """
+    if any(word.startswith(("-f", "--locustfile")) for word in arguments):
+        return arguments
+    # This adds our options to Locust's parser, which must know which words are their values.
+    import_module("envusers.harness.listeners")
+    parser = get_parser()
+    parser.set_defaults(locustfile=None)
+    options, unknown = parser.parse_known_args(arguments)
+    default = find_locustfile(LOCUSTFILES[0])
+    # The repository's own configuration names the default file, for the sake of plain `locust`.
+    configured = options.locustfile and Path(options.locustfile).resolve() != Path(default).resolve()
+    # The configured file may add options of its own, and their values would look like names here.
+    for word in () if configured and unknown else (*options.user_classes, *unknown):
+        if word in arguments and not word.startswith("-") and (path := _locustfile_named(word)):
+            return ["-f", path, *_without(word, arguments, parser)]
+    if configured:
+        return arguments
+    return ["-f", _detect(options) or default, *arguments]
+
+
+def _locustfile_named(word: str) -> str | None:
+    """Returns None for a word that may be the name of a user class."""
+    if word.endswith(".py"):
+        return find_locustfile(word)
+    with contextlib.suppress(SetupError):
+        return find_locustfile(word)
+    return None
+
+
+def _without(word: str, arguments: list[str], parser: argparse.ArgumentParser) -> list[str]:
+    """Remove `word` where it stands alone. It may also be the value of an option, as in `--out awm awm`."""
+    takes_value = {name for action in parser._actions if action.nargs != 0 for name in action.option_strings}
+    before = ["", *arguments]
+    place = next(i for i, each in enumerate(arguments) if each == word and before[i] not in takes_value)
+    return arguments[:place] + arguments[place + 1 :]
+
+
+def _detect(options: argparse.Namespace) -> str | None:
+    """The locustfile for the protocol that the host speaks. Returns None if there is no host or no answer."""
+    # Every run imports this module, and a run of plain Locust users needs none of these.
+    from envusers.core.options import split_list
+    from envusers.core.settings import Settings
+    from envusers.harness.master.setup import read_files
+    from envusers.protocols.detect import DETECT_TIMEOUT_S, Detector
+    from envusers.protocols.registry import DEFAULT, protocols
+    from envusers.transport.address import parse_address
+    from envusers.transport.target import Target
+
+    host = next(iter(split_list(options.hosts)), options.host)
+    if not host:
+        return None
+    try:
+        settings = Settings.from_options(vars(options))
+        target = Target(parse_address(host), settings, read_files(Settings(ca_file=settings.ca_file)).ca_pem)
+        target.reach()
+    except SetupError:
+        # The run meets the same mistake and reports it. With --web, the server may be started later.
+        return None
+    # A schema is enough to recognise OpenEnv. So the server counts no session that the run does not count,
+    # and a server whose WebSocket is blocked fails instead of passing over HTTP.
+    by_schema = replace(DEFAULT, detect=lambda asker: "action" in asker.get_json("/schema") or DEFAULT.detect(asker))
+    candidates = [by_schema if protocol is DEFAULT else protocol for protocol in protocols().values()]
+    found = Detector(target, min(DETECT_TIMEOUT_S, settings.connect_timeout)).detect(candidates)
+    line = (
+        f"Detected {found.title} at {target.name}."
+        if found
+        else f"No protocol was detected at {target.name}, so the run tries {DEFAULT.title}."
+    )
+    with contextlib.suppress(OSError):
+        print(line, file=sys.stderr if options.json else sys.stdout, flush=True)
+    return found and path_of_module(found.locustfile)
