@@ -14,7 +14,7 @@ from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.secrets import secrets_in, worth_hiding
 from envusers.core.settings import Settings
 from envusers.core.text import one_line
-from envusers.harness.master.setup import read_files
+from envusers.inputs.option_files import read_files
 from envusers.protocols.descriptor import Protocol
 from envusers.protocols.detect import Detector, explain_unknown, in_words
 from envusers.protocols.registry import protocols

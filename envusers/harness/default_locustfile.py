@@ -59,7 +59,7 @@ def _detect(options: argparse.Namespace) -> str | None:
     # Every run imports this module, and a run of plain Locust users needs none of these.
     from envusers.core.options import split_list
     from envusers.core.settings import Settings
-    from envusers.harness.master.setup import read_files
+    from envusers.inputs.option_files import read_files
     from envusers.protocols.detect import DETECT_TIMEOUT_S, Detector
     from envusers.protocols.registry import DEFAULT, protocols
     from envusers.transport.address import parse_address
