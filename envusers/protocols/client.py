@@ -1,12 +1,21 @@
 """The base class of protocol clients."""
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 from envusers.core.errors import EnvFailure
 from envusers.protocols.replies import Reply
 from envusers.transport.clock import CallClock
 from envusers.transport.target import Target
 from envusers.workload.actions import Tool
+
+
+class KeepAlive(NamedTuple):
+    """A session's wish to have `ping` called at an interval. The pings use `client`, which is not the session's own."""
+
+    client: "Client"
+    every_s: float
+    ping: Callable[[], object]
 
 
 class Client:
@@ -24,6 +33,9 @@ class Client:
     has_done_tool = False
     """Whether the env has a `done` tool that it does not list."""
 
+    on_keep_alive: Callable[[KeepAlive], None] | None = None
+    """During a run, the caller sets this to the function that starts a session's pings."""
+
     def __init__(self, target: Target, link: CallClock) -> None:
         self.target = target
         self.link = link
@@ -38,7 +50,8 @@ class Client:
     def inspect(cls, target: Target) -> dict[str, Any]:
         """Runs once before the load, without opening a session. Returns plain data, which becomes `target.facts`.
 
-        Raises SetupError if the run cannot work. The facts may hold `action_schema`, `has_tools` and `notes`.
+        Raises SetupError if the run cannot work. The facts may hold `action_schema`, `has_tools`, `reset_data`
+        and `notes`.
         """
         return {}
 
@@ -66,6 +79,10 @@ class Client:
     def state(self) -> Reply:
         raise self._lacks("state")
 
+    def verify(self) -> Reply:
+        """Have the episode scored. If a subclass defines this, it is called after the last turn of every episode."""
+        raise self._lacks("verify")
+
     def close(self) -> None:
         """End the session properly, and wait for the server to agree."""
 
@@ -74,11 +91,11 @@ class Client:
         self.link.sleep()
 
     def drop(self, *, reset: bool = False) -> None:
-        """Release the connection at once, without a word. Called last, whatever happened, and maybe twice."""
+        """Release the connection at once, and send nothing. This is always called last, and may be called twice."""
 
     @property
     def outlives_connection(self) -> bool:
-        """Whether the server still holds a session that only `close` frees. Then `close` is called after `drop` too."""
+        """Whether the server holds a session that only `close` frees. If so, `close` is tried after a failure too."""
         return False
 
     def _lacks(self, operation: str) -> EnvFailure:

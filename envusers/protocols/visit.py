@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from envusers.core.errors import EnvFailure
 from envusers.protocols.client import Client
@@ -10,12 +10,13 @@ from envusers.transport.clock import CallClock, Expired
 from envusers.transport.target import Target
 
 T = TypeVar("T")
+C = TypeVar("C", bound=Client)
 
 
-class Visit:
+class Visit(Generic[C]):
     """Each call has a deadline, and raises EnvFailure if it fails."""
 
-    def __init__(self, client: Client, timeout_s: float) -> None:
+    def __init__(self, client: C, timeout_s: float) -> None:
         self.client = client
         self._timeout_s = timeout_s
 
@@ -28,16 +29,23 @@ class Visit:
 
 
 @contextmanager
-def visit(client_class: type[Client], target: Target, timeout_s: float) -> Iterator[Visit]:
-    """Connect a session, and close it properly afterwards so that the server frees its slot."""
+def visit_unconnected(client_class: type[C], target: Target, timeout_s: float) -> Iterator[Visit[C]]:
+    """Make a client for requests that need no session, and release its connection afterwards."""
     session = Visit(client_class(target, CallClock()), timeout_s)
     try:
+        yield session
+    finally:
+        session.client.drop()
+        session.client.link.close()
+
+
+@contextmanager
+def visit(client_class: type[C], target: Target, timeout_s: float) -> Iterator[Visit[C]]:
+    """Connect a session, and close it properly afterwards so that the server frees its slot."""
+    with visit_unconnected(client_class, target, timeout_s) as session:
         session.call(session.client.connect)
         try:
             yield session
         finally:
             with suppress(EnvFailure):
                 session.call(session.client.close)
-    finally:
-        session.client.drop()
-        session.client.link.close()

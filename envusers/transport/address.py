@@ -8,7 +8,7 @@ from envusers.core.errors import SetupError
 from envusers.core.hosts import is_loopback
 
 _TLS_OF_SCHEME = {"http": False, "ws": False, "https": True, "wss": True}
-_URL_SAFE = "/%:@!$&'()*+,;=?~"
+URL_SAFE = "/%:@!$&'()*+,;=?~"
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def parse_address(host: str) -> Address:
         tls, hostname = _TLS_OF_SCHEME[url.scheme], (url.hostname or "").encode("idna").decode()
         if not re.fullmatch(r"[\w.:%-]+", hostname) or url.port == 0:
             raise ValueError(hostname)
-        path, query = quote(url.path.rstrip("/"), _URL_SAFE), quote(url.query, _URL_SAFE)
+        path, query = quote(url.path.rstrip("/"), URL_SAFE), quote(url.query, URL_SAFE)
         return Address(hostname, url.port or (443 if tls else 80), tls, path, query)
     except (KeyError, ValueError):
         shown = text.partition("?")[0]

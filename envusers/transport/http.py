@@ -23,9 +23,21 @@ class Response:
     The methods named `on_*` are the parser's callbacks.
     """
 
-    __slots__ = ("_connection", "_ended", "_has_head", "_parser", "_pieces", "_reusable", "_size", "headers", "status")
+    __slots__ = (
+        "_connection",
+        "_ended",
+        "_has_body",
+        "_has_head",
+        "_parser",
+        "_pieces",
+        "_reusable",
+        "_size",
+        "headers",
+        "status",
+    )
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: "Connection", *, has_body: bool = True) -> None:
+        self._has_body = has_body
         self.status = 0
         self.headers: list[tuple[bytes, bytes]] = []
         """The names are in lower case."""
@@ -52,6 +64,7 @@ class Response:
         self._reusable = self._parser.should_keep_alive()
         # An interim response, such as 103, is followed by the real one.
         self._has_head = self.status >= 200
+        self._ended = self._has_head and not self._has_body
 
     def on_body(self, piece: bytes) -> None:
         self._pieces.append(piece)
@@ -108,13 +121,14 @@ class Response:
 class Connection:
     """One keep-alive connection, which is opened when it is first needed."""
 
-    def __init__(self, target: Target, clock: CallClock) -> None:
+    def __init__(self, target: Target, clock: CallClock, token_header: str | None = None) -> None:
         self.target = target
+        self._headers = target.headers_with_token_in(token_header)
         self.socket: TimedSocket | None = None
         self._clock = clock
         self._idle_since: float | None = None
         """This is None while a response is unread, so that a call that was given up never leaves a usable socket."""
-        self._cookies: dict[str, str] = {}
+        self.cookies: dict[str, str] = {}
 
     def open(self) -> TimedSocket:
         """Return a socket that is safe to send on. If the server closed the idle one, that is not a failure."""
@@ -139,20 +153,20 @@ class Connection:
         return idle_s < limit_s
 
     def request(self, method: str, resource: str, message: object = None, headers: Mapping[str, str] = {}) -> Response:
-        """Send `message` as JSON, and read the head of the response."""
-        body = b"" if message is None else encode(message)
-        fields = {**self.target.headers, "Host": self.target.address.netloc, **headers}
-        if body:
+        """Send `message` as JSON, or as it is if it is bytes, and read the head of the response."""
+        body = b"" if message is None else message if isinstance(message, bytes) else encode(message)
+        fields = {**self._headers, "Host": self.target.address.netloc, **headers}
+        if body and body is not message and "content-type" not in map(str.lower, headers):
             fields["Content-Type"] = "application/json"
-        if body or method != "GET":
+        if body or method not in ("GET", "HEAD"):
             fields["Content-Length"] = str(len(body))
-        if self._cookies:
-            fields["Cookie"] = "; ".join(f"{name}={value}" for name, value in self._cookies.items())
+        if self.cookies:
+            fields["Cookie"] = "; ".join(f"{name}={value}" for name, value in self.cookies.items())
         lines = "".join([f"{name}: {value}\r\n" for name, value in fields.items()])
         socket = self.open()
         self._idle_since = None
         socket.send(f"{method} {resource} HTTP/1.1\r\n{lines}\r\n".encode("latin-1") + body)
-        response = Response(self)
+        response = Response(self, has_body=method != "HEAD")
         for name, value in response.headers:
             if name == b"set-cookie":
                 self._keep_cookie(value.decode("latin-1"))
@@ -161,7 +175,7 @@ class Connection:
     def _keep_cookie(self, line: str) -> None:
         """Load balancers use cookies to keep a session on one replica."""
         with suppress(CookieError):
-            self._cookies.update({name: morsel.coded_value for name, morsel in SimpleCookie(line).items()})
+            self.cookies.update({name: morsel.coded_value for name, morsel in SimpleCookie(line).items()})
 
     def end_request(self, *, reusable: bool) -> None:
         """The response calls this once it has been read to its end."""

@@ -23,17 +23,21 @@ def encode(message: object) -> bytes:
     return orjson.dumps(message, option=ENCODING)
 
 
-def decode(data: bytes | bytearray) -> dict[str, Any]:
-    """One JSON object."""
+def parse_json(data: bytes | bytearray | str) -> Any:
+    """Return the JSON value that a server sent. Raises EnvFailure if the data is not JSON."""
     try:
-        message = orjson.loads(data)
+        return orjson.loads(data)
     except ValueError:
         try:
             # Python servers can write a bare NaN, which only the standard parser reads.
-            message = json.loads(data.decode())
+            return json.loads(data if isinstance(data, str) else data.decode())
         except (ValueError, RecursionError):
             raise malformed("the reply is not valid JSON", data or "it is empty") from None
-    if not isinstance(message, dict):
+
+
+def decode(data: bytes | bytearray) -> dict[str, Any]:
+    """One JSON object."""
+    if not isinstance(message := parse_json(data), dict):
         raise malformed("the reply is not a JSON object", data)
     return message
 
@@ -55,8 +59,13 @@ def status_failure(status: int, detail: object, *, otherwise: FailureKind) -> En
     return EnvFailure(kind, reason, detail, code=status_code(status if status in _STATUSES else 0))
 
 
+def unexpected_status(status: int, body: bytes) -> EnvFailure:
+    """The failure for a reply that should have had a 2xx status."""
+    return status_failure(status, body, otherwise="server_error" if status >= 500 else "protocol")
+
+
 def json_of(status: int, body: bytes) -> dict[str, Any]:
     """The JSON object of a 2xx reply. Any other reply is a failure."""
     if not 200 <= status < 300:
-        raise status_failure(status, body, otherwise="server_error" if status >= 500 else "protocol")
+        raise unexpected_status(status, body)
     return decode(body)

@@ -35,6 +35,7 @@ class Target:
         self.name = str(address)
         self.settings = settings
         self.headers = auth_headers(os.environ)
+        self._headers_by_token_header: dict[str | None, dict[str, str]] = {None: self.headers}
         self.proxy = _proxy_for(address)
         self.tls = _tls_context(ca_pem) if address.tls else None
         self.facts: dict[str, Any] = {}
@@ -47,10 +48,18 @@ class Target:
             # At --loglevel DEBUG, `requests` logs each URL that it fetches.
             logging.getLogger("urllib3.connectionpool").addFilter(lambda record: "?" not in record.getMessage())
 
+    def headers_with_token_in(self, token_header: str | None) -> dict[str, str]:
+        """The user's headers, for a protocol that expects ENVUSERS_TOKEN in this header and not as a bearer token."""
+        if token_header not in self._headers_by_token_header:
+            self._headers_by_token_header[token_header] = auth_headers(os.environ, token_header)
+        return self._headers_by_token_header[token_header]
+
     @property
     def secrets(self) -> list[str]:
         """Text that must not be repeated, even when a server echoes it."""
-        values = [*self.headers.values(), *(value for _, value in parse_qsl(self.address.query)), self.address.query]
+        # A bearer token replaces the user's own Authorization header, which is sent if the token goes elsewhere.
+        values = [*self.headers.values(), *self.headers_with_token_in("X-API-Key").values()]
+        values += [*(value for _, value in parse_qsl(self.address.query)), self.address.query]
         return [part for value in values for part in (value, value.rpartition(" ")[2])]
 
     def reach(self) -> None:
@@ -89,7 +98,11 @@ class Target:
             return None
 
 
-def auth_headers(environment: Mapping[str, str]) -> dict[str, str]:
+def is_valid_header(name: str, value: str) -> bool:
+    return bool(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value))
+
+
+def auth_headers(environment: Mapping[str, str], token_header: str | None = None) -> dict[str, str]:
     """Headers from ENVUSERS_TOKEN and ENVUSERS_HEADERS. A mistake is described without its text, which is secret."""
     text = environment.get("ENVUSERS_HEADERS", "").strip()
     try:
@@ -100,8 +113,8 @@ def auth_headers(environment: Mapping[str, str]) -> dict[str, str]:
         )
         headers = {name.strip(): value.strip() for name, value in pairs}
         if token := environment.get("ENVUSERS_TOKEN", "").strip():
-            headers["Authorization"] = f"Bearer {token}"
-        if not all(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value) for name, value in headers.items()):
+            headers[token_header or "Authorization"] = token if token_header else f"Bearer {token}"
+        if not all(is_valid_header(name, value) for name, value in headers.items()):
             raise ValueError
     except (ValueError, AttributeError):
         raise SetupError(
