@@ -90,7 +90,7 @@ class _Routes:
             results = await self._pool.dispatch("step", actions)
         for result in results:
             if result["done"]:
-                worker.leaks.leak_after("close")
+                worker.leaks.leak_after({"close"})
             if worker.padding:
                 result["info"]["padding"] = worker.padding
         return json_response({"results": results})

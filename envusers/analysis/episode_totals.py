@@ -4,11 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from envusers.analysis.drops import SessionDrops
 from envusers.analysis.failure_causes import FailureCauses
+from envusers.analysis.returns import ReturnHistory
 from envusers.core.errors import FAILURE_KINDS
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES, EpisodeRecord
 from envusers.core.tally import bounded
+from envusers.core.warnings import RunWarning
 
 LISTED_FAILURES = 20
 
@@ -30,6 +33,8 @@ class EpisodeTotals:
         self.hosts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.damaged_groups: set[int] = set()
         self._group_size = group_size
+        self._return_history = ReturnHistory(group_size)
+        self._drops = SessionDrops()
 
     def add(self, records: Sequence[EpisodeRecord]) -> None:
         self.outcomes.update(record["outcome"] for record in records)
@@ -41,6 +46,8 @@ class EpisodeTotals:
         self.returns.add([reward for reward in rewards if reward is not None])
         self.turns_planned += sum(record.get("turns_planned", 0) for record in ended if record["outcome"] == "ok")
         for record in records:
+            self._return_history.add(record)
+            self._drops.add(record)
             if host := record.get("host"):
                 self.hosts[host][record["outcome"]] += 1
             for name, value in record.get("labels", {}).items():
@@ -66,6 +73,10 @@ class EpisodeTotals:
             failures[row["kind"]] += row["count"]
         return failures
 
+    def warnings(self, started: int, peak_sessions: int) -> list[RunWarning]:
+        all_ended = self.outcomes.total() - self.outcomes["incomplete"] == started
+        return [*self._return_history.warnings(all_ended=all_ended), *self._drops.warnings(peak_sessions)]
+
     def summarise(self, started: int, groups: int) -> dict[str, Any]:
         """The summary's keys that come from episodes. Those that have not ended count as incomplete."""
         episodes = {outcome: self.outcomes[outcome] for outcome in OUTCOMES}
@@ -86,5 +97,6 @@ class EpisodeTotals:
                 "count": groups,
                 "damaged": len(self.damaged_groups),
             },
+            "groups_all_zero": None if self._group_size == 1 else self._return_history.all_zero_groups(),
             "labels": self.labels,
         }

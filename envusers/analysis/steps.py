@@ -5,6 +5,7 @@ from itertools import zip_longest
 from statistics import fmean
 from typing import Any
 
+from envusers.analysis.returns import describe_returns
 from envusers.core.records import EpisodeRecord
 from envusers.workload.schedule import Schedule
 from envusers.workload.shapes import Step
@@ -56,6 +57,7 @@ def describe_step(step: Step, schedule: Schedule) -> dict[str, Any]:
         "failed": len(failed),
         "groups": len({episode["group"] for episode in episodes}),
         "groups_damaged": len({episode["group"] for episode in failed}),
+        **describe_returns(episodes),
     }
 
 

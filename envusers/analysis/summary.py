@@ -92,6 +92,7 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
     summary["notes"] += [*_gaps(summary), *measured.server.gaps()]
     summary["warnings"] = [*find_warnings(cast(Summary, summary), settings), *measured.warnings]
     summary["warnings"] += server_warnings(summary["server"])
+    summary["warnings"] += measured.totals.warnings(measured.started, measured.sessions_peak)
     if failures:
         failures += likely_causes(summary["server"])
     if settings.strict:

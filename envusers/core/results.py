@@ -108,6 +108,8 @@ class StepSummary(TypedDict):
     failed: int
     groups: int
     groups_damaged: int
+    reward_mean: NotRequired[float | None]
+    groups_all_zero: NotRequired[int | None]
 
 
 class GeneratorSummary(TypedDict):
@@ -137,6 +139,7 @@ class Summary(TypedDict):
     episode: dict[Literal["ms"], Statistics]
     queue: dict[Literal["ms"], Statistics]
     groups: dict[str, int] | None
+    groups_all_zero: NotRequired[int | None]
     labels: dict[str, dict[str, int]]
     sessions: dict[Literal["peak"], int]
     turns: Figures

@@ -18,6 +18,7 @@ WARNINGS = {
     "server_oom_kill": "The kernel killed a process in the server's cgroup for lack of memory.",
     "server_throttled": "The CPU limit of the server's cgroup held it back.",
     "server_zombies": "Many children of the server had exited and were not reaped.",
+    "sessions_dropped_together": "Many sessions were lost within the same second.",
     "silent_sessions_kept": "The server still held the sessions of clients that had gone silent.",
     "stopped_early": "The run was stopped before it had played all that was asked.",
 }
