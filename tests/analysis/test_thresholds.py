@@ -63,7 +63,16 @@ def test_any_text_parses_or_is_quoted_in_the_error(text):
 def judged(outcomes, *thresholds):
     totals = EpisodeTotals()
     failure = {"kind": "timeout", "reason": "r", "detail": "", "phase": "step", "turn": 1}
-    times = {"start_s": 0, "end_s": 1, "queue_s": 0, "failure": failure}
+    times = {
+        "index": 0,
+        "group": 0,
+        "step": None,
+        "user": "U",
+        "start_s": 0,
+        "end_s": 1,
+        "queue_s": 0,
+        "failure": failure,
+    }
     totals.add([{"outcome": outcome, "reward": float(outcome == "ok"), **times} for outcome in outcomes])
     measured = Measurements(totals, started=len(outcomes), wall_s=1)
     measured.tally.add_calls("step", None, "h", CallTally(Histogram(range(1, 1001))))
