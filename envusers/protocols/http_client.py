@@ -180,7 +180,3 @@ class HttpClient(Client):
 
     def drop(self, *, reset: bool = False) -> None:
         self._connection.drop(reset)
-
-    @property
-    def outlives_connection(self) -> bool:
-        return self._has_sent and type(self).close is not Client.close
