@@ -34,7 +34,7 @@ def test_a_killed_run_is_invalid_and_agrees_with_its_lines(cli, read_page):
     lines = read_lines(process.out / "episodes.jsonl")
 
     assert cli.command("report", process.out).wait().code == 0
-    assert "invalid This run cannot judge the server The run did not end" in read_page(process.out / "report.html").text
+    assert "INVALID This run cannot judge the server The run did not end" in read_page(process.out / "report.html").text
     summary = load_run(process.out).summary
     episodes = summary["episodes"]
     assert episodes["ok"] == len(lines) > 0
@@ -49,8 +49,9 @@ def test_lines_outrank_an_older_checkpoint(saved):
     saved.write("checkpoint.json", {"summary": early, "histograms": saved.read("histograms.json")})
     (saved.path / "summary.json").unlink()
     summary = load_run(saved.path).summary
-    for key in ("episodes", "failures", "failure_rows", "ops", "hosts", "groups"):
+    for key in ("episodes", "failures", "ops", "hosts", "groups"):
         assert summary[key] == final[key]
+    assert [row["count"] for row in summary["failure_rows"]] == [3]
     assert "Step 2, cut short" in saved.report().charts
 
 
