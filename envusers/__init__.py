@@ -1,6 +1,7 @@
 """Load tests for the servers that host RL environments, on Locust.
 
-Importing Locust patches the whole process for gevent, so the names below are loaded at their first use.
+Importing Locust patches the whole process for gevent, so each name below is loaded only at its first use.
+The functions such as `run` never load Locust in the calling process.
 """
 
 from importlib import import_module
@@ -11,9 +12,12 @@ from envusers.patching import import_locust
 if TYPE_CHECKING:
     from locust import tag, task
 
-    from envusers.core.errors import EnvFailure
+    from envusers.api.commands import capacity, check, integrity, preflight, run, soak
+    from envusers.api.results import Result, RunResult, load_run
+    from envusers.core.errors import EnvFailure, SetupError
     from envusers.inputs.datafiles import sampled
     from envusers.protocols.client import Client
+    from envusers.protocols.descriptor import Protocol, Traits
     from envusers.protocols.http_client import HttpClient
     from envusers.protocols.replies import Reply
     from envusers.users.base import EnvUser
@@ -29,11 +33,23 @@ __all__ = [
     "McpUser",
     "OpenEnvHttpUser",
     "OpenEnvUser",
+    "Protocol",
     "Reply",
+    "Result",
+    "RunResult",
+    "SetupError",
+    "Traits",
     "VectorEnvUser",
+    "capacity",
+    "check",
     "exponential",
+    "integrity",
+    "load_run",
     "lognormal",
+    "preflight",
+    "run",
     "sampled",
+    "soak",
     "tag",
     "task",
     "uniform",
@@ -47,11 +63,23 @@ _MODULES = {
     "McpUser": "envusers.users.protocols",
     "OpenEnvHttpUser": "envusers.users.protocols",
     "OpenEnvUser": "envusers.users.protocols",
+    "Protocol": "envusers.protocols.descriptor",
     "Reply": "envusers.protocols.replies",
+    "Result": "envusers.api.results",
+    "RunResult": "envusers.api.results",
+    "SetupError": "envusers.core.errors",
+    "Traits": "envusers.protocols.descriptor",
     "VectorEnvUser": "envusers.users.vector",
+    "capacity": "envusers.api.commands",
+    "check": "envusers.api.commands",
     "exponential": "envusers.workload.think",
+    "integrity": "envusers.api.commands",
+    "load_run": "envusers.api.results",
     "lognormal": "envusers.workload.think",
+    "preflight": "envusers.api.commands",
+    "run": "envusers.api.commands",
     "sampled": "envusers.inputs.datafiles",
+    "soak": "envusers.api.commands",
     "tag": "locust",
     "task": "locust",
     "uniform": "envusers.workload.think",

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
+from envusers.core.errors import SetupError
+
 _SKIP_VARIABLE = "LOCUST_SKIP_MONKEY_PATCH"
 _lock = threading.RLock()
 
@@ -15,14 +17,14 @@ def import_locust() -> None:
     """Import Locust. A process that patching would break is left unpatched: it can define users, but not run them."""
     asyncio = sys.modules.get("asyncio")
     unsafe = (
-        # After these have been imported, patching `ssl` ends in a RecursionError.
+        # If urllib3 has made a TLS context class from the unpatched `ssl`, patching ends in a RecursionError.
         "urllib3" in sys.modules
         # The threads of a notebook's kernel would wait for each other for ever.
-        or "ipykernel" in sys.modules
+        or "IPython" in sys.modules
         or (asyncio is not None and asyncio.events._get_running_loop() is not None)
         or threading.current_thread() is not threading.main_thread()
     )
-    if unsafe:
+    if unsafe and "locust" not in sys.modules:
         with without_patching():
             import_module("locust")
     else:
@@ -40,6 +42,15 @@ def without_patching() -> Iterator[None]:
         finally:
             if not was_set:
                 del os.environ[_SKIP_VARIABLE]
+
+
+def require_patched() -> None:
+    """Raises SetupError in a process where users would block each other, because Locust could not patch it."""
+    if not import_module("gevent.monkey").is_module_patched("socket"):
+        raise SetupError(
+            "users cannot be played in this process, which was not safe to patch for gevent: "
+            "call envusers.run(FILE), or make `import locust` the first line of the program"
+        )
 
 
 def child_environment() -> dict[str, str]:

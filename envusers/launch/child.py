@@ -1,4 +1,4 @@
-"""An ordinary run as a child process, for the commands that are built on several."""
+"""Plays one run in a child process, for the studies, the suites and the Python functions."""
 
 import contextlib
 import os
@@ -8,14 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, BinaryIO
 
 import orjson
 
 from envusers.core.errors import ExitCode
 from envusers.core.text import one_line
 from envusers.launch.command import locust_command
-from envusers.runs.directory import SUMMARY
+from envusers.patching import child_environment
+from envusers.runs.directory import SUMMARY, check_unused
 
 LOG = "console.log"
 PARENT_VARIABLE = "ENVUSERS_PARENT_PID"
@@ -35,7 +36,7 @@ class ChildRun:
 
     @property
     def error(self) -> str:
-        """The last thing that a run without a summary said."""
+        """The error message of a run that wrote no summary, or else its last line of output."""
         lines = (self.directory / LOG).read_text(errors="replace").strip().splitlines() or ["it said nothing"]
         ours = [line for line in lines if line.startswith("envusers: ") or ": error: " in line]
         return one_line((ours or lines)[-1].removeprefix("envusers: "), 600)
@@ -53,33 +54,47 @@ def run_child(
     should_stop: Callable[[], bool] | None = None,
     env: Mapping[str, str] = {},
     cwd: Path | None = None,
+    say: Callable[[str], None] | None = None,
 ) -> ChildRun:
     """Run `envusers run ARGV --out DIRECTORY`, with its output in `console.log` there.
 
-    `should_stop` is asked ten times a second. A run that is stopped, also by a Ctrl-C here, still closes its
-    sessions and writes its results; the KeyboardInterrupt is then raised again.
+    `should_stop` is asked ten times a second, and `say` is given each line of the output. A run that is stopped, also
+    by a Ctrl-C here, still closes its sessions and writes its results. The KeyboardInterrupt is then raised again.
     """
     directory = directory.absolute()
+    check_unused(directory)
     directory.mkdir(parents=True, exist_ok=True)
     command = locust_command([*argv, "--out", str(directory)])
-    environment = {**os.environ, **env, PARENT_VARIABLE: str(os.getpid())}
+    environment = {**child_environment(), **env, PARENT_VARIABLE: str(os.getpid())}
     deadline, stopped = None if limit_s is None else monotonic() + limit_s, False
     with (directory / LOG).open("wb") as log:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, cwd=cwd, start_new_session=True
         )
-    try:
-        while not stopped and process.poll() is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_POLL_S)
-            overdue = deadline is not None and monotonic() > deadline
-            stopped = process.poll() is None and (overdue or (should_stop is not None and should_stop()))
-    finally:
-        _stop(process)
+    with (directory / LOG).open("rb") as output:
+        try:
+            while not stopped and process.poll() is None:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_POLL_S)
+                _relay(output, say)
+                overdue = deadline is not None and monotonic() > deadline
+                stopped = process.poll() is None and (overdue or (should_stop is not None and should_stop()))
+        finally:
+            _stop(process)
+            _relay(output, say)
     summary = directory / SUMMARY
     return ChildRun(
         directory, process.returncode, orjson.loads(summary.read_bytes()) if summary.exists() else None, stopped
     )
+
+
+def _relay(output: BinaryIO, say: Callable[[str], None] | None) -> None:
+    """Pass on the whole lines that have been written since the last call."""
+    while say and (line := output.readline()):
+        if not line.endswith(b"\n"):
+            output.seek(-len(line), os.SEEK_CUR)
+            return
+        say(line.decode(errors="replace").rstrip())
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -12,7 +12,7 @@ from envusers.core.errors import SetupError, did_you_mean
 from envusers.patching import without_patching
 
 LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector")
-_SPELLINGS = {"--scale": "--users", "--concurrency": "--reset-concurrency", "--url": "--host"}
+SPELLINGS = {"--scale": "--users", "--concurrency": "--reset-concurrency", "--url": "--host"}
 _QUIET_PORTS = range(10_000, 32_768)
 _DASHED_VALUES = ("--fixture",)
 
@@ -45,7 +45,7 @@ def respell(arguments: Sequence[str]) -> list[str]:
             respelt[-1] += f"={argument}"
         else:
             option, equals, value = argument.partition("=")
-            respelt.append(_SPELLINGS.get(option, option) + equals + value)
+            respelt.append(SPELLINGS.get(option, option) + equals + value)
     return respelt
 
 

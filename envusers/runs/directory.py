@@ -21,31 +21,56 @@ EPISODES = "episodes.jsonl"
 CHECKPOINT = "checkpoint.json"
 STACKS = "stacks.json"
 REPORT = "report.html"
+_RESULT_FILES = (RUN, SUMMARY, HISTOGRAMS, TIMESERIES, EPISODES, CHECKPOINT, REPORT)
 
 
-def claim_directory(out: str | None, name: str, marker: str, *, numbered: bool = False) -> Path:
-    """Make a directory and create the file `marker` in it, which no other run can then do. Raises SetupError.
+def claim_directory(out: str | None, name: str, *own_files: str, numbered: bool = False) -> Path:
+    """Make a directory for results, and create the first of `own_files` so that no other command can claim it.
 
-    With no `out`, or when `numbered`, a taken name gets a number. Otherwise it is an error.
+    A directory is taken if it holds one of `own_files` or a file of a run. With no `out`, or when `numbered`, a taken
+    name gets a number. Otherwise this raises SetupError.
     """
     wanted = out or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', name)[:60]}"
     for attempt in itertools.count(1):
         try:
             path = Path(wanted if attempt == 1 else f"{wanted.rstrip('/')}-{attempt}").expanduser()
             path.mkdir(parents=True, exist_ok=True)
-            if not (path / SUMMARY).exists():
-                with contextlib.suppress(FileExistsError):
-                    (path / marker).touch(exist_ok=False)
-                    return path
+            if (taken := _first_present(path, own_files)) is None:
+                (path / own_files[0]).touch(exist_ok=False)
+                return path
+        except FileExistsError as error:
+            if not path.is_dir():
+                raise _unwritable(wanted, error) from None
+            taken = own_files[0]
         except (OSError, ValueError, RuntimeError) as error:
-            raise SetupError(f"cannot write to {wanted!r} ({_cause(error)}): choose another --out") from None
+            raise _unwritable(wanted, error) from None
         if out and not numbered:
             break
-    raise SetupError(f"{wanted!r} already holds results, which are never overwritten: choose another --out")
+    raise _taken(wanted, taken)
+
+
+def check_unused(path: Path) -> None:
+    """Raises SetupError if the directory holds a file that a run would write."""
+    if taken := _first_present(path, ()):
+        raise _taken(str(path), taken)
+
+
+def _first_present(path: Path, own_files: Iterable[str]) -> str | None:
+    return next((name for name in (*own_files, *_RESULT_FILES) if os.path.lexists(path / name)), None)
+
+
+def _taken(directory: str, file: str | None) -> SetupError:
+    return SetupError(
+        f"{directory!r} already holds results ({file}), which are never overwritten: choose another --out"
+    )
+
+
+def _unwritable(directory: str, error: Exception) -> SetupError:
+    return SetupError(f"cannot write to {directory!r} ({_cause(error)}): choose another --out")
 
 
 def replace_file(path: Path, *pieces: bytes) -> None:
-    """Write in one move, so that a reader never sees half a file. Raises OSError, and then leaves what was there."""
+    """Write a file so that a reader never sees half of it. If this raises OSError, the old file is unchanged."""
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:

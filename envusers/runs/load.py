@@ -1,6 +1,7 @@
 """Reads a run directory, whether the run ended or was killed."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,7 @@ _RESTORE = "restore it from a copy, or repeat the run"
 
 
 class UnreadableRun(SetupError, OSError):
-    """To a command it is bad input. To a run that is writing its own report, it is a failure of its directory."""
+    """A command treats this as bad input. A run that writes its own report treats it as a failed write."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class SavedRun:
     description: dict[str, Any]
     """The content of `run.json`."""
     summary: dict[str, Any]
-    """For a run that did not end, one made from what is on disk, with the verdict `invalid`."""
+    """If the run did not end, this is made from what is on disk and has the verdict `invalid`."""
     tally: Tally
     """The histograms of operations and tools."""
 
@@ -39,7 +40,7 @@ class SavedRun:
         return _lines(self.path / files.TIMESERIES)
 
     def episodes(self) -> Iterator[dict[str, Any]]:
-        """In the order in which they ended."""
+        """Yield the episodes in the order in which they ended."""
         return _lines(self.path / files.EPISODES)
 
     def count_rows(self) -> int:
@@ -49,8 +50,9 @@ class SavedRun:
         return 0
 
 
-def load_run(path: Path) -> SavedRun:
+def load_run(path: str | os.PathLike[str]) -> SavedRun:
     """Raises UnreadableRun for a directory that is not a run, is damaged, or has a newer format."""
+    path = Path(path).expanduser()
     description = _document(path / files.RUN)
     if description is None:
         cause = f"it holds no {files.RUN}" if path.is_dir() else "there is no such directory"
@@ -84,7 +86,7 @@ def read_lines(directory: Path, name: str = files.EPISODES) -> list[dict[str, An
 
 @contextlib.contextmanager
 def expecting_a_run(*paths: Path) -> Iterator[None]:
-    """Turns the errors that come of valid JSON with the wrong content into UnreadableRun."""
+    """Raise UnreadableRun in place of the errors that valid JSON with the wrong content causes."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
@@ -111,7 +113,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _document(path: Path) -> dict[str, Any] | None:
-    """None if the file does not exist."""
+    """Return the JSON object in a file, or None if the file does not exist. Raises UnreadableRun."""
     with _reading(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
         if (data := _object(path.read_bytes())) is None:
             raise UnreadableRun(f"{str(path)!r} is damaged (it is not a JSON object): {_RESTORE}")

@@ -1,0 +1,127 @@
+"""The commands as Python functions. The load always runs in a child process, so the caller is never patched."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from envusers.api.keywords import split_keywords
+from envusers.api.results import Result, RunResult, load_run
+from envusers.core.errors import ExitCode, SetupError
+from envusers.launch.child import LOG, run_child
+from envusers.launch.command import find_locustfile
+from envusers.runs.directory import RUN, claim_directory
+
+Locustfile = str | os.PathLike[str] | None
+Progress = bool | Callable[[str], object]
+
+_COMMAND_LINE_ONLY = ("web", "autostart", "headful", "worker")
+
+
+def run(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> RunResult:
+    """Play episodes against a server, as `envusers run` does. With no `host`, the bundled server is started.
+
+    `locustfile` is a path or the name of a shipped one. `options` are those of `envusers run --help`, with `_` for `-`.
+    `progress` is True to print the run's lines, False for silence, or a function that is given each line.
+    Raises SetupError if the run cannot start. A KeyboardInterrupt stops the run, and is raised again once the
+    results are written.
+
+    Example::
+
+        result = envusers.run("awm", host="localhost:8000", users=256, think_max=2, thresholds=["reset.p95<2s"])
+        result.assert_passed()
+    """
+    name = _name_of(locustfile)
+    if refused := [keyword for keyword in _COMMAND_LINE_ONLY if options.pop(keyword, None)]:
+        raise SetupError(f"{refused[0]} works only on the command line, since such a process has no single result")
+    with tempfile.TemporaryDirectory() as scratch:
+        own, arguments = split_keywords(options, ["out"], name, Path(scratch))
+        first = [] if name is None else [find_locustfile(name)]
+        directory = claim_directory(own.get("out") and str(own["out"]), Path(name or "run").stem, LOG).absolute()
+        try:
+            child = run_child([*first, *arguments], directory, say=_printer(progress))
+        except KeyboardInterrupt as interrupt:
+            if (directory / RUN).exists():
+                _attach(interrupt, load_run(directory))
+            raise
+    if child.exit_code == ExitCode.CANNOT_START or not (directory / RUN).exists():
+        error = SetupError(child.error)
+        if not (directory / RUN).exists():
+            # Nothing was measured, so the corrected call may use the same `out`.
+            (directory / LOG).unlink()
+            with contextlib.suppress(OSError):
+                directory.rmdir()
+        raise error
+    result = load_run(directory)
+    if child.exit_code and result.verdict == "pass":
+        # A listener in the locustfile may set the exit code, as in any Locust test.
+        result.summary.update(verdict="fail", reasons=[f"The run exited with code {child.exit_code}: see {LOG}."])
+    return result
+
+
+def check(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:
+    """Find out whether a server works, as `envusers check` does. The arguments are as for `run`."""
+    return _study("check", locustfile, progress, options)
+
+
+def capacity(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:
+    """Find how many sessions a server holds, as `envusers capacity` does. The arguments are as for `run`."""
+    return _study("capacity", locustfile, progress, options)
+
+
+def soak(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:
+    """Look for leaks, as `envusers soak` does. The arguments are as for `run`."""
+    return _study("soak", locustfile, progress, options)
+
+
+def integrity(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:
+    """Find out whether load changes rewards, as `envusers integrity` does. The arguments are as for `run`."""
+    return _study("integrity", locustfile, progress, options)
+
+
+def preflight(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:
+    """Decide whether a server is ready for training, as `envusers preflight` does. The arguments are as for `run`."""
+    return _study("preflight", locustfile, progress, options)
+
+
+def _study(command: str, locustfile: Locustfile, progress: Progress, options: dict[str, Any]) -> Result:
+    # The studies import `requests`. After that, a user class could no longer be imported with Locust's patches.
+    from envusers.studies.base import run_study, study_named
+
+    study, name, say = study_named(command), _name_of(locustfile), _printer(progress)
+    with tempfile.TemporaryDirectory() as scratch:
+        own, arguments = split_keywords(options, study.options.model_fields, name, Path(scratch))
+        result = Result(*run_study(study, study.options.from_options(own), name, arguments, say))
+    if result.summary["interrupted"]:
+        raise _attach(KeyboardInterrupt(), result)
+    say("\n".join(result.summary["answer"]))
+    return result
+
+
+def _name_of(locustfile: object) -> str | None:
+    if locustfile is None:
+        return None
+    if not isinstance(locustfile, str | os.PathLike):
+        raise SetupError(f"{locustfile!r} is not a locustfile: save the user class in a .py file, and give its path")
+    return os.fspath(locustfile)
+
+
+def _printer(progress: Progress) -> Callable[[str], None]:
+    def say(line: str) -> None:
+        if callable(progress):
+            progress(line)
+        elif progress:
+            # A closed pipe, or a terminal that cannot show a character, must not end the run.
+            with contextlib.suppress(OSError, UnicodeError):
+                print(line, flush=True)
+
+    return say
+
+
+def _attach(interrupt: KeyboardInterrupt, result: Result) -> KeyboardInterrupt:
+    """An interrupt must still stop the caller's loop or test session, so the result travels with it."""
+    vars(interrupt)["result"] = result
+    interrupt.add_note(f"The results so far are in {result.directory}, and in this exception's `result`.")
+    return interrupt

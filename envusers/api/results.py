@@ -1,0 +1,126 @@
+"""What the Python functions return."""
+
+import os
+from collections.abc import Iterator, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from envusers.core.errors import EXIT_CODES, ExitCode, Verdict
+from envusers.core.text import counted, duration
+from envusers.core.warnings import RunWarning, verdict_in_words
+from envusers.runs import load
+from envusers.runs.directory import REPORT
+
+_COLORS = {"pass": "#1a7f37", "fail": "#cf222e", "invalid": "#9a6700", "info": "#0969da"}
+_LATENCIES = ("p50", "p95", "p99", "max")
+
+
+class Result:
+    """The outcome of a study or a run. A notebook shows its verdict and its headline figures."""
+
+    def __init__(self, summary: dict[str, Any], directory: Path) -> None:
+        self.summary = summary
+        """The content of the command's JSON file, such as `summary.json` or `soak.json`."""
+        self.directory = directory.absolute()
+        """The folder that holds that file and `report.html`."""
+
+    @property
+    def verdict(self) -> Verdict:
+        """This is "pass", "fail" or "invalid". It is "info" for an answer that is neither good nor bad."""
+        verdict: Verdict = self.summary["verdict"]
+        return verdict
+
+    @property
+    def reasons(self) -> list[str]:
+        """The sentences that say why the verdict is "fail" or "invalid"."""
+        return list(self.summary.get("reasons", []))
+
+    @property
+    def warnings(self) -> list[RunWarning]:
+        """What to read before trusting a pass. Each warning has a `code` and a `message`."""
+        return list(self.summary.get("warnings", []))
+
+    def assert_passed(self) -> None:
+        """Raise AssertionError with the reasons, unless the command would have exited with 0."""
+        __tracebackhide__ = True  # pytest then points at the caller's line.
+        if EXIT_CODES[self.verdict] != ExitCode.PASS:
+            heading = f"The verdict is {verdict_in_words(self.verdict, self.warnings)}."
+            reasons = self.reasons or self._sentences()
+            raise AssertionError("\n".join([heading, *reasons, f"Report: {self.directory / REPORT}"]))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {verdict_in_words(self.verdict, self.warnings)} in {self.directory}>"
+
+    def _repr_html_(self) -> str:
+        badge = escape(verdict_in_words(self.verdict, self.warnings))
+        warnings = (f"Warning ({warning['code']}): {warning['message']}" for warning in self.warnings)
+        sentences = [*dict.fromkeys([*self.reasons, *self._sentences()]), *warnings]
+        # The two classes stop Jupyter from reading a server's words between dollar signs as a formula.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f'<p><strong style="color: {_COLORS[self.verdict]}">{badge}</strong></p>'
+            + "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences)
+            + _table(list(self._figures()))
+            + f"<p>Report: <code>{escape(str(self.directory / REPORT))}</code></p></div>"
+        )
+
+    def _sentences(self) -> list[str]:
+        return list(self.summary["answer"])
+
+    def _figures(self) -> Iterator[Sequence[str]]:
+        yield from ()
+
+
+class RunResult(Result):
+    """The outcome of one run, with its episodes and its histograms."""
+
+    def __init__(self, saved: load.SavedRun) -> None:
+        super().__init__(saved.summary, saved.path)
+        self.description = saved.description
+        """The content of `run.json`, which has the options, the seed and the versions."""
+        self.tally = saved.tally
+        """The histograms, as in `tally.ops["reset"].ms.percentile(...)`."""
+
+    def episodes(self) -> list[dict[str, Any]]:
+        """Read one dict for each episode, in the order in which they ended. `pandas.DataFrame` accepts the list."""
+        return load.read_lines(self.directory)
+
+    def _sentences(self) -> list[str]:
+        summary, episodes = self.summary, self.summary["episodes"]
+        return [
+            f"{episodes['ok']:,} of {counted(episodes['started'], 'episode')} were ok and {episodes['failed']:,} "
+            f"failed. They played {counted(summary['turns']['count'], 'turn')} "
+            f"in {duration(summary['wall_s'] * 1000)}, "
+            f"with at most {counted(summary['sessions']['peak'], 'session')} open at once.",
+            *["The server was the bundled one."] * self.description["bundled_server"],
+        ]
+
+    def _figures(self) -> Iterator[Sequence[str]]:
+        yield ("Operation", "calls", "failed", *_LATENCIES)
+        for op, calls in self.summary["ops"].items():
+            yield (
+                op,
+                f"{calls['count']:,}",
+                f"{calls['failed']:,}",
+                *(duration(calls["ms"][key]) for key in _LATENCIES),
+            )
+
+
+def load_run(path: str | os.PathLike[str]) -> RunResult:
+    """Open the directory of a run, even one that was killed. Raises SetupError if it cannot be read.
+
+    Example::
+
+        episodes = envusers.load_run("runs/baseline").episodes()
+    """
+    return RunResult(load.load_run(path))
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header. A table with no other row is left out."""
+    lines = (
+        "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
+        for row, tag in zip(rows, ["th", *["td"] * len(rows)], strict=False)
+    )
+    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>" if rows[1:] else ""
