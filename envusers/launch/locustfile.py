@@ -1,4 +1,4 @@
-"""What a locustfile's users speak. It is loaded in a process of its own, because loading it imports Locust."""
+"""Describes the user classes of a locustfile. A child process loads the file, because that imports Locust."""
 
 import json
 import runpy
@@ -6,18 +6,10 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from envusers.core.errors import SetupError
 
-Protocol = Literal["openenv", "openenv_http", "mcp", "vector", "custom"]
-
-_PROTOCOL_OF_CLIENT: dict[str, Protocol] = {
-    "OpenEnvClient": "openenv",
-    "OpenEnvHttpClient": "openenv_http",
-    "McpClient": "mcp",
-    "VectorClient": "vector",
-}
 _LOAD_TIMEOUT_S = 120
 _MARK = "\nuser classes: "
 
@@ -25,11 +17,10 @@ _MARK = "\nuser classes: "
 @dataclass(frozen=True)
 class UserClass:
     name: str
-    protocol: Protocol
+    protocol: str
+    """Its key in the registry."""
     host: str | None
     most_turns: int
-    fixture_args: list[str] | None
-    """The bundled server's options for the protocol. None if it does not speak it."""
     fixture: str | None
     """The class's own options for the bundled server."""
 
@@ -53,12 +44,11 @@ def user_classes(locustfile: str) -> list[UserClass]:
 
 
 def _describe(user_class: Any) -> dict[str, Any]:
-    client = user_class.client_class
-    known = [_PROTOCOL_OF_CLIENT[base.__name__] for base in client.__mro__ if base.__name__ in _PROTOCOL_OF_CLIENT]
-    protocol: Protocol = known[0] if known else "custom"
+    from envusers.protocols.registry import protocol_of  # It imports `ssl`, which Locust must patch first.
+
     turns = user_class.turns if isinstance(user_class.turns, int) else max(user_class.turns)
-    name, host = user_class.__name__, user_class.host
-    return vars(UserClass(name, protocol, host, turns, client.fixture_args, user_class.fixture))
+    key = protocol_of(user_class.client_class).key
+    return vars(UserClass(user_class.__name__, key, user_class.host, turns, user_class.fixture))
 
 
 def _print_classes(locustfile: str) -> None:

@@ -1,4 +1,4 @@
-"""Reads the server between a question's runs, when no run is watching it."""
+"""Reads the server between a study's runs, when no run is watching it."""
 
 import contextlib
 from pathlib import Path
@@ -6,9 +6,10 @@ from pathlib import Path
 import psutil
 
 from envusers.monitor.remote import MonitorError, fetch_sample
+from envusers.monitor.sample import TreeSample, combine
 from envusers.monitor.servers import find_servers, is_here, why_unseen
-from envusers.monitor.tree import TreeSample, TreeSampler, combine
-from envusers.studies.launcher import Question
+from envusers.monitor.tree import TreeSampler
+from envusers.studies.launcher import Launcher
 
 _TIMEOUT_S = 5.0
 _RESERVE_SHARE = 0.1
@@ -16,18 +17,18 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 class ServerReader:
-    """Make it inside `Question.asking`."""
+    """Reads the memory, processes and sessions of a study's servers."""
 
-    def __init__(self, question: Question) -> None:
-        self._targets = question.targets
-        self._agents = question.settings.monitor_url
+    def __init__(self, launcher: Launcher) -> None:
+        self._targets = launcher.targets
+        self._agents = launcher.settings.monitor_url
         self.local = all(map(is_here, self._targets))
         self.remedy = why_unseen(local=self.local)
-        pids = self._find(question)
+        pids = self._find(launcher)
         self._sampler = TreeSampler(pids) if pids else None
 
-    def _find(self, question: Question) -> list[int]:
-        if pid := question.settings.server_pid or (question.bundled and question.bundled.pid):
+    def _find(self, launcher: Launcher) -> list[int]:
+        if pid := launcher.settings.server_pid or (launcher.bundled and launcher.bundled.pid):
             return [pid]
         return [] if self._agents else find_servers(self._targets)[0]
 

@@ -4,12 +4,21 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from envusers.core.text import duration
 
 Limit = Literal[
-    "session_cap", "blocked_loop", "worker_pool", "cpu", "memory", "descriptors", "generator", "not_reached", "unknown"
+    "session_cap",
+    "blocked_loop",
+    "worker_pool",
+    "cpu",
+    "memory",
+    "descriptors",
+    "generator",
+    "crash",
+    "not_reached",
+    "unknown",
 ]
 
 _QUEUEING_MS = 20
@@ -22,6 +31,12 @@ _PROBE_SLOW, _PROBE_QUICK = 0.5, 0.25
 _BUSY_GENERATOR_PERCENT = 70
 _TIMEOUT_FACTOR = 5
 _TIMEOUTS_S = (10, 30, 60, 120, 300, 600)
+
+
+class ResetRate(TypedDict):
+    per_second: float
+    at_least: bool
+    concurrency: int
 
 
 @dataclass(frozen=True)
@@ -135,7 +150,7 @@ def describe_saturation(seen: Saturation) -> str:
     return f"With no think time, {'; '.join(parts)}."
 
 
-def reset_advice(baseline: Mapping[str, Any], resets: Mapping[str, Any], users: int) -> dict[str, Any] | None:
+def reset_advice(baseline: Mapping[str, Any], resets: Mapping[str, Any], users: int) -> ResetRate | None:
     """From a pool of `users` whose episodes have no turn. None if it failed, or no episode ended."""
     if resets["episodes"]["failed"] or not (rate := resets["rates"]["episodes_per_second"]):
         return None

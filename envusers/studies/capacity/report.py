@@ -6,6 +6,7 @@ from typing import Any
 from envusers.core.errors import Verdict
 from envusers.core.text import duration, size
 from envusers.runs.page import Chart, Color, Mark, Section, Series, Table, Tiles
+from envusers.studies.capacity.judge import CapacityResult
 
 _LOOKS: dict[str, tuple[Color, Verdict]] = {
     "pass": ("green", "pass"),
@@ -16,7 +17,7 @@ _LOOKS: dict[str, tuple[Color, Verdict]] = {
 }
 
 
-def sections_of(result: Mapping[str, Any]) -> list[Section]:
+def sections_of(result: CapacityResult) -> list[Section]:
     trials = result["trials"]
     charts = [
         _by_size(trials, "Sessions held", "sessions", "held"),
@@ -41,7 +42,7 @@ def sections_of(result: Mapping[str, Any]) -> list[Section]:
     return [Section("", [_tiles(result)]), Section("Trials", [*charts, table] if trials else [])]
 
 
-def _tiles(result: Mapping[str, Any]) -> Tiles:
+def _tiles(result: CapacityResult) -> Tiles:
     held, resets = result["max_sessions"], result["reset_rate"]
     figures = [
         ("Sessions at once", "-" if held is None else f"{held:,}", "or more" if result["at_least"] and held else ""),

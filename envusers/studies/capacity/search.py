@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from envusers.core.failures import GENERATOR_FAULTS
+from envusers.core.failures import GENERATOR_FAILURES
 from envusers.core.records import TURN_OPERATIONS
 
 TrialOutcome = Literal["pass", "fail", "generator", "invalid", "memory"]
@@ -59,7 +59,7 @@ def generator_failed(summary: Mapping[str, Any], max_lag_ms: float) -> bool:
     return (
         0 < max_lag_ms < (generator["lag_p99_ms"] or 0)
         or any(worker["lost"] for worker in generator["workers"])
-        or any(row["reason"] in GENERATOR_FAULTS for row in summary["failure_rows"])
+        or any(row["code"] in GENERATOR_FAILURES for row in summary["failure_rows"])
     )
 
 
@@ -75,6 +75,17 @@ def read_trial(users: int, summary: Mapping[str, Any], max_lag_ms: float) -> Tri
     if summary["verdict"] == "invalid":
         outcome = "generator" if generator_failed(summary, max_lag_ms) else "invalid"
     return Trial(users, outcome, held, full, server["pss_peak_bytes"] or server["rss_peak_bytes"])
+
+
+def was_too_slow(trial: Trial, summary: Mapping[str, Any]) -> bool:
+    """Whether a trial of several users failed because the server was slow, and not because it refused or raised."""
+    if trial.outcome != "fail" or trial.full or trial.users == 1:
+        return False
+    missed_threshold = any(
+        not threshold["passed"] and threshold["value"] is not None and "fail" not in threshold["metric"]
+        for threshold in summary["thresholds"]
+    )
+    return missed_threshold or not summary["failure_rows"] or bool(summary["failures"]["timeout"])
 
 
 def bracket(trials: Sequence[Trial]) -> Bracket:

@@ -5,25 +5,29 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypedDict
 
 from envusers.core.errors import SetupError
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.text import counted, duration
 from envusers.launch.child import ChildRun
+from envusers.launch.limits import check_file_limit
 from envusers.runs.directory import EPISODES, RUN, TIMESERIES
 from envusers.runs.load import read_lines
-from envusers.studies.capacity.limit import Saturation, read_saturation, reset_advice
+from envusers.studies.capacity.limit import ResetRate, Saturation, read_saturation, reset_advice
 from envusers.studies.capacity.search import (
+    COLLAPSE_FACTOR,
+    COLLAPSE_MARGIN_MS,
     Trial,
+    TrialOutcome,
     affordable_size,
     default_thresholds,
     generator_failed,
     next_size,
     read_trial,
 )
-from envusers.studies.launcher import Question
+from envusers.studies.launcher import CutShort, Launcher
 from envusers.studies.server_reader import ServerReader
 
 TURNS = (3, 3)
@@ -42,43 +46,79 @@ _PROBE_TIMEOUT_S = 10
 _NO_THINKING = ("--think=", "--think-min", 0, "--think-max", 0)
 
 
-class CutShort(Exception):
-    """No further run is possible. The text says why, as a clause."""
+class TrialRow(TypedDict):
+    """A trial as `capacity.json` lists it."""
+
+    users: int
+    outcome: TrialOutcome
+    held: int
+    full: str | None
+    memory_bytes: int | None
+    turn_p95_ms: float | None
+    reset_p95_ms: float | None
+    cpu_peak_percent: float | None
+    reasons: list[str]
+    directory: str
+
+
+class Workload(TypedDict):
+    turns_mean: float
+    think_mean_s: float
+
+
+@dataclass
+class TrialLog:
+    """What a search has measured so far."""
+
+    baseline: dict[str, Any] = field(default_factory=dict)
+    """The summary of the run of one session alone."""
+    thresholds: list[str] = field(default_factory=list)
+    thresholds_are_default: bool = False
+    budget_bytes: float | None = None
+    """The most memory that the server may take."""
+    trials: list[Trial] = field(default_factory=list)
+    rows: list[TrialRow] = field(default_factory=list)
+    summaries: dict[Trial, dict[str, Any]] = field(default_factory=dict)
+    workloads: dict[Trial, Workload] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def pass_rule(self) -> str:
+        """What a trial needs in order to pass, in words."""
+        rules = self.thresholds
+        if not any("episodes.fail_ratio" in text for text in rules):
+            rules = ["no failed episode", *rules]
+        origin = f" ({COLLAPSE_FACTOR} times one session's, plus {COLLAPSE_MARGIN_MS} ms; --threshold replaces this)"
+        return " and ".join(rules) + origin * bool(self.thresholds and self.thresholds_are_default)
 
 
 class Search:
-    """Each method but the constructor may raise CutShort. What was found by then stays in the attributes."""
+    """Plays the runs, and writes what they show to a log. Each method but the constructor may raise CutShort."""
 
-    def __init__(self, question: Question) -> None:
-        self.trials: list[Trial] = []
-        self.rows: list[dict[str, Any]] = []
-        """The trials as `capacity.json` lists them."""
-        self.summaries: dict[Trial, dict[str, Any]] = {}
-        self.baseline: dict[str, Any] = {}
-        self.thresholds = list(question.settings.threshold)
-        self.notes: list[str] = []
-        self.gauge = ServerReader(question)
-        self._question = question
-        self._deadline = time.monotonic() + question.options.time_limit
+    def __init__(self, launcher: Launcher, max_memory: float | None, log: TrialLog) -> None:
+        self._launcher, self._log = launcher, log
+        self._server = ServerReader(launcher)
         self._options = [
-            *question.short_episodes(TURNS, THINK_S),
-            *question.unless_given("--client-timeout", CLIENT_TIMEOUT_S),
-            *question.unless_given("--connect-timeout", CONNECT_TIMEOUT_S),
+            *launcher.short_episodes(TURNS, THINK_S),
+            *launcher.arguments.unless_given("--client-timeout", CLIENT_TIMEOUT_S),
+            *launcher.arguments.unless_given("--connect-timeout", CONNECT_TIMEOUT_S),
         ]
         self._out_of_memory = False
-        self._slots_taken = self.gauge.slots()[0]
-        if self._slots_taken and question.protocol != "vector":
-            self.notes.append(f"The server already had {counted(self._slots_taken, 'session')}, which are not counted.")
-        idle, spare = self.gauge.tree(), self.gauge.spare_bytes()
+        self._slots_taken = self._server.slots()[0]
+        if self._slots_taken and not launcher.protocol.batched:
+            log.notes.append(f"The server already had {counted(self._slots_taken, 'session')}, which are not counted.")
+        idle, spare = self._server.tree(), self._server.spare_bytes()
         self._idle_bytes = idle.pss_bytes or idle.rss_bytes
-        if question.options.max_memory and self._idle_bytes is None:
-            raise SetupError(f"--max-memory needs the server's memory, but {self.gauge.remedy}")
-        budgets = [question.options.max_memory, None if spare is None else (self._idle_bytes or 0) + spare]
-        self.budget_bytes: float | None = min((budget for budget in budgets if budget is not None), default=None)
+        if max_memory and self._idle_bytes is None:
+            raise SetupError(f"--max-memory needs the server's memory, but {self._server.remedy}")
+        budgets = [max_memory, None if spare is None else (self._idle_bytes or 0) + spare]
+        log.budget_bytes = min((budget for budget in budgets if budget is not None), default=None)
+        log.thresholds = list(launcher.settings.threshold)
+        log.thresholds_are_default = not log.thresholds
 
     def measure_baseline(self) -> Trial:
         """One session at a time, which gives each operation's own latency. Raises SetupError if that cannot start."""
-        episodes, enough = self._question.directory / "baseline" / EPISODES, time.monotonic() + _BASELINE_S
+        episodes, enough = self._launcher.directory / "baseline" / EPISODES, time.monotonic() + _BASELINE_S
 
         def has_enough() -> bool:
             return time.monotonic() > enough and episodes.exists() and episodes.stat().st_size > 0
@@ -86,25 +126,32 @@ class Search:
         run = self._run("baseline", 1, "--rl-steps", _BASELINE_EPISODES, *_NO_THINKING, should_stop=has_enough)
         if run.summary is None:
             raise SetupError(run.error)
-        self.baseline = run.summary
-        self.thresholds = self.thresholds or default_thresholds(run.summary)
+        self._log.baseline = run.summary
+        self._log.thresholds = self._log.thresholds or default_thresholds(run.summary)
         return self._judge(1, run)
 
     def search(self, start: int, most: int) -> None:
-        added = [] if self._question.settings.threshold else [f"--threshold={text}" for text in self.thresholds]
+        added = [f"--threshold={text}" for text in self._log.thresholds if self._log.thresholds_are_default]
         while size := next_size(
-            self.trials, start, most, affordable_size(self.trials, self._idle_bytes, self.budget_bytes)
+            self._log.trials, start, most, affordable_size(self._log.trials, self._idle_bytes, self._log.budget_bytes)
         ):
-            if len(self.trials) == _MOST_TRIALS:
+            if len(self._log.trials) == _MOST_TRIALS:
                 raise CutShort(f"{_MOST_TRIALS} trials did not agree")
-            name = f"trial-{len(self.trials) + 1:02}-{size}"
-            run = self._run(name, size, "--hold", *added, should_stop=self._budget_watch(name))
+            name = f"trial-{len(self._log.trials) + 1:02}-{size}"
+            run = self._run(
+                name,
+                size,
+                "--hold",
+                *added,
+                label=f"the trial of {counted(size, 'user')}",
+                should_stop=self._budget_watch(name),
+            )
             self._record(self._judge(size, run), run)
 
     def saturate(self, users: int) -> Saturation | None:
         """Keep the server as busy as it can be for a few seconds, with a cheap request timed beside the load."""
         seconds = max(_SATURATION_S, math.ceil(6 * self._slowest_alone_s()))
-        self._question.say(f"Looking for the cause: {counted(users, 'user')} with no think time, for {seconds} s")
+        self._launcher.say(f"Looking for the cause: {counted(users, 'user')} with no think time, for {seconds} s")
         alone_ms = [self._probe() for _ in range(5)]
         loaded_ms: list[float] = []
         over = threading.Event()
@@ -115,40 +162,48 @@ class Search:
             over.set()
         if run.summary is None or run.stopped:
             return None
-        lagged = generator_failed(run.summary, self._question.settings.max_lag_ms)
+        lagged = generator_failed(run.summary, self._launcher.settings.max_lag_ms)
         rows = read_lines(run.directory, TIMESERIES)
-        return read_saturation(self.baseline, run.summary, rows, (alone_ms, list(loaded_ms)), lagged)
+        return read_saturation(self._log.baseline, run.summary, rows, (alone_ms, list(loaded_ms)), lagged)
 
-    def measure_resets(self, most: int) -> dict[str, Any] | None:
-        users = min(most, self._question.settings.reset_concurrency or most)
-        self._question.say(f"Measuring the reset rate: episodes with no turn, {users:,} at once")
+    def measure_resets(self, most: int) -> ResetRate | None:
+        users = min(most, self._launcher.settings.reset_concurrency or most)
+        self._launcher.say(f"Measuring the reset rate: episodes with no turn, {users:,} at once")
         seconds = max(_SATURATION_S, math.ceil(users * self._slowest_alone_s(("connect", "reset"))))
         limits = ("--episodes", max(200, 4 * users), "--run-time", min(seconds, 2 * CLIENT_TIMEOUT_S))
         run = self._run("resets", users, *limits, "--min-turns", 0, "--max-turns", 0)
-        return None if run.summary is None or run.stopped else reset_advice(self.baseline, run.summary, users)
+        return None if run.summary is None or run.stopped else reset_advice(self._log.baseline, run.summary, users)
 
     def _slowest_alone_s(self, ops: tuple[str, ...] | None = None) -> float:
-        means = [calls["ms"]["mean"] for op, calls in self.baseline["ops"].items() if ops is None or op in ops]
+        means = [calls["ms"]["mean"] for op, calls in self._log.baseline["ops"].items() if ops is None or op in ops]
         return float(max(filter(None, means), default=0)) / 1000
 
     def _run(
-        self, name: str, users: int, *options: object, should_stop: Callable[[], bool] = lambda: False
+        self,
+        name: str,
+        users: int,
+        *options: object,
+        label: str | None = None,
+        should_stop: Callable[[], bool] = lambda: False,
     ) -> ChildRun:
         def must_stop() -> bool:
-            self._out_of_memory = self.gauge.memory_is_short()
+            self._out_of_memory = self._server.memory_is_short()
             return self._out_of_memory or should_stop()
 
         self._drain()
         self._out_of_memory = False
-        if (left_s := self._deadline - time.monotonic()) > 0:
-            run = self._question.run(name, "-u", users, *self._options, *options, limit_s=left_s, should_stop=must_stop)
-            if not run.stopped or time.monotonic() < self._deadline:
-                return run
-        raise CutShort(f"--time-limit {self._question.options.time_limit} s was reached")
+        return self._launcher.run(
+            name,
+            *("-u", users, *self._options, *options),
+            label=label,
+            should_stop=must_stop,
+            # The search overloads the server on purpose, so only the warnings of a trial that passed describe it.
+            keep_warnings=lambda summary: name.startswith("trial") and summary["verdict"] == "pass",
+        )
 
     def _budget_watch(self, name: str) -> Callable[[], bool]:
         """Tells whether a trial under way has taken the server past the budget, by the trial's own time series."""
-        directory, read_bytes = self._question.directory / name, 0
+        directory, read_bytes = self._launcher.directory / name, 0
 
         def is_over() -> bool:
             nonlocal read_bytes
@@ -161,14 +216,14 @@ class Search:
         return is_over
 
     def _is_over_budget(self, memory_bytes: int | None) -> bool:
-        return self.budget_bytes is not None and (memory_bytes or 0) > self.budget_bytes
+        return self._log.budget_bytes is not None and (memory_bytes or 0) > self._log.budget_bytes
 
     def _drain(self) -> None:
         """Wait until the server has let go of the last run's sessions, where it says how many it has."""
         deadline = time.monotonic() + _DRAIN_S
-        while self._slots_taken is not None and (taken := self.gauge.slots()[0] or 0) > self._slots_taken:
+        while self._slots_taken is not None and (taken := self._server.slots()[0] or 0) > self._slots_taken:
             if time.monotonic() > deadline:
-                self.notes.append(
+                self._log.notes.append(
                     f"{_DRAIN_S} s after a run, {counted(taken - self._slots_taken, 'slot')} had not been freed, "
                     "which lowers what later trials can hold: see `envusers soak`."
                 )
@@ -179,24 +234,39 @@ class Search:
         if self._out_of_memory:
             return Trial(users, "memory")
         if run.summary is None:
-            if "open files" in run.error:
+            if self._launcher.server_lost:
+                raise CutShort("the server went away")
+            if self._lacks_open_files(users):
                 return Trial(users, "generator")
             raise CutShort(f"a trial could not start ({run.error})")
-        trial = read_trial(users, run.summary, self._question.settings.max_lag_ms)
+        trial = read_trial(users, run.summary, self._launcher.settings.max_lag_ms)
         return replace(trial, outcome="memory") if self._is_over_budget(trial.memory_bytes) else trial
+
+    def _lacks_open_files(self, users: int) -> bool:
+        try:
+            check_file_limit(users, self._launcher.arguments.processes)
+        except SetupError:
+            return True
+        return False
 
     def _record(self, trial: Trial, run: ChildRun) -> None:
         summary: dict[str, Any] = run.summary or {"ops": {}, "reasons": [run.error], "server": {}}
         p95 = {op: calls["ms"]["p95"] for op, calls in summary["ops"].items()}
         turn_ms = max(filter(None, map(p95.get, TURN_OPERATIONS)), default=None)
-        if not self.trials and not run.stopped:
-            self.notes += summary.get("notes", ())
+        if not self._log.trials and not run.stopped:
+            self._log.notes += summary.get("notes", ())
         reasons = [OVER_BUDGET] if trial.outcome == "memory" else summary["reasons"]
-        self.trials.append(trial)
-        self.summaries[trial] = summary
-        self.rows.append(
+        reasons = [self._launcher.server_lost] if self._launcher.server_lost else reasons
+        self._log.trials.append(trial)
+        self._log.summaries[trial] = summary
+        self._log.workloads[trial] = _workload(read_lines(run.directory))
+        self._log.rows.append(
             {
-                **vars(trial),
+                "users": trial.users,
+                "outcome": trial.outcome,
+                "held": trial.held,
+                "full": trial.full,
+                "memory_bytes": trial.memory_bytes,
                 "turn_p95_ms": turn_ms,
                 "reset_p95_ms": p95.get("reset"),
                 "cpu_peak_percent": summary["server"].get("cpu_peak_percent"),
@@ -206,17 +276,17 @@ class Search:
         )
         why = f"  {reasons[0]}" if reasons else ""
         figures = f"held {trial.held:,}, turn p95 {duration(turn_ms)}"
-        self._question.say(f"{trial.users:>8,} users: {trial.outcome:<9} {figures}{why}")
+        self._launcher.say(f"{trial.users:>8,} users: {trial.outcome:<9} {figures}{why}")
 
     def _probe(self) -> float:
         """Any answer will do, a 404 too: what counts is how soon the server's event loop gets to it."""
         began = time.monotonic()
-        self._question.targets[0].get_json("/health", _PROBE_TIMEOUT_S)
+        self._launcher.targets[0].get_json("/health", _PROBE_TIMEOUT_S)
         return (time.monotonic() - began) * 1000
 
     def _probe_under_load(self, seconds: float, times_ms: list[float], over: threading.Event) -> None:
         # A run writes its description just before the load begins.
-        while not (self._question.directory / "saturation" / RUN).exists():
+        while not (self._launcher.directory / "saturation" / RUN).exists():
             if over.wait(_PROBE_PAUSE_S):
                 return
         end = time.monotonic() + 0.8 * seconds
@@ -224,3 +294,9 @@ class Search:
         # A fixed pause could fall into step with the server's own rhythm.
         while not over.wait(random.uniform(0, 2 * _PROBE_PAUSE_S)) and time.monotonic() < end:
             times_ms.append(self._probe())
+
+
+def _workload(episodes: list[dict[str, Any]]) -> Workload:
+    turns = sum(episode.get("turns", 0) for episode in episodes)
+    think_s = sum(episode.get("think_s", 0) for episode in episodes)
+    return {"turns_mean": turns / max(1, len(episodes)), "think_mean_s": think_s / max(1, turns)}

@@ -1,191 +1,169 @@
-"""`envusers check`: does this server work, and what should be run next?"""
+"""Plays the runs of `envusers check`: one episode, a few sessions at once, and the idle tests."""
 
-import argparse
+import contextlib
+import json
 import math
-import os
 import shlex
-from importlib.resources import files
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import orjson
-
-from envusers.analysis import check
-from envusers.cli.arguments import seconds
-from envusers.core.errors import EXIT_CODES, SetupError
+from envusers.core.errors import EnvFailure, SetupError
+from envusers.core.records import describe_failure
 from envusers.core.text import counted
-from envusers.protocols.detect import DETECT_S, REPLY_S, detect, suggest_reset_data
+from envusers.launch.command import LOCUSTFILES
+from envusers.protocols.detect import REPLY_TIMEOUT_S
+from envusers.protocols.visit import visit
 from envusers.runs.load import read_lines
-from envusers.studies.check.report import sections_of
-from envusers.studies.launcher import SHAPE_OPTIONS, Question, question_parser
+from envusers.studies.check.judge import verdict_of
+from envusers.studies.check.options import CheckOptions
+from envusers.studies.check.results import (
+    CheckData,
+    EpisodeResult,
+    IdleTest,
+    idle_tests,
+    read_episode,
+    read_idle,
+    read_sessions,
+)
+from envusers.studies.launcher import CutShort, Launcher
 
-_PROBE = str(files("envusers.users") / "probe_check.py")
-_SESSIONS = 4
-_IDLE_MAX_S = 60.0
+SESSIONS = 4
+
 _OPERATIONS_PER_EPISODE = 8
+_OWN_TASK_TURNS = 3
 _START_S = 60.0
-_CONTROLLED = {
-    **dict.fromkeys((*SHAPE_OPTIONS, "--users", "--tags", "--exclude-tags"), "it plays a few episodes of its own"),
-    "--hosts": "check one server at a time, with --host",
-}
 
 
-def main(argv: list[str]) -> int:
-    question = Question(_parser(), argv, _CONTROLLED)
-    if question.name:
-        raise SetupError("check takes no locustfile: give the server as --host URL")
-    checker = _Checker(question)
-    with question.asking(_SESSIONS):
-        checker.ask()
-    verdict, headline = check.judge(checker.result)
-    if question.interrupted and verdict == "pass":
-        verdict, headline = "invalid", "Stopped early"
-    question.finish(checker.result, verdict, headline, check.answer(checker.result), sections_of)
-    return EXIT_CODES[verdict]
+def drive(launcher: Launcher, options: CheckOptions, data: CheckData) -> None:
+    recognised = True
+    if not launcher.given_locustfile:
+        launcher.say(f"Asking {launcher.targets[0].name} what it speaks")
+        detector = launcher.detector()
+        recognised = launcher.detect(detector) is not None
+        data.seen = detector.seen
+    runs = CheckRuns(launcher, data)
+    if recognised:
+        data.protocol, data.traits = launcher.protocol, launcher.traits
+    episode = runs.play_episode()
+    if not recognised and episode["failure"]:
+        data.episode = data.tools = None
+        return
+    data.protocol, data.traits = launcher.protocol, launcher.traits
+    if episode["verdict"] != "pass":
+        return
+    tests = runs.plan_idle_tests(options.longest_idle_s)
+    admitted = runs.open_sessions(len(tests) or SESSIONS)
+    if verdict_of(data)[0] == "pass":
+        data.next_command = _next_command(launcher, options, data, admitted)
+        if tests:
+            runs.idle(tests, admitted)
 
 
-class _Checker:
-    """Fills `result` as it goes, so that an interrupted check still reports what it has learnt."""
+class CheckRuns:
+    """Each method puts what it finds into the data."""
 
-    def __init__(self, question: Question) -> None:
-        self._question = question
-        self._reset_options: list[str] = []
-        settings, options = question.settings, question.options
-        self._reply_s = settings.client_timeout if question.gave("--client-timeout") else REPLY_S
-        self._idle_max_s: float | None = options.idle_max or (_IDLE_MAX_S if options.idle else None)
-        found = ("protocol", "dialect", "episode", "tools", "sessions", "idle", "reset_data", "next_command")
-        self.result: dict[str, Any] = {**dict.fromkeys(found), "seen": [], "notes": []}
+    def __init__(self, launcher: Launcher, data: CheckData) -> None:
+        self._launcher, self._data = launcher, data
+        patient = launcher.arguments.gave("--client-timeout")
+        self._reply_s = launcher.settings.client_timeout if patient else REPLY_TIMEOUT_S
 
-    def ask(self) -> None:
-        question, result, target = self._question, self.result, self._question.targets[0]
-        question.say(f"Asking {target.name} what it speaks")
-        found = detect(target, question.settings.connect_timeout if question.gave("--connect-timeout") else DETECT_S)
-        result["seen"] = found.seen
-        if found.protocol is None:
-            return
-        self._protocol = found.protocol
-        result.update(
-            protocol=found.protocol.key, dialect=target.facts.get("dialect") if found.protocol.key == "mcp" else None
-        )
-        self._play_episode()
-        if result["episode"]["verdict"] != "pass":
-            return
-        rungs = self._ladder()
-        if found.envs is None:
-            users = len(rungs) or _SESSIONS
-            question.say(f"Opening {users} sessions at once")
-            summary = self._run("sessions", "sessions", users, "--hold")
-            result["sessions"] = check.read_sessions(summary)
-        else:
-            result["sessions"] = {"asked": 0, "admitted": found.envs, "refusal": None, "failure": None, "unfinished": 0}
-        if check.judge(result)[0] == "pass":
-            result["next_command"] = self._next_command()
-            if rungs:
-                self._climb(rungs)
-
-    def _play_episode(self) -> None:
-        question, result = self._question, self.result
-        question.say(f"Playing one episode of {self._protocol.title}")
-        self._read_episode("episode")
-        failure = result["episode"]["failure"]
-        if not failure or failure["kind"] != "reset_failed" or question.gave("--reset-data"):
-            return
+    def play_episode(self) -> EpisodeResult:
+        """If the server will not reset without a scenario, this plays a second episode with one."""
+        launcher, data = self._launcher, self._data
+        launcher.say(f"Playing one episode of {launcher.protocol.title}")
+        episode = self._episode("episode")
+        failure = episode["failure"]
+        if not failure or failure["kind"] != "reset_failed" or launcher.arguments.gave("--reset-data"):
+            return episode
         if "scenario" not in failure["detail"].lower():
-            result["notes"].append("If its reset needs arguments, give them with --reset-data.")
-            return
-        if (data := suggest_reset_data(self._protocol, question.targets[0], self._reply_s)) is None:
-            result["notes"].append("""It needs --reset-data, as in '{"scenario": "NAME", "task_idx": 0}'.""")
-            return
-        result["reset_data"], self._reset_options = data, ["--reset-data", orjson.dumps(data).decode()]
-        result["notes"].append(
-            f"It needs --reset-data, as Agent World Model does: without any, {check.describe(failure)}. "
-            f"So the check used the first scenario that it lists, {data['scenario']}."
+            data.notes.append("If its reset needs arguments, give them with --reset-data.")
+            return episode
+        with (
+            contextlib.suppress(EnvFailure),
+            visit(launcher.protocol.client, launcher.targets[0], self._reply_s) as one,
+        ):
+            data.reset_data = one.call(one.client.example_reset_data)
+        if data.reset_data is None:
+            data.notes.append("""It needs --reset-data, as in '{"scenario": "NAME", "task_idx": 0}'.""")
+            return episode
+        data.notes.append(
+            f"It needs --reset-data, as Agent World Model does: without any, {describe_failure(failure)}. "
+            f"So the check used the first scenario that it lists, {data.reset_data.get('scenario')}."
         )
-        question.say("Playing another, with a scenario")
-        self._read_episode("episode-with-scenario")
+        launcher.say("Playing another, with a scenario")
+        return self._episode("episode-with-scenario")
 
-    def _read_episode(self, name: str) -> None:
-        summary = self._run(name, "episode", 1)
-        self.result.update(check.read_episode(summary, next(iter(read_lines(self._question.directory / name)), {})))
+    def open_sessions(self, users: int) -> int:
+        """Return how many the server admits at once."""
+        if (pool := self._launcher.traits.pool_size) is not None:
+            self._data.sessions = {"asked": 0, "admitted": pool, "refusal": None, "failure": None, "unfinished": 0}
+        else:
+            self._launcher.say(f"Opening {counted(users, 'session')} at once")
+            self._data.sessions = read_sessions(self._run("sessions", {"probe": "sessions"}, users, "--hold"))
+        return self._data.sessions["admitted"]
 
-    def _ladder(self) -> list[check.Rung]:
-        if self._idle_max_s is None:
+    def plan_idle_tests(self, longest_s: float | None) -> list[IdleTest]:
+        if longest_s is None:
             return []
-        key, dialect = self._protocol.key, self.result["dialect"]
-        if key in ("openenv_http", "vector") or dialect == "stateless":
-            self.result["notes"].append("--idle does not apply: this protocol has no session to keep alive.")
+        if not self._launcher.traits.has_sessions:
+            self._data.notes.append("--idle does not apply: this protocol has no session to keep alive.")
             return []
-        return check.ladder(self._idle_max_s, pings=key == "openenv" or dialect == "openenv-ws")
+        return idle_tests(longest_s, pings=self._launcher.traits.on_one_socket)
 
-    def _climb(self, rungs: list[check.Rung]) -> None:
-        users, gaps = self.result["sessions"]["admitted"], [gap_s for gap_s, _ in rungs]
-        idle_s = max(gaps) if users >= len(rungs) else min(sum(gaps), sum(gaps) / users + max(gaps))
-        self._question.say(f"Idling: {len(rungs)} gaps on {counted(users, 'session')}, about {math.ceil(idle_s)} s")
+    def idle(self, tests: Sequence[IdleTest], users: int) -> None:
+        gaps = [test.gap_s for test in tests]
+        idle_s = max(gaps) if users >= len(tests) else min(sum(gaps), sum(gaps) / users + max(gaps))
+        self._launcher.say(f"Idling: {len(tests)} gaps on {counted(users, 'session')}, about {math.ceil(idle_s)} s")
         try:
-            self._run("idle", "idle", users, "--episodes", len(rungs), rungs=rungs, idle_s=idle_s)
+            self._run("idle", {"probe": "idle", "idle_tests": tests}, users, "--episodes", len(tests), idle_s=idle_s)
         finally:
-            # The rungs that ended before a Ctrl-C still count.
-            self.result["idle"] = check.read_idle(rungs, read_lines(self._question.directory / "idle"))
+            # The tests that ended before an interrupt still count.
+            self._data.idle = read_idle(tests, read_lines(self._launcher.directory / "idle"))
+
+    def _episode(self, name: str) -> EpisodeResult:
+        own_tasks = self._launcher.has_own_tasks
+        turns = min(_OWN_TASK_TURNS, self._launcher.classes[0].most_turns) if own_tasks else 1
+        summary = self._run(name, {"probe": "episode", "own_tasks": own_tasks}, 1, turns=turns)
+        record = next(iter(read_lines(self._launcher.directory / name)), {})
+        self._data.episode, self._data.tools = read_episode(summary, record)
+        return self._data.episode
 
     def _run(
-        self, name: str, probe: str, users: int, *more: object, rungs: object = (), idle_s: float = 0.0
+        self, name: str, plan: dict[str, object], users: int, *more: object, turns: int = 1, idle_s: float = 0.0
     ) -> dict[str, Any]:
-        """One run of the probe with the tag `probe`, and its summary."""
-        question = self._question
-        options = [*more, *self._reset_options, "--tags", probe, "--users", users, "--client-timeout", self._reply_s]
-        options += ["--min-turns", 1, "--max-turns", 1, "--think=", "--think-min", 0, "--think-max", 0]
-        if not question.gave("--connect-timeout"):
-            options += ["--connect-timeout", self._reply_s]
-        if not question.gave("--max-lag-ms"):
-            # A few sessions cannot saturate the generator, and the kernel's clock keeps its delays out of the times.
-            options += ["--max-lag-ms", 0]
-        run = question.run(
+        """Play one run with the probe, and return its summary. `probe.py` says what the plan holds."""
+        launcher, unless_given = self._launcher, self._launcher.arguments.unless_given
+        run = launcher.run(
             name,
-            *options,
-            "Probe" + self._protocol.user_class.removesuffix("User"),
-            locustfile=_PROBE,
-            limit_s=_START_S + idle_s + _OPERATIONS_PER_EPISODE * self._reply_s,
-            env={check.RUNGS_VARIABLE: orjson.dumps(rungs).decode()},
+            *(*more, *_reset_options(self._data), "--users", users, "--client-timeout", self._reply_s),
+            *("--min-turns", turns, "--max-turns", turns, "--think=", "--think-min", 0, "--think-max", 0),
+            *unless_given("--connect-timeout", self._reply_s),
+            # A few sessions cannot saturate the generator, and the kernel's clock keeps its delays out of the times.
+            *unless_given("--max-lag-ms", 0),
+            locustfile=launcher.with_probe(),
+            limit_s=_START_S + idle_s + (_OPERATIONS_PER_EPISODE + turns) * self._reply_s,
+            env={"ENVUSERS_CHECK": json.dumps(plan)},
         )
         if run.summary is None:
-            raise SetupError(run.error)
+            raise (
+                CutShort(f"a run ended without results ({run.error})") if self._data.episode else SetupError(run.error)
+            )
         return run.summary
 
-    def _next_command(self) -> str:
-        """It asks for no more sessions than the server has just admitted."""
-        question = self._question
-        host = question.options.host or os.environ.get("LOCUST_HOST")
-        if host:
-            server = ["--host", host]
-        else:
-            server = [f"--fixture={question.options.fixture}"] if question.options.fixture else []
-        seats = question.settings.envs_per_user if self._protocol.key == "vector" else 1
-        users = min(_SESSIONS, self.result["sessions"]["admitted"] // seats)
-        short = question.short_episodes(turns=(3, 5), think_s=(0, 1))
-        words = [self._protocol.locustfile, *server, "-u", users, *short, *self._reset_options, *question.passed]
-        return shlex.join(["envusers", "run", *map(str, words)])
+
+def _reset_options(data: CheckData) -> list[str]:
+    return ["--reset-data", json.dumps(data.reset_data, separators=(",", ":"))] if data.reset_data else []
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = question_parser(
-        "check",
-        "Does this server work? Finds its protocol, plays one episode, calls each tool with generated arguments, "
-        "opens a few sessions at once, and names the command to try next.",
-    )
-    parser.usage = "envusers check --host URL [options]"
-    parser.epilog = (
-        "The tools are really called: keep some out with --exclude-tools. Options of `envusers run` such as "
-        f"--reset-data and --action are passed on; --client-timeout is {REPLY_S:g} here. "
-        "Exit codes: 0 it works, 1 it does not, 2 could not start, 3 cannot tell."
-    )
-    parser.add_argument(
-        "--idle",
-        action="store_true",
-        help="Also find the longest idle gap that a session survives, with and without pings answered.",
-    )
-    parser.add_argument(
-        "--idle-max",
-        type=seconds(0.1),
-        metavar="TIME",
-        help=f"The longest gap to try ({_IDLE_MAX_S:g} s). Implies --idle.",
-    )
-    return parser
+def _next_command(launcher: Launcher, options: CheckOptions, data: CheckData, admitted: int) -> str:
+    """The command asks for no more sessions than the server has just admitted."""
+    fixture = [f"--fixture={options.fixture}"] if options.fixture else []
+    server = ["--host", launcher.host] if launcher.host else fixture
+    name = launcher.given_locustfile or Path(launcher.locustfile).stem
+    if not launcher.given_locustfile and name not in LOCUSTFILES:
+        name = launcher.protocol.key
+    users = min(SESSIONS, admitted // launcher.episodes_per_user)
+    short = launcher.short_episodes(turns=(3, 5), think_s=(0, 1))
+    words = [name, *server, "-u", users, *short, *_reset_options(data), *launcher.arguments.words]
+    return shlex.join(["envusers", "run", *map(str, words)])

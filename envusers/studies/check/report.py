@@ -1,27 +1,37 @@
 """The sections of the report of `envusers check`."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from envusers.core.records import describe_failure
 from envusers.core.text import duration
 from envusers.runs.page import Block, Chart, Mark, Section, Series, Table, Tiles
-from envusers.studies.check.judge import WAYS, describe
+from envusers.studies.check.results import (
+    WAYS,
+    CheckResult,
+    EpisodeResult,
+    IdleResult,
+    OperationTimes,
+    ToolsResult,
+    TriedTool,
+)
 
 _TOOL_MARKS = {
     "accepted": Mark("accepted", "pass"),
     "refused": Mark("refused", "invalid"),
     "failed": Mark("failed", "fail"),
 }
-_RUNG_MARKS = {True: Mark("survived", "pass"), False: Mark("died", "fail"), None: Mark("cannot tell", "invalid")}
+_GAP_MARKS = {True: Mark("survived", "pass"), False: Mark("died", "fail"), None: Mark("cannot tell", "invalid")}
 
 
-def sections_of(result: Mapping[str, Any]) -> list[Section]:
+def sections_of(result: CheckResult) -> list[Section]:
     seen = Table(["Request", "Answer"], [[row["request"], row["answer"]] for row in result["seen"]])
-    detection = Section("How the protocol was recognised" if result["protocol"] else "What was seen", [seen])
-    if result["episode"] is None:
+    detection = Section(
+        "How the protocol was recognised" if result["protocol"] else "What was seen", [seen] * bool(result["seen"])
+    )
+    if result["episode"] is None or result["tools"] is None:
         return [detection]
     return [
-        Section("", [_tiles(result)]),
+        Section("", [_tiles(result, result["episode"], result["tools"])]),
         Section("One episode", _episode(result["episode"]["ops"])),
         Section("Tools", _tools(result["tools"]["tried"])),
         Section("Idle gaps", _idle(result["idle"] or {})),
@@ -29,9 +39,9 @@ def sections_of(result: Mapping[str, Any]) -> list[Section]:
     ]
 
 
-def _tiles(result: Mapping[str, Any]) -> Tiles:
-    tools, sessions, reset = result["tools"], result["sessions"], result["episode"]["ops"].get("reset")
-    figures = [("Protocol", result["protocol"], result["dialect"] or "")]
+def _tiles(result: CheckResult, episode: EpisodeResult, tools: ToolsResult) -> Tiles:
+    sessions, reset = result["sessions"], episode["ops"].get("reset")
+    figures = [("Protocol", result["protocol"] or "", result["dialect"] or "")]
     if reset:
         figures.append(("Reset", duration(reset["median_ms"]), "one sample"))
     if tools["tried"]:
@@ -43,7 +53,7 @@ def _tiles(result: Mapping[str, Any]) -> Tiles:
     return Tiles(figures)
 
 
-def _episode(ops: Mapping[str, Any]) -> list[Block]:
+def _episode(ops: Mapping[str, OperationTimes]) -> list[Block]:
     times = Series("median", list(ops), [calls["median_ms"] for calls in ops.values()], "bar")
     rows = [[op, calls["count"], calls["failed"], duration(calls["median_ms"])] for op, calls in ops.items()]
     return [
@@ -54,20 +64,20 @@ def _episode(ops: Mapping[str, Any]) -> list[Block]:
     ]
 
 
-def _tools(tried: list[dict[str, Any]]) -> list[Block]:
+def _tools(tried: list[TriedTool]) -> list[Block]:
     rows = [[tool["name"], _TOOL_MARKS[tool["result"]], duration(tool.get("ms")), tool.get("words")] for tool in tried]
     return [Table(["Tool", "Generated arguments", "Time", "The server's words"], rows)] if rows else []
 
 
-def _idle(ways: Mapping[str, Any]) -> list[Block]:
+def _idle(ways: Mapping[str, IdleResult]) -> list[Block]:
     rows = [
         [
             WAYS[way],
-            f"{rung['gap_s']:g} s",
-            _RUNG_MARKS[rung["survived"]],
-            rung["failure"] and describe(rung["failure"]),
+            f"{gap['gap_s']:g} s",
+            _GAP_MARKS[gap["survived"]],
+            gap["failure"] and describe_failure(gap["failure"]),
         ]
         for way, found in ways.items()
-        for rung in found["rungs"]
+        for gap in found["rungs"]
     ]
     return [Table(["Way", "Gap", "Session", "Cause"], rows)] if rows else []

@@ -7,6 +7,7 @@ import orjson
 
 from envusers.core.text import one_line
 from envusers.runs.page import Block, Chart, Color, Section, Series, Table, Tiles
+from envusers.studies.integrity.judge import IntegrityResult
 
 _BY_TURN: dict[str, tuple[str, Color]] = {
     "sessions": ("sessions under load", "blue"),
@@ -15,7 +16,7 @@ _BY_TURN: dict[str, tuple[str, Color]] = {
 }
 
 
-def sections_of(result: Mapping[str, Any]) -> list[Section]:
+def sections_of(result: IntegrityResult) -> list[Section]:
     sessions, rows = result["sessions"], result["by_turn"]
     kinds = ", ".join(f"{kind.replace('_', ' ')}: {count:,}" for kind, count in result["mismatches_by_kind"].items())
     tiles = Tiles(

@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
+from envusers.core.text import size
+from envusers.protocols.descriptor import ENDINGS
 from envusers.studies.soak.growth import Growth, fit_growth
 
-ENDINGS = ("normal", "close", "fin", "rst", "silent")
 RESOURCES = ("memory", "slots", "descriptors", "threads", "children", "zombies")
 
 Reading = Mapping[str, int | None]
@@ -20,6 +21,9 @@ _MEMORY_FLOOR_BYTES = 2_000
 _LEAST_MEMORY_BYTES = 1_000_000
 _COUNT_FLOOR = 0.01
 _LEAST_COUNT = 3
+_FEWEST_EPISODES = 20
+_SUSPECT_MEMORY_BYTES = 5_000
+_SUSPECT_COUNT = 0.25
 _SHARE_OF_WORST = 0.25
 
 
@@ -52,9 +56,28 @@ class Finding:
     per_episode: float | None = None
     """For an episode that ends in one of `endings`, or for any if there are none."""
     interval: tuple[float, float] | None = None
+    too_short: bool = False
+    """Whether the status is `unclear` because the soak played too few episodes to see a leak."""
 
 
-def judge(resource: str, parts: Sequence[Part]) -> Finding:
+class Leak(TypedDict):
+    """An entry of `leaks` in `soak.json`."""
+
+    resource: str
+    per_episode: float
+    interval: tuple[float, float] | None
+    endings: list[str]
+    every_ending: bool
+    per_step: float
+    runs_out_at_step: int | None
+
+
+def amount(resource: str, value: float) -> str:
+    """Format a quantity of a resource in its unit."""
+    return size(value) if resource == "memory" else f"{value:.2g}"
+
+
+def judge_resource(resource: str, parts: Sequence[Part]) -> Finding:
     """A leak has an interval above zero, is worth acting on, and has not tailed off."""
     measured = [part for part in parts if part.change(resource) is not None]
     # Caches and pools fill up at first, but a slot must come back from the first episode on.
@@ -69,7 +92,20 @@ def judge(resource: str, parts: Sequence[Part]) -> Finding:
         return _attribute(resource, growth, waves, silent, exact=ran_out)
     if silent:
         return Finding(resource, "leaks", growth, ("silent",), _rate(resource, silent))
-    return Finding(resource, "unmeasured" if not measured else "unclear" if grew or not growth else "steady", growth)
+    if not measured:
+        return Finding(resource, "unmeasured")
+    if growth is None or grew:
+        return Finding(resource, "unclear", growth)
+    too_short = _needs_more_episodes(resource, growth, _totals(resource, waves)[0])
+    return Finding(resource, "unclear" if too_short else "steady", growth, too_short=too_short)
+
+
+def _needs_more_episodes(resource: str, growth: Growth, episodes: int) -> bool:
+    """Whether a leak that matters could lie behind growth that is, in total, too small to prove one."""
+    if resource == "memory":
+        # A heap has some free room, in which the first few leaked objects do not show.
+        return episodes < _FEWEST_EPISODES or growth.per_episode >= _SUSPECT_MEMORY_BYTES
+    return growth.per_episode >= _SUSPECT_COUNT
 
 
 def _is_sustained(resource: str, growth: Growth) -> bool:
@@ -97,12 +133,12 @@ def judge_admission(parts: Sequence[Part], admitted_at_end: int | None) -> Findi
     return Finding("slots", "leaks", None, endings, rate)
 
 
-def describe_leak(finding: Finding, parts: Sequence[Part], seats: int, room: float | None) -> dict[str, Any]:
-    """An entry of `leaks`. `room` is what a fresh server has to spare, and a training step has `seats` episodes."""
+def describe_leak(finding: Finding, parts: Sequence[Part], batch: int, room: float | None) -> Leak:
+    """`room` is what a fresh server has to spare, and a training step has `batch` episodes."""
     assert finding.per_episode is not None
     played = {part.ending for part in parts}
     share = len(finding.endings) / len(played) if finding.endings else 1
-    per_step = finding.per_episode * share * seats
+    per_step = finding.per_episode * share * batch
     return {
         "resource": finding.resource,
         "per_episode": finding.per_episode,

@@ -5,30 +5,26 @@ from itertools import accumulate
 from typing import Any
 
 from envusers.core.errors import Verdict
-from envusers.core.text import size
 from envusers.runs.page import Chart, Mark, Section, Series, Table
+from envusers.studies.soak.judge import SoakResult
+from envusers.studies.soak.leaks import amount
 
 _VERDICTS: dict[str, Verdict] = {"leaks": "fail", "steady": "pass", "unclear": "invalid", "unmeasured": "invalid"}
 
 
-def amount(resource: str, value: float) -> str:
-    """So much of a resource, in its unit."""
-    return size(value) if resource == "memory" else f"{value:.2g}"
-
-
-def sections_of(result: Mapping[str, Any]) -> list[Section]:
+def sections_of(result: SoakResult) -> list[Section]:
     leaks = {leak["resource"]: leak for leak in result["leaks"]}
     rows = []
     for name, finding in result["resources"].items():
-        growth, leak = finding["growth"], leaks.get(name, {})
+        growth, leak = finding["growth"], leaks.get(name)
         rows.append(
             [
                 name,
                 Mark(finding["status"], _VERDICTS[finding["status"]]),
                 growth and amount(name, growth["per_episode"]),
                 growth and f"{amount(name, growth['low'])} to {amount(name, growth['high'])}",
-                ", ".join(leak.get("endings", ())) or None,
-                leak.get("runs_out_at_step"),
+                (leak and ", ".join(leak["endings"])) or None,
+                leak and leak["runs_out_at_step"],
             ]
         )
     header = ["Resource", "Finding", "Per episode, all endings", "95% interval", "Leaking endings", "Runs out in step"]

@@ -10,7 +10,7 @@ import orjson
 
 from envusers.core.errors import SetupError
 from envusers.core.text import as_label
-from envusers.studies.sweep.judge import SUMMARY_COLUMNS
+from envusers.studies.sweep.rows import SUMMARY_COLUMNS
 
 RAW = "raw.jsonl"
 TABLE = "summary.csv"

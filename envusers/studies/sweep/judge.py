@@ -1,115 +1,60 @@
-"""A sweep's runs as the rows of openenv-scaling, and the largest batch that they show the server to carry.
-
-Those rows keep that project's names, order and units, and its 0.0 for a missing value.
-"""
+"""Finds the largest batch that a sweep's runs show the server to carry."""
 
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
 
 from envusers.core.errors import Verdict
 from envusers.core.text import counted, duration
+from envusers.studies.base import Findings, StudyData
+from envusers.studies.sweep.options import SweepOptions
+from envusers.studies.sweep.rows import Row
 
-NOT_A_BENCHMARK = "the env does not take the step {wait_seconds}"
-OBSERVED: dict[str, object] = {"waited_seconds": 0.0, "pid": 0, "session_hash": "", "host_url": ""}
-"""What is kept of a step's observation, with the value that stands for a missing one."""
 LEAST_SUCCESS = 0.95
-INVALID_MARK = " [invalid]"
 
-_PHASES = ("connect", "reset", "step")
-SUMMARY_COLUMNS = (
-    *("mode", "url", "num_requests", "batch_size", "wait_seconds", "repetition", "timestamp", "hardware"),
-    *("successful", "failed", "error_rate", "total_wall_time"),
-    *(f"{phase}_p{percent}" for phase in _PHASES for percent in (50, 95, 99)),
-    *("total_min", "total_max", "total_avg", "total_p50", "total_p90", "total_p95", "total_p99"),
-    *("requests_per_second", "effective_concurrency", "unique_pids", "unique_sessions", "unique_hosts"),
-)
-_ERROR_TYPES = {"timeout": "TimeoutError", "connect": "ConnectionError", "disconnected": "ConnectionClosedError"}
 _MODE_NAMES = {"ws": "WebSocket", "http": "HTTP"}
 _SHOWN_SERIES = 12
 
-Row = dict[str, Any]
+
+@dataclass
+class SweepData(StudyData):
+    cells: list[Row] = field(default_factory=list)
+    """One entry for each run, with the columns of `summary.csv` and a few more."""
+    wrong_env: bool = False
+    """Whether the server is not openenv-scaling's benchmark env."""
 
 
-@dataclass(frozen=True)
-class Cell:
-    mode: str
-    wait_seconds: float
-    num_requests: int
-    repetition: int
+class SweepResult(TypedDict):
+    """The study's own keys in `sweep.json`."""
+
+    series: list[Row]
+    cells: list[Row]
 
 
-def raw_rows(cell: Cell, records: Sequence[Mapping[str, Any]], began: datetime, hardware: str) -> list[Row]:
-    """One line of `raw.jsonl` for each episode. `began` is the run's start, in UTC."""
-    rows = []
-    for record in sorted(records, key=lambda record: record["index"]):
-        op_s, info, ok = record.get("op_s", {}), record.get("info", {}), record["outcome"] == "ok"
-        failure = record.get("failure") or {"kind": record["outcome"], "reason": "the run was stopped", "detail": ""}
-        words = ": ".join(filter(None, (failure["kind"], failure["reason"], failure["detail"])))
-        rows.append(
-            {
-                "request_id": record["index"],
-                "mode": cell.mode,
-                "timestamp": _timestamp(began + timedelta(seconds=record["start_s"])),
-                "wait_requested": cell.wait_seconds,
-                "batch_size": cell.num_requests,
-                "hardware": hardware,
-                **{f"{phase}_latency": op_s.get(phase, 0.0) for phase in _PHASES},
-                "total_latency": sum(op_s.values(), 0.0),
-                **{name: info.get(name, missing) for name, missing in OBSERVED.items()},
-                "success": ok,
-                "error_type": None if ok else _ERROR_TYPES.get(failure["kind"], "RuntimeError"),
-                "error_message": None if ok else words,
-            }
-        )
-    return rows
+def judge(options: SweepOptions, data: SweepData) -> Findings:
+    """Failures above the largest batch are what a sweep looks for, so they do not fail it."""
+    cells, series, problems = data.cells, series_of(data.cells), list(_problems(options, data))
+    sentences = [*answer(series, cells), *problems]
+    if len(cells) < (planned := len(options.grid())):
+        cause = f", because {data.cut_short}" if data.cut_short else ""
+        sentences.append(f"The sweep ended after {len(cells)} of {counted(planned, 'run')}{cause}.")
+    verdict: Verdict = "fail" if problems or any(each["max_batch"] is None for each in series) else "pass"
+    if data.cut_short or not cells or any(cell["invalid_because"] for cell in cells):
+        verdict = "invalid"
+    return Findings(verdict, headline(series), sentences, sentences, SweepResult(series=series, cells=cells))
 
 
-def summary_row(cell: Cell, raw: Sequence[Row], wall_s: float, url: str, began: datetime, hardware: str) -> Row:
-    """One row of `summary.csv`. Latencies are of the successes only."""
-    good, asked = [row for row in raw if row["success"]], cell.num_requests
-    totals = sorted(row["total_latency"] for row in good)
-    row = {
-        **vars(cell),
-        "url": url,
-        "batch_size": asked,
-        "timestamp": _timestamp(began),
-        "hardware": hardware,
-        "successful": len(good),
-        "failed": asked - len(good),
-        "error_rate": (asked - len(good)) / asked,
-        "total_wall_time": wall_s,
-        "total_min": percentile(totals, 0),
-        "total_max": percentile(totals, 100),
-        "total_avg": statistics.fmean(totals) if totals else 0.0,
-        "requests_per_second": len(good) / wall_s if wall_s else 0.0,
-        "effective_concurrency": asked * cell.wait_seconds / wall_s if wall_s else 0.0,
-    }
-    for phase in (*_PHASES, "total"):
-        seconds = sorted(each[f"{phase}_latency"] for each in good)
-        row.update({f"{phase}_p{percent}": percentile(seconds, percent) for percent in (50, 90, 95, 99)})
-    for column, name in (("unique_pids", "pid"), ("unique_sessions", "session_hash"), ("unique_hosts", "host_url")):
-        row[column] = len({each[name] for each in good if each[name]})
-    return {column: row[column] for column in SUMMARY_COLUMNS}
-
-
-def percentile(ordered: Sequence[float], percent: float) -> float:
-    """Interpolated linearly."""
-    if not ordered:
-        return 0.0
-    below, share = divmod((len(ordered) - 1) * percent / 100, 1)
-    low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
-    return low + (high - low) * share
-
-
-def with_nulls(row: Row) -> Row:
-    """A summary row for our own files, in which a latency that was not measured is null."""
-    timed = tuple(f"{phase}_" for phase in (*_PHASES, "total"))
-    unmeasured = [name for name in row if name.startswith(timed) and name != "total_wall_time"]
-    return row if row["successful"] else {**row, **dict.fromkeys(unmeasured)}
+def _problems(options: SweepOptions, data: SweepData) -> Iterator[str]:
+    """Yield what fails a sweep, apart from having no batch that succeeds."""
+    if data.wrong_env:
+        yield "A sweep needs openenv-scaling's benchmark env. For any other, use `envusers capacity`."
+    for threshold, count in Counter(text for cell in data.cells for text in cell["failed_thresholds"]).items():
+        yield f"The threshold {threshold} failed in {counted(count, 'run')}."
+    hosts = max((cell.get("unique_hosts", 0) for cell in data.cells), default=0)
+    if options.require_hosts and hosts < options.expected_hosts:
+        yield f"At most {counted(hosts, 'host')} answered in a run, and --expected-hosts is {options.expected_hosts}."
 
 
 def series_of(cells: Sequence[Row]) -> list[Row]:
@@ -125,13 +70,6 @@ def series_of(cells: Sequence[Row]) -> list[Row]:
         limit = "not_reached" if not above else "server" if False in above else "unknown"
         series.append({"mode": mode, "wait_seconds": wait_s, "max_batch": best, "limit": limit, "sizes": sizes})
     return series
-
-
-def judge(series: Sequence[Row], cells: Sequence[Row], problems: Sequence[str]) -> Verdict:
-    """Failures above the largest batch are what a sweep is for, and do not fail it."""
-    if not cells or any(cell["invalid_because"] for cell in cells):
-        return "invalid"
-    return "fail" if problems or any(each["max_batch"] is None for each in series) else "pass"
 
 
 def headline(series: Sequence[Row]) -> str:
@@ -201,7 +139,3 @@ def _describe(series: Row) -> str:
     if smaller := [f"{size['num_requests']:,}" for size in failed if size["num_requests"] < (best or 0)]:
         text += f" Smaller batches failed too ({', '.join(smaller)}), so size is not the only cause."
     return text
-
-
-def _timestamp(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")

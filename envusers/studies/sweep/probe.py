@@ -5,7 +5,7 @@ from typing import cast
 from envusers import EnvUser, OpenEnvHttpUser, OpenEnvUser, task, uniform
 from envusers.core.failures import known_failure
 from envusers.core.text import one_line
-from envusers.studies.sweep.judge import OBSERVED
+from envusers.studies.sweep.rows import OBSERVED
 from envusers.users.episode import RunningEpisode
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from envusers.core.text import duration
 from envusers.runs.page import Chart, Mark, Section, Series, Table
-from envusers.studies.sweep.judge import LEAST_SUCCESS, title_of
+from envusers.studies.sweep.judge import LEAST_SUCCESS, SweepResult, title_of
 
 _LIMITS = {"server": "a larger batch failed", "not_reached": "not reached", "unknown": "cannot tell"}
 _CHARTS = (
@@ -16,7 +16,7 @@ _CHARTS = (
 )
 
 
-def sections_of(result: Mapping[str, Any]) -> list[Section]:
+def sections_of(result: SweepResult) -> list[Section]:
     series, cells = result["series"], result["cells"]
     if not cells:
         return []

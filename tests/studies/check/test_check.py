@@ -1,6 +1,3 @@
-"""`check`, and `init`, which finds a server's protocol in the same way."""
-
-import ast
 import contextlib
 import json
 import shlex
@@ -9,17 +6,16 @@ import threading
 
 import pytest
 from released_keys import assert_has_released_keys
-from running import FAST, free_port, turns
+from running import FAST, free_port
 from servers import serve
 from websockets.sync.server import serve as serve_websockets
 
-from envusers.api.init import write_locustfile
 from envusers.core.settings import Settings
-from envusers.protocols.detect import detect
-from envusers.studies.check.judge import PROTOCOLS, ladder, read_idle
+from envusers.protocols.detect import Detector
+from envusers.protocols.registry import protocols
+from envusers.studies.check.results import idle_tests, read_idle
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
-from envusers.workload.actions import Tool
 
 SCENARIO = "it's a $shop"
 HOSTILE = ['"); raise SystemExit("', "a\nb", "a b", "a-b", "'\"\\", "class", "\u2028\U0001f600", "=1+1", "<script>"]
@@ -33,7 +29,7 @@ def check(cli, *arguments):
 def detected(url, timeout_s=30):
     target = Target(parse_address(url), Settings())
     target.reach()
-    return detect(target, timeout_s)
+    return Detector(target, timeout_s).detect(protocols().values())
 
 
 def run_suggestion(cli, command):
@@ -110,7 +106,7 @@ def test_a_silent_server_fails_with_what_was_seen(cli):
 @pytest.mark.parametrize(("env", "protocol"), [("benchmark", "openenv"), ("mcp", "mcp"), ("vector", "vector")])
 def test_detection_changes_nothing(env, protocol):
     with serve("--env", env, "--mcp-era", "handshake") as server:
-        assert detected(server.url.removesuffix("/mcp")).protocol.key == protocol
+        assert detected(server.url.removesuffix("/mcp")).key == protocol
         stats = server.stats()
     assert not any(stats["served"].get(op) for op in ("step", "tool_call")) and not stats.get("reset_all")
 
@@ -122,7 +118,7 @@ def test_a_broken_socket_is_not_taken_for_a_server_without_one(ws_status, protoc
 
     with serve_websockets(print, "127.0.0.1", 0, process_request=respond) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        assert detected(f"127.0.0.1:{server.socket.getsockname()[1]}").protocol.key == protocol
+        assert detected(f"127.0.0.1:{server.socket.getsockname()[1]}").key == protocol
 
 
 def test_a_server_that_needs_a_scenario_is_given_one(cli):
@@ -134,28 +130,7 @@ def test_a_server_that_needs_a_scenario_is_given_one(cli):
         run_suggestion(cli, result["next_command"])
 
 
-def test_init_writes_a_file_that_runs_whatever_the_tools_are_called(cli, tmp_path):
-    called = set()
-    with awm_like(called) as url:
-        assert cli.command("init", "--host", url).wait().code == 0
-        assert called == {"__list_scenarios__"}
-        assert cli.run("locustfile.py", *FAST, *turns(300)).code == 0
-        assert called >= set(HOSTILE)
-        source = (tmp_path / "locustfile.py").read_text()
-        again = cli.command("init", "--host", url).wait()
-    assert again.code == 2 and "never overwritten" in again.output
-    assert (tmp_path / "locustfile.py").read_text() == source
-
-
-@pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
-@pytest.mark.parametrize("count", [0, 5000])
-def test_the_file_of_init_stays_short(protocol, count):
-    source = write_locustfile(protocol, None, [], [Tool(f"t{n}" * (1 + n % 2 * 1000), {}) for n in range(count)])
-    ast.parse(source)
-    assert len(source) < 3000 and "self.env.act()" in source
-
-
-def test_a_rung_that_never_began_or_was_cut_short_proves_nothing():
+def test_an_idle_gap_that_never_began_or_was_cut_short_proves_nothing():
     failure = {"reason": "closed", "detail": ""}
     records = [
         {"index": 0, "outcome": "ok", "info": {"survived": True}},
@@ -163,6 +138,6 @@ def test_a_rung_that_never_began_or_was_cut_short_proves_nothing():
         {"index": 2, "outcome": "incomplete", "info": {"survived": False}},
         {"index": 3, "outcome": "failed", "info": {"survived": False}, "failure": failure},
     ]
-    (found,) = read_idle(ladder(60, pings=False), records).values()
+    (found,) = read_idle(idle_tests(60, pings=False), records).values()
     assert [rung["survived"] for rung in found["rungs"]] == [True, None, None, False, None]
     assert (found["longest_survived_s"], found["shortest_fatal_s"]) == (5, 45)

@@ -9,8 +9,9 @@ from running import FAST, think, turns
 from envusers.cli.main import main
 from envusers.studies.capacity.limit import diagnose
 from envusers.studies.capacity.search import Trial
-from envusers.studies.capacity.trials import Search
-from envusers.studies.launcher import Question, question_parser
+from envusers.studies.capacity.trials import Search, TrialLog
+from envusers.studies.launcher import Launcher
+from envusers.studies.options import RunArguments, StudyOptions
 
 BRIEF = (*turns(1), *FAST)
 PATIENT = ("--threshold", "episodes.fail_ratio==0")
@@ -24,11 +25,11 @@ def capacity(cli, *arguments):
 @contextlib.contextmanager
 def searching(out, users, *arguments, max_memory=None):
     """For one part of a search, without the runs around it."""
-    parser = question_parser("capacity", "")
-    parser.set_defaults(time_limit=150, max_memory=max_memory)
-    question = Question(parser, [*arguments, "--max-turns", "1", "--max-lag-ms", "0", "--out", str(out)], {})
-    with question.asking(users):
-        yield Search(question)
+    arguments = RunArguments("capacity", ["--max-turns", "1", "--max-lag-ms", "0", *arguments], {})
+    launcher, log = Launcher("capacity", StudyOptions(time_limit=150), None, arguments, print), TrialLog()
+    launcher.directory = out
+    with launcher.servers(users):
+        yield Search(launcher, max_memory, log), log
 
 
 def test_a_session_cap_is_found_exactly(cli):
@@ -53,7 +54,7 @@ def test_a_blocked_loop_is_named(cli):
     [("--wait-mode thread --tool-delay 200ms", 96, "worker_pool"), ("--wait-mode cpu --tool-delay 20ms", 8, "cpu")],
 )
 def test_a_pool_and_a_cpu_limit_are_told_from_a_blocked_loop(server, users, limit, tmp_path):
-    with searching(tmp_path, users, "--fixture", server) as search:
+    with searching(tmp_path, users, "--fixture", server) as (search, _):
         search.measure_baseline()
         seen = search.saturate(users)
     assert diagnose(seen)[0] == limit, seen
@@ -74,10 +75,10 @@ def test_no_trial_takes_the_server_past_its_memory(cli):
 
 def test_a_trial_that_goes_past_the_memory_is_stopped(tmp_path):
     server = "--session-memory 100MB"
-    with searching(tmp_path, 3, "--fixture", server, "--think", "uniform:600,600", max_memory=250e6) as search:
-        search.trials += [Trial(2, "pass")] * 2
+    with searching(tmp_path, 3, "--fixture", server, "--think", "uniform:600,600", max_memory=250e6) as (search, log):
+        log.trials += [Trial(2, "pass")] * 2
         search.search(3, 3)
-    assert [(row["users"], row["outcome"]) for row in search.rows] == [(3, "memory")]
+    assert [(row["users"], row["outcome"]) for row in log.rows] == [(3, "memory")]
 
 
 def test_an_invalid_trial_is_never_the_servers_limit(cli):

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from envusers.studies.soak.growth import fit_growth
-from envusers.studies.soak.leaks import Part, describe_leak, judge, judge_admission
+from envusers.studies.soak.leaks import Part, describe_leak, judge_admission, judge_resource
 
 WAVE = ("normal", "close", "fin", "rst")
 MB = 1_000_000
@@ -44,30 +44,32 @@ def test_one_wave_gives_no_fit(steps):
     ],
 )
 def test_memory_leaks_only_if_it_keeps_growing(change, status):
-    assert judge("memory", soak("memory", change)).status == status
+    assert judge_resource("memory", soak("memory", change)).status == status
 
 
 @pytest.mark.parametrize(("waves", "status"), [(6, "unclear"), (24, "leaks")])
 def test_lumps_are_a_leak_only_when_they_keep_coming(waves, status):
     # What a healthy Agent World Model server took in each wave, in kB, before it levelled off.
     lumps = (1589, 1741, 123, 70, 1688, 217)
-    assert judge("memory", soak("memory", lambda wave, _: 1000 * lumps[(wave - 1) % 6], waves)).status == status
+    assert (
+        judge_resource("memory", soak("memory", lambda wave, _: 1000 * lumps[(wave - 1) % 6], waves)).status == status
+    )
 
 
 @pytest.mark.parametrize("leaking", [("rst",), ("fin", "rst"), ("normal",), WAVE])
 def test_the_leaking_endings_are_named(leaking):
-    finding = judge("memory", soak("memory", lambda _, ending: 2 * MB * (ending in leaking)))
+    finding = judge_resource("memory", soak("memory", lambda _, ending: 2 * MB * (ending in leaking)))
     assert (finding.endings, finding.per_episode) == (leaking, 100_000)
 
 
 def test_growth_in_lumps_is_not_blamed_on_an_ending():
-    finding = judge("memory", soak("memory", lambda wave, ending: 4 * MB * (ending == WAVE[wave % 3])))
+    finding = judge_resource("memory", soak("memory", lambda wave, ending: 4 * MB * (ending == WAVE[wave % 3])))
     assert (finding.status, finding.endings, finding.per_episode) == ("leaks", (), 50_000)
 
 
 def test_slow_cleanup_after_one_ending_is_no_leak():
     parts = soak("threads", lambda _, ending: {"fin": 20, "rst": -20}.get(ending, 0))
-    assert judge("threads", parts).status == "steady"
+    assert judge_resource("threads", parts).status == "steady"
 
 
 @pytest.mark.parametrize(
@@ -75,18 +77,20 @@ def test_slow_cleanup_after_one_ending_is_no_leak():
     [("slots", 20, "leaks"), ("descriptors", 1, "steady"), ("memory", 2 * MB, "leaks"), ("memory", MB, "steady")],
 )
 def test_the_one_silent_step_must_stand_out(resource, silent, status):
-    finding = judge(resource, soak(resource, lambda *_: 0, silent=silent))
+    finding = judge_resource(resource, soak(resource, lambda *_: 0, silent=silent))
     assert (finding.status, finding.endings) == (status, ("silent",) * (status == "leaks"))
 
 
 def test_what_is_not_measured_is_not_steady():
-    assert judge("memory", [Part(1, "normal", 20, 0, {"memory": None}, {"memory": None})]).status == "unmeasured"
+    assert (
+        judge_resource("memory", [Part(1, "normal", 20, 0, {"memory": None}, {"memory": None})]).status == "unmeasured"
+    )
 
 
 def test_slots_that_run_out_in_the_first_wave_are_a_leak():
     empty, full = {"slots": 0}, {"slots": 20}
     parts = [Part(0, "normal", 20, 0, empty, empty), Part(0, "rst", 20, 0, empty, full)]
-    finding = judge("slots", [*parts, Part(1, "normal", 0, 20, full, full), Part(1, "rst", 0, 20, full, full)])
+    finding = judge_resource("slots", [*parts, Part(1, "normal", 0, 20, full, full), Part(1, "rst", 0, 20, full, full)])
     assert (finding.status, finding.endings, finding.per_episode) == ("leaks", ("rst",), 1)
 
 
@@ -110,5 +114,5 @@ def test_slots_are_judged_by_admission_where_nothing_counts_them(admitted, at_en
 @pytest.mark.parametrize(("room", "step"), [(1000, 201), (3, 1), (None, None)])
 def test_the_step_that_runs_out_is_projected(room, step):
     parts = soak("slots", lambda _, ending: 20 * (ending == "rst"))
-    leak = describe_leak(judge("slots", parts), parts, 20, room)
+    leak = describe_leak(judge_resource("slots", parts), parts, 20, room)
     assert (leak["per_step"], leak["runs_out_at_step"], leak["every_ending"]) == (5, step, False)

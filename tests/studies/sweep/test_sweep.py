@@ -6,7 +6,8 @@ from released_keys import assert_has_released_keys
 from running import read_lines
 from servers import serve
 
-from envusers.studies.sweep.judge import answer, percentile, series_of
+from envusers.studies.sweep.judge import answer, series_of
+from envusers.studies.sweep.rows import percentile
 
 RAW = """request_id mode timestamp wait_requested batch_size hardware connect_latency reset_latency step_latency
 total_latency waited_seconds pid session_hash host_url success error_type error_message"""

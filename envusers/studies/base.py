@@ -1,0 +1,171 @@
+"""What every study has in common, and the function that runs one.
+
+study = study_named("soak")
+options = study.options.from_options({"waves": 4, "host": "localhost:8000"})
+result = run_study(study, options, "awm", ["--reset-data", "tasks.jsonl"], say=print)
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import orjson
+
+from envusers.core.errors import SetupError, Verdict
+from envusers.core.results import FORMAT
+from envusers.core.warnings import strict_reasons, warning
+from envusers.runs.directory import REPORT, RUN, claim_directory
+from envusers.runs.page import Section, write_page
+from envusers.studies.launcher import CutShort, Launcher
+from envusers.studies.options import RunArguments, StudyOptions
+
+
+@dataclass
+class StudyData:
+    """What a study has measured so far. Each study adds fields of its own, all with defaults."""
+
+    cut_short: str | None = None
+    """Why the study ended early, as a clause such as "it was interrupted"."""
+    server_lost: bool = False
+    """Whether the server stopped listening. The study then fails, with a first sentence that says when."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a study concludes from its data."""
+
+    verdict: Verdict
+    headline: str
+    answer: list[str]
+    """The sentences that the command prints last."""
+    reasons: list[str]
+    """The sentences that say why the verdict is `fail` or `invalid`. They are dropped for any other verdict."""
+    details: Mapping[str, Any]
+    """The study's own keys in its JSON file."""
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """The study's own warnings, as a message for each code. Those of its runs are added."""
+
+
+OptionsT = TypeVar("OptionsT", bound=StudyOptions)
+DataT = TypeVar("DataT", bound=StudyData)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study(Generic[OptionsT, DataT]):
+    """A command that answers one question about a server with several runs. `studies/NAME/study.py` declares one."""
+
+    name: str
+    description: str
+    epilog: str
+    options: type[OptionsT]
+    controlled: Mapping[str, str]
+    """The options of a run that the study sets itself, each with the reason why a user cannot."""
+    most_users: Callable[[OptionsT], int]
+    """The number of users that the bundled server must have room for."""
+    data: Callable[[], DataT]
+    drive: Callable[[Launcher, OptionsT, DataT], None]
+    """This plays the runs. It fills the data as it goes, so that a study that ends early still reports."""
+    judge: Callable[[OptionsT, DataT], Findings]
+    """This does no I/O, and accepts data that is filled only in part."""
+    report: Callable[[Any], Sequence[Section]]
+    """This makes the sections of the page from the content of the JSON file."""
+    own_locustfile: str | None = None
+    """The path of the locustfile that the study always plays, if it takes none from the user."""
+
+
+class StudyResult(NamedTuple):
+    summary: dict[str, Any]
+    """The content of `NAME.json`."""
+    directory: Path
+
+
+def study_named(name: str) -> Study[Any, Any]:
+    study: Study[Any, Any] = import_module(f"envusers.studies.{name}.study").STUDY
+    return study
+
+
+def run_study(
+    study: Study[OptionsT, DataT],
+    options: OptionsT,
+    locustfile: str | None = None,
+    run_arguments: Sequence[str] = (),
+    say: Callable[[str], None] = lambda line: None,
+) -> StudyResult:
+    """Play a study, and write its JSON file and its page. Raises SetupError if it cannot start.
+
+    `run_arguments` are options of `envusers run`, for each of its runs. `say` is given the lines of progress.
+    A KeyboardInterrupt stops the current run, and the result then has `interrupted` set. It is raised again only if
+    it came before the directory was made.
+    """
+    if locustfile and study.own_locustfile:
+        raise SetupError(f"{study.name} takes no locustfile: give the server as --host URL")
+    arguments = RunArguments(study.name, run_arguments, study.controlled)
+    launcher = Launcher(study.name, options, study.own_locustfile or locustfile, arguments, say)
+    data, interrupted = study.data(), False
+    with launcher.servers(study.most_users(options)):
+        directory = launcher.directory = claim_directory(options.directory(), study.name, f"{study.name}.json")
+        try:
+            for note in arguments.notes:
+                launcher.say(f"Note: {note}")
+            study.drive(launcher, options, data)
+        except CutShort as cause:
+            data.cut_short = str(cause)
+        except KeyboardInterrupt:
+            data.cut_short, interrupted = "it was interrupted", True
+        except SetupError:
+            if not any(directory.glob(f"*/{RUN}")):
+                # Nothing was measured, so the corrected command may use the same --out.
+                (directory / f"{study.name}.json").unlink()
+                with contextlib.suppress(OSError):
+                    directory.rmdir()
+            raise
+    data.server_lost = launcher.server_lost is not None
+    findings = study.judge(options, data)
+    if lost := launcher.server_lost:
+        sentences = [lost, "Look in its own log, and in the kernel's log for an out-of-memory kill."]
+        answer, reasons = [" ".join(sentences), *findings.answer], [lost, *findings.reasons]
+        findings = replace(findings, verdict="fail", headline="The server went away", answer=answer, reasons=reasons)
+    summary = {
+        "format": FORMAT,
+        "command": study.name,
+        "hosts": [target.name for target in launcher.targets],
+        "bundled_server": launcher.bundled is not None,
+        "interrupted": interrupted,
+        **conclude(findings, launcher.warnings, strict=options.strict or arguments.settings.strict),
+        **findings.details,
+    }
+    return _write(study, launcher.without_secrets(summary), directory, say)
+
+
+def conclude(findings: Findings, run_warnings: Mapping[str, str], *, strict: bool) -> dict[str, Any]:
+    """The keys that give the outcome in every study's JSON file."""
+    warnings = [warning(code, message) for code, message in {**run_warnings, **findings.warnings}.items()]
+    verdict, answer = findings.verdict, findings.answer
+    reasons = (findings.reasons or [f"{findings.headline}."]) if verdict in ("fail", "invalid") else []
+    if strict and warnings and not reasons:
+        verdict = "fail"
+        reasons = strict_reasons(warnings)
+        answer = [*answer, *reasons]
+    return {
+        "verdict": verdict,
+        "headline": findings.headline,
+        "reasons": reasons,
+        "warnings": warnings,
+        "answer": answer,
+    }
+
+
+def _write(study: Study[Any, Any], summary: dict[str, Any], directory: Path, say: Callable[[str], None]) -> StudyResult:
+    title = f"envusers {study.name}: {', '.join(summary['hosts'])}"
+    verdict, headline, sentences = summary["verdict"], summary["headline"], summary["answer"]
+    try:
+        text = orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+        (directory / f"{study.name}.json").write_bytes(text)
+        write_page(directory / REPORT, title, verdict, headline, sentences, study.report(summary), summary["warnings"])
+    except OSError as error:
+        say("\n".join(sentences))
+        raise SetupError(f"cannot write to {directory} ({error.strerror}): free some space") from None
+    return StudyResult(summary, directory)

@@ -1,0 +1,156 @@
+"""Decides from a capacity search how many sessions the server holds, and what stops it from holding more."""
+
+import math
+from typing import Any, NamedTuple, TypedDict
+
+from envusers.core.errors import Verdict
+from envusers.core.text import counted, size
+from envusers.studies.base import Findings
+from envusers.studies.capacity.drive import CapacityData
+from envusers.studies.capacity.limit import Limit, ResetRate, describe_saturation, diagnose, timeout_advice
+from envusers.studies.capacity.options import CapacityOptions
+from envusers.studies.capacity.search import Trial, bracket, is_confirmed, was_too_slow
+from envusers.studies.capacity.trials import OVER_BUDGET, TrialRow, Workload
+
+
+class CapacityResult(TypedDict):
+    """The study's own keys in `capacity.json`."""
+
+    max_sessions: int | None
+    limit: Limit
+    at_least: bool
+    confirmed: bool
+    thresholds: list[str]
+    workload: Workload | None
+    reset_rate: ResetRate | None
+    timeouts: dict[str, float] | None
+    target: int | None
+    replicas: int | None
+    saturation: dict[str, Any] | None
+    trials: list[TrialRow]
+    notes: list[str]
+
+
+class _Cause(NamedTuple):
+    """What ended the search."""
+
+    limit: Limit
+    evidence: list[str]
+    verdict: Verdict = "info"
+
+
+def judge(options: CapacityOptions, data: CapacityData) -> Findings:
+    limit, evidence, verdict = _cause(options, data)
+    best = bracket(data.trials).low
+    if best is None and verdict == "info":
+        verdict = "fail"
+    held = best.held if best else 0 if verdict == "fail" and not data.server_lost else None
+    at_least = limit == "not_reached" or verdict == "invalid"
+    result: CapacityResult = {
+        "max_sessions": held,
+        "limit": limit,
+        "at_least": at_least,
+        "confirmed": is_confirmed(data.trials),
+        "thresholds": data.thresholds,
+        "workload": data.workloads[best] if best else None,
+        "reset_rate": data.resets,
+        "timeouts": timeout_advice(data.summaries[best]) if best else None,
+        "target": options.target,
+        "replicas": math.ceil(options.target / held) if options.target and held and not data.server_lost else None,
+        "saturation": vars(data.saturation) if data.saturation else None,
+        "trials": data.rows,
+        "notes": data.notes,
+    }
+    if best is None:
+        headline = "No session was held" if held == 0 else "Cannot tell"
+        return Findings(verdict, headline, ["No number of sessions passed.", *evidence, *data.notes], evidence, result)
+    headline = f"{'At least ' * at_least}{counted(best.held, 'session')} at once"
+    if data.server_lost:
+        answer = [f"The largest trial that passed before that held {counted(best.held, 'session')}.", *evidence]
+        return Findings(verdict, headline, [*answer, *data.notes], evidence, result)
+    once = "" if result["confirmed"] else " One trial showed that, and no second one confirmed it."
+    answer = [f"The server holds {headline.lower()}, with {data.pass_rule}.{once}", *evidence, *_advice(result)]
+    answer += data.notes
+    if data.saturation:
+        answer.append(
+            f"Sessions thought for {data.workloads[best]['think_mean_s']:.2g} s a turn. If yours think longer, it "
+            "holds more: give --think-min and --think-max."
+        )
+    return Findings(verdict, headline, answer, evidence, result)
+
+
+def _cause(options: CapacityOptions, data: CapacityData) -> _Cause:
+    if data.server_lost:
+        return _Cause("crash", [], "fail")
+    if alone := data.failed_alone:
+        reasons = [OVER_BUDGET] if alone.outcome == "memory" else data.baseline["reasons"]
+        return _Cause(
+            "memory" if alone.outcome == "memory" else alone.full or "unknown",
+            [" ".join(["One session alone did not pass.", *reasons])],
+            "fail" if alone.outcome == "fail" else "invalid",
+        )
+    cause = _cause_in_trials(options, data) if data.search_complete else _Cause("unknown", [])
+    if not data.cut_short:
+        return cause
+    if cause.limit == "unknown":
+        return _Cause("unknown", [*cause.evidence, f"The search ended early, because {data.cut_short}."], "invalid")
+    return cause._replace(evidence=[*cause.evidence, f"The search was complete, but then {data.cut_short}."])
+
+
+def _cause_in_trials(options: CapacityOptions, data: CapacityData) -> _Cause:
+    ends = bracket(data.trials)
+    if ends.high is not None:
+        return _why_it_failed(ends.high, data)
+    if ends.users == data.pool_users:
+        return _Cause("session_cap", ["The limit is the size of the vector pool: every env was in use."])
+    if ends.users == options.max_users:
+        return _Cause("not_reached", ["No limit was reached: raise --max-users to go on."])
+    return _Cause("memory", [f"The limit is memory: more would take the server past {size(data.budget_bytes)}."])
+
+
+def _why_it_failed(high: Trial, data: CapacityData) -> _Cause:
+    """`high` is the smallest trial that did not pass."""
+    summary, tried = data.summaries[high], counted(high.users, "user")
+    reasons = " ".join(summary["reasons"])
+    if high.outcome == "memory":
+        allowed = size(data.budget_bytes)
+        return _Cause("memory", [f"The limit is memory: {tried} needed more than the {allowed} allowed."])
+    if high.outcome != "fail":
+        sentence = f"Cannot tell the server's limit: the trials of {tried} were invalid. {reasons}"
+        return _Cause("generator" if high.outcome == "generator" else "unknown", [sentence], "invalid")
+    if high.full == "session_cap":
+        sentence = f"The limit is its session cap: of {tried}, it admitted {high.held:,} and refused the rest."
+        return _Cause(high.full, [sentence])
+    if high.full == "descriptors":
+        sentence = (
+            f"The limit is file descriptors: with {tried} the server had used all that it may open, and admitted "
+            f"{high.held:,}. Raise its `ulimit -n`."
+        )
+        return _Cause(high.full, [sentence])
+    if high.users == 1:
+        return _Cause("unknown", [f"Even one session alone did not pass. {reasons}"])
+    if not was_too_slow(high, summary):
+        in_burst = all(row["phase"] in ("connect", "reset") for row in summary["failure_rows"])
+        hint = " They failed while starting, so try a lower --reset-concurrency." if in_burst else ""
+        return _Cause("unknown", [f"Cannot tell what the limit is. With {tried}: {reasons}{hint}"])
+    failure = f"With {tried}: {reasons}"
+    if data.saturation is None:
+        doubt = "Cannot tell what the limit is: the run with no think time measured nothing."
+        return _Cause("unknown", [failure] if data.cut_short else [failure, doubt])
+    limit, sentence = diagnose(data.saturation)
+    return _Cause(limit, [sentence, failure, describe_saturation(data.saturation)])
+
+
+def _advice(result: CapacityResult) -> list[str]:
+    timeouts, resets = result["timeouts"], result["reset_rate"]
+    assert timeouts is not None
+    use = f"--connect-timeout {timeouts['connect_s']} --client-timeout {timeouts['client_s']}"
+    if resets:
+        rate = f"{'at least ' * resets['at_least']}{resets['per_second']:,.1f}"
+        sentences = [f"It sustains {rate} resets a second. Use --reset-concurrency {resets['concurrency']} {use}."]
+    else:
+        sentences = [f"Cannot tell its reset rate, since the run of resets alone failed or was cut short. Use {use}."]
+    if result["replicas"] and result["target"]:
+        replicas = f"{'at most ' * result['at_least']}{counted(result['replicas'], 'replica')}"
+        sentences.append(f"A target of {counted(result['target'], 'session')} needs {replicas}, with no headroom.")
+    return sentences

@@ -1,0 +1,163 @@
+"""What `envusers check` finds, in the form that `check.json` has, and how that is read from its runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NotRequired, TypedDict
+
+from envusers.core.errors import Verdict
+from envusers.core.records import FailureRecord
+from envusers.protocols.descriptor import Protocol, Traits
+from envusers.protocols.detect import Seen
+from envusers.studies.base import StudyData
+
+WAYS = {"answered": "With pings answered", "unanswered": "With pings unanswered", "no_pings": "Left idle"}
+"""The ways of idling, each with the words that begin its sentence."""
+
+_SHARES_OF_LONGEST = (1 / 12, 1 / 4, 1 / 2, 3 / 4)
+
+
+class IdleTest(NamedTuple):
+    gap_s: float
+    answers_pings: bool
+
+
+class OperationTimes(TypedDict):
+    count: int
+    failed: int
+    median_ms: float | None
+
+
+class EpisodeResult(TypedDict):
+    verdict: Verdict
+    reasons: list[str]
+    failure: FailureRecord | None
+    refusal: str | None
+    reward: float | None
+    guessed_actions: bool
+    ops: dict[str, OperationTimes]
+
+
+class TriedTool(TypedDict):
+    name: str
+    result: str
+    """This is `accepted`, `refused` or `failed`."""
+    ms: NotRequired[float]
+    words: NotRequired[str]
+
+
+class ToolsResult(TypedDict):
+    listed: int | None
+    accepted: int
+    tried: list[TriedTool]
+
+
+class SessionsResult(TypedDict):
+    asked: int
+    admitted: int
+    refusal: FailureRecord | None
+    failure: FailureRecord | None
+    unfinished: int
+
+
+class IdleGap(TypedDict):
+    gap_s: float
+    survived: bool | None
+    """This is None if the gap never began, or was cut short."""
+    failure: FailureRecord | None
+
+
+class IdleResult(TypedDict):
+    longest_survived_s: float | None
+    shortest_fatal_s: float | None
+    rungs: list[IdleGap]
+
+
+class CheckResult(TypedDict):
+    """The study's own keys in `check.json`. A part that was not reached is None."""
+
+    protocol: str | None
+    dialect: str | None
+    episode: EpisodeResult | None
+    tools: ToolsResult | None
+    sessions: SessionsResult | None
+    idle: dict[str, IdleResult] | None
+    reset_data: dict[str, Any] | None
+    next_command: str | None
+    seen: list[Seen]
+    notes: list[str]
+
+
+@dataclass
+class CheckData(StudyData):
+    protocol: Protocol | None = None
+    traits: Traits = field(default_factory=Traits)
+    seen: list[Seen] = field(default_factory=list)
+    """The requests of the detection, with their answers."""
+    episode: EpisodeResult | None = None
+    tools: ToolsResult | None = None
+    sessions: SessionsResult | None = None
+    idle: dict[str, IdleResult] | None = None
+    reset_data: dict[str, Any] | None = None
+    """Reset data that the check found by itself, because the server would not reset without any."""
+    next_command: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def idle_tests(longest_s: float, *, pings: bool) -> list[IdleTest]:
+    """The tests that leave pings unanswered come last, since a session that dies in one may keep its slot."""
+    gaps = [*(float(f"{longest_s * share:.3g}") for share in _SHARES_OF_LONGEST), longest_s]
+    return [IdleTest(gap_s, answered) for answered in ((True, False) if pings else (True,)) for gap_s in gaps]
+
+
+def read_episode(summary: Mapping[str, Any], record: Mapping[str, Any]) -> tuple[EpisodeResult, ToolsResult]:
+    info = record.get("info", {})
+    tried = info.get("tools", [])
+    episode: EpisodeResult = {
+        "verdict": summary["verdict"],
+        "reasons": summary["reasons"],
+        "failure": record.get("failure"),
+        "refusal": info.get("refusal"),
+        "reward": record.get("reward"),
+        "guessed_actions": bool(info.get("guessed")),
+        "ops": {
+            op: {"count": calls["count"], "failed": calls["failed"], "median_ms": calls["ms"]["p50"]}
+            for op, calls in summary["ops"].items()
+        },
+    }
+    accepted = sum(tool["result"] == "accepted" for tool in tried)
+    return episode, {"listed": info.get("listed"), "accepted": accepted, "tried": tried}
+
+
+def read_sessions(summary: Mapping[str, Any]) -> SessionsResult:
+    """Read a run whose sessions were all held open together."""
+    failures = summary["failed_episodes"]
+    return {
+        "asked": summary["episodes"]["started"],
+        "admitted": summary["sessions"]["peak"],
+        "refusal": next((failure for failure in failures if failure["kind"] == "capacity"), None),
+        "failure": next((failure for failure in failures if failure["kind"] != "capacity"), None),
+        "unfinished": summary["episodes"]["incomplete"],
+    }
+
+
+def read_idle(tests: Sequence[IdleTest], records: Sequence[Mapping[str, Any]]) -> dict[str, IdleResult]:
+    """Return a result for each way of idling. Episode N played the Nth test."""
+    by_index = {record["index"]: record for record in records}
+    pings = not all(test.answers_pings for test in tests)
+    ways: dict[str, list[IdleGap]] = {}
+    for index, (gap_s, answered) in enumerate(tests):
+        record = by_index.get(index, {})
+        survived = record.get("info", {}).get("survived")
+        if not survived and record.get("outcome") != "failed":
+            survived = None
+        way = "no_pings" if not pings else "answered" if answered else "unanswered"
+        failure = None if survived else record.get("failure")
+        ways.setdefault(way, []).append({"gap_s": gap_s, "survived": survived, "failure": failure})
+    return {
+        way: {
+            "longest_survived_s": max((gap["gap_s"] for gap in gaps if gap["survived"]), default=None),
+            "shortest_fatal_s": min((gap["gap_s"] for gap in gaps if gap["survived"] is False), default=None),
+            "rungs": gaps,
+        }
+        for way, gaps in ways.items()
+    }

@@ -1,0 +1,159 @@
+"""Turns the traces of `envusers integrity` into its verdict and its sentences."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypedDict
+
+from envusers.core.errors import Verdict
+from envusers.core.text import counted, one_line
+from envusers.studies.base import Findings
+from envusers.studies.integrity.compare import Comparison, Mismatch, compare, foreign_sightings
+from envusers.studies.integrity.drive import IntegrityData
+from envusers.studies.integrity.options import IntegrityOptions
+from envusers.studies.integrity.trace import Trace
+
+_NAMED_FIELDS = 4
+
+
+class IntegrityResult(TypedDict):
+    """The study's own keys in `integrity.json`."""
+
+    mismatches: int
+    foreign_markers: int
+    mismatch_example: dict[str, Any] | None
+    foreign_marker_example: dict[str, Any] | None
+    mismatches_by_kind: dict[str, int]
+    unconfirmed: int
+    unconfirmed_example: dict[str, Any] | None
+    failed_episodes: int
+    seed: int | None
+    sessions: dict[str, int]
+    values_compared: int
+    rewards_compared: int
+    marked_sessions: int
+    varying_fields: list[str]
+    by_turn: list[dict[str, int]]
+
+
+def judge(options: IntegrityOptions, data: IntegrityData) -> Findings:
+    loaded = data.loaded
+    found, traces = compare(data.alone, loaded, options.ignore), [*loaded, *data.alone]
+    sightings = foreign_sightings(traces)
+    result: IntegrityResult = {
+        "mismatches": len(found.mismatches),
+        "foreign_markers": len(sightings),
+        "mismatch_example": _mismatch_example(found.mismatches[0]) if found.mismatches else None,
+        "foreign_marker_example": _marker_example(*sightings[0]) if sightings else None,
+        "mismatches_by_kind": dict(Counter(mismatch.kind for mismatch in found.mismatches)),
+        "unconfirmed": len(found.unconfirmed),
+        "unconfirmed_example": _mismatch_example(found.unconfirmed[0]) if found.unconfirmed else None,
+        "failed_episodes": sum(summary["episodes"]["failed"] for summary in data.summaries.values()),
+        "seed": data.seed,
+        "sessions": {"alone": len(traces) - len(loaded), "loaded": len(loaded)},
+        "values_compared": found.compared,
+        "rewards_compared": found.rewards_compared,
+        "marked_sessions": sum(trace["marked"] for trace in loaded),
+        "varying_fields": found.varying,
+        "by_turn": _by_turn(loaded, found.mismatches, sightings),
+    }
+    problems = [
+        f"{'Under load' if name == 'loaded' else 'Alone'}: {' '.join(summary['reasons'])}"
+        for name, summary in data.summaries.items()
+        if summary["reasons"]
+    ]
+    if data.cut_short:
+        problems.append(f"The check was cut short, because {data.cut_short}.")
+    verdict: Verdict
+    if found.mismatches or sightings:
+        verdict, headline = "fail", "Sessions are not sound"
+    elif any(summary["verdict"] == "fail" for summary in data.summaries.values()):
+        verdict, headline = "fail", "The scripts did not pass"
+    elif problems or found.unconfirmed or not found.compared:
+        verdict, headline = "invalid", "Cannot tell"
+    else:
+        verdict, headline = "pass", "The same under load as alone"
+    reasons = [*_findings(result, verdict), *problems]
+    return Findings(verdict, headline, [*reasons, *(_coverage(result, found) if loaded else ())], reasons, result)
+
+
+def _script(trace: Trace, position: int) -> dict[str, Any]:
+    calls = [call for call in trace["calls"][: position + 1] if call["op"] != "state"]
+    shown = [{"turn": call["turn"], "op": call["op"], "request": call["request"]} for call in calls]
+    return {"script": trace["script"], "calls": shown}
+
+
+def _mismatch_example(mismatch: Mismatch) -> dict[str, Any]:
+    example = {key: value for key, value in vars(mismatch).items() if key not in ("trace", "position")}
+    return {**example, **_script(mismatch.trace, mismatch.position)}
+
+
+def _marker_example(trace: Trace, position: int) -> dict[str, Any]:
+    call = trace["calls"][position]
+    markers = {"own_marker": trace["marker"], "foreign_marker": call["foreign"][0]}
+    return {"turn": call["turn"], "op": call["op"], **markers, **_script(trace, position)}
+
+
+def _by_turn(
+    loaded: Sequence[Trace], mismatches: Sequence[Mismatch], sightings: Sequence[tuple[Trace, int]]
+) -> list[dict[str, int]]:
+    counts = {
+        "sessions": Counter(turn for trace in loaded for turn in {call["turn"] for call in trace["calls"]}),
+        "mismatches": Counter(mismatch.turn for mismatch in mismatches),
+        "foreign_markers": Counter(trace["calls"][position]["turn"] for trace, position in sightings),
+    }
+    turns = sorted(set[int]().union(*counts.values()))
+    return [{"turn": turn, **{name: count[turn] for name, count in counts.items()}} for turn in turns]
+
+
+def _findings(result: IntegrityResult, verdict: Verdict) -> Iterator[str]:
+    if verdict == "pass":
+        subject = "Rewards and observations" if result["rewards_compared"] else "The replies that can be compared"
+        yield f"{subject} are the same under load as alone."
+    if example := result["mismatch_example"]:
+        yield f"{counted(result['mismatches'], 'session')} went wrong. The smallest example: {_describe(example)}."
+    if example := result["foreign_marker_example"]:
+        yield (
+            f"Sessions share state: another session's marker was in {result['foreign_markers']:,} of the replies, "
+            f"first in that to {example['op']} at turn {example['turn']} of script {example['script']}."
+        )
+    if result["mismatches"] or result["foreign_markers"] or verdict == "pass":
+        return
+    if example := result["unconfirmed_example"]:
+        yield (
+            f"Cannot tell: {counted(result['unconfirmed'], 'session')} differed under load, too few to rule out the "
+            f"env's own randomness. More --rounds would settle it. For example, {_describe(example)}."
+        )
+    elif result["sessions"]["loaded"] and not result["values_compared"] and not result["failed_episodes"]:
+        yield "Cannot tell: no reply to a turn had anything that is the same twice when played alone."
+    else:
+        yield "Cannot tell whether replies are the same under load as alone."
+
+
+def _describe(example: Mapping[str, Any]) -> str:
+    place = f"at turn {example['turn']} of script {example['script']}"
+    field, expected, found = (one_line(example[key], 80) for key in ("field", "expected", "found"))
+    if example["kind"] == "late_reply":
+        return f"{place} a reply was held back and then answered the next request"
+    if example["kind"] == "silent_reset":
+        return f"{place} the episode was silently reset: its {field} went from {expected} to {found}"
+    return f"{place}, {field} was {expected} alone and {found} under load"
+
+
+def _coverage(result: IntegrityResult, found: Comparison) -> Iterator[str]:
+    sessions = counted(found.sessions_compared, "session")
+    yield (
+        f"{counted(found.compared, 'value')} of {sessions} were compared, {found.rewards_compared:,} of them rewards. "
+        + (
+            f"{result['marked_sessions']:,} sessions left a marker."
+            if result["marked_sessions"]
+            else "No marker was left, since no generated call took free text."
+        )
+    )
+    if found.varying:
+        named = ", ".join(one_line(path, 80) for path in found.varying[:_NAMED_FIELDS])
+        more = len(found.varying) - _NAMED_FIELDS
+        yield f"Left out, since they vary alone too: {named}{f' and {more:,} more' if more > 0 else ''}."
+    if not found.rewards_compared:
+        yield "Cannot tell about rewards: the env gives none, or they vary alone too."
+    if not found.resets_watched:
+        yield "Cannot tell about silent resets: that takes two turns, and a stable episode id or step count."

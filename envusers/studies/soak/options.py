@@ -1,0 +1,33 @@
+"""The options of `envusers soak`."""
+
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from envusers.core.errors import did_you_mean
+from envusers.core.options import COMMA_SEPARATED, Time, option
+from envusers.protocols.descriptor import ENDINGS
+from envusers.studies.options import Number, StudyOptions, time_limit_option
+
+
+class SoakOptions(StudyOptions):
+    waves: Annotated[int, Field(ge=2, le=2000)] = option(8, "N", "Waves to measure, after a warm-up.")
+    users: Number = option(32, "N", "Episodes at once.", "-u")
+    endings: Annotated[list[str], COMMA_SEPARATED] = option(
+        [], "A,B,...", f"Some of {', '.join(ENDINGS)} (all that apply)."
+    )
+    settle: Time = option(2.0, "SECONDS", "Longest wait for the server to clean up after a step.")
+    silent_wait: Time = option(60.0, "SECONDS", "Longest wait for the server to end sessions that have gone silent.")
+    time_limit: Number | None = time_limit_option(3600)
+
+    @field_validator("endings")
+    @classmethod
+    def _known_endings(cls, given: list[str]) -> list[str]:
+        endings = [ending.lower() for ending in given]
+        for ending in endings:
+            if ending not in ENDINGS:
+                hint = did_you_mean(ending, ENDINGS) or f"; choose from {', '.join(ENDINGS)}"
+                raise ValueError(f"there is no ending {ending!r}{hint}")
+        if set(endings) == {"silent"}:
+            raise ValueError("the waves need an ending other than silent, as in normal,silent")
+        return endings
