@@ -13,7 +13,6 @@ from envusers.protocols.descriptor import ENDINGS, Protocol, Traits, with_lastin
 from envusers.protocols.detect import Detector, was_understood
 from envusers.protocols.openenv.rpc import OpenEnvPostClient, OpenEnvSocketClient, refuse_unclean_aborts
 from envusers.transport.clock import CallClock, Expired
-from envusers.transport.events import event_data
 from envusers.transport.http import Connection, Response
 from envusers.transport.messages import decode, json_of, malformed
 from envusers.transport.target import Target
@@ -54,14 +53,10 @@ class _StreamableClient(jsonrpc.ToolClient):
         return json_of(response.status, body)
 
     def _read_stream(self, response: Response) -> dict[str, Any]:
-        chunks = response.chunks()
-        for data in event_data(chunks):
+        for event in response.events():
             # Notifications and the server's own requests have a method. A response has none.
-            if "method" not in (message := decode(data)):
-                with self.link.off_the_clock(0.05):
-                    # Reading the stream's end lets the connection be used again.
-                    for _ in chunks:
-                        pass
+            if event.data.strip() and "method" not in (message := decode(event.data)):
+                response.finish()
                 return message
         raise EnvFailure("disconnected", "the event stream ended before the result")
 

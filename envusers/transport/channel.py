@@ -5,6 +5,8 @@ from typing import Any
 
 from envusers.core.errors import EnvFailure
 from envusers.transport.clock import CallClock
+from envusers.transport.cookies import Cookies
+from envusers.transport.headers import value_of
 from envusers.transport.engine_websocket_client import WebsocketClientEngine
 from envusers.transport.engine_websockets import WebsocketsEngine
 from envusers.transport.messages import decode, encode, malformed
@@ -24,11 +26,13 @@ class Channel:
 
     __slots__ = ("_awaiting_reply", "_clock", "_refusal", "_socket")
 
-    def __init__(self, target: Target, clock: CallClock, resource: str, refusal: Refusal) -> None:
+    def __init__(self, target: Target, clock: CallClock, resource: str, refusal: Refusal, cookies: Cookies | None = None) -> None:
         self._clock = clock
         self._refusal = refusal
         self._awaiting_reply = False
-        self._socket = _ENGINES[target.settings.ws_engine](target, clock, resource)
+        if cookies is None:
+            cookies = Cookies(value_of(target.headers, "cookie"))
+        self._socket = _ENGINES[target.settings.ws_engine](target, clock, resource, cookies)
 
     def request(self, message: object) -> dict[str, Any]:
         socket, clock = self._socket, self._clock

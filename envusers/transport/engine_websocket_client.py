@@ -2,7 +2,6 @@
 
 import contextlib
 import struct
-from collections.abc import Callable
 from typing import Any, cast
 
 import websocket
@@ -14,6 +13,7 @@ from envusers.transport.timed_socket import READ_SIZE, TimedSocket
 from envusers.transport.websocket import (
     READ_SIZE_AFTER_PING,
     Closed,
+    Upgrade,
     WebSocket,
     bad_frame,
     bad_handshake,
@@ -27,7 +27,7 @@ _NORMAL_CLOSE = struct.pack("!H", websocket.STATUS_NORMAL)
 class _HandshakeSocket:
     """The socket that websocket-client shakes hands on. It is handed the answer only once that is whole."""
 
-    def __init__(self, upgrade: Callable[[bytes], tuple[bytes, bytes]]) -> None:
+    def __init__(self, upgrade: Upgrade) -> None:
         self._upgrade = upgrade
         self._pieces: list[bytes] = []
         self.rest = b""
@@ -82,11 +82,11 @@ class _Frames(websocket.frame_buffer):
 
 
 class WebsocketClientEngine(WebSocket):
-    def _handshake(self, target: Target, url: str) -> None:
-        sock = _HandshakeSocket(self._upgrade)
+    def _handshake(self, target: Target, url: str, upgrade: Upgrade) -> None:
+        sock = _HandshakeSocket(upgrade)
         try:
             cast(Any, websocket.WebSocket(enable_multithread=False)).connect(
-                url, socket=sock, header=target.headers, suppress_origin=True, redirect_limit=0
+                url, socket=sock, suppress_origin=True, redirect_limit=0
             )
         except (websocket.WebSocketException, ValueError) as error:
             raise bad_handshake(str(error)) from None

@@ -16,6 +16,7 @@ from envusers.transport.timed_socket import READ_SIZE
 from envusers.transport.websocket import (
     READ_SIZE_AFTER_PING,
     Closed,
+    Upgrade,
     WebSocket,
     bad_frame,
     bad_handshake,
@@ -31,13 +32,11 @@ _LOGGER = logging.Logger("envusers.websockets", logging.ERROR)
 
 
 class WebsocketsEngine(WebSocket):
-    def _handshake(self, target: Target, url: str) -> None:
+    def _handshake(self, target: Target, url: str, upgrade: Upgrade) -> None:
         extensions = _DEFLATE if target.settings.ws_compression else None
         protocol = ClientProtocol(_parse_uri(url), extensions=extensions, max_size=self._limit, logger=_LOGGER)
-        request = protocol.connect()
-        request.headers.update(target.headers)
-        protocol.send_request(request)
-        head, rest = self._upgrade(b"".join(protocol.data_to_send()))
+        protocol.send_request(protocol.connect())
+        head, rest = upgrade(b"".join(protocol.data_to_send()))
         protocol.receive_data(head)
         protocol.events_received()
         if protocol.state is not _OPEN:

@@ -3,18 +3,24 @@
 That gives HTTP the kernel's clock and one deadline for a whole call. Nothing is ever retried.
 """
 
+import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from http.cookies import CookieError, SimpleCookie
 from time import monotonic
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from envusers.core.errors import EnvFailure
 from envusers.transport.clock import CallClock
+from envusers.transport.cookies import Cookies
+from envusers.transport.events import Event, read_events
+from envusers.transport.headers import header_lines, value_of
 from envusers.transport.messages import encode, malformed, too_large
 from envusers.transport.target import LONGEST_IDLE_S, Target
 from envusers.transport.timed_socket import LARGEST_HEAD, TimedSocket
+
+_JSON = {"Content-Type": "application/json"}
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_STREAM_END_WAIT_S = 0.05
 
 
 class Response:
@@ -26,74 +32,106 @@ class Response:
     __slots__ = (
         "_connection",
         "_ended",
-        "_has_body",
         "_has_head",
+        "_headers",
         "_parser",
         "_pieces",
+        "_resource",
         "_reusable",
-        "_size",
-        "headers",
         "status",
     )
 
-    def __init__(self, connection: "Connection", *, has_body: bool = True) -> None:
-        self._has_body = has_body
+    def __init__(self, connection: "Connection", method: str, resource: str) -> None:
         self.status = 0
-        self.headers: list[tuple[bytes, bytes]] = []
-        """The names are in lower case."""
+        self._headers: dict[bytes, bytes] = {}
         self._connection = connection
+        self._resource = resource
         self._pieces: list[bytes] = []
-        self._size = 0
         self._has_head = self._ended = self._reusable = False
         self._parser: HttpResponseParser | None = HttpResponseParser(self)
-        read_bytes = 0
+        read_bytes = self._read()
         while not self._has_head:
             if read_bytes > LARGEST_HEAD:
                 raise malformed("the reply has oversized headers")
             read_bytes += self._read()
+        if method == "HEAD" and not self._ended:
+            # The parser does not know the method, and would wait for the body that the headers describe.
+            self._reusable = self._reusable and not self._pieces
+            self._end()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers.append((name.lower(), value))
+        if self._has_head:
+            # This is a trailer, or a header of a second response that nobody asked for.
+            return
+        name = name.lower()
+        self._headers[name] = value
+        if name == b"set-cookie":
+            self._connection.cookies.receive(value.decode("latin-1"), self._resource)
 
     def on_headers_complete(self) -> None:
         assert self._parser is not None
         if self._has_head:
-            # A second response has followed the first, which nobody asked for.
-            raise ValueError
+            raise ValueError("a second response followed the first")
         self.status = self._parser.get_status_code()
-        self._reusable = self._parser.should_keep_alive()
-        # An interim response, such as 103, is followed by the real one.
-        self._has_head = self.status >= 200
-        self._ended = self._has_head and not self._has_body
+        if self.status >= 200:
+            self._has_head, self._reusable = True, self._parser.should_keep_alive()
+        else:
+            # An interim response, such as 103, is followed by the real one.
+            self._headers.clear()
 
     def on_body(self, piece: bytes) -> None:
         self._pieces.append(piece)
-        self._size += len(piece)
 
     def on_message_complete(self) -> None:
         self._ended = self._has_head
 
     def header(self, name: str) -> str:
         """The last value of the header whose lower-case name is given, or "" if there is none."""
-        wanted = name.encode()
-        return next((value for key, value in reversed(self.headers) if key == wanted), b"").decode("latin-1").strip()
+        return self._headers.get(name.encode(), b"").decode("latin-1").strip()
+
+    def body(self) -> bytes:
+        pieces = self._pieces
+        if self._ended and len(pieces) == 1 and b"content-encoding" not in self._headers:
+            if len(pieces[0]) > (limit := self._connection.target.settings.max_reply_size):
+                raise too_large(limit)
+            return pieces.pop()
+        return b"".join(self.chunks())
+
+    def events(self) -> Iterator[Event]:
+        """Read the body as server-sent events. Call `finish` if you stop before the stream ends."""
+        return read_events(self.chunks())
 
     def chunks(self) -> Iterator[bytes]:
-        """Yield the body as it arrives."""
+        """Yield the body as it arrives, decompressed."""
         limit = self._connection.target.settings.max_reply_size
-        if not self._ended and int(self.header("content-length") or 0) > limit:
+        coding = self.header("content-encoding").lower() if b"content-encoding" in self._headers else ""
+        if coding in ("", "identity"):
+            return self._chunks_as_sent(limit)
+        if coding in ("gzip", "x-gzip", "deflate"):
+            return _decompressed(self._chunks_as_sent(limit), limit)
+        raise malformed("the reply is compressed in a way that was not asked for", coding)
+
+    def finish(self) -> None:
+        """Read the rest of a stream, so that the connection can be used again. This is not timed and cannot fail."""
+        if not self._ended:
+            with self._connection.clock.off_the_clock(_STREAM_END_WAIT_S):
+                while not self._ended:
+                    self._pieces.clear()
+                    self._read()
+
+    def _chunks_as_sent(self, limit: int) -> Iterator[bytes]:
+        if not self._ended and float(self._headers.get(b"content-length", 0)) > limit:
             raise too_large(limit)
+        size = 0
         while True:
-            if self._size > limit:
-                raise too_large(limit)
             pieces, self._pieces = self._pieces, []
-            yield from pieces
+            for piece in pieces:
+                if (size := size + len(piece)) > limit:
+                    raise too_large(limit)
+                yield piece
             if self._ended:
                 return
             self._read()
-
-    def body(self) -> bytes:
-        return b"".join(self.chunks())
 
     def _read(self) -> int:
         """Parse the next bytes from the socket, and return how many there were."""
@@ -112,30 +150,59 @@ class Response:
         else:
             raise EnvFailure("disconnected", "the connection was dropped")
         if self._ended:
-            # The parser refers back to this response, and a cycle would keep both until a full collection.
-            self._parser = None
-            self._connection.end_request(reusable=self._reusable)
+            self._end()
         return len(data)
+
+    def _end(self) -> None:
+        # The parser refers back to this response, and that cycle would keep both until a full garbage collection.
+        self._ended, self._parser = True, None
+        self._connection.end_request(reusable=self._reusable)
+
+
+def _decompressed(chunks: Iterator[bytes], limit: int) -> Iterator[bytes]:
+    """Decompress no more than `limit` bytes, since a small reply can expand to gigabytes."""
+    inflater, size = None, 0
+    for chunk in chunks:
+        while chunk:
+            # A gzip body may be several compressed streams in a row.
+            if inflater is None or inflater.eof:
+                inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+            try:
+                piece = inflater.decompress(chunk, limit - size + 1)
+            except zlib.error as error:
+                raise malformed("the reply cannot be decompressed", str(error)) from None
+            if (size := size + len(piece)) > limit:
+                raise too_large(limit)
+            if piece:
+                yield piece
+            chunk = inflater.unused_data
+    if inflater is not None and not inflater.eof:
+        raise malformed("the reply cannot be decompressed", "it is cut short")
 
 
 class Connection:
-    """One keep-alive connection, which is opened when it is first needed."""
+    """One keep-alive connection, which is opened when it is first needed, and the cookies of its session."""
+
+    __slots__ = ("_head", "_head_is_for", "_headers", "_idle_since", "clock", "cookies", "socket", "target")
 
     def __init__(self, target: Target, clock: CallClock, token_header: str | None = None) -> None:
         self.target = target
+        self.clock = clock
         self._headers = target.headers_with_token_in(token_header)
+        self.cookies = Cookies(value_of(self._headers, "cookie"))
         self.socket: TimedSocket | None = None
-        self._clock = clock
         self._idle_since: float | None = None
         """This is None while a response is unread, so that a call that was given up never leaves a usable socket."""
-        self.cookies: dict[str, str] = {}
+        self._head = b""
+        """The start of the last request. Most requests of a session can use it again."""
+        self._head_is_for: object = None
 
     def open(self) -> TimedSocket:
         """Return a socket that is safe to send on. If the server closed the idle one, that is not a failure."""
         if self.socket is not None and not self._is_reusable(self.socket):
             self.drop()
         if self.socket is None:
-            self.socket = TimedSocket(self.target, self._clock)
+            self.socket = TimedSocket(self.target, self.clock)
             self._idle_since = monotonic()
         return self.socket
 
@@ -154,28 +221,22 @@ class Connection:
 
     def request(self, method: str, resource: str, message: object = None, headers: Mapping[str, str] = {}) -> Response:
         """Send `message` as JSON, or as it is if it is bytes, and read the head of the response."""
-        body = b"" if message is None else message if isinstance(message, bytes) else encode(message)
-        fields = {**self._headers, "Host": self.target.address.netloc, **headers}
-        if body and body is not message and "content-type" not in map(str.lower, headers):
-            fields["Content-Type"] = "application/json"
-        if body or method not in ("GET", "HEAD"):
-            fields["Content-Length"] = str(len(body))
-        if self.cookies:
-            fields["Cookie"] = "; ".join(f"{name}={value}" for name, value in self.cookies.items())
-        lines = "".join([f"{name}: {value}\r\n" for name, value in fields.items()])
+        is_json = message is not None and not isinstance(message, bytes)
+        body = message if isinstance(message, bytes) else encode(message) if is_json else b""
+        if (purpose := (method, resource, is_json, *headers.items())) != self._head_is_for:
+            self._head, self._head_is_for = self._write_head(method, resource, is_json, headers), purpose
+        cookies = self.cookies.header_line(resource) if self.cookies else b""
+        length = b"Content-Length: %d\r\n" % len(body) if body or method not in ("GET", "HEAD") else b""
         socket = self.open()
         self._idle_since = None
-        socket.send(f"{method} {resource} HTTP/1.1\r\n{lines}\r\n".encode("latin-1") + body)
-        response = Response(self, has_body=method != "HEAD")
-        for name, value in response.headers:
-            if name == b"set-cookie":
-                self._keep_cookie(value.decode("latin-1"))
-        return response
+        socket.send(b"".join((self._head, cookies, length, b"\r\n", body)))
+        return Response(self, method, resource)
 
-    def _keep_cookie(self, line: str) -> None:
-        """Load balancers use cookies to keep a session on one replica."""
-        with suppress(CookieError):
-            self.cookies.update({name: morsel.coded_value for name, morsel in SimpleCookie(line).items()})
+    def _write_head(self, method: str, resource: str, is_json: bool, headers: Mapping[str, str]) -> bytes:
+        # Python's HTTP clients all ask for gzip, so the server's cost of compressing belongs to the load.
+        ours = {"Host": self.target.address.netloc, "Accept-Encoding": "gzip", **(_JSON if is_json else {})}
+        self.cookies.update(Cookies(value_of(headers, "cookie")))
+        return f"{method} {resource} HTTP/1.1\r\n".encode() + header_lines(ours, self._headers, headers)
 
     def end_request(self, *, reusable: bool) -> None:
         """The response calls this once it has been read to its end."""

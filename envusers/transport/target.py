@@ -4,10 +4,9 @@ import contextlib
 import itertools
 import logging
 import os
-import re
 import socket
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -18,12 +17,11 @@ from envusers.core.options import split_list
 from envusers.core.settings import Settings
 from envusers.transport.address import Address
 from envusers.transport.fetch import fetch, proxy_for
+from envusers.transport.headers import auth_headers
 
 LONGEST_IDLE_S = 4.0
 """uvicorn closes an idle connection at 5 s."""
 
-_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 _LARGEST_SIDE_REPLY = 16 * 2**20
 
 
@@ -96,32 +94,6 @@ class Target:
             return orjson.loads(body) if status == 200 else None
         except (OSError, ValueError):
             return None
-
-
-def is_valid_header(name: str, value: str) -> bool:
-    return bool(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value))
-
-
-def auth_headers(environment: Mapping[str, str], token_header: str | None = None) -> dict[str, str]:
-    """Headers from ENVUSERS_TOKEN and ENVUSERS_HEADERS. A mistake is described without its text, which is secret."""
-    text = environment.get("ENVUSERS_HEADERS", "").strip()
-    try:
-        pairs = (
-            orjson.loads(text).items()
-            if text.startswith("{")
-            else [line.split(":", 1) for line in text.splitlines() if line.strip()]
-        )
-        headers = {name.strip(): value.strip() for name, value in pairs}
-        if token := environment.get("ENVUSERS_TOKEN", "").strip():
-            headers[token_header or "Authorization"] = token if token_header else f"Bearer {token}"
-        if not all(is_valid_header(name, value) for name, value in headers.items()):
-            raise ValueError
-    except (ValueError, AttributeError):
-        raise SetupError(
-            "ENVUSERS_HEADERS or ENVUSERS_TOKEN is malformed: give one 'Name: value' a line, in ASCII, "
-            "or a JSON object of strings"
-        ) from None
-    return headers
 
 
 def _proxy_for(address: Address) -> Any:

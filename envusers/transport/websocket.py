@@ -1,13 +1,23 @@
 """The interface of a WebSocket engine, and what both engines share."""
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 
 from envusers.core.errors import EnvFailure
 from envusers.transport.clock import CallClock
+from envusers.transport.cookies import Cookies
+from envusers.transport.headers import header_lines
 from envusers.transport.messages import status_failure
 from envusers.transport.target import Target
 from envusers.transport.timed_socket import TimedSocket
 
+Upgrade = Callable[[bytes], tuple[bytes, bytes]]
+"""This sends a handshake, and returns the head of the 101 answer and the bytes that came after it."""
+
+_HOST_LINE = re.compile(rb"(?<=\n)Host: .*\n")
+_HANDSHAKE_HEADERS = ("connection", "upgrade", "sec-websocket-key", "sec-websocket-version")
 _NORMAL_CODES = (1000, 1005)
 _CLOSE_REASONS = {
     1009: "closed with 1009: a message was too large for the server",
@@ -34,18 +44,21 @@ class Closed(EnvFailure):
 class WebSocket(ABC):
     """One connection. Every method keeps the clock's deadline and raises EnvFailure."""
 
-    def __init__(self, target: Target, clock: CallClock, resource: str) -> None:
+    def __init__(self, target: Target, clock: CallClock, resource: str, cookies: Cookies) -> None:
         self._clock = clock
         self._limit = target.settings.max_reply_size
         self.socket = TimedSocket(target, clock)
+        given = {name: value for name, value in target.headers.items() if name.lower() not in _HANDSHAKE_HEADERS}
         try:
-            self._handshake(target, f"ws{'s' * target.address.tls}://{target.address.netloc}{resource}")
+            lines = header_lines({"Host": target.address.netloc}, given) + cookies.header_line(resource)
+            url = f"ws{'s' * target.address.tls}://{target.address.netloc}{resource}"
+            self._handshake(target, url, partial(self._upgrade, lines))
         except BaseException:
             self.socket.close()
             raise
 
     @abstractmethod
-    def _handshake(self, target: Target, url: str) -> None: ...
+    def _handshake(self, target: Target, url: str, upgrade: Upgrade) -> None: ...
 
     @abstractmethod
     def send(self, text: bytes) -> None:
@@ -67,9 +80,9 @@ class WebSocket(ABC):
     def drop(self, reset: bool) -> None:
         self.socket.close(reset=reset)
 
-    def _upgrade(self, request: bytes) -> tuple[bytes, bytes]:
-        """Send the handshake. Returns the head of a 101 answer, and the bytes after it."""
-        self.socket.send(request)
+    def _upgrade(self, our_lines: bytes, request: bytes) -> tuple[bytes, bytes]:
+        """Send a library's handshake, with our header lines in place of its Host line."""
+        self.socket.send(_HOST_LINE.sub(lambda _: our_lines, request, 1))
         status, head, rest = self.socket.read_head()
         if status != 101:
             raise status_failure(status, rest or head.partition(b"\r\n")[0], otherwise="connect")
