@@ -32,7 +32,7 @@ from envusers.suite.results import (
 )
 from envusers.suite.server import PORT, SERVER_LOG, running
 from envusers.transport.address import parse_address
-from envusers.transport.target import auth_headers
+from envusers.transport.headers import auth_headers
 
 RESULTS = "suite.json"
 JUNIT = "junit.xml"

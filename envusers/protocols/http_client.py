@@ -14,23 +14,21 @@ from envusers.protocols.replies import read_reward
 from envusers.protocols.visit import visit_unconnected
 from envusers.transport.address import URL_SAFE
 from envusers.transport.clock import CallClock
-from envusers.transport.events import Event, read_events
+from envusers.transport.events import Event
 from envusers.transport.http import Connection, Response
 from envusers.transport.messages import json_of, malformed, parse_json, unexpected_status
-from envusers.transport.target import Target, is_valid_header
+from envusers.transport.target import Target
 
-_STREAM_END_S = 0.05
 _FACTS_TIMEOUT_S = 60.0
 
 
 class HttpResponse:
     """A server's response. Its body has been read, unless it is a stream of events."""
 
-    def __init__(self, response: Response, clock: CallClock) -> None:
+    def __init__(self, response: Response) -> None:
         self.status = response.status
         self.is_stream = self.status == 200 and response.header("content-type").startswith("text/event-stream")
         self._response = response
-        self._clock = clock
         self._body = None if self.is_stream else response.body()
 
     def header(self, name: str) -> str:
@@ -65,13 +63,10 @@ class HttpResponse:
         """
         if not self.check().is_stream:
             raise malformed("the reply is not a stream of events", self.body)
-        last_names, chunks = (until,) if isinstance(until, str) else until, self._response.chunks()
-        for event in read_events(chunks):
+        last_names = (until,) if isinstance(until, str) else until
+        for event in self._response.events():
             if event.name in last_names:
-                # Reading the stream's end lets the connection be used again.
-                with self._clock.off_the_clock(_STREAM_END_S):
-                    for _ in chunks:
-                        pass
+                self._response.finish()
                 yield event
                 return
             yield event
@@ -101,7 +96,7 @@ class HttpClient(Client):
         self.headers: dict[str, str] = {}
         """These are sent with every request of this session."""
         self.cookies = self._connection.cookies
-        """This session's cookies by name. They start empty, and the server's replies fill them in."""
+        """This session's cookies by name. They start as the user's own, and the server's replies add to them."""
 
     @classmethod
     def inspect(cls, target: Target) -> dict[str, Any]:
@@ -138,17 +133,13 @@ class HttpClient(Client):
         A `message` of bytes is sent as it is, None sends no body, and anything else is sent as JSON.
         """
         fields = {**self.headers, **headers} if headers else self.headers
-        for name, value in fields.items():
-            # A value often comes from the server, such as a session's id, and a line break in it would end the header.
-            if not is_valid_header(name, value):
-                raise malformed("a header cannot be sent, because it is not plain ASCII text", name)
         path, _, query_text = quote(route, URL_SAFE + "[]", errors="replace").partition("?")
         if query:
             query_text += "&" * bool(query_text) + urlencode(query, doseq=True)
         resource = self.target.address.route(path, query_text)
         self._connection.open()
         self._has_sent = True
-        return HttpResponse(self._connection.request(method.upper(), resource, message, fields), self.link)
+        return HttpResponse(self._connection.request(method.upper(), resource, message, fields))
 
     def get(self, route: str, query: Mapping[str, Any] | None = None) -> Any:
         """GET a route, and return the JSON value of a 2xx response. Any other response fails the call."""

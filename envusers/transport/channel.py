@@ -6,9 +6,9 @@ from typing import Any
 from envusers.core.errors import EnvFailure
 from envusers.transport.clock import CallClock
 from envusers.transport.cookies import Cookies
-from envusers.transport.headers import value_of
 from envusers.transport.engine_websocket_client import WebsocketClientEngine
 from envusers.transport.engine_websockets import WebsocketsEngine
+from envusers.transport.headers import value_of
 from envusers.transport.messages import decode, encode, malformed
 from envusers.transport.target import Target
 from envusers.transport.websocket import Closed, WebSocket
@@ -26,7 +26,9 @@ class Channel:
 
     __slots__ = ("_awaiting_reply", "_clock", "_refusal", "_socket")
 
-    def __init__(self, target: Target, clock: CallClock, resource: str, refusal: Refusal, cookies: Cookies | None = None) -> None:
+    def __init__(
+        self, target: Target, clock: CallClock, resource: str, refusal: Refusal, cookies: Cookies | None = None
+    ) -> None:
         self._clock = clock
         self._refusal = refusal
         self._awaiting_reply = False

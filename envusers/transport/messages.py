@@ -35,7 +35,7 @@ def parse_json(data: bytes | bytearray | str) -> Any:
             raise malformed("the reply is not valid JSON", data or "it is empty") from None
 
 
-def decode(data: bytes | bytearray) -> dict[str, Any]:
+def decode(data: bytes | bytearray | str) -> dict[str, Any]:
     """One JSON object."""
     if not isinstance(message := parse_json(data), dict):
         raise malformed("the reply is not a JSON object", data)
