@@ -189,7 +189,7 @@ def _task(stack: Stack) -> tuple[Stack, Literal["loop", "pool"] | None]:
             while inside and _EVENT_LOOP.fullmatch(inside[0].file):
                 inside = inside[1:]
             return inside, "loop"
-        if any(frame.function == function and frame.file.endswith(file) for file, function in _TASK_RUNNERS):
+        if any(frame.function.rpartition(".")[2] == function and frame.file.endswith(file) for file, function in _TASK_RUNNERS):
             return stack[depth + 1 :], "pool"
     return stack, None
 
