@@ -61,7 +61,10 @@ class ServerTotals:
                 "counts shared pages once for each process."
             )
         if self.hot_lines == []:
-            yield "The server's stacks were sampled, but it was almost always idle, so no line is named."
+            yield (
+                "The server's stacks were sampled, but its threads were almost always idle, so no line is named. "
+                "Time spent in an `await` does not show in a stack."
+            )
 
 
 def describe_watched(processes: Sequence[WatchedProcess]) -> str:

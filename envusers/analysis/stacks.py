@@ -26,7 +26,7 @@ _FRAMEWORKS = {
     *("mcp", "nemo_gym", "openenv", "openreward", "opentelemetry", "ors", "pydantic", "sse_starlette", "starlette"),
     *("tornado", "typer", "uvicorn", "uvloop", "waitress", "websockets", "werkzeug", "wsproto"),
 }
-_EVENT_LOOP = re.compile(r".*/(asyncio/(runners|base_events|events)|uvloop/__init__|uvicorn/server)\.py")
+_EVENT_LOOP = re.compile(r".*/(asyncio/(runners|base_events|events)|uvloop/__init__|uvicorn/(server|_compat))\.py")
 # Whatever one of these functions calls is a task that the server has been given.
 _TASK_RUNNERS = (
     ("concurrent/futures/thread.py", "run"),
@@ -92,14 +92,12 @@ class Stacks:
         """Take a recording of all threads, and one of the same seconds that has only the running threads."""
         stacks = cls()
         for stack, count in running.items():
-            if not all(_package(frame.file) == "" for frame in _task(stack)[0]):
+            # With only the standard library inside it, an event loop or a worker is looking for its next task.
+            if any(_package(frame.file) != "" for frame in _task(stack)[0]):
                 stacks.running[stack] = count
-        for stack, count in everything.items():
-            if _waits_in_a_task(stack):
-                stacks.samples[stack] = count
-        for stack, count in stacks.running.items():
-            if not _waits_in_a_task(stack):
-                stacks.samples[stack] = count
+                if not _waits_in_a_task(stack):
+                    stacks.samples[stack] = count
+        stacks.samples.update({stack: count for stack, count in everything.items() if _waits_in_a_task(stack)})
         return stacks
 
     def add(self, other: "Stacks") -> None:
@@ -159,7 +157,12 @@ class Stacks:
 
 
 def describe_line(line: HotLine) -> str:
-    return f"{line['file']}:{line['line']} in {line['function']} ({STATE_WORDS[line['state']]})"
+    return f"{short_path(line['file'])}:{line['line']} in {line['function']} ({STATE_WORDS[line['state']]})"
+
+
+def short_path(file: str) -> str:
+    """Return the path of an installed file from its package onwards, and any other path as it is."""
+    return re.sub(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python3\.\d+t?)/", "", file)
 
 
 def _by_line(counts: Mapping[Stack, int]) -> Counter[Frame]:
@@ -189,7 +192,10 @@ def _task(stack: Stack) -> tuple[Stack, Literal["loop", "pool"] | None]:
             while inside and _EVENT_LOOP.fullmatch(inside[0].file):
                 inside = inside[1:]
             return inside, "loop"
-        if any(frame.function.rpartition(".")[2] == function and frame.file.endswith(file) for file, function in _TASK_RUNNERS):
+        if any(
+            frame.function.rpartition(".")[2] == function and frame.file.endswith(file)
+            for file, function in _TASK_RUNNERS
+        ):
             return stack[depth + 1 :], "pool"
     return stack, None
 
