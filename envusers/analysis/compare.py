@@ -1,30 +1,39 @@
-"""Is run B worse than run A, by more than noise? `docs/reports.md` explains the method."""
+"""Decides whether run B is worse than run A by more than noise. `docs/compare.md` explains the method."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from envusers.core.histogram import Histogram
 from envusers.core.options import flag
 from envusers.core.records import OPERATIONS, TURN_OPERATIONS
 from envusers.core.tally import CallTally, Tally
-from envusers.core.text import one_line
+from envusers.core.text import duration, listed, one_line
 
-Change = Literal["worse", "better", "unchanged", "too few", "missing", "new"]
+Change = Literal["worse", "better", "unchanged", "unclear", "too few", "missing", "new"]
+"""A figure is unchanged if it moved by less than the limits, and unclear if it moved further but noise may be why."""
 Kind = Literal["ratio", "operation", "tool"]
 Outcome = Literal["regression", "no regression", "cannot judge"]
+Counts = tuple[int, int]
+"""The number of bad cases, and the number of all cases."""
 
-_PERCENTS = (50, 95, 99)
 _DEVIATIONS = 3.0
-"""The half-width of a percentile's interval. It is wide, because a comparison tests dozens of them."""
+"""The half-width of an interval, in standard errors. It is wide because a comparison tests dozens of figures."""
+_FEWEST_FOR_A_MEAN = 13
 _WIDE_FLOORS = 5
-"""For a tail that moves without its median: one time slice lost to another process is enough for that."""
+"""A figure that moves without its median must move by this many floors, since one lost time slice can move it."""
 _BURST_INTERVALS = 5
+"""An operation whose calls all fall in fewer seconds than this is a burst."""
 _BURST_FACTOR = 3
-_BURST_NOISE_MS = 50.0
+_STALL_MS = 50.0
+"""A busy machine can delay many calls at once by this much."""
 _UNQUEUED_PERCENT = 10
+_SLOW_FACTOR = 4
 _SIGNIFICANCE = 0.01
+_SLOW_SIGNIFICANCE = 0.001
+"""This is stricter because the share of slow calls is tested for every operation and tool."""
 _WORKLOAD_OPTIONS = (
     "think",
     "reset_data",
@@ -58,12 +67,12 @@ class Side:
     summary: Mapping[str, Any]
     tally: Tally
     intervals: Mapping[str, int]
-    """By operation: how many rows of the time series hold a call. It may be empty."""
+    """For each operation, the number of rows of the time series that hold a call. It may be empty."""
 
 
 @dataclass(frozen=True)
 class Limits:
-    """A change counts when it is above both."""
+    """A change counts only if it is above both of these."""
 
     tolerance: float = 0.1
     floor_ms: float = 2.0
@@ -77,6 +86,7 @@ class Finding:
     before: float | None
     after: float | None
     change: Change
+    unit: Literal["ms", "ratio"] = "ms"
 
 
 @dataclass(frozen=True)
@@ -102,12 +112,12 @@ def compare(a: Side, b: Side, limits: Limits) -> Comparison:
     doubts += workload_differences(a.description, b.description)
     # Failures often remove later calls. That gap must not hide the regression that caused it.
     if not any(finding.change == "worse" for finding in findings):
-        doubts += _gaps(findings)
+        doubts += _gaps(findings, limits)
     return Comparison(findings, doubts)
 
 
 def workload_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[str]:
-    """A sentence for each way in which two `run.json` ask for different loads. Seeds and hosts may differ."""
+    """Return a sentence for each way in which two `run.json` ask for different loads. Seeds and hosts may differ."""
 
     def workload(description: Mapping[str, Any]) -> dict[str, Any]:
         users = (f"{user['name']} ({user['protocol']}, {user['plan']})" for user in description["users"])
@@ -127,44 +137,63 @@ def workload_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[str
     ]
 
 
-def _gaps(findings: list[Finding]) -> Iterator[str]:
+def _gaps(findings: list[Finding], limits: Limits) -> Iterator[str]:
+    """Yield the reasons why finding nothing worse does not show that nothing is worse."""
     medians = [finding for finding in findings if finding.statistic == "p50"]
     if missing := [finding.subject for finding in medians if finding.change == "missing"]:
         yield f"Run B has no answered call of {', '.join(missing)}, which run A has."
     ops = [finding for finding in medians if finding.kind == "operation"]
     turns = [finding for finding in ops if finding.subject in TURN_OPERATIONS]
-    if not missing and not any(finding.change in ("unchanged", "better") for finding in turns or ops):
+    if not missing and not any(finding.change in ("unchanged", "unclear", "better") for finding in turns or ops):
         yield "There are too few calls to compare. Play more episodes."
+    elif suspects := [
+        f"{finding.subject} {finding.statistic}"
+        for finding in findings
+        if (finding.kind, finding.statistic) in (("operation", "p50"), ("operation", "mean"))
+        and finding.change in ("unclear", "too few")
+        and (finding.after or 0) > max(2, 1 + limits.tolerance) * (finding.before or 0) + _stall_margin_ms(limits)
+    ]:
+        yield f"{listed(suspects)} more than doubled, but these runs cannot tell that from noise. Play more episodes."
+
+
+def _stall_margin_ms(limits: Limits) -> float:
+    return _STALL_MS + _WIDE_FLOORS * limits.floor_ms
 
 
 def _ratios(a: Side, b: Side, tolerance: float) -> Iterator[Finding]:
-    def failures(side: Side) -> tuple[int, int]:
+    def failures(side: Side) -> Counts:
         episodes = side.summary["episodes"]
         return episodes["failed"], episodes["ok"] + episodes["failed"]
 
-    def agent_errors(side: Side) -> tuple[int, int]:
+    def agent_errors(side: Side) -> Counts:
         turns = [side.tally.ops[op] for op in TURN_OPERATIONS if op in side.tally.ops]
         return sum(calls.agent_errors for calls in turns), sum(calls.ms.count for calls in turns)
 
     # A server that refuses actions answers quickly, so more agent errors must not pass for more speed.
     for subject, statistic, count in (("episodes", "failed", failures), ("turns", "with an agent error", agent_errors)):
-        before, after = count(a), count(b)
-        shares = (part / whole if whole else None for part, whole in (before, after))
-        yield Finding(subject, statistic, "ratio", next(shares), next(shares), ratio_change(before, after, tolerance))
+        yield _share_finding(subject, statistic, "ratio", count(a), count(b), tolerance, _SIGNIFICANCE)
 
 
-def ratio_change(before: tuple[int, int], after: tuple[int, int], tolerance: float) -> Change:
-    """Each is a count of bad cases and a count of all."""
+def _share_finding(
+    subject: str, statistic: str, kind: Kind, before: Counts, after: Counts, tolerance: float, significance: float
+) -> Finding:
+    first, second = (part / whole if whole else None for part, whole in (before, after))
+    change = ratio_change(before, after, tolerance, significance)
+    return Finding(subject, statistic, kind, first, second, change, "ratio")
+
+
+def ratio_change(before: Counts, after: Counts, tolerance: float, significance: float = _SIGNIFICANCE) -> Change:
     if not before[1] or not after[1]:
         return "too few"
+    low, high = sorted((before, after), key=lambda counts: counts[0] / counts[1])
+    if high[0] / high[1] <= low[0] / low[1] * (1 + tolerance):
+        return "unchanged"
+    if fisher_p(low, high) >= significance:
+        return "unclear"
+    return "worse" if high is after else "better"
 
-    def above(low: tuple[int, int], high: tuple[int, int]) -> bool:
-        return high[0] / high[1] > low[0] / low[1] * (1 + tolerance) and fisher_p(low, high) < _SIGNIFICANCE
 
-    return "worse" if above(before, after) else "better" if above(after, before) else "unchanged"
-
-
-def fisher_p(low: tuple[int, int], high: tuple[int, int]) -> float:
+def fisher_p(low: Counts, high: Counts) -> float:
     """Fisher's exact test, one-sided: the chance that `high` gets this many of the bad cases, or more, by luck."""
 
     def log_choose(n: int, k: int) -> float:
@@ -185,17 +214,18 @@ def _latencies(a: Side, b: Side, limits: Limits) -> Iterator[Finding]:
         wide = replace(limits, floor_ms=limits.floor_ms * _WIDE_FLOORS)
         # One stall of the machine can meet every call of a burst, unless each episode makes several in a row.
         usual = wide if burst and op not in TURN_OPERATIONS else limits
-        median = _latency_change(before, after, 50, usual, burst)
+        median = _latency_change(before, after, _ESTIMATES["p50"], usual, burst)
         failing = ratio_change((before.failed, before.ms.count), (after.failed, after.ms.count), 0.0) == "worse"
-        for percent in _PERCENTS:
-            change = _latency_change(before, after, percent, usual, burst)
+        found = []
+        for statistic, estimate in _ESTIMATES.items():
+            change = _latency_change(before, after, estimate, usual, burst)
             if change != median:
-                change = _latency_change(before, after, percent, wide, burst)
-            # Failing is often quicker than working.
-            if change == "better" and failing:
-                change = "unchanged"
-            values = before.ms.percentile(percent), after.ms.percentile(percent)
-            yield Finding(name, f"p{percent}", kind, *values, change)
+                change = _latency_change(before, after, estimate, wide, burst)
+            values = before.ms.statistics()[statistic], after.ms.statistics()[statistic]
+            found.append(Finding(name, statistic, kind, *values, change))
+        for finding in (*found, *_slow_calls(name, kind, before.ms, after.ms, limits)):
+            # A call that fails is often quicker than one that works.
+            yield replace(finding, change="unclear") if failing and finding.change == "better" else finding
 
     for op in OPERATIONS:
         if op in a.tally.ops or op in b.tally.ops:
@@ -204,28 +234,46 @@ def _latencies(a: Side, b: Side, limits: Limits) -> Iterator[Finding]:
         yield from findings(tool, "tool", *(side.tally.tools.get(tool, CallTally()) for side in (a, b)))
 
 
-def _latency_change(before: CallTally, after: CallTally, percent: float, limits: Limits, burst: bool) -> Change:
+def _slow_calls(name: str, kind: Kind, before: Histogram, after: Histogram, limits: Limits) -> Iterator[Finding]:
+    """Compare the shares of calls that are far slower than usual. This needs fewer calls than a high percentile."""
+    if before.count and after.count:
+        usual_ms = min(values.percentile(50) or 0.0 for values in (before, after))
+        limit_ms = _SLOW_FACTOR * usual_ms + _stall_margin_ms(limits)
+        first, second = (
+            (values.count - max((seen for ms, seen in values.cumulative() if ms <= limit_ms), default=0), values.count)
+            for values in (before, after)
+        )
+        if first[0] or second[0]:
+            statistic = f"calls over {duration(limit_ms)}"
+            yield _share_finding(name, statistic, kind, first, second, limits.tolerance, _SLOW_SIGNIFICANCE)
+
+
+def _latency_change(
+    before: CallTally, after: CallTally, estimate: Callable[[Histogram], Interval | None], limits: Limits, burst: bool
+) -> Change:
     if not before.ms.count:
         return "new"
-    if (first := percentile_interval(before.ms, percent)) is None:
+    if (first := estimate(before.ms)) is None:
         return "too few"
     if not after.ms.count:
         return "missing"
-    if (second := percentile_interval(after.ms, percent)) is None:
+    if (second := estimate(after.ms)) is None:
         return "too few"
     quick, slow, slow_calls = (first, second, after) if second.value > first.value else (second, first, before)
+    if slow.value - quick.value <= limits.floor_ms or slow.value <= quick.value * (1 + limits.tolerance):
+        return "unchanged"
     margin_ms = limits.floor_ms
     if burst:
-        # The calls of a burst queue behind each other and share its luck, which the interval knows nothing of.
+        # The calls of a burst queue behind each other, so they are not independent as the interval assumes.
         queueing_ms = max(0.0, slow.value - _unqueued_ms(slow_calls))
-        margin_ms += min(queueing_ms, _BURST_FACTOR * quick.value + _BURST_NOISE_MS)
-    if slow.low - quick.high <= margin_ms or slow.value <= quick.value * (1 + limits.tolerance):
-        return "unchanged"
+        margin_ms += min(queueing_ms, _BURST_FACTOR * quick.value + _STALL_MS)
+    if slow.low - quick.high <= margin_ms:
+        return "unclear"
     return "worse" if slow is second else "better"
 
 
 def _unqueued_ms(calls: CallTally) -> float:
-    """The latency at the head of a burst. Calls that were refused may have taken no time, and are skipped."""
+    """The latency of the first calls of a burst. Calls that were refused may have taken no time, and are skipped."""
     refused = min(1.0, (calls.failed + calls.agent_errors) / calls.ms.count)
     return calls.ms.percentile(100 * refused + _UNQUEUED_PERCENT * (1 - refused)) or 0.0
 
@@ -241,3 +289,20 @@ def percentile_interval(values: Histogram, percent: float) -> Interval | None:
         values.percentile(p) or 0.0 for p in (100 * low / count, percent, 100 * high / count)
     )
     return Interval(low_value, value, high_value)
+
+
+def mean_interval(values: Histogram) -> Interval | None:
+    """A confidence interval from the standard error. None if there are too few values for one."""
+    if values.count < _FEWEST_FOR_A_MEAN:
+        return None
+    mean, squares, counted = values.sum / values.count, 0.0, 0
+    for value, seen in values.cumulative():
+        squares, counted = squares + (seen - counted) * (value - mean) ** 2, seen
+    spread = _DEVIATIONS * math.sqrt(squares / (values.count - 1) / values.count)
+    return Interval(mean - spread, mean, mean + spread)
+
+
+_ESTIMATES: dict[str, Callable[[Histogram], Interval | None]] = {
+    **{f"p{percent}": partial(percentile_interval, percent=percent) for percent in (50, 95, 99)},
+    "mean": mean_interval,
+}

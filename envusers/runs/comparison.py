@@ -24,7 +24,10 @@ _VERDICTS: dict[str, tuple[Verdict, str]] = {
     "cannot judge": ("invalid", "These runs cannot be judged against each other"),
 }
 _NAMED_FINDINGS = 4
-_UNCHANGED = "Unchanged means that the difference could be noise, or is within --tolerance or --floor."
+_LEGEND = (
+    "unchanged: the figure moved by less than --tolerance or --floor.",
+    "unclear: it moved further, but noise could explain that. too few: there were too few calls to judge it.",
+)
 
 
 def side_of(run: SavedRun) -> Side:
@@ -39,7 +42,7 @@ def format_comparison(a: SavedRun, b: SavedRun, comparison: Comparison) -> str:
         f"Result: {comparison.outcome.upper()}",
     ]
     ending += [f"  {sentence}" for sentence in _changes(comparison)]
-    return "\n".join([*names, "", *table(rows), _UNCHANGED, "", *ending])
+    return "\n".join([*names, "", *table(rows), *_LEGEND, "", *ending])
 
 
 def write_comparison(path: Path, a: SavedRun, b: SavedRun, comparison: Comparison) -> None:
@@ -65,7 +68,7 @@ def write_comparison(path: Path, a: SavedRun, b: SavedRun, comparison: Compariso
     context = Table(_HEADER[:-1], list(_context(a, b)), "Not judged, because each run gives only one value")
     sections = [
         Section("", [Table(["Run", "directory", "started", "plan", "verdict"], about)]),
-        Section("Findings", [*_finding_tables(comparison), _UNCHANGED, context]),
+        Section("Findings", [*_finding_tables(comparison), *_LEGEND, context]),
         Section("Percentiles", [curves(op) for op in ops]),
         Section(
             "Over time",
@@ -78,7 +81,7 @@ def write_comparison(path: Path, a: SavedRun, b: SavedRun, comparison: Compariso
             ],
         ),
     ]
-    sentences = [*_warnings(a, b, comparison), *_changes(comparison)] or ["No figure changed by more than noise."]
+    sentences = [*_warnings(a, b, comparison), *_changes(comparison)] or ["No figure was shown to have changed."]
     write_page(path, "envusers compare", *_VERDICTS[comparison.outcome], sentences, sections)
 
 
@@ -107,13 +110,13 @@ def _changes(comparison: Comparison) -> Iterator[str]:
 
 
 def _worth_showing(comparison: Comparison) -> list[Finding]:
-    """Tails with too few calls, and tools that did not change, would bury the rest."""
+    """Leave out each p99 that has too few calls and each tool that did not change, since there are many of them."""
     return [
         finding
         for finding in comparison.findings
         if finding.change in _MARKS
         or finding.kind == "ratio"
-        or (finding.kind == "operation" and (finding.statistic == "p50" or finding.change == "unchanged"))
+        or (finding.kind == "operation" and (finding.statistic, finding.change) != ("p99", "too few"))
     ]
 
 
@@ -131,7 +134,7 @@ def _marked(row: Sequence[str]) -> list[object]:
 
 
 def _row(finding: Finding) -> list[str]:
-    show = _share if finding.kind == "ratio" else duration
+    show = _share if finding.unit == "ratio" else duration
     subject = f"tool {one_line(finding.subject, 40)}" if finding.kind == "tool" else finding.subject
     before, after = finding.before, finding.after
     return [f"{subject} {finding.statistic}", show(before), show(after), _relative(before, after), finding.change]

@@ -1,5 +1,6 @@
 """An episode's plan: its turns, think times, tasks and reset data, all fixed by the seed and its index."""
 
+import inspect
 import random
 from array import array
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
-from envusers.workload.think import ThinkTime, parse_think, sampled, uniform
+from envusers.workload.think import ThinkTime, limited, parse_think, sampled, uniform
 
 DEFAULT_TURNS = (3, 20)
 DEFAULT_THINK_S = (1.0, 20.0)
@@ -107,16 +108,31 @@ def _think(user_class: Any, settings: Settings, inputs: Inputs) -> ThinkTime | N
         return sampled(inputs.think_times_s)
     if settings.think:
         return parse_think(settings.think)
-    if settings.think_min is not None or settings.think_max is not None:
-        return uniform(*_override(*DEFAULT_THINK_S, settings.think_min, settings.think_max))
-    if not callable(user_class.wait_time):
+    wait_time, least, most = user_class.wait_time, settings.think_min, settings.think_max
+    if not callable(wait_time):
         raise SetupError(f"{user_class.__name__}.wait_time must be a function, as in wait_time = uniform(1, 20)")
-    think: ThinkTime = user_class.wait_time
-    return think if hasattr(think, "draw") else None
+    own: ThinkTime | None = wait_time if hasattr(wait_time, "draw") else None
+    if least is None and most is None:
+        return own
+    range_s = own.range_s if own else _range_of_locusts(wait_time)
+    if own and range_s is None and None in (least, most):
+        return limited(own, least, most)
+    return uniform(*_override(*(range_s or DEFAULT_THINK_S), least, most))
+
+
+def _range_of_locusts(wait_time: object) -> tuple[float, float] | None:
+    """The range of Locust's `between` or `constant`, which keep it only in their closures."""
+    if not inspect.isfunction(wait_time) or wait_time.__module__ != "locust.user.wait_time":
+        return None
+    values = inspect.getclosurevars(wait_time).nonlocals
+    return {
+        "between": (values.get("min_wait", 0), values.get("max_wait", 0)),
+        "constant": (values.get("wait_time", 0), values.get("wait_time", 0)),
+    }.get(wait_time.__qualname__.partition(".")[0])
 
 
 def _override(least: Any, most: Any, given_least: Any, given_most: Any) -> tuple[Any, Any]:
-    """A range with the given ends replaced. An end that was not given yields to one that was."""
+    """Replace the ends of a range that were given. The other end moves only if the range would be empty."""
     if given_least is not None:
         least, most = given_least, max(most, given_least)
     if given_most is not None:

@@ -29,6 +29,9 @@ class ThinkTime(Protocol):
     description: str
     """The model in words, as in ``uniform 1-20 s``."""
 
+    range_s: tuple[float, float] | None
+    """The shortest and longest time, if the model is uniform."""
+
     def draw(self, rng: random.Random) -> float:
         """Return one think time in seconds."""
 
@@ -47,7 +50,7 @@ def uniform(min_s: float, max_s: float) -> ThinkTime:
     low, high = _seconds(min_s, "uniform", "minimum"), _seconds(max_s, "uniform", "maximum")
     if low > high:
         raise SetupError(f"uniform think time: the minimum {low:g} is above the maximum {high:g}; swap them")
-    return _wait_function(lambda rng: rng.uniform(low, high), f"uniform {low:g}-{high:g} s")
+    return _wait_function(lambda rng: rng.uniform(low, high), f"uniform {low:g}-{high:g} s", (low, high))
 
 
 def lognormal(median_s: float, p90_s: float) -> ThinkTime:
@@ -101,18 +104,27 @@ def sampled(times_s: Sequence[float]) -> ThinkTime:
     )
 
 
+def limited(think: ThinkTime, least_s: float | None, most_s: float | None) -> ThinkTime:
+    """The same model, with each time raised to ``least_s`` or cut to ``most_s``."""
+    low, high = least_s or 0.0, MAX_THINK_S if most_s is None else most_s
+    limit = f"at least {low:g} s" if most_s is None else f"at most {high:g} s"
+    return _wait_function(lambda rng: max(low, min(think.draw(rng), high)), f"{think.description}, {limit}")
+
+
 def _seconds(value: object, model: str, role: str) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= cast(float, value) <= MAX_THINK_S:
         raise SetupError(f"{model} think time: the {role} is {value!r}; give seconds from 0 to {MAX_THINK_S:,.0f}")
     return float(value)
 
 
-def _wait_function(draw: Callable[[random.Random], float], description: str) -> ThinkTime:
-    # A function rather than a callable object: only a function is bound, and so learns which user is waiting.
+def _wait_function(
+    draw: Callable[[random.Random], float], description: str, range_s: tuple[float, float] | None = None
+) -> ThinkTime:
+    # This is a function and not a callable object, because only a function is bound to the user that calls it.
     def wait_time(user: object = None) -> float:
         return draw(getattr(user, "rng", None) or _UNSEEDED)
 
-    vars(wait_time).update(draw=draw, description=description)
+    vars(wait_time).update(draw=draw, description=description, range_s=range_s)
     return cast(ThinkTime, wait_time)
 
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from envusers.analysis.compare import Limits, Side, compare, fisher_p, percentile_interval, ratio_change
+from envusers.analysis.compare import Limits, Side, compare, fisher_p, mean_interval, percentile_interval, ratio_change
 from envusers.core.histogram import Histogram
 from envusers.core.tally import CallTally, Tally
 
@@ -39,15 +39,52 @@ def test_samples_of_one_distribution_are_no_regression_even_with_no_tolerance(co
 
 def test_a_known_delay_is_found_in_both_directions():
     a, b = side(), side({"tool_call": calls(1, scale=3)})
-    assert changes(a, b) == ["worse"] * 3
-    assert changes(b, a) == ["better"] * 3
+    assert changes(a, b) == ["worse"] * 5
+    assert changes(b, a) == ["better"] * 5
     assert (outcome(a, b), outcome(b, a)) == ("regression", "no regression")
 
 
 def test_a_slow_tail_is_found_behind_an_unchanged_median():
     slow = calls(1)
     slow.ms.add([5000.0] * 60)
-    assert changes(side(), side({"tool_call": slow}))[::2] == ["unchanged", "worse"]
+    assert changes(side(), side({"tool_call": slow}))[:3:2] == ["unchanged", "worse"]
+
+
+def verifier(count, slow, slow_ms=3100.0, intervals=3):
+    verify = CallTally(Histogram([105.0] * (count - slow) + [slow_ms] * slow))
+    return side({"tool_call": calls(), "verify": verify}, intervals=intervals)
+
+
+@pytest.mark.parametrize(("count", "slow"), [(192, 38), (256, 28), (256, 13), (40, 12)])
+def test_a_share_of_slow_calls_is_a_regression_even_in_a_short_run(count, slow):
+    comparison = compare(verifier(count, 0), verifier(count, slow), Limits())
+    found = {finding.statistic: finding for finding in comparison.findings if finding.subject == "verify"}
+    assert comparison.outcome == "regression"
+    assert (found["calls over 480 ms"].after, found["calls over 480 ms"].change) == (slow / count, "worse")
+    assert found["p50"].change == "unchanged" and found["p95"].change != "unchanged"
+
+
+def test_a_higher_mean_is_a_regression_where_no_call_is_far_slower_than_usual():
+    a, b = (verifier(200, slow, slow_ms=400.0, intervals=60) for slow in (0, 50))
+    assert changes(a, b, "verify") == ["unchanged", "too few", "too few", "worse"]
+
+
+def test_a_doubled_mean_that_may_be_noise_cannot_be_judged():
+    comparison = compare(verifier(20, 0), verifier(20, 2), Limits())
+    assert comparison.outcome == "cannot judge" and "verify mean more than doubled" in comparison.doubts[0]
+
+
+def test_nothing_that_moved_beyond_the_limits_is_called_unchanged():
+    sides = [side({"tool_call": calls(seed, 15 * seed**2, scale=1 + seed % 3 / 4)}) for seed in range(1, 6)]
+    findings = [finding for a in sides for b in sides for finding in compare(a, b, Limits(0.1, 0)).findings]
+    unchanged = [sorted((each.before, each.after)) for each in findings if each.change == "unchanged"]
+    assert unchanged and "unclear" in {finding.change for finding in findings}
+    assert all(high <= low * 1.1 for low, high in unchanged)
+
+
+def test_the_interval_of_a_mean_is_three_standard_errors_wide():
+    assert mean_interval(Histogram([100.0, 300.0] * 50)) == pytest.approx((169.85, 200, 230.15), rel=0.002)
+    assert mean_interval(Histogram([100.0] * 12)) is None
 
 
 def test_one_slow_tool_is_found():
@@ -66,7 +103,7 @@ def test_a_certain_change_passes_within_the_tolerance_or_the_floor():
 
 @pytest.mark.parametrize(
     ("each_ms", "added_ms", "intervals", "change"),
-    [(1, 0, 1, "unchanged"), (1, 0, 60, "worse"), (0.5, 100, 1, "worse"), (10, 0, 1, "worse")],
+    [(1, 0, 1, "unclear"), (1, 0, 60, "worse"), (0.5, 100, 1, "worse"), (10, 0, 1, "worse")],
 )
 def test_the_queue_of_one_burst_needs_a_larger_change(each_ms, added_ms, intervals, change):
     def burst(each_ms, added_ms):
@@ -110,7 +147,7 @@ def test_fishers_test_gives_the_value_of_the_tea_tasting_table():
     ("before", "after", "change"),
     [
         ((0, 100), (0, 100), "unchanged"),
-        ((0, 100), (2, 100), "unchanged"),
+        ((0, 100), (2, 100), "unclear"),
         ((0, 100), (10, 100), "worse"),
         ((10, 1000), (40, 1000), "worse"),
         ((40, 1000), (10, 1000), "better"),
