@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from envusers.core.errors import SetupError
+from envusers.core.secrets import WITHHELD, may_hold_a_secret
 from envusers.inputs.tables import (
     MAX_ROWS,
     Cell,
@@ -92,6 +93,8 @@ def _blaming(option: str, source: str | None) -> Iterator[None]:
     try:
         yield
     except DataError as error:
+        # Text such as api_key=... is taken for a path.
+        source = WITHHELD if source and may_hold_a_secret(source) else source
         raise SetupError(f"{option}{'' if source is None else f' {source!r}'}: {error}") from None
 
 
@@ -127,6 +130,9 @@ def _json_items(text: str) -> list[Any]:
             document, end = _decode(text, start.start())
         except json.JSONDecodeError as error:
             near = shorten(text[error.pos : error.pos + 80].partition("\n")[0].strip())
+            # The mistake may lie inside a secret, whose name then comes before it.
+            if near and may_hold_a_secret(text[max(0, error.pos - 1000) : error.pos + 80]):
+                near = WITHHELD
             raise DataError(
                 f"line {error.lineno}, column {error.colno}: not valid JSON at {repr(near) if near else 'the end'} "
                 f"({error.msg}); JSON needs double quotes around names and text, and has no comments or trailing commas"

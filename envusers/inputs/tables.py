@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from envusers.core.secrets import WITHHELD, may_hold_a_secret
+
 MAX_ROWS = 1_000_000
 
 _HEAD_ROWS = 50  # The delimiter and the header are chosen from this many filled rows.
@@ -77,7 +79,9 @@ class _Row(NamedTuple):
 
 
 def shorten(text: str) -> str:
-    """Cut ``text`` to a length that suits a one-line message."""
+    """Cut ``text`` to a length that suits a one-line message. Text that may hold a secret is not quoted at all."""
+    if may_hold_a_secret(text[:1000]):
+        return WITHHELD
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
