@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.generator import WorkerHealth, summarise_generator
+from envusers.analysis.replay import ReplayTotals
 from envusers.analysis.server import ServerTotals, likely_causes, server_warnings
 from envusers.analysis.steps import step_cost
 from envusers.analysis.thresholds import Threshold
@@ -36,6 +37,7 @@ class Measurements:
     longest_unanswered_s: dict[str, float] = field(default_factory=dict)
     """By operation: the longest that a call had waited when an abort or the stop gave it up."""
     server: ServerTotals = field(default_factory=ServerTotals)
+    replay: ReplayTotals | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[RunWarning] = field(default_factory=list)
     """Those that do not follow from the summary's figures."""
@@ -81,6 +83,7 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
         "server": measured.server.summarise(),
         "generator": summarise_generator(measured.workers, measured.master),
         "arrivals": measured.arrivals and {**measured.arrivals, "late_ms": measured.totals.late_ms.statistics()},
+        "replay": measured.replay and measured.replay.summarise(),
         "rl_steps": measured.steps,
         "step_cost": step_cost(measured.steps, settings.gpus),
     }

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from envusers.analysis.replay import unexpected_refusal_ratio
 from envusers.core.failures import GENERATOR_FAILURES, KNOWN_FAILURES, remedy_for
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.settings import Settings
@@ -61,6 +62,12 @@ def _generator_doubts(summary: Mapping[str, Any], settings: Settings) -> Iterato
             yield f"{counted(count, 'episode')} failed because {KNOWN_FAILURES[code].reason}. {remedy_for(code)}"
 
 
+def _remedy_for_refusals(settings: Settings) -> str:
+    if settings.replay:
+        return "Check that the server and the tasks are those of the log."
+    return "Correct --action." if settings.action else "Give actions that it accepts with --action."
+
+
 def _doubts(summary: Mapping[str, Any], settings: Settings, unanswered_s: Mapping[str, float]) -> Iterator[str]:
     episodes, ops = summary["episodes"], summary["ops"]
     answered_turns = any(ops[op]["ms"]["p50"] is not None for op in TURN_OPERATIONS if op in ops)
@@ -68,10 +75,10 @@ def _doubts(summary: Mapping[str, Any], settings: Settings, unanswered_s: Mappin
         yield "No episode started."
     elif not (episodes["ok"] or episodes["failed"] or answered_turns):
         yield "The run stopped before any turn was answered, so nothing was measured."
-    if summary["rates"]["agent_error_ratio"] == 1 and not settings.empty_args:
+    if unexpected_refusal_ratio(summary) == 1 and not settings.empty_args:
         yield (
             "Every turn was an agent error, so no real work was measured; a note has the server's words. "
-            + ("Correct --action." if settings.action else "Give actions that it accepts with --action.")
+            + _remedy_for_refusals(settings)
         )
     if (verify := ops.get("verify")) and 0 < verify["agent_errors"] == verify["count"] - verify["unanswered"]:
         yield "Every verify call was refused, so no verifier was measured. If the env has none, drop --verify."

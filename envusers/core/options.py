@@ -25,6 +25,7 @@ Time = Annotated[float, _quantity("s"), Field(ge=0, le=86_400)]
 Size = Annotated[float, _quantity("bytes"), Field(gt=0)]
 """Bytes, or a number with a unit, as in 8GB."""
 COMMA_SEPARATED = BeforeValidator(_split_items)
+ONE_OR_MORE = BeforeValidator(lambda value: list(map(str, value if isinstance(value, list | tuple) else [value])))
 ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 REQUIRED: Any = ...
 

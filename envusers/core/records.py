@@ -28,6 +28,35 @@ class SlowestCall(TypedDict):
     ms: float
 
 
+DepartureKind = Literal["result", "refused", "accepted", "not_played"]
+
+
+class Departure(TypedDict):
+    """The first call of a replayed episode whose reply is not the logged one."""
+
+    call: int
+    """The call's number in the episode, from 1."""
+    tool: str | None
+    kind: DepartureKind
+
+
+class ReplayRecord(TypedDict):
+    """Which logged episode was played, and how it compares. This holds none of the log's content."""
+
+    file: str
+    line: int
+    position: int
+    """The episode's number among those of all logs, from 0, with each group's episodes side by side."""
+    group: int
+    """The index of the first of the run's episodes that play this logged group together."""
+    group_size: int
+    logged_reward: float | None
+    """This is None if the rewards cannot be compared."""
+    reward: float | None
+    refused_again: int
+    departure: Departure | None
+
+
 class PlayedEpisode(TypedDict, total=False):
     """What only the worker knows. All of it is missing for an episode that was queued or whose worker was lost."""
 
@@ -49,6 +78,7 @@ class PlayedEpisode(TypedDict, total=False):
     failure: FailureRecord | None
     labels: dict[str, str]
     info: dict[str, Any]
+    replay: ReplayRecord
 
 
 class EpisodeRecord(PlayedEpisode):

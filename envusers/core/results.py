@@ -3,7 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from envusers.core.errors import FailureKind, Verdict
-from envusers.core.records import FailureRecord
+from envusers.core.records import Departure, FailureRecord
 from envusers.core.warnings import RunWarning
 
 FORMAT = 1
@@ -88,6 +88,26 @@ class FailedEpisode(FailureRecord):
     host: str | None
 
 
+class ReplayMismatch(TypedDict):
+    index: int
+    file: str
+    line: int
+    logged_reward: float | None
+    reward: float | None
+    departure: Departure | None
+
+
+class ReplaySummary(TypedDict):
+    compared: int
+    mismatched: int
+    mismatch_ratio: float | None
+    departed: int
+    refused_again: int
+    groups_compared: int
+    groups_reranked: int
+    mismatches: list[ReplayMismatch]
+
+
 class ThresholdResult(TypedDict):
     threshold: str
     metric: str
@@ -154,6 +174,8 @@ class Summary(TypedDict):
     arrivals: Figures | None
     rl_steps: list[StepSummary]
     step_cost: Figures | None
+    replay: NotRequired[ReplaySummary | None]
+    episode_command: NotRequired[str | None]
 
 
 class TimeRow(TypedDict):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from envusers.core.options import ANY_CASE, COMMA_SEPARATED, Count, Options, flag, option, split_list
+from envusers.core.options import ANY_CASE, COMMA_SEPARATED, ONE_OR_MORE, Count, Options, flag, option, split_list
 from envusers.core.units import parse_quantity
 
 Shape = Literal["batch", "oversample", "pool", "lockstep"]
@@ -17,6 +17,12 @@ McpDialect = Literal["auto", "handshake", "stateless", "openenv", "openenv-ws"]
 Seconds = Annotated[float, Field(ge=0, le=1e6)]
 Deadline = Annotated[float, Field(gt=0, le=1e6)]
 Turns = Annotated[int, Field(ge=0, le=10**12)]
+
+REWARD_FIELD_HELP = "The dotted path of the reward in a record of a rollout log, as in metrics.env."
+JOIN_ON_HELP = (
+    "The dotted path that pairs a logged episode with its row of --reset-data, or LOGKEY=DATAKEY if the two differ. "
+    "The DATAKEY @row is the row's number, from 0."
+)
 
 
 class Settings(Options):
@@ -36,6 +42,11 @@ class Settings(Options):
     action: str | None = option(
         None, "DATA", "Actions in place of generated ones, given like --reset-data. Rows are cycled by turn.", web=True
     )
+    replay: Annotated[list[str], ONE_OR_MORE] = option(
+        [], "PATH", "Play the episodes of a rollout log, or of a folder of logs, and check their rewards. Repeatable."
+    )
+    reward_field: str | None = option(None, "PATH", REWARD_FIELD_HELP)
+    join_on: str | None = option(None, "KEY", JOIN_ON_HELP)
     tool_weights: str | None = option(
         None, "NAME=W,...", "Call only these tools, in these proportions. *=1 adds all the others.", web=True
     )
@@ -49,6 +60,9 @@ class Settings(Options):
     )
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = option(
         None, "N", "Fixes every episode's plan by its index (random, and printed).", web=True
+    )
+    only_episode: Annotated[list[Annotated[int, Field(ge=0, le=10**12)]], COMMA_SEPARATED] = option(
+        [], "N", "With the seed and options of an earlier run, play only this episode and print its calls. Repeatable."
     )
 
     # When episodes start.
@@ -135,6 +149,10 @@ class Settings(Options):
             ipaddress.ip_address(address)
         return value
 
+    @property
+    def sets_think_time(self) -> bool:
+        return bool(self.think) or self.think_min is not None or self.think_max is not None
+
     def conflicts(self) -> Iterator[str]:
         for least, most in (("min_turns", "max_turns"), ("think_min", "think_max")):
             low, high = getattr(self, least), getattr(self, most)
@@ -146,6 +164,14 @@ class Settings(Options):
             yield "websocket-client cannot compress: add --ws-engine websockets to --ws-compression"
         if self.action and (self.tool_weights or self.exclude_tools or self.empty_args):
             yield "--action fixes every call: drop --tool-weights, --exclude-tools and --empty-args"
+        for name in ("action", "tool_weights", "exclude_tools", "empty_args"):
+            if self.replay and getattr(self, name):
+                yield f"--replay plays the logged calls, and {flag(name)} chooses others: drop one"
+        for name in ("reward_field", "join_on"):
+            if not self.replay and getattr(self, name):
+                yield f"{flag(name)} says how to read a rollout log: name the log with --replay"
+        if self.only_episode and self.seed is None and not self.replay:
+            yield "--only-episode needs the --seed that the earlier run printed, because the seed fixes the episode"
 
 
 WEB_OPTIONS = frozenset(name for name in Settings.model_fields if Settings.declared(name)["web"])

@@ -1,6 +1,7 @@
 """Reads the files that the options of a run name."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ from envusers.core.errors import SetupError
 from envusers.core.options import flag
 from envusers.core.settings import Settings
 from envusers.inputs.datafiles import read_rows, read_think_times
+from envusers.inputs.rollouts.options import RolloutOptions
+from envusers.inputs.rollouts.store import RolloutStore
 from envusers.workload.plans import Inputs
 from envusers.workload.think import parse_think
 
@@ -21,13 +24,20 @@ class Files:
     named_by: Settings
     notes: dict[str, list[str]]
     """Notes on a file's content, by the setting that named the file."""
+    rollouts: RolloutStore | None = None
 
 
-def read_files(settings: Settings) -> Files:
+def read_files(settings: Settings, pause: Callable[[], object] | None = None) -> Files:
+    """`pause` is called regularly while rollout logs are read, so that the caller can let other work run."""
+    rollouts = None
+    if settings.replay:
+        rollouts = RolloutStore(settings.replay, RolloutOptions.from_options(vars(settings)), pause)
     think_file = settings.think if settings.think and parse_think(settings.think) is None else None
     notes: dict[str, list[str]] = {"reset_data": [], "action": []}
     reset_rows, action_rows = (
-        read_rows(text, flag(name), note=notes[name].append) if (text := getattr(settings, name)) else None
+        read_rows(text, flag(name), note=notes[name].append)
+        if (text := getattr(settings, name)) and not rollouts
+        else None
         for name in notes
     )
     inputs = Inputs(reset_rows, action_rows, read_think_times(think_file) if think_file else None)
@@ -39,7 +49,7 @@ def read_files(settings: Settings) -> Files:
         ) from None
     if ca_pem is not None and "BEGIN" not in ca_pem:
         raise SetupError(f"--ca-file {settings.ca_file!r} holds no certificate: give a PEM file")
-    return Files(inputs, ca_pem, settings, notes)
+    return Files(inputs, ca_pem, settings, notes, rollouts)
 
 
 def inputs_for(settings: Settings, files: Files) -> Inputs:
@@ -49,6 +59,8 @@ def inputs_for(settings: Settings, files: Files) -> Inputs:
         text = getattr(settings, name)
         if text == getattr(files.named_by, name):
             return known
+        if files.rollouts:
+            raise SetupError(f"{option} cannot be changed here, because the logs of --replay have been read with it")
         return read_rows(text, option, allow_file=False) if text else None
 
     same_think = settings.think == files.named_by.think

@@ -65,6 +65,8 @@ class Protocol:
     """If a host's path ends with this, the protocol is the first that is tried."""
     batched: bool = False
     """Whether one user plays --envs-per-user episodes at once, on envs of a fixed pool."""
+    gives_rewards: bool = True
+    """Whether its replies have a place for a reward. If so, a replay counts a missing reward as 0."""
     bundled_server: Callable[[int], list[str]] | None = None
     """This gives the bundled server's options for a number of episodes at once, if that server speaks the protocol."""
     server_figures: Callable[[Target, float], dict[str, object]] = _sessions_in_stats

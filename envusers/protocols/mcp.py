@@ -214,5 +214,6 @@ MCP = Protocol(
     _traits,
     user="McpUser",
     endpoint="/mcp",
+    gives_rewards=False,
     bundled_server=lambda episodes: ["--env", "mcp"],
 )

@@ -13,9 +13,15 @@ from envusers.harness.locust_internals import mark_waiting
 from envusers.protocols.client import Client
 from envusers.users.env import Env
 from envusers.users.episode import Episode
+from envusers.users.hooks import install
+from envusers.users.replay import ReplayHooks
 from envusers.users.runner import EpisodeRunner
+from envusers.users.transcript import TranscriptHooks
 from envusers.workload.plans import DEFAULT_THINK_S, DEFAULT_TURNS
 from envusers.workload.think import uniform
+
+install(ReplayHooks.if_asked_for)
+install(TranscriptHooks.if_asked_for)
 
 
 class EnvUser(User):

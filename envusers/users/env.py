@@ -129,11 +129,14 @@ class RunningEnv(Env):
                 raise malformed("the tool list is malformed", str(error)) from None
             self._picker = self._actions.picker(fingerprint, tools)
 
-    def finish(self, *, verify: bool) -> bool:
+    def finish(self) -> bool:
         """Verify, and call the `done` tool if there is one. Returns whether that tool has ended the episode."""
         client = self._session.client
-        if verify and not self._said_done:
-            self.call_tool("verify", {"verifier_mode": "code"} if client.has_done_tool else {})
+        if self._episode.verifies and not self._said_done:
+            arguments = {"verifier_mode": "code"} if client.has_done_tool else {}
+            if self._episode.final_answer is not None and client.has_done_tool:
+                arguments["final_answer"] = self._episode.final_answer
+            self.call_tool("verify", arguments)
         has_done_tool = client.has_done_tool or (self._picker is not None and "done" in self._picker.names)
         if has_done_tool and not self._episode.done:
             self.call_tool("done", {"keep_session": False} if client.has_done_tool else {})

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from envusers.core.errors import EnvFailure
-from envusers.core.records import FailureRecord, Outcome, PlayedEpisode, SlowestCall
+from envusers.core.records import FailureRecord, Outcome, PlayedEpisode, ReplayRecord, SlowestCall
 from envusers.core.secrets import MASK
 from envusers.core.text import as_label, one_line
 from envusers.harness.worker.run import EpisodeGrant, WorkerRun
@@ -68,7 +68,14 @@ class RunningEpisode(Episode):
         self._rng: Random | None = None
         self.failure: EnvFailure | None = None
         self._failure_record: FailureRecord | None = None
-        self._agent_errors = 0
+        self.agent_errors = 0
+        self.verifies = run.settings.verify
+        """Whether the verifier is called after the last turn."""
+        self.final_answer: str | None = None
+        """The policy's last words, for a verifier that reads them."""
+        self.refusal_expected = False
+        """Whether the call under way was refused in the log that is being replayed."""
+        self.replay: ReplayRecord | None = None
         self._thinks = 0
         self._think_s = 0.0
         self._thinks_s: list[float] | None = [] if run.shape == "lockstep" else None
@@ -105,7 +112,7 @@ class RunningEpisode(Episode):
         if reply.done:
             self.done = True
         if reply.agent_error is not None:
-            self._agent_errors += 1
+            self.agent_errors += 1
 
     def fail(self, failure: EnvFailure, phase: str) -> None:
         """Record a failure, unless the episode already has an outcome."""
@@ -147,7 +154,7 @@ class RunningEpisode(Episode):
             "turns": int(self.turn),
             "turns_planned": int(self.turns),
             "reward": self.reward,
-            "agent_errors": self._agent_errors,
+            "agent_errors": self.agent_errors,
             "think_s": self._think_s,
             "op_s": {op: ms / 1000 for op, ms in self._op_ms.items()},
             "slowest": self._slowest,
@@ -159,6 +166,8 @@ class RunningEpisode(Episode):
             record["thinks_s"] = self._thinks_s
         if self.labels:
             record["labels"] = {as_label(name): as_label(value, secrets) for name, value in self.labels.items()}
+        if self.replay is not None:
+            record["replay"] = self.replay
         if self.info:
             record["info"] = self._plain_info()
         # The failure's traceback holds this episode, and a cycle would keep both until the next full collection.

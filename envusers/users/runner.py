@@ -120,6 +120,9 @@ class EpisodeRunner:
 
     def new_episode(self, grant: EpisodeGrant, server: ServerBinding) -> RunningEpisode:
         plan = Plan(self.config.template, grant.index, grant.ordinal)
+        if grant.reset_row is not None:
+            plan.reset_data = grant.reset_row
+            self.run.hide_secrets(grant, grant.reset_row)
         for each in self.hooks:
             each.before_episode(grant)
             plan = each.plan_for(grant, plan)
@@ -200,6 +203,8 @@ class EpisodeRunner:
         for each in self.hooks:
             each.after_episode(episode)
         self.run.post("end", episode.index, episode.outcome, episode.record(self.user.wait_time))
+        if episode.grant.secrets:
+            self.run.forget_secrets(episode.grant)
 
     def _play_session(self, episode: RunningEpisode, server: ServerBinding) -> None:
         settings, lockstep, is_new = self.run.settings, self.run.shape == "lockstep", self.session is None
@@ -230,7 +235,7 @@ class EpisodeRunner:
             return
         self.call_end_hook(episode)
         if episode.outcome is None:
-            ended = env.finish(verify=settings.verify)
+            ended = env.finish()
             if not settings.reuse_sessions:
                 session.close("close" if ended else "done")
 

@@ -39,7 +39,10 @@ class PlanTemplate:
     def describe(self) -> str:
         least, most = self.turns
         turns = f"{least}-{most} turns" if least < most else f"{least} turn{'s' * (least != 1)}"
-        return f"{turns}, think {self.think.description if self.think else 'as its wait_time says'}"
+        return f"{turns}, think {self.describe_think()}"
+
+    def describe_think(self) -> str:
+        return self.think.description if self.think else "as its wait_time says"
 
 
 class Plan:

@@ -33,6 +33,8 @@ class Schedule:
     arrival_rate: float | None = None
     reset_concurrency: int = 0
     seed: int = 0
+    only: tuple[int, ...] = ()
+    """The indexes of --only-episode. If there are any, just these episodes are played."""
 
     def check_size(self, seats: int) -> None:
         """Raises SetupError unless a step of `seats` episodes fits this schedule."""
@@ -56,6 +58,8 @@ class Schedule:
         ]
 
     def describe(self, seats: int) -> str:
+        if self.only:
+            return f"only episode {self.only[0]}" if len(self.only) == 1 else f"{len(self.only):,} episodes, one by one"
         if self.shape == "pool":
             parts = [f"a pool of {counted(seats, 'session')}"]
             if self.episodes:
@@ -83,6 +87,8 @@ def choose_schedule(settings: Settings, *, seed: int, timed: bool, steered: bool
 
     `timed` says that the run has a time limit. `steered` says that a person or a program sets the user count.
     """
+    if only := tuple(settings.only_episode):
+        return Schedule("pool", group_size=settings.group_size, episodes=len(only), seed=seed, only=only)
     given = [name for name in _SHAPES_OF_OPTION if getattr(settings, name) != Settings.model_fields[name].default]
     open_ended = timed or settings.stop_after_turns is not None
     shape = settings.shape or (

@@ -176,5 +176,19 @@ class Pool(Scheduler):
         return [kind for kind in behind if self._ordinals[kind] < bounds[kind + 1] - bounds[kind]]
 
 
+class OnlyEpisodes(Pool):
+    """Plays the episodes of --only-episode, one after the other."""
+
+    def _plan(self, now_s: float) -> None:
+        if not self.running and self._has_budget():
+            ordinal, kind = divmod(self.schedule.only[self.started], len(self._classes))
+            if seat := self._take_seat(kind):
+                self._ordinals[kind] = ordinal
+                self._queue.append(self._start(seat[0], now_s))
+                self.groups = self.started
+
+
 def scheduler_for(schedule: Schedule, classes: Sequence[str]) -> Scheduler:
+    if schedule.only:
+        return OnlyEpisodes(schedule, classes)
     return (Pool if schedule.shape == "pool" else Stepped)(schedule, classes)

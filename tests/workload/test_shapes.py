@@ -150,7 +150,7 @@ def test_every_episode_gets_one_outcome_and_nothing_hangs_under_any_order_of_fau
         assert active
         index, dice = rng.choice(sorted(active)), rng.random()
         episode = scheduler.running[index]
-        worker, user = episode.player.worker, episode.player.id
+        worker, user = episode.user.worker, episode.user.id
         if dice < 0.02:
             users = {key for key in users if key[0] != worker}
             scheduler.lose(worker, now_s)

@@ -4,6 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -19,6 +20,7 @@ from envusers.core.errors import EXIT_CODES, ExitCode, SetupError
 from envusers.core.settings import Settings
 from envusers.core.text import counted
 from envusers.harness.locust_internals import filter_tasks_by_tags
+from envusers.harness.master.only_episode import episode_command, play_with_one_user
 from envusers.harness.master.results import RunResults
 from envusers.harness.master.run import Commands, Run
 from envusers.harness.master.setup import Setup
@@ -36,6 +38,7 @@ _REPORTS_S = 0.75
 _AFTER_A_LOSS_S = 10.0
 _DRAIN_S = 60.0
 _JOIN_S = 60.0
+_PAUSE_S = 0.001
 
 
 class Coordinator:
@@ -77,8 +80,12 @@ class Coordinator:
     def check_options(self) -> Setup:
         """Validate the options and read their files, without touching the network. Raises SetupError."""
         environment, settings = self.environment, Settings.from_options(self.options)
-        self.files = self.files or read_files(settings)
+        self.files = self.files or read_files(settings, partial(gevent.sleep, _PAUSE_S))
         filter_tasks_by_tags(environment)
+        if settings.only_episode:
+            if not self.headless:
+                raise SetupError("--only-episode prints to the terminal, so it cannot go with the web UI: drop --web")
+            play_with_one_user(environment, env_user_classes(environment))
         setup = Setup(
             Path(environment.locustfile or "run").stem,
             settings,
@@ -91,6 +98,7 @@ class Coordinator:
             raise SetupError(
                 f"a LoadTestShape changes the user count, which the {setup.schedule.shape} shape cannot: drop one"
             )
+        setup.episode_command = episode_command(environment, setup.settings_without_secrets(), setup.seed)
         return setup
 
     def open(self, users: int) -> Run:
@@ -117,7 +125,7 @@ class Coordinator:
         self.say(format_plan(results.description, results.directory.path))
         for note in (*setup.notes, *results.watch.describe()):
             self.say(f"  {note}")
-        return Run(setup, results, self._send)
+        return Run(setup, results, self._send, self.say)
 
     def hide_query(self, url: str) -> str:
         """`url` without its query, which may hold a token. Locust shows hosts on its pages and in its report."""
@@ -205,6 +213,7 @@ class Coordinator:
 
     def _tick(self, run: Run) -> None:
         results, turn_limit = run.results, run.setup.settings.stop_after_turns
+        shows_progress = self.headless and not run.setup.settings.only_episode
         began, ticks = time.monotonic(), 0
         while True:
             self._notice_losses(run)
@@ -213,7 +222,7 @@ class Coordinator:
             if ticks % _TICKS_IN_A_ROW == 0:
                 row = results.add_row({"users": self.runner.user_count, **run.gauges()})
                 results.checkpoint()
-                if ticks and ticks // _TICKS_IN_A_ROW % _ROWS_IN_A_PROGRESS_LINE == 0 and self.headless:
+                if ticks and ticks // _TICKS_IN_A_ROW % _ROWS_IN_A_PROGRESS_LINE == 0 and shows_progress:
                     self.say(format_progress(row))
             if self._cannot_go_on(run) or (turn_limit and results.measured.turns >= turn_limit):
                 run.finished.set()

@@ -8,6 +8,7 @@ from locust.stats import RequestStats
 
 from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.generator import WorkerHealth
+from envusers.analysis.replay import ReplayTotals
 from envusers.analysis.summary import Measurements, summarise
 from envusers.core.histogram import Histogram
 from envusers.core.records import OPERATIONS, OUTCOMES, EpisodeRecord
@@ -34,6 +35,7 @@ class RunResults:
         self.measured = Measurements(
             EpisodeTotals(setup.settings.group_size), master=WorkerHealth(-1) if distributed else None
         )
+        self.measured.replay = ReplayTotals() if setup.replay else None
         self.description = setup.describe(run_time_s)
         self.ended: list[EpisodeRecord] = []
         """Episodes that have ended since the last row."""
@@ -125,6 +127,8 @@ class RunResults:
     def _book_episodes(self) -> None:
         ended, self.ended = self.ended, []
         self.measured.totals.add(ended)
+        if self.measured.replay is not None:
+            self.measured.replay.add(ended)
         self.directory.append(files.EPISODES, ended)
         # Rows that are logged directly show in Locust's tables and stay out of Aggregated.
         for record in ended:
@@ -144,7 +148,7 @@ class RunResults:
         if self.final is not None:
             return self.final
         summary = summarise(self.measured, self.setup.settings, self.setup.thresholds)
-        return {**summary, "seed": self.setup.seed}
+        return {**summary, "seed": self.setup.seed, "episode_command": self.setup.episode_command}
 
     def checkpoint(self) -> None:
         """Keep on disk what `envusers report` needs after a SIGKILL, as often as that is cheap."""

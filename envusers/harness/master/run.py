@@ -17,6 +17,9 @@ from envusers.workload.shapes import Pool, Stepped, scheduler_for
 
 Commands = list[tuple[Any, ...]]
 
+_COMMANDS_WITH_DATA = 1024
+"""The most commands in a message whose episodes come with their data. A vector user's batch fits in one."""
+
 
 @dataclass
 class EnrolledWorker:
@@ -32,7 +35,9 @@ class EnrolledWorker:
 
 
 class Run:
-    def __init__(self, setup: Setup, results: RunResults, send: Callable[[str, Commands], None]) -> None:
+    def __init__(
+        self, setup: Setup, results: RunResults, send: Callable[[str, Commands], None], say: Callable[[str], None]
+    ) -> None:
         self.setup = setup
         self.results = results
         self.members: dict[str, EnrolledWorker] = {}
@@ -42,6 +47,7 @@ class Run:
         self.refusal: str | None = None
         self.lost_at: float | None = None
         self._send = send
+        self._say = say
         self._ids: list[str] = []
         self._sessions = self._quitters = 0
         self._unreported: set[str] = set()
@@ -97,6 +103,8 @@ class Run:
                     self._unreported.discard(worker_id)
                     if not self._unreported:
                         self._reported.set()
+                case "say":
+                    self._say(data[0])
                 case "halt":
                     self.halt(data[0])
                 case "refuse":
@@ -215,6 +223,14 @@ class Run:
         self._sending = True
         try:
             while self._outbox:
-                self._send(*self._outbox.pop(0))
+                worker_id, commands = self._outbox.pop(0)
+                if not self.setup.sends_episode_data:
+                    self._send(worker_id, commands)
+                    continue
+                for first in range(0, len(commands), _COMMANDS_WITH_DATA):
+                    self._send(worker_id, list(map(self._with_data, commands[first : first + _COMMANDS_WITH_DATA])))
         finally:
             self._sending = False
+
+    def _with_data(self, command: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*command, *self.setup.episode_data(*command[2:4])) if command[0] == "start" else command

@@ -14,21 +14,24 @@ import orjson
 
 from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.errors import SetupError
-from envusers.core.options import split_list
+from envusers.core.options import flag, split_list
 from envusers.core.results import FORMAT, RunDescription
 from envusers.core.secrets import WITHHELD, secrets_in, without_credentials
 from envusers.core.settings import Settings
+from envusers.harness.master.replay import Replay
 from envusers.harness.master.user_checks import check_pool_sizes, check_user_class
 from envusers.harness.run_config import RunConfig
+from envusers.inputs.datafiles import read_rows
 from envusers.inputs.option_files import Files, inputs_for
 from envusers.launch.bundled_server import BundledServers, server_arguments
 from envusers.launch.limits import check_file_limit, raise_file_limit
 from envusers.protocols.registry import protocol_of
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
-from envusers.workload.plans import Inputs, make_template
+from envusers.workload.plans import make_template
 from envusers.workload.schedule import choose_schedule
 
+_ROWS_SENT_AHEAD = 1000
 _VERSIONED = ("envusers", "locust", "gevent", "websocket-client", "websockets", "geventhttpclient")
 
 
@@ -42,7 +45,7 @@ class Setup:
         self.settings = settings
         self.user_classes = sorted(user_classes, key=lambda user_class: user_class.__name__)
         self.seed = random.SystemRandom().randrange(10**9) if settings.seed is None else settings.seed
-        self.thresholds = parse_thresholds(settings.threshold)
+        self.thresholds = [] if settings.only_episode else parse_thresholds(settings.threshold)
         self.schedule = choose_schedule(settings, seed=self.seed, timed=timed, steered=steered)
         self.inputs = inputs_for(settings, files)
         unchanged = [name for name in files.notes if getattr(settings, name) == getattr(files.named_by, name)]
@@ -57,6 +60,10 @@ class Setup:
         self.episodes_per_user, *others = {settings.envs_per_user if each.batched else 1 for each in protocols}
         if others:
             raise SetupError("with --envs-per-user, vector users cannot share a run with others: run them apart")
+        self.replay = Replay(files.rollouts, settings, self.user_classes) if files.rollouts else None
+        self.notes += self.replay.notes() if self.replay else ()
+        self.episode_command: str | None = None
+        """The command that plays one episode of this run again, once `--only-episode N` is added to it."""
         self.fixtures = BundledServers()
         self.fixture_pids: set[int] = set()
         self.targets: dict[str, list[Target]] = {}
@@ -84,6 +91,10 @@ class Setup:
         if self.settings.fixture and not self.fixture_pids:
             raise SetupError("--fixture is for the bundled server, which runs only when there is no host: drop one")
         self.check_users(users)
+        if self.replay is not None:
+            for user_class, template in zip(self.user_classes, self.templates, strict=True):
+                target = self.targets[user_class.__name__][0]
+                self.notes += self.replay.check_tools(user_class, target, dict(template.reset_rows[0]))
 
     def check_users(self, users: int) -> None:
         """Raises SetupError if the servers cannot take this many users."""
@@ -108,14 +119,27 @@ class Setup:
         """Return one target for each server."""
         return list({target.name: target for targets in self.targets.values() for target in targets}.values())
 
+    @property
+    def sends_episode_data(self) -> bool:
+        """Whether workers get data with each episode, because there is too much to send it all at the start."""
+        return self.replay is not None or len(self.inputs.reset_rows or ()) > _ROWS_SENT_AHEAD
+
+    def episode_data(self, index: int, ordinal: int) -> tuple[Any, Any]:
+        """Return the `reset_row` and `logged` of an episode's grant."""
+        if self.replay is not None:
+            return None, self.replay.episode_for(index, ordinal)
+        rows = self.inputs.reset_rows or [{}]
+        return rows[ordinal // self.settings.group_size % len(rows)], None
+
     def for_workers(self) -> RunConfig:
+        rows = self.inputs.reset_rows
         return {
             "version": version("envusers"),
             "time": time.time(),
             "settings": self.settings.model_dump(),
             "seed": self.seed,
             "shape": self.schedule.shape,
-            "inputs": vars(self.inputs),
+            "inputs": vars(self.inputs) | {"reset_rows": rows and rows[:_ROWS_SENT_AHEAD]},
             "ca_pem": self.ca_pem,
             "connections": self.connections(self.users),
             "processes": self.processes,
@@ -128,13 +152,16 @@ class Setup:
             },
         }
 
-    def describe(self, run_time_s: float | None) -> RunDescription:
-        """The content of `run.json`."""
+    def settings_without_secrets(self) -> dict[str, Any]:
         settings = self.settings.model_dump()
         settings["hosts"] = settings["hosts"] and without_credentials(settings["hosts"])
         settings["monitor_url"] = [without_credentials(url) for url in settings["monitor_url"]]
-        for name in _options_with_secrets(self.settings, self.inputs):
+        for name in _options_with_secrets(self.settings):
             settings[name] = WITHHELD
+        return settings
+
+    def describe(self, run_time_s: float | None) -> RunDescription:
+        """The content of `run.json`."""
         plan = self.schedule.describe(self.users * self.episodes_per_user)
         return {
             "format": FORMAT,
@@ -149,13 +176,13 @@ class Setup:
                 {
                     "name": user_class.__name__,
                     "protocol": user_class.client_class.request_type,
-                    "plan": template.describe(),
+                    "plan": self.replay.describe(template.describe_think()) if self.replay else template.describe(),
                     "hosts": [target.name for target in self.targets[user_class.__name__]],
                 }
                 for user_class, template in zip(self.user_classes, self.templates, strict=True)
             ],
             "bundled_server": bool(self.fixture_pids),
-            "settings": settings,
+            "settings": self.settings_without_secrets(),
             "data_digest": self._data_digest(),
             "versions": {"python": platform.python_version(), **{name: version(name) for name in _VERSIONED}},
             "platform": f"{platform.system()} {platform.machine()}",
@@ -163,14 +190,15 @@ class Setup:
 
     def _data_digest(self) -> str:
         """The digest tells whether two runs read the same data, whatever their files were called."""
-        return hashlib.sha256(orjson.dumps(vars(self.inputs), option=orjson.OPT_SORT_KEYS)).hexdigest()[:8]
+        data = vars(self.inputs) | ({"replay": self.replay.store.summary.digest} if self.replay else {})
+        return hashlib.sha256(orjson.dumps(data, option=orjson.OPT_SORT_KEYS)).hexdigest()[:8]
 
 
-def _options_with_secrets(settings: Settings, inputs: Inputs) -> list[str]:
+def _options_with_secrets(settings: Settings) -> list[str]:
     """The options whose own text is JSON that holds something like an API key."""
-    rows = {"reset_data": inputs.reset_rows, "action": inputs.action_rows}
+    texts = {name: getattr(settings, name) or "" for name in ("reset_data", "action")}
     return [
         name
-        for name in rows
-        if (getattr(settings, name) or "").lstrip().startswith(("{", "[")) and any(secrets_in(rows[name]))
+        for name, text in texts.items()
+        if text.lstrip().startswith(("{", "[")) and any(secrets_in(read_rows(text, flag(name))))
     ]

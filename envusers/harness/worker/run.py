@@ -7,16 +7,18 @@ These events are sent to the master, in order and in batches:
     sessions              so many sessions were admitted, or are about to close if the number is negative
     sync                  the user asks for an answer once all earlier events have been answered
     report                the worker's measurements since its last report
+    say                   the master is to print this text
     refuse                the worker cannot take part in the run
     halt                  the run cannot go on, and is invalid
     drained               the worker's users have stopped, and it has sent everything
 """
 
+import bisect
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import gevent
 from gevent.event import Event
@@ -35,6 +37,15 @@ from envusers.workload.plans import Inputs, PlanTemplate, make_template
 _SILENT_FOR_S = 120.0
 
 
+class LoggedGrant(NamedTuple):
+    """The logged episode that a grant replays. `ReplayRecord` says what the numbers mean."""
+
+    packed: bytes
+    position: int
+    group: int
+    group_size: int
+
+
 @dataclass(slots=True)
 class EpisodeGrant:
     """This permits a user to play one episode."""
@@ -46,6 +57,11 @@ class EpisodeGrant:
     """A small number that no other user has."""
     step: int | None
     """The RL step, counted from 1. It is None in a pool."""
+    reset_row: dict[str, Any] | None = None
+    """The episode's row of --reset-data, if the file is so long that the worker has only its first rows."""
+    logged: LoggedGrant | None = None
+    secrets: Sequence[str] = ()
+    """The secrets in the data that came with this grant."""
     go: bool = False
     """Whether the episode may proceed, to its reset or past a barrier."""
     aborted: bool = False
@@ -120,6 +136,7 @@ class WorkerRun:
                 *(target.secrets for group in targets.values() for target in group),
             )
         )
+        self._secret_uses = Counter(self.secrets)
         self.logged_errors: set[object] = set()
         self._send = send
         self._inboxes: dict[int, UserInbox] = {}
@@ -170,6 +187,8 @@ class WorkerRun:
             elif verb == "start":
                 self.recorder.watch_lag()
                 grant = inbox.grants[command[2]] = EpisodeGrant(*command[2:])
+                if grant.logged is not None:
+                    grant.logged = LoggedGrant(*grant.logged)
                 inbox.new.append(grant)
             elif verb == "synced":
                 inbox.synced = True
@@ -181,6 +200,21 @@ class WorkerRun:
                     known.aborted = True
                     inbox.clock.aborted = inbox.single and known not in inbox.new
                 inbox.clock.wake()
+
+    def hide_secrets(self, grant: EpisodeGrant, data: object) -> None:
+        """Add the secrets in an episode's own data to `secrets`, until `forget_secrets` is called for the episode."""
+        grant.secrets = worth_hiding(secrets_in(data))
+        for secret in grant.secrets:
+            self._secret_uses[secret] += 1
+            if self._secret_uses[secret] == 1:
+                bisect.insort(self.secrets, secret, key=lambda text: -len(text))
+
+    def forget_secrets(self, grant: EpisodeGrant) -> None:
+        for secret in grant.secrets:
+            self._secret_uses[secret] -= 1
+            if not self._secret_uses[secret]:
+                del self._secret_uses[secret]
+                self.secrets.remove(secret)
 
     def tool_label(self, name: str) -> str:
         """The name under which a tool's calls are counted. The number of names is limited."""

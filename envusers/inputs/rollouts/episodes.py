@@ -32,6 +32,8 @@ class LoggedEpisode:
     reset: dict[str, Any] | None = None
     reward: float | None = None
     group: str | None = None
+    reward_is_verifiers: bool = False
+    """Whether `reward` is that of the verifier alone, and not the sum of the rewards of all calls."""
     final_answer: str | None = None
     """The policy's last words. They are kept only from the logs of servers whose verifiers read them."""
     cut: bool = False
@@ -74,6 +76,7 @@ EPISODE_KEYS: dict[str, object] = {
     "calls": None,
     "reward": None,
     "group": None,
+    "reward_is_verifiers": False,
     "final_answer": None,
     "cut": False,
     "duration_s": None,

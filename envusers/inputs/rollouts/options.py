@@ -5,6 +5,7 @@ from typing import Any
 
 from envusers.core.errors import SetupError
 from envusers.core.options import Options, option
+from envusers.core.settings import JOIN_ON_HELP, REWARD_FIELD_HELP
 from envusers.inputs.datafiles import read_rows
 from envusers.inputs.rollouts.values import as_key, find
 
@@ -12,16 +13,11 @@ ROW_NUMBER = "@row"
 
 
 class RolloutOptions(Options):
-    reward_field: str | None = option(None, "PATH", "The dotted path of the reward in a record, as in metrics.env.")
+    reward_field: str | None = option(None, "PATH", REWARD_FIELD_HELP)
     reset_data: str | None = option(
         None, "DATA", "The tasks, in place of those in the log: JSON, or a JSON, JSONL or CSV file."
     )
-    join_on: str | None = option(
-        None,
-        "KEY",
-        "The dotted path that pairs an episode with its row of --reset-data, or LOGKEY=DATAKEY if the two differ. "
-        f"The DATAKEY {ROW_NUMBER} is the row's number, from 0.",
-    )
+    join_on: str | None = option(None, "KEY", JOIN_ON_HELP)
 
 
 class ResetRows:

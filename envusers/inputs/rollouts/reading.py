@@ -19,7 +19,7 @@ from envusers.inputs.rollouts.values import as_number, as_object, can_be_sent, f
 
 Paths = Sequence[str | os.PathLike[str]]
 
-_PAUSE_EVERY_S = 0.003
+_PAUSE_EVERY_S = 0.05
 _TRIED_RECORDS = 1000
 """A file is given up if this many records at its start are all of no use."""
 _UNKNOWN_LAYOUT = (
@@ -38,7 +38,7 @@ class _UnknownLayout(Unreadable):
 class LogReading:
     """Reads logs once, as a stream. `summary` is complete when `episodes()` has ended.
 
-    `pause` is called after every few milliseconds of work, so that the caller can let other work run. One record is
+    `pause` is called every 50 ms or so, so that the caller can let other work run. One record is
     always parsed in one piece.
     """
 
@@ -110,6 +110,7 @@ class LogReading:
         supplied = set()
         if self._options.reward_field is not None:
             episode.reward = as_number(find(fields, self._options.reward_field))
+            episode.reward_is_verifiers = False
             supplied.add("reward")
         if episode.reset is not None and not can_be_sent(episode.reset):
             episode.reset, caveat = None, Caveat(_UNSENDABLE_RESET, "reset")

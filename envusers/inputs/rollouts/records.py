@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import json
 import re
 import zlib
@@ -40,7 +41,7 @@ def read_records(path: Path, on_progress: Callable[[], None]) -> Iterator[Record
     """Yield the records of a file one by one. The kind of file is told by its content."""
     line = 0
     try:
-        with open(path, "rb", buffering=2**20) as file:
+        with io.BufferedReader(io.FileIO(path), 2**20) as file:
             start = file.peek(4)
             if start.startswith(b"PAR1"):
                 records = _parquet_records(path)
@@ -128,7 +129,7 @@ def _parse(content: bytes, line: int, subject: str) -> Iterator[Record | Unreada
         yield Unreadable(line + content.count(b"\n", 0, error.start), _is_cut(subject) if is_cut else _NOT_TEXT)
     except json.JSONDecodeError as error:
         # A cut leaves a string open, or ends the text within a word such as `false` or an escape such as `\\u00e9`.
-        is_cut = error.msg.startswith("Unterminated") or (error.pos > 0 and _CUT_TOKEN.fullmatch(text, error.pos))
+        is_cut = error.msg.startswith("Unterminated") or bool(error.pos and _CUT_TOKEN.fullmatch(text, error.pos))
         problem = f"{subject} is not valid JSON at column {error.colno} ({error.msg}); correct or remove it"
         yield Unreadable(first_line + error.lineno - 1, _is_cut(subject) if is_cut else problem)
     except (RecursionError, ValueError):

@@ -33,9 +33,13 @@ class Spool:
             raise _cannot_write(error) from None
 
     def __getitem__(self, index: int) -> Any:
+        return orjson.loads(self.packed(index))
+
+    def packed(self, index: int) -> bytes:
+        """Return a value as JSON."""
         start, end = self._offsets[index], self._offsets[index + 1]
         # pread leaves the file's position alone, which forked processes share.
-        return orjson.loads(os.pread(self._file.fileno(), end - start, start))
+        return os.pread(self._file.fileno(), end - start, start)
 
     def close(self) -> None:
         self._file.close()

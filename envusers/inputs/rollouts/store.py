@@ -2,8 +2,8 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable
-from itertools import accumulate
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise, starmap
 from typing import Any, Self
 
 from envusers.inputs.rollouts.options import RolloutOptions
@@ -14,7 +14,7 @@ from envusers.inputs.rollouts.spool import Spool
 class RolloutStore:
     """The episodes of logs by position. A group's episodes are adjacent, at the place of the group's first episode.
 
-    The logs are read once, on construction, which raises SetupError. `pause` is called after every few milliseconds of
+    The logs are read once, on construction, which raises SetupError. `pause` is called regularly during
     that work. Afterwards the logs may change or go, and only offsets stay in memory.
     """
 
@@ -23,10 +23,11 @@ class RolloutStore:
     ) -> None:
         reading = LogReading(paths, options, pause)
         self.summary = reading.summary
+        self.tools_of_first_scenario: set[str] = set()
+        """The tools that are called in the first episode's scenario. Each scenario may have tools of its own."""
         self._spool = Spool()
         # A block is a group, or one episode that has no group.
         self._block_starts = array("I")
-        self._block_is_group = bytearray()
         self._spool_indexes = array("I")
         try:
             self._order(self._fill(reading), reading.pause_if_due)
@@ -42,10 +43,17 @@ class RolloutStore:
         plain: dict[str, Any] = self._spool[self._spool_indexes[position]]
         return plain
 
-    def group_at(self, position: int) -> range | None:
-        """The positions of the episodes in this position's group, or None if the episode has no group."""
-        block = bisect_right(self._block_starts, range(len(self))[position]) - 1
-        return range(*self._block_starts[block : block + 2]) if self._block_is_group[block] else None
+    def packed_at(self, position: int) -> bytes:
+        """Return what `episode_at` does, as JSON."""
+        return self._spool.packed(self._spool_indexes[position])
+
+    def group_at(self, position: int) -> range:
+        """Return the positions of the episodes in this one's group. An episode that has no group is alone in it."""
+        block = bisect_right(self._block_starts, position) - 1
+        return range(*self._block_starts[block : block + 2])
+
+    def groups(self) -> Iterator[range]:
+        return starmap(range, pairwise(self._block_starts))
 
     def close(self) -> None:
         self._spool.close()
@@ -59,7 +67,12 @@ class RolloutStore:
     def _fill(self, reading: LogReading) -> "array[int]":
         """Spool the episodes in the order of the logs, and return the block of each."""
         blocks, sizes, block_of_group = array("I"), array("I"), array("I")
+        first_scenario = None
         for episode in reading.episodes():
+            scenario = (episode.reset or {}).get("scenario")
+            first_scenario = first_scenario if blocks else scenario
+            if scenario == first_scenario:
+                self.tools_of_first_scenario.update(call.name for call in episode.calls if call.name)
             self._spool.append(episode.to_plain() | {"file": episode.file, "line": episode.line})
             block = len(sizes)
             if episode.group is not None:
@@ -68,7 +81,6 @@ class RolloutStore:
                 block = block_of_group[group]
             if block == len(sizes):
                 sizes.append(0)
-                self._block_is_group.append(episode.group is not None)
             sizes[block] += 1
             blocks.append(block)
         for start in accumulate(sizes, initial=0):

@@ -57,6 +57,7 @@ class LogSummary:
         self.groups = 0
         self.episodes_with_reset = 0
         self.episodes_without_calls = 0
+        self.final_answers = 0
         self.unmatched_episodes = 0
         """How many episodes found no row in `--reset-data`."""
         self.cut_episodes = 0
@@ -99,6 +100,7 @@ class LogSummary:
         self.episodes += 1
         self.episodes_with_reset += episode.reset is not None
         self.episodes_without_calls += not episode.calls
+        self.final_answers += episode.final_answer is not None
         self.cut_episodes += episode.cut
         self.malformed_calls += episode.malformed_calls
         self.unrun_calls += episode.unrun_calls
@@ -126,10 +128,10 @@ class LogSummary:
         unlisted = self.problem_count - len(self.problems)
         return self.problems + [f"The list leaves out {counted(unlisted, 'more problem')}."] * (unlisted > 0)
 
-    def missing(self) -> list[str]:
-        """What a replay needs or could use and the logs lack, in sentences."""
-        episodes, calls = (self.episodes, "episode"), (self.calls, "call")
-        gaps = [
+    def missing_for_rewards(self) -> list[str]:
+        """Say what the logs lack that a replay needs in order to earn their rewards and compare them."""
+        episodes = self.episodes, "episode"
+        return _sentences(
             (
                 self.episodes - self.episodes_with_reset,
                 episodes,
@@ -142,6 +144,12 @@ class LogSummary:
                 "The reward is missing for {}. If the log has it under another name, give that with --reward-field.",
             ),
             *((count, episodes, caveat) for caveat, count in self.caveats.items()),
+        )
+
+    def missing(self) -> list[str]:
+        """Say what the logs lack that a replay needs or could use."""
+        episodes, calls = (self.episodes, "episode"), (self.calls, "call")
+        return self.missing_for_rewards() + _sentences(
             (self.episodes_without_calls, episodes, "There is no call to play in {}."),
             (
                 int(self.turns.total) - self.think_s.count,
@@ -158,8 +166,7 @@ class LogSummary:
                 calls,
                 "The result of {} is missing or shortened, so a live result cannot be compared with it.",
             ),
-        ]
-        return [sentence.format(_part_of(count, *whole)) for count, whole, sentence in gaps if count]
+        )
 
     def to_plain(self) -> dict[str, Any]:
         """What `envusers rollouts --json` prints."""
@@ -187,6 +194,11 @@ class LogSummary:
             "notes": self.notes,
             "digest": self.digest,
         }
+
+
+def _sentences(*gaps: tuple[int, tuple[int, str], str]) -> list[str]:
+    """Each gap has a count, the whole of which it is a part, and a sentence with a place for that part."""
+    return [sentence.format(_part_of(count, *whole)) for count, whole, sentence in gaps if count]
 
 
 def _part_of(count: int, whole: int, noun: str) -> str:

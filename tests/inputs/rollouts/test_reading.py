@@ -113,7 +113,7 @@ def test_the_store_puts_groups_together_and_outlives_the_log(write):
         log.unlink()
         episodes = [LoggedEpisode.from_plain(store.episode_at(position)) for position in range(len(store))]
         assert [(e.reward, e.line) for e in episodes] == [(0, 1), (3, 4), (1, 2), (2, 3), (4, 5)]
-        assert [store.group_at(position) for position in (1, 2, 3)] == [range(2), None, range(3, 5)]
+        assert [store.group_at(position) for position in (1, 2, 3)] == [range(2), range(2, 3), range(3, 5)]
 
 
 def test_the_command_describes_and_exports(write, tmp_path, capsys):

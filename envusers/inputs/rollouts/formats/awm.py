@@ -32,6 +32,7 @@ class AwmReader(Reader):
             line,
             reset=None if None in task.values() else task,
             reward=_REWARDS.get(as_key(verdict)),
+            reward_is_verifiers=True,
             final_answer=valid_unicode(text_of(steps[-1].get("content"))) or None if steps else None,
             cut=not steps or bool(steps[-1].get("tool_calls")),
         )

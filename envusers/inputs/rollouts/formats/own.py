@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from envusers.inputs.rollouts.digests import digest_result
 from envusers.inputs.rollouts.episodes import CALL_KEYS, EPISODE_KEYS, LoggedCall, LoggedEpisode
 from envusers.inputs.rollouts.formats.calls import tool_call
 from envusers.inputs.rollouts.formats.reader import BadRecord, Fields, Found, Reader
@@ -27,6 +28,7 @@ _OPTIONAL_KEYS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "group": (as_key, "text or a number"),
     "final_answer": (lambda value: valid_unicode(value) if isinstance(value, str) else None, "text"),
     "cut": _FLAG,
+    "reward_is_verifiers": _FLAG,
     "duration_s": _SECONDS,
     "malformed_calls": _COUNT,
     "unrun_calls": _COUNT,
@@ -65,6 +67,8 @@ class OwnReader(Reader):
                 episode.malformed_calls += 1
             else:
                 _set_optional_keys(call, entry, CALL_KEYS, f"call {number}")
+                if entry.get("result") is not None:
+                    call.result_digest = digest_result(entry["result"])
                 episode.calls.append(call)
         yield Found(episode, record)
 

@@ -1,0 +1,66 @@
+"""Sets Locust up for --only-episode, and writes the command that plays one episode of a run again."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from locust.env import Environment
+
+from envusers.core.options import flag
+from envusers.core.secrets import without_credentials
+from envusers.core.settings import Settings
+from envusers.launch.command import LOCUSTFILES, find_locustfile
+
+_WITHOUT_EFFECT = {
+    *("shape", "rl_steps", "train_time", "hold", "keep", "abort_style", "episodes", "arrival_rate"),
+    *("stop_after_turns", "linger", "reset_concurrency", "threshold", "strict", "max_lag_ms", "gpus"),
+    *("server_pid", "monitor_url", "stacks", "out", "metrics_port", "seed", "only_episode"),
+}
+"""The options that the command leaves out, because they do not change what a single episode sends."""
+
+
+def play_with_one_user(environment: Environment, user_classes: Sequence[Any]) -> None:
+    """Replace the load that the earlier run's options ask for with one user of each class that plays episodes."""
+    options = environment.parsed_options
+    assert options is not None
+    environment.user_classes, environment.shape_class = list(user_classes), None
+    for user_class in user_classes:
+        user_class.fixed_count = 1
+    options.num_users = options.spawn_rate = len(user_classes)
+    options.run_time = None
+
+
+def episode_command(environment: Environment, settings: Mapping[str, Any], seed: int) -> str | None:
+    """Return the command to which `--only-episode N` is added. `settings` must hold no secret.
+
+    There is none for a run that was not started from a command line.
+    """
+    if (options := environment.parsed_options) is None or not environment.parsed_locustfiles:
+        return None
+    paths = [Path(path) for path in environment.parsed_locustfiles]
+    # A study adds a locustfile of its own, which works only inside the study.
+    if any(path.is_relative_to(str(files("envusers") / "studies")) for path in paths):
+        return None
+    name = paths[0].stem
+    is_ours = name in LOCUSTFILES and paths == [Path(find_locustfile(name))]
+    words = ["envusers", "run", name if is_ours else ",".join(map(os.path.relpath, paths))]
+    words += options.user_classes or []
+    if options.host:
+        words += ["--host", without_credentials(options.host)]
+    for name in ("tags", "exclude_tags"):
+        if tags := getattr(options, name):
+            words += [flag(name), *tags]
+    for name, field in Settings.model_fields.items():
+        if name not in _WITHOUT_EFFECT and (value := settings[name]) != field.default:
+            words += _option_words(flag(name), value)
+    return shlex.join([*words, "--seed", str(seed)])
+
+
+def _option_words(option: str, value: Any) -> list[str]:
+    if value is True:
+        return [option]
+    texts = map(str, value if isinstance(value, list) else [value])
+    return [word for text in texts for word in ([f"{option}={text}"] if text.startswith("-") else [option, text])]

@@ -1,0 +1,171 @@
+"""Plays the calls of a logged episode in place of the locustfile's tasks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from envusers.core.records import Departure, DepartureKind
+from envusers.core.text import as_label
+from envusers.harness.worker.run import EpisodeGrant
+from envusers.inputs.rollouts.argument_types import type_arguments
+from envusers.inputs.rollouts.digests import results_differ
+from envusers.inputs.rollouts.episodes import LoggedCall, LoggedEpisode
+from envusers.protocols.registry import protocol_of
+from envusers.protocols.replies import Reply
+from envusers.users.env import StepResult
+from envusers.users.episode import RunningEpisode
+from envusers.users.hooks import Call, EpisodeHooks, Task
+from envusers.users.runner import EpisodeRunner
+from envusers.workload.plans import Plan, PlanTemplate, rng_for
+
+_RESULT_KEYS = ("tool_result", "result", "blocks", "output", "error")
+"""The keys under which servers put the part of an observation that a trainer shows to the policy, and logs."""
+_THINK_STREAM = 2
+
+
+class LoggedPlan(Plan):
+    """The plan of a logged episode. A turn is one reply of the policy, and may hold several calls."""
+
+    def __init__(self, template: PlanTemplate, grant: EpisodeGrant, logged: LoggedEpisode, *, own_think: bool) -> None:
+        """With `own_think`, the template's think times replace those of the log."""
+        super().__init__(template, grant.index, grant.ordinal)
+        self.logged = logged
+        self.calls_by_turn: list[list[LoggedCall]] = []
+        for call in logged.calls:
+            # A vector env takes one action in a turn, so only the calls of tools can share one.
+            if not (call.same_turn and call.name and self.calls_by_turn):
+                self.calls_by_turn.append([])
+            self.calls_by_turn[-1].append(call)
+        self.turns = len(self.calls_by_turn)
+        if logged.reset is not None:
+            self.reset_data = logged.reset
+        self.calls_played = self.refused_again = self.next_think = 0
+        self.env_is_done = False
+        """Whether the env itself said `done`, at the reset or after a logged call."""
+        self.departure: Departure | None = None
+        self.verifier_reward: float | None = None
+        self._seed = template.seed
+        self._own_think = own_think
+
+    def next_turn(self, tasks: int, wait_time: Callable[[], float]) -> tuple[float, int]:
+        calls = self.calls_by_turn[self.next_think] if self.next_think < len(self.calls_by_turn) else None
+        self.next_think += 1
+        if calls is None or calls[0].think_s is None or self._own_think:
+            rng = rng_for(self._seed, self.index << 32 | self.next_think, _THINK_STREAM)
+            return self.think_again(rng, wait_time), 0
+        return sum(call.think_s or 0.0 for call in calls), 0
+
+    def compare(self, call: LoggedCall, reply: StepResult, *, refused: bool) -> None:
+        """Count a call as played, and remember it if it is the first whose reply departs from the log."""
+        self.calls_played += 1
+        self.env_is_done = reply.done or call.name == "done"
+        self.refused_again += refused and call.refused and call.name not in ("verify", "done")
+        if self.departure is not None or (refused and call.refused):
+            return
+        differences = (results_differ(call.result_digest, result) for result in _results_in(reply.observation))
+        # A log may hold the words of a refusal without marking it as one, and the other way round.
+        if False in differences:
+            return
+        if refused or call.refused:
+            self.depart(self.calls_played, "refused" if refused else "accepted")
+        elif results_differ(call.result_digest, reply.observation):
+            self.depart(self.calls_played, "result")
+
+    def depart(self, number: int, kind: DepartureKind) -> None:
+        self.departure = self.departure or {"call": number, "tool": self.logged.calls[number - 1].name, "kind": kind}
+
+
+def _results_in(observation: dict[str, Any]) -> Iterator[Any]:
+    yield from (observation[key] for key in _RESULT_KEYS if observation.get(key) is not None)
+    yield observation
+
+
+def _plan_of(episode: RunningEpisode) -> LoggedPlan:
+    assert isinstance(episode.plan, LoggedPlan)
+    return episode.plan
+
+
+def _play_turn(user: Any) -> None:
+    env, episode = user.env, user.episode
+    plan = _plan_of(episode)
+    for call in plan.calls_by_turn[episode.turn - 1]:
+        if episode.done:
+            break
+        if call.untyped:
+            call = type_arguments(call, dict(env.tools).get(call.name))
+        episode.refusal_expected = call.refused
+        result = env.step(call.action) if call.name is None else env.call_tool(call.name, call.arguments)
+        episode.refusal_expected = False
+        plan.compare(call, result, refused=env.agent_error is not None)
+
+
+def _play_batched_turn(user: Any) -> None:
+    """Step each env of a vector user with the next action of its own episode."""
+    episodes: dict[int, RunningEpisode] = user.env.episodes
+    calls = {env_id: _plan_of(episode).calls_by_turn[episode.turn - 1][0] for env_id, episode in episodes.items()}
+    refusals = {env_id: episode.agent_errors for env_id, episode in episodes.items()}
+    for env_id, result in user.env.step({env_id: call.action for env_id, call in calls.items()}).items():
+        episode, plan = episodes[env_id], _plan_of(episodes[env_id])
+        # A batch thinks for as long as its oldest episode, so the think times of the others are passed over.
+        plan.next_think = episode.turn
+        plan.compare(calls[env_id], result, refused=episode.agent_errors > refusals[env_id])
+
+
+class ReplayHooks(EpisodeHooks):
+    @classmethod
+    def if_asked_for(cls, runner: EpisodeRunner) -> "ReplayHooks | None":
+        return cls(runner) if runner.run.settings.replay else None
+
+    def __init__(self, runner: EpisodeRunner) -> None:
+        super().__init__(runner)
+        self._protocol = protocol_of(runner.user.client_class)
+
+    def tasks_for(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        return [_play_batched_turn if self._protocol.batched else _play_turn]
+
+    def plan_for(self, grant: EpisodeGrant, plan: Plan) -> Plan:
+        assert grant.logged is not None
+        run, plain = self.runner.run, orjson.loads(grant.logged.packed)
+        run.hide_secrets(grant, plain)
+        logged = LoggedEpisode.from_plain(plain)
+        return LoggedPlan(self.runner.config.template, grant, logged, own_think=run.settings.sets_think_time)
+
+    def on_call(self, episode: RunningEpisode, call: Call) -> None:
+        if isinstance(call.result, Reply) and call.op == "verify":
+            _plan_of(episode).verifier_reward = call.result.reward
+        elif isinstance(call.result, Reply) and call.op == "reset":
+            _plan_of(episode).env_is_done = call.result.done
+
+    def after_turn(self, episode: RunningEpisode) -> None:
+        """Have the episode end with one verification, if the server has a verifier and the log does not call it."""
+        if (episode.turn >= episode.turns or episode.done) and (session := self.runner.session) is not None:
+            logged = _plan_of(episode).logged
+            has_verifier = session.client.has_done_tool or "verify" in dict(self.runner.user.env.tools)
+            calls_verifier = any(call.name == "verify" for call in logged.calls)
+            episode.verifies = (episode.verifies or (has_verifier and not episode.done)) and not calls_verifier
+            episode.final_answer = logged.final_answer
+
+    def after_episode(self, episode: RunningEpisode) -> None:
+        plan, place, secrets = _plan_of(episode), episode.grant.logged, self.runner.run.secrets
+        assert place is not None
+        logged = plan.logged
+        is_whole = plan.calls_played == len(logged.calls)
+        if plan.env_is_done and not is_whole:
+            plan.depart(plan.calls_played + 1, "not_played")
+        if plan.departure and (tool := plan.departure["tool"]):
+            plan.departure["tool"] = as_label(tool, secrets)
+        reward = plan.verifier_reward if logged.reward_is_verifiers else episode.reward
+        # A study may play turns of its own in place of the logged ones, and some protocols carry no reward.
+        is_comparable = (is_whole or plan.env_is_done) and (reward is not None or self._protocol.gives_rewards)
+        episode.replay = {
+            "file": logged.file,
+            "line": logged.line,
+            "position": place.position,
+            "group": place.group,
+            "group_size": place.group_size,
+            "logged_reward": logged.reward if is_comparable else None,
+            "reward": reward,
+            "refused_again": plan.refused_again,
+            "departure": plan.departure,
+        }
