@@ -3,13 +3,16 @@ BIN = .venv/bin
 RUNNABLE = .venv/.runnable
 INSTALLED = .venv/.installed
 
-.PHONY: run test lint interop bench
+.PHONY: run test test-unit lint interop bench
 
 run: $(RUNNABLE)
 	$(BIN)/envusers run -u 2000 --max-turns 8 --think-min 1 --think-max 4 --hold
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/interop
+
+test-unit: $(INSTALLED)
+	$(BIN)/pytest -q -rfE -n 2 --without-processes --ignore tests/interop
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
