@@ -8,12 +8,16 @@ from envusers.core.text import counted
 WARNINGS = {
     "blame_unclear": "Errors were put down to the agent by their words alone, or an observation reports an error that "
     "nothing explains.",
+    "cancelled_calls_kept": "A session that was cancelled during a call kept its slot or worker until the call ended.",
     "client_would_fail": "A call broke a default limit of the protocol's official client.",
+    "idle_connections_dropped": "The server closes an idle HTTP connection while the official client would reuse it.",
     "latency_upper_bound": "Many latencies include time that replies waited for the generator.",
     "mostly_refused": "Over half of the turns were agent errors.",
     "proxy_watched": "The watched process is a proxy, so the server's own memory and CPU were not measured.",
+    "reused_reset_differs": "With the same seed and data, a second reset of a session gave another reply than a first.",
     "reward_differs_from_log": "Replayed episodes got other rewards than their log.",
     "reward_shift": "Returns changed during the run, by more than chance explains.",
+    "seed_ignored": "Resets with the same seed and data gave different observations.",
     "server_near_limit": "The server used nine tenths of its limit on descriptors, memory or processes.",
     "server_oom_kill": "The kernel killed a process in the server's cgroup for lack of memory.",
     "server_throttled": "The CPU limit of the server's cgroup held it back.",
