@@ -97,7 +97,7 @@ class Launcher:
     @property
     def has_own_tasks(self) -> bool:
         """Whether the user said what an episode does, so that the study must not choose calls by itself."""
-        return bool(self.given_locustfile)
+        return bool(self.given_locustfile or self.settings.replay)
 
     @property
     def classes(self) -> list[UserClass]:

@@ -72,7 +72,11 @@ def test_departures_are_named_and_the_content_of_the_log_stays_out_of_the_result
 def test_vector_envs_each_play_their_own_actions(cli):
     log = write_log(cli, *({"calls": [{"action": {"action_type": "ALLOW"}}] * count} for count in (1, 3, 0, 2)))
     run = cli.run("vector", "--replay", log, "--envs-per-user", 3, "--episodes", 8, *FAST)
-    assert (run.code, [episode["turns"] for episode in run.episodes]) == (0, [1, 3, 0, 2] * 2)
+    assert (run.code, [episode["turns_planned"] for episode in run.episodes]) == (0, [1, 3, 0, 2] * 2)
+    for episode in run.episodes:
+        # This env ends some episodes early, at random.
+        unplayed = episode["replay"]["departure"] or {"call": episode["turns_planned"] + 1}
+        assert episode["turns"] == unplayed["call"] - 1
 
 
 def test_the_printed_command_plays_one_episode_again_with_secrets_masked(cli):

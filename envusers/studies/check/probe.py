@@ -45,6 +45,8 @@ class _CheckHooks(EpisodeHooks):
         if _PLAN["probe"] == "sessions":
             # With --hold, the run's peak of sessions is the whole finding.
             plan.turns = 0
+        elif _PLAN["probe"] == "idle":
+            plan.turns = 1
         return plan
 
     def after_episode(self, episode: RunningEpisode) -> None:

@@ -1,0 +1,6 @@
+"""`envusers integrity --replay` loads this beside a locustfile, so that the log's content stays out of the output."""
+
+from envusers.users.hooks import installed
+from envusers.users.transcript import TranscriptHooks
+
+installed.remove(TranscriptHooks.if_asked_for)
