@@ -1,11 +1,10 @@
 """Compares the rewards of replayed episodes with those in their log."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
-from envusers.core.records import TURN_OPERATIONS, EpisodeRecord, ReplayRecord
+from envusers.core.records import EpisodeRecord, ReplayRecord
 from envusers.core.results import ReplayMismatch, ReplaySummary
 from envusers.core.text import counted
 from envusers.core.warnings import RunWarning, warning
@@ -128,16 +127,6 @@ def reranking_in_words(replay: ReplaySummary) -> str:
     if not (groups := replay["groups_compared"]):
         return ""
     return f"The ranking changed in {replay['groups_reranked']:,} of {counted(groups, 'group')}."
-
-
-def unexpected_refusal_ratio(summary: Mapping[str, Any]) -> float:
-    """Return the share of the turns' calls that were refused, not counting refusals that the log has too."""
-    ratio: float = summary["rates"]["agent_error_ratio"] or 0.0
-    if not (ratio and summary.get("replay")):
-        return ratio
-    refused: int = sum(summary["ops"][op]["agent_errors"] for op in TURN_OPERATIONS if op in summary["ops"])
-    expected: int = summary["replay"]["refused_again"]
-    return ratio * max(refused - expected, 0) / refused
 
 
 def replay_warnings(replay: ReplaySummary | None) -> Iterator[RunWarning]:

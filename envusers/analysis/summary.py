@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from envusers.analysis.episode_totals import EpisodeTotals
+from envusers.analysis.error_rows import ErrorRows
 from envusers.analysis.generator import WorkerHealth, summarise_generator
+from envusers.analysis.outages import Outages
 from envusers.analysis.replay import ReplayTotals
 from envusers.analysis.server import ServerTotals, likely_causes, server_warnings
 from envusers.analysis.steps import step_cost
 from envusers.analysis.thresholds import Threshold
 from envusers.analysis.verdict import judge
 from envusers.analysis.warnings import find_warnings
+from envusers.core.official_client import OfficialClient
 from envusers.core.records import OPERATIONS, OUTCOMES, TURN_OPERATIONS
 from envusers.core.results import FORMAT, Summary
 from envusers.core.settings import Settings
@@ -25,6 +28,10 @@ class Measurements:
 
     totals: EpisodeTotals
     tally: Tally = field(default_factory=Tally)
+    errors: ErrorRows = field(default_factory=ErrorRows)
+    outages: Outages = field(default_factory=Outages)
+    official_clients: dict[str, OfficialClient] = field(default_factory=dict)
+    """By host."""
     workers: list[WorkerHealth] = field(default_factory=list)
     master: WorkerHealth | None = None
     wall_s: float = 0.0
@@ -59,6 +66,8 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
         "notes": list(measured.notes),
         "wall_s": wall_s,
         **from_episodes,
+        "errors": measured.errors.summarise(),
+        "outages": measured.outages.summarise(),
         "sessions": {"peak": measured.sessions_peak},
         "turns": {"count": measured.turns, "per_second": _ratio(measured.turns, wall_s)},
         "rates": {
@@ -88,12 +97,9 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
         "step_cost": step_cost(measured.steps, settings.gpus),
     }
     summary["thresholds"] = [threshold.judge(summary, tally.ops) for threshold in thresholds]
-    failures, doubts = judge(summary, settings, measured.longest_unanswered_s)
-    failures, doubts = [*failures, *measured.failed_because], [*measured.invalid_because, *doubts]
-    if measured.totals.turns_planned and not measured.turns:
-        doubts.append("The env said `done` at every reset, so no turn was played and no real work was measured.")
+    failures, doubts = judge(cast(Summary, summary), settings, measured)
     summary["notes"] += [*_gaps(summary), *measured.server.gaps()]
-    summary["warnings"] = [*find_warnings(cast(Summary, summary), settings), *measured.warnings]
+    summary["warnings"] = [*find_warnings(cast(Summary, summary), settings, measured), *measured.warnings]
     summary["warnings"] += server_warnings(summary["server"])
     summary["warnings"] += measured.totals.warnings(measured.started, measured.sessions_peak)
     if failures:

@@ -1,22 +1,47 @@
-"""The warnings that follow from a run's summary."""
+"""The warnings about a run's errors, and about the limits of the trainer's own client."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from envusers.analysis.replay import replay_warnings, unexpected_refusal_ratio
+from envusers.analysis.blame import RULINGS
+from envusers.analysis.refusals import MOSTLY, explain_refusals, quote, refused_share
+from envusers.analysis.replay import replay_warnings
 from envusers.core.results import Summary
 from envusers.core.settings import Settings
+from envusers.core.text import counted, duration
 from envusers.core.warnings import RunWarning, warning
 
+if TYPE_CHECKING:
+    from envusers.analysis.summary import Measurements
 
-def find_warnings(summary: Summary, settings: Settings) -> Iterator[RunWarning]:
+
+def find_warnings(summary: Summary, settings: Settings, measured: "Measurements") -> Iterator[RunWarning]:
     yield from replay_warnings(summary.get("replay"))
-    if (refused := unexpected_refusal_ratio(summary)) > 0.5 and not settings.empty_args:
+    if (refused := refused_share(summary)) > MOSTLY:
         yield warning(
             "mostly_refused",
             f"The server refused {refused:.0%} of the turns as the agent's errors, and a refusal costs it little work. "
-            + (
-                "The log shows no refusal of these calls, so check that the server and the tasks are those of the log."
-                if settings.replay
-                else "Give calls that it accepts with --action or --replay."
-            ),
+            + explain_refusals(summary, settings),
         )
+    if doubtful := [row for row in summary.get("errors", []) if RULINGS[row["evidence"]].is_doubtful]:
+        yield warning(
+            "blame_unclear",
+            f"{counted(sum(row['count'] for row in doubtful), 'call')} ended with an error that may be the server's "
+            f"fault, and did not fail the run. The most common one was {quote(doubtful[0])}. Say whose fault it is "
+            "with --agent-error or --server-error.",
+        )
+    if broken := next(_broken_limits(summary, measured), None):
+        yield warning("client_would_fail", broken)
+
+
+def _broken_limits(summary: Summary, measured: "Measurements") -> Iterator[str]:
+    for host, client in measured.official_clients.items():
+        for op, calls in summary["hosts"][host]["ops"].items() if host in summary["hosts"] else ():
+            limit_s, setting = client.limit_of(op)
+            slowest_s = max((calls["ms"]["max"] or 0) / 1000, measured.longest_unanswered_s.get(op, 0.0))
+            if limit_s is not None and slowest_s > limit_s and op != "close":
+                yield (
+                    f"The slowest {op} took {duration(slowest_s * 1000)}, but {client.name} gives up after "
+                    f"{limit_s:g} s. Raise {setting} in the trainer, or make the server quicker. --official-client "
+                    "counts the episodes that it would lose."
+                )

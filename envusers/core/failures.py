@@ -26,14 +26,30 @@ KNOWN_FAILURES = {
     "env_raised": KnownFailure(
         "server_error",
         "the env raised an exception",
-        "If it raises on actions that its schema allows, give legal ones with --action.",
+        "If it refuses these actions on purpose, give legal ones with --action, or name its words with --agent-error.",
     ),
     "reset_refused": KnownFailure("reset_failed", "the env reported a failed reset"),
     "tool_failed": KnownFailure(
         "server_error",
         "the tool failed inside the server",
-        "If it only refuses generated arguments, use --action or --exclude-tools.",
+        "If it only refuses generated arguments, use --action or --exclude-tools, or name its words with "
+        "--agent-error.",
     ),
+    "error_in_reply": KnownFailure(
+        "server_error",
+        "the env reported an error",
+        "If the agent causes such errors, as when an env runs its code, name their words with --agent-error.",
+    ),
+    "reply_timeout": KnownFailure("timeout", "no reply within --client-timeout"),
+    "connect_timeout": KnownFailure("timeout", "no answer within --connect-timeout"),
+    "close_timeout": KnownFailure("timeout", "no answer within --close-timeout"),
+    "declared_error": KnownFailure("server_error", "the reply matches --server-error"),
+    "rate_limited": KnownFailure(
+        "capacity",
+        "the server, or a service behind it, hit a rate limit",
+        "Raise that limit, or lower -u; `envusers capacity` finds how many sessions stay under it.",
+    ),
+    "upstream_timeout": KnownFailure("timeout", "a service behind the server timed out"),
     "untrusted_certificate": KnownFailure(
         "connect", "the server's certificate is not trusted", "Give its authority's certificate with --ca-file."
     ),

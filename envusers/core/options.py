@@ -39,13 +39,23 @@ def option(default: Any, metavar: str | None, text: str, *spellings: str, web: b
     return Field(default, description=text, json_schema_extra=extra)
 
 
+class _Default(str):
+    """The parser gives this for an option that was left out, so that it is told from the same value typed in."""
+
+
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid", defer_build=True)
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
         """Validate parsed options, and ignore those of others. Raises SetupError with every mistake at once."""
-        given = {name: options[name] for name in cls.model_fields if options.get(name) not in (None, "")}
+        given = {
+            name: value
+            for name in cls.model_fields
+            if (value := options.get(name)) not in (None, "") and not isinstance(value, _Default)
+        }
+        # A flag that was left out is False.
+        given = {name: value for name, value in given.items() if value is not False or cls.model_fields[name].default}
         try:
             validated = cls(**given)
         except ValidationError as error:
@@ -83,7 +93,7 @@ class Options(BaseModel):
             elif field.default is not None:
                 shown = f"{field.default:g}" if isinstance(field.default, float) else field.default
                 shown = "100MiB" if name == "max_reply_size" else shown
-                keywords.update(default=str(shown), help=f"{keywords['help'].removesuffix('.')} ({shown}).")
+                keywords.update(default=_Default(shown), help=f"{keywords['help'].removesuffix('.')} ({shown}).")
             yield name, keywords
 
     @classmethod

@@ -82,6 +82,27 @@ class FailureRow(TypedDict):
     examples: list[FailureExample]
 
 
+class ErrorRow(TypedDict):
+    op: str
+    tool: str | None
+    words: str
+    count: int
+    refused_in_log: int
+    blamed: Literal["agent", "server", "unclear"]
+    evidence: str
+    why: str
+    override: str
+
+
+class Outage(TypedDict):
+    host: str
+    from_s: float
+    to_s: float
+    failed: int
+    turns_only: bool
+    recovered: bool
+
+
 class FailedEpisode(FailureRecord):
     index: int
     scenario: str | None
@@ -156,6 +177,8 @@ class Summary(TypedDict):
     failures: dict[str, int]
     failure_rows: list[FailureRow]
     failed_episodes: list[FailedEpisode]
+    errors: NotRequired[list[ErrorRow]]
+    outages: NotRequired[list[Outage]]
     episode: dict[Literal["ms"], Statistics]
     queue: dict[Literal["ms"], Statistics]
     groups: dict[str, int] | None

@@ -2,6 +2,7 @@
 
 import ipaddress
 import math
+import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -90,6 +91,9 @@ class Settings(Options):
 
     # How the server is reached.
     hosts: str | None = option(None, "A,B,...", "Several servers, used in turn and reported apart.")
+    official_client: bool = option(
+        False, None, "Use the deadlines, pings, compression and connection reuse of the protocol's official client."
+    )
     client_timeout: Deadline = option(600.0, "SECONDS", "Deadline for one reply.", web=True)
     connect_timeout: Deadline = option(60.0, "SECONDS", "Deadline for connecting.", web=True)
     close_timeout: Deadline = option(30.0, "SECONDS", "Deadline for closing, if less than --client-timeout.")
@@ -114,6 +118,12 @@ class Settings(Options):
         [], "EXPR", "A condition for passing, as in reset.p95<2s. Repeatable.", web=True
     )
     strict: bool = option(False, None, "Fail the run if it has any warning.", web=True)
+    agent_error: list[str] = option(
+        [], "REGEX", "A reply with these words is the agent's error, and its episode goes on. Repeatable."
+    )
+    server_error: list[str] = option(
+        [], "REGEX", "A reply with these words is the server's fault, and its episode fails. Repeatable."
+    )
     max_lag_ms: Annotated[float, Field(ge=0)] = option(
         250.0, "MS", "Generator lag p99 above which the run is invalid; 0 turns this off.", web=True
     )
@@ -141,6 +151,18 @@ class Settings(Options):
     def _weights(cls, value: str | None) -> str | None:
         parse_tool_weights(value)
         return value
+
+    @field_validator("agent_error", "server_error", mode="before")
+    @classmethod
+    def _patterns(cls, value: object) -> object:
+        patterns = list(value) if isinstance(value, list | tuple) else [value]
+        for pattern in map(str, patterns):
+            try:
+                if re.search(pattern, ""):
+                    raise ValueError("it matches every reply, so give the words of the error")
+            except re.error as error:
+                raise ValueError(f"it is not a regular expression: {error}") from None
+        return patterns
 
     @field_validator("source_addresses")
     @classmethod

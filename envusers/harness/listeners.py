@@ -19,7 +19,7 @@ from locust.runners import STATE_INIT, MasterRunner, WorkerRunner
 from envusers.core.errors import ExitCode, SetupError
 from envusers.core.options import flag
 from envusers.core.settings import WEB_OPTIONS, Settings
-from envusers.harness import signals
+from envusers.harness import signals, supervision
 from envusers.harness.locust_internals import guard_start
 from envusers.harness.master.coordinator import Coordinator
 from envusers.harness.web.start_form import guard_start_form
@@ -41,6 +41,10 @@ class Harness:
         self.coordinator = None if isinstance(runner, WorkerRunner) else Coordinator(environment, runner)
         self.worker = None if isinstance(runner, MasterRunner) else Worker(environment, runner)
         self._final_classes: dict[str, int] = {}
+        self._locust_exit_code = self.forced_exit_code = 0
+        headless = self.coordinator is not None and self.coordinator.headless
+        supervision.defer_stops_by_users(runner, headless=headless)
+        events.quit.add_listener(lambda exit_code, **_: setattr(self, "_locust_exit_code", exit_code))
         if self.coordinator is not None:
             guard_start(runner, self.coordinator.may_start)
             events.spawning_complete.add_listener(self.coordinator.spawned)
@@ -113,6 +117,33 @@ class Harness:
         else:
             signals.interrupt_main()
 
+    def on_greenlet_death(self, verdict: supervision.Verdict, reason: str, greenlet: Any) -> None:
+        if self.coordinator is not None:
+            self.coordinator.spoil(verdict, reason, greenlet)
+        elif self.worker is not None and self.worker.is_playing:
+            gevent.spawn(self.worker.spoil, verdict, reason)
+
+    def at_exit(self) -> None:
+        """Write the results if Locust has not shut down in good order, and never let a bad verdict exit with 0."""
+        coordinator = self.coordinator
+        was_open = coordinator is not None and coordinator.run is not None
+        if coordinator is not None and coordinator.run is not None:
+            if not coordinator.run.results.measured.invalid_because:
+                coordinator.run.spoil("invalid", "The process exited in the middle of the run: see the log.")
+            coordinator.stop()
+        if self.worker is not None and self.worker.is_playing:
+            self.worker.drain()
+        if coordinator is not None and was_open:
+            coordinator.close()
+            if coordinator.headless:
+                coordinator.print_summary()
+        if coordinator is not None and coordinator.exit_code and not self._locust_exit_code:
+            self.forced_exit_code = coordinator.exit_code
+
+    def force_exit_code(self) -> None:
+        if self.forced_exit_code:
+            supervision.exit_now(self.forced_exit_code)
+
 
 _harnesses: WeakKeyDictionary[Environment, Harness] = WeakKeyDictionary()
 
@@ -143,18 +174,23 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
         return
     # Recording where each greenlet was spawned costs memory for every user, and collecting at exit only time.
     gevent.config.track_greenlet_tree = False
+    # These run in the opposite order.
+    atexit.register(harness.force_exit_code)
     atexit.register(gc.freeze)
+    supervision.watch_greenlets(harness.on_greenlet_death)
     signals.on_signal(signal.SIGINT, harness.interrupt)
+    signals.on_hangup(harness.interrupt)
     parent = os.environ.pop(PARENT_VARIABLE, None)
     coordinator = harness.coordinator
+    if coordinator is not None and options.processes:
+        signals.end_forked_workers_at_exit()
+    atexit.register(harness.at_exit)
     if coordinator is None:
         if options.processes:
             signals.when_orphaned(os.getppid(), harness.interrupt)
         return
     if parent is not None and parent.isdigit():
         signals.when_orphaned(int(parent), harness.interrupt)
-    if options.processes:
-        signals.end_forked_workers_at_exit()
     if options.headless:
         _handle_early_sigterm(harness, environment)
     _adjust_defaults(environment, options, coordinator)

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,12 @@ def on_signal(number: signal.Signals, handler: Callable[[], None]) -> None:
             os._exit(128 + number)
 
     gevent.signal_handler(number, once)
+
+
+def on_hangup(handler: Callable[[], None]) -> None:
+    """Handle the closing of the terminal, unless `nohup` has asked for it to be ignored."""
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        on_signal(signal.SIGHUP, handler)
 
 
 def when_orphaned(parent: int, handler: Callable[[], None]) -> None:

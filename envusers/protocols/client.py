@@ -36,6 +36,9 @@ class Client:
     on_keep_alive: Callable[[KeepAlive], None] | None = None
     """During a run, the caller sets this to the function that starts a session's pings."""
 
+    hides_crashes = False
+    """Whether the server passes on the words of a tool's deliberate refusal and never those of its crash."""
+
     def __init__(self, target: Target, link: CallClock) -> None:
         self.target = target
         self.link = link

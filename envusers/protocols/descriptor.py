@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from envusers.core.official_client import OfficialClient
 from envusers.core.settings import Settings
 from envusers.protocols.client import Client
 from envusers.protocols.detect import Detector
@@ -73,3 +74,5 @@ class Protocol:
     """This asks the server, within a number of seconds, for its own count of `sessions` or its `queue_depth`."""
     refused_options: Callable[[Settings], Iterator[str]] = lambda settings: iter(())
     """This yields a message for each option that the protocol cannot honour."""
+    official_client: OfficialClient | None = None
+    """The client that trainers use. --official-client applies its limits, and other runs warn when one is broken."""

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from envusers.analysis.error_words import load_in
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import known_failure
 from envusers.protocols.client import Client
-from envusers.protocols.openenv.replies import content_text, full
-from envusers.protocols.replies import Reply, blames_agent, read_tools
+from envusers.protocols.openenv.replies import full, read_step
+from envusers.protocols.replies import Reply, ReportedError, check_result, read_tools
 from envusers.transport.messages import malformed
 from envusers.workload.actions import Tool
 
@@ -34,6 +35,8 @@ def failure_of(message: dict[str, Any]) -> EnvFailure | None:
         return known_failure("unknown_session", words)
     if error.get("code") in (-32700, -32600, -32601, -32020, -32022):
         return malformed("the server refused the JSON-RPC request", words)
+    if load := load_in(text):
+        return known_failure(load, words)
     return EnvFailure("server_error", "the server answered with a JSON-RPC error", words)
 
 
@@ -80,19 +83,18 @@ class ToolClient(Client, ABC):
 
 
 def _read_call(message: dict[str, Any], number: int) -> Reply:
-    """The reply to `tools/call`. MCP has no reward and no done flag."""
+    """Read the reply to `tools/call`. MCP has no reward and no done flag."""
     if failure := failure_of(message):
-        invalid = failure.kind == "server_error" and message["error"].get("code") == _INVALID_PARAMS
-        if failure.kind == "server_error" and blames_agent(failure.detail, otherwise=invalid):
-            return Reply({"error": failure.detail}, agent_error=str(failure.detail))
-        raise failure
+        if failure.code not in ("server_error", "rate_limited", "upstream_timeout"):
+            raise failure
+        raise ReportedError(failure, "suspects_call" if message["error"].get("code") == _INVALID_PARAMS else "none")
     if message.get("id") == number and not isinstance(message.get("result", {}), dict):
         # OpenEnv passes on whatever a tool outside FastMCP returns.
-        return Reply({"result": message["result"]})
+        return check_result(message["result"], Reply({"result": message["result"]}))
     result = result_of(message, number)
-    if not (result.get("isError") or result.get("is_error")):
-        return Reply(result)
-    words = content_text(result)
-    if not blames_agent(words):
-        raise known_failure("tool_failed", words)
-    return Reply(result, agent_error=words)
+    if "tool_name" in result and "done" in result:
+        # An OpenEnv env without FastMCP answers with its whole observation.
+        return read_step({"observation": result, "reward": result.get("reward"), "done": result["done"]}, of_tool=True)
+    if "content" not in result and (result.get("isError") or result.get("is_error")):
+        result = {**result, "content": []}
+    return check_result(result, Reply(result))

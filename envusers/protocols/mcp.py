@@ -7,6 +7,7 @@ from typing import Any
 
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import known_failure
+from envusers.core.official_client import OfficialClient
 from envusers.protocols import jsonrpc
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits, with_lasting_sessions
@@ -99,6 +100,8 @@ class HandshakeClient(_StreamableClient):
 
 
 class StatelessClient(_StreamableClient):
+    hides_crashes = True
+
     _mirrored: dict[str, dict[str, str]] = {}
 
     def connect(self) -> None:
@@ -213,6 +216,14 @@ MCP = Protocol(
     _detect,
     _traits,
     user="McpUser",
+    official_client=OfficialClient(
+        "the MCP SDK's client",
+        connect_s=30,
+        connect_setting="the connect timeout of its httpx client",
+        reply_s=300,
+        reply_setting="the read timeout of its httpx client",
+        idle_reuse_s=5,
+    ),
     endpoint="/mcp",
     gives_rewards=False,
     bundled_server=lambda episodes: ["--env", "mcp"],

@@ -1,23 +1,16 @@
-"""What every protocol's replies have in common: JSON, rewards, tool lists, HTTP statuses and blame."""
+"""What every protocol's replies have in common: rewards, tool lists, and the errors that they report."""
 
-import re
 from typing import Any, NamedTuple
 
+import orjson
+
+from envusers.core.errors import EnvFailure, Mark
+from envusers.core.failures import known_failure
 from envusers.transport.messages import malformed
 from envusers.workload.actions import Tool
 
 _NUMBERS = (int, float)
-_TOOL_STATUS = re.compile(r"(?:status(?: code)?:?|HTTP(?: error)?|client error|server error) '?([45])\d\d\b", re.I)
-_SERVER_WORDS = re.compile(
-    r"output validation|internal (?:server )?error|out of memory|connection (?:refused|reset)|no space left"
-    r"|too many open files|service unavailable",
-    re.I,
-)
-_AGENT_WORDS = re.compile(
-    r"validation error|unknown tool|tool .{0,80}not (?:found|available)|invalid (?:argument|param|input|action|move)"
-    r"|missing required|required property|unexpected keyword|\billegal (?:action|move)",
-    re.I,
-)
+_LONGEST_ERROR_RESULT = 20_000
 
 
 class Reply(NamedTuple):
@@ -27,6 +20,19 @@ class Reply(NamedTuple):
     reward: float | None = None
     done: bool = False
     agent_error: str | None = None
+
+
+class ReportedError(EnvFailure):
+    """A client raises this when a server answers a turn with an error. The session then decides whose fault it is.
+
+    `failure` is what counts if the server is blamed, and its `detail` holds the server's words. `mark` is what the wire
+    says about the error. `reply` is what the task gets if the agent is blamed.
+    """
+
+    def __init__(self, failure: EnvFailure, mark: Mark = "none", reply: Reply | None = None) -> None:
+        super().__init__(failure.kind, failure.reason, failure.detail, code=failure.code)
+        self.mark = mark
+        self.reply = reply
 
 
 def read_reward(value: object) -> float | None:
@@ -44,9 +50,38 @@ def read_tools(listed: object) -> list[Tool]:
     return [Tool(tool["name"], tool.get("input_schema") or tool.get("inputSchema") or {}) for tool in listed]
 
 
-def blames_agent(words: object, *, otherwise: bool = False) -> bool:
-    """Whether a tool's error text speaks of a bad call. A status code in it outweighs any other hint."""
-    text = words[:4000] if isinstance(words, str) else ""
-    if status := _TOOL_STATUS.search(text):
-        return status[1] == "4"
-    return not _SERVER_WORDS.search(text) and (otherwise or bool(_AGENT_WORDS.search(text)))
+def content_text(result: dict[str, Any]) -> str:
+    """Return the text blocks of an MCP tool result."""
+    content = result.get("content")
+    blocks = content if isinstance(content, list) else []
+    texts = [block.get("text") for block in blocks if isinstance(block, dict)]
+    return " ".join(text for text in texts if isinstance(text, str))
+
+
+def check_result(result: object, reply: Reply) -> Reply:
+    """Return `reply`, unless the tool's result reports an error. The result may be an MCP result, an object or text."""
+    if type(result) is dict and "content" in result:
+        if result.get("isError") or result.get("is_error"):
+            raise ReportedError(known_failure("tool_failed", content_text(result)), "none", reply)
+        structured = result.get("structuredContent") or result.get("structured_content")
+        result = structured.get("result", structured) if type(structured) is dict else content_text(result)
+    if type(result) is str:
+        if len(result) > _LONGEST_ERROR_RESULT or ('"error"' not in result and '"success"' not in result):
+            return reply
+        try:
+            result = orjson.loads(result)
+        except ValueError:
+            return reply
+    return check_fields(result, reply) if type(result) is dict else reply
+
+
+def check_fields(fields: dict[str, Any], reply: Reply) -> Reply:
+    """Return `reply`, unless the fields hold an error or `success: false`. No framework defines what these mean."""
+    # A number in `error` is more likely a measurement, such as a distance from the goal.
+    if (error := fields.get("error")) and not isinstance(error, _NUMBERS):
+        raise ReportedError(known_failure("error_in_reply", error), "error_field", reply)
+    if fields.get("success") is False:
+        said = fields.get("message")
+        words = f'"success": false, {said}' if said and isinstance(said, str) else '"success": false'
+        raise ReportedError(known_failure("error_in_reply", words), "no_success", reply)
+    return reply

@@ -6,6 +6,7 @@ from typing import Any
 from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits
+from envusers.protocols.detect import Detector
 from envusers.protocols.http_client import HttpClient
 from envusers.protocols.openenv.replies import validation_words
 from envusers.protocols.replies import Reply, read_reward
@@ -41,7 +42,7 @@ class VectorClient(HttpClient):
         status, body = self.exchange("POST", "/step", {"actions": batch})
         if status == 422:
             # The whole batch is validated first, so no env has moved.
-            words = validation_words(decode(body).get("detail"), {}, None)
+            words = validation_words(decode(body).get("detail"))
             return {env_id: Reply({"error": words}, agent_error=words) for env_id in actions}
         results = _by_env(json_of(status, body).get("results"), actions)
         return {env_id: _read_result(result) for env_id, result in results.items()}
@@ -60,6 +61,13 @@ def _read_result(result: dict[str, Any]) -> Reply:
     if not isinstance(observation, dict) or not isinstance(done, bool):
         raise malformed("a result lacks its observation or done flag", result)
     return Reply(observation, read_reward(reward.get("total", reward) if isinstance(reward, dict) else reward), done)
+
+
+def _detect(detector: Detector) -> bool:
+    """`/reset` is never tried, because an empty one resets every env, even those that are in use."""
+    health = detector.get_json("/healthz")
+    has_envs = isinstance(health.get("env_instances"), int)
+    return has_envs and ("queue_depths" in health or bool(detector.get_json("/info")))
 
 
 def _queue_depth(target: Target, timeout_s: float) -> dict[str, object]:
@@ -84,8 +92,7 @@ VECTOR = Protocol(
     "the batched vector env protocol",
     VectorClient,
     "envusers.locustfiles.vector",
-    # Its /reset is never tried, because an empty one resets every env, even those that are in use.
-    lambda detector: isinstance(detector.get_json("/healthz").get("env_instances"), int),
+    _detect,
     lambda target: Traits(
         has_sessions=False,
         pool_size=target.facts["envs"],

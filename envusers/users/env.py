@@ -40,7 +40,7 @@ class Env:
         self._picker: ToolPicker | None = None
         self._said_done = False
         self.observation = {}
-        self._accepted: dict[str, Any] = {}
+        session.accepted, session.tools = {}, ()
         self.agent_error = None
 
     @property
@@ -88,7 +88,7 @@ class Env:
         if self._picker is not None:
             return self.call_tool(*self._picker.pick(episode.random(), prefer_reads))
         actions = self._actions
-        action = actions.action(self._accepted, episode.random())
+        action = actions.action(self._session.accepted, episode.random())
         if actions.guessed:
             episode.run.recorder.notes["actions"] = GUESSED_ACTIONS
         return self.step(action)
@@ -105,8 +105,7 @@ class Env:
         self._episode.add_reply(reply)
         self.observation, self.agent_error = reply.observation, reply.agent_error
         if reply.agent_error is None:
-            # A refusal has no legal moves in it, and the earlier ones still hold.
-            self._accepted = reply.observation
+            self._session.accepted = reply.observation
         return StepResult(reply.observation, reply.reward, reply.done)
 
 
@@ -117,7 +116,7 @@ class RunningEnv(Env):
         session = self._session
         if (reply := session.call("reset", None, session.client.reset, self._episode.reset_data)) is not None:
             session.admit()
-            self.observation = self._accepted = reply.observation
+            self.observation = self._session.accepted = reply.observation
             self._episode.done = reply.done
 
     def list_tools(self) -> None:
@@ -128,6 +127,7 @@ class RunningEnv(Env):
             except TypeError as error:
                 raise malformed("the tool list is malformed", str(error)) from None
             self._picker = self._actions.picker(fingerprint, tools)
+            session.tools = self._picker.tools
 
     def finish(self) -> bool:
         """Verify, and call the `done` tool if there is one. Returns whether that tool has ended the episode."""

@@ -13,6 +13,7 @@ from locust.exception import RescheduleTask, RescheduleTaskImmediately, StopTest
 from envusers.core.errors import EnvFailure
 from envusers.core.text import as_label, one_line
 from envusers.harness.locust_internals import is_stopping, mark_running, mark_waiting
+from envusers.harness.supervision import exit_reason
 from envusers.harness.worker.run import EpisodeGrant, ServerBinding, UserInbox, WorkerRun
 from envusers.transport.clock import Aborted
 from envusers.users import hooks
@@ -63,10 +64,16 @@ class EpisodeRunner:
                 # Stopping here would leave an RL step short of this user, so its episodes fail with this error instead.
                 self.start_error = error
             self.play_episodes()
-        except StopUser:
+        except (StopUser, StopTest):
+            # Locust too stops only the user when a task raises StopTest.
             self.quit_early = self.quit_early or not is_stopping(self.user)
         except GreenletExit:
             pass
+        except (SystemExit, KeyboardInterrupt) as error:
+            self.run.post("spoil", "invalid", exit_reason(error))
+        except BaseException:
+            self.quit_early = True
+            raise
         finally:
             try:
                 self.release_session()

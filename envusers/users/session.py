@@ -1,23 +1,28 @@
 """Times, counts and reports every call of a protocol client."""
 
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Any
 
 import gevent
 from gevent import GreenletExit
 
 from envusers.core.errors import EnvFailure
-from envusers.core.text import one_line
+from envusers.core.failures import known_failure
 from envusers.harness.worker.run import ServerBinding, WorkerRun
 from envusers.protocols.client import Client
-from envusers.protocols.replies import Reply
+from envusers.protocols.replies import Reply, ReportedError
 from envusers.transport.clock import STOP_GRACE_S, Aborted, CallClock, Expired, Woken
 from envusers.users.episode import RunningEpisode
 from envusers.users.hooks import Call
+from envusers.users.judge import judge_reply
+from envusers.workload.actions import Tool
 
-_TIMEOUTS = {"connect": "no answer within --connect-timeout", "close": "no answer within --close-timeout"}
+_TIMEOUTS = {"connect": "connect_timeout", "close": "close_timeout"}
 _OWN_LIMITS = frozenset({"connect", "close", "quick_close"})
 _KINDS_THAT_KEEP_THE_CONNECTION = ("reset_failed", "server_error", "user_error")
+_ANSWERED_UNDER_LOAD = ("rate_limited", "upstream_timeout")
+_JUDGED_OPERATIONS = frozenset({"tool_call", "step", "verify", "done"})
 
 Report = Callable[[str, float, int, Any, EnvFailure | None], None]
 """This tells Locust of an operation: its name, latency in ms, bytes received, result and failure."""
@@ -33,7 +38,7 @@ class Session:
         "_busy",
         "_host",
         "_report",
-        "_run",
+        "accepted",
         "admitted",
         "client",
         "clock",
@@ -41,11 +46,13 @@ class Session:
         "in_step",
         "latency_ms",
         "on_call",
+        "run",
         "server",
+        "tools",
     )
 
     def __init__(self, run: WorkerRun, server: ServerBinding, client: Client, report: Report) -> None:
-        self._run = run
+        self.run = run
         self._report = report
         self._host = server.target.name
         self._busy = False
@@ -55,6 +62,10 @@ class Session:
         self.episodes: Sequence[RunningEpisode] = ()
         """The episodes that the next call or wait belongs to."""
         self.on_call: Callable[[RunningEpisode, Call], None] | None = None
+        self.tools: Sequence[Tool] = ()
+        """The tools that the server has listed."""
+        self.accepted: dict[str, Any] = {}
+        """The last observation that was not a refusal. A refusal has no legal moves, and the earlier ones hold."""
         self.latency_ms = 0.0
         self.admitted = False
         self.in_step = False
@@ -68,17 +79,17 @@ class Session:
         """Count the session as open. A full server still completes the handshake, so this waits for a good reply."""
         if not self.admitted:
             self.admitted = True
-            self._run.post("sessions", 1)
+            self.run.post("sessions", 1)
 
     def call(
         self, op: str, tool: str | None, method: Callable[..., Any], *arguments: Any, limit: str | None = None
     ) -> Any:
         """Run one operation. `limit` names the deadline if it is not that of `op`."""
-        clock, recorder = self.clock, self._run.recorder
+        clock, recorder = self.clock, self.run.recorder
         if self._busy:
             raise SessionBusyError
         limit = limit or op
-        timeout_s = self._run.settings.client_timeout if limit not in _OWN_LIMITS else self._timeout_s(limit)
+        timeout_s = self.run.settings.client_timeout if limit not in _OWN_LIMITS else self._timeout_s(limit)
         if (clock.stopping or clock.aborted) and limit != "quick_close":
             self._check_interruptions()
         result = failure = None
@@ -99,8 +110,7 @@ class Session:
             if clock.stopping or limit == "quick_close":
                 self._give_up(op, tool)
                 raise (Expired if limit == "quick_close" else GreenletExit) from None
-            reason = _TIMEOUTS.get(limit, "no reply within --client-timeout")
-            failure = EnvFailure("timeout", reason, f"{timeout_s:g} s")
+            failure = known_failure(_TIMEOUTS.get(limit, "reply_timeout"), f"{timeout_s:g} s")
         except (Aborted, GreenletExit):
             self._give_up(op, tool)
             raise
@@ -111,17 +121,20 @@ class Session:
         finally:
             self._busy = False
             recorder.in_flight -= 1
-        if failure is not None:
-            failure = self._judge(op, failure)
-            self._record(op, tool, None, failure)
-            if self.on_call is not None and self.episodes:
-                self.on_call(self.episodes[0], Call(op, tool, arguments, None, failure))
-            raise failure
-        if result is None and op in ("reset", "list_tools"):
+        if failure is None and result is None and op in ("reset", "list_tools"):
             return None
-        self._record(op, tool, result, None)
+        timing = self._stop_clock(failure)
+        if op in _JUDGED_OPERATIONS and (
+            failure is not None or type(result) is not Reply or result.agent_error is not None or self.run.has_rules
+        ):
+            result, failure = self._judge(op, tool, arguments, result, failure)
+        if failure is not None:
+            failure = self._fail_call(op, failure)
+        self._record(op, tool, result, failure, timing)
         if self.on_call is not None and self.episodes:
-            self.on_call(self.episodes[0], Call(op, tool, arguments, result, None))
+            self.on_call(self.episodes[0], Call(op, tool, arguments, result, failure))
+        if failure is not None:
+            raise failure
         if clock.stopping and limit not in ("close", "quick_close"):
             self.in_step = True
             raise GreenletExit
@@ -133,11 +146,12 @@ class Session:
             failure = EnvFailure("timeout", "no reply within the locustfile's own timeout")
         else:
             failure = EnvFailure("user_error", f"the locustfile raised {type(error).__name__}", str(error))
-        self._record(op, tool, None, self._judge(op, failure))
+        timing = self._stop_clock(failure)
+        self._record(op, tool, None, self._fail_call(op, failure), timing)
         self.in_step = False
 
     def _timeout_s(self, limit: str) -> float:
-        settings = self._run.settings
+        settings = self.run.settings
         if limit == "connect":
             return settings.connect_timeout
         return STOP_GRACE_S if limit == "quick_close" else min(settings.client_timeout, settings.close_timeout)
@@ -148,25 +162,46 @@ class Session:
         if self.clock.aborted:
             raise Aborted
 
-    def _judge(self, op: str, failure: EnvFailure) -> EnvFailure:
-        if failure.kind in ("timeout", "disconnected"):
+    def _stop_clock(self, failure: EnvFailure | None) -> tuple[float, float]:
+        """Return the call's latency and the generator's delay, in milliseconds."""
+        if failure is not None and failure.kind in ("timeout", "disconnected") and type(failure) is not ReportedError:
             # The last stamp may be that of a ping long before the failure.
             self.clock.stamp_ns = 0
+        return self.clock.end()
+
+    def _judge(
+        self, op: str, tool: str | None, arguments: Sequence[Any], result: Any, failure: EnvFailure | None
+    ) -> tuple[Any, EnvFailure | None]:
+        """Decide whose fault an error in a turn is. The result of a batch is a reply for each env id."""
+        if failure is not None and not isinstance(failure, ReportedError) and failure.kind != "server_error":
+            return None, failure
+        if type(result) is dict:
+            result = {key: judge_reply(self, op, tool, arguments, reply) for key, reply in result.items()}
+            failure = next((ended for ended in result.values() if isinstance(ended, EnvFailure)), None)
+            return (result, None) if failure is None else (None, failure)
+        if failure is None and not isinstance(result, Reply):
+            return result, None
+        ended = judge_reply(self, op, tool, arguments, failure or result)
+        return (None, ended) if isinstance(ended, EnvFailure) else (ended, None)
+
+    def _fail_call(self, op: str, failure: EnvFailure) -> EnvFailure:
         if op == "reset" and failure.kind == "server_error":
             failure = EnvFailure("reset_failed", failure.reason, failure.detail, code=failure.code)
         self._fail(failure, op)
         return failure
 
     def _fail(self, failure: EnvFailure, phase: str) -> None:
-        self.in_step = self.in_step and failure.kind in _KINDS_THAT_KEEP_THE_CONNECTION
+        self.in_step &= failure.kind in _KINDS_THAT_KEEP_THE_CONNECTION or failure.code in _ANSWERED_UNDER_LOAD
         for episode in self.episodes:
             episode.fail(failure, phase)
 
-    def _record(self, op: str, tool: str | None, result: Any, failure: EnvFailure | None) -> None:
+    def _record(
+        self, op: str, tool: str | None, result: Any, failure: EnvFailure | None, timing: tuple[float, float]
+    ) -> None:
         clock = self.clock
-        latency_ms, delay_ms = clock.end()
+        latency_ms, delay_ms = timing
         self.latency_ms = latency_ms
-        calls = self._run.recorder.calls[op, tool, self._host]
+        calls = self.run.recorder.calls[op, tool, self._host]
         calls.latencies_ms.append(latency_ms)
         calls.delays_ms.append(delay_ms)
         calls.sizes.append(clock.received)
@@ -175,13 +210,11 @@ class Session:
             # Locust keeps the first exception of each row. This copy holds no traceback and no server's words.
             failure = EnvFailure(failure.kind, failure.reason)
         else:
+            calls.answered_at = monotonic()
             calls.by_timer += not clock.by_kernel
             reply = next(iter(result.values())) if type(result) is dict else result
             if type(reply) is Reply and reply.agent_error is not None:
                 calls.agent_errors += 1
-                if op not in (notes := self._run.recorder.notes):
-                    words = one_line(reply.agent_error, 300, self._run.secrets)
-                    notes[op] = f"The first agent error in {op}{f' ({tool})' if tool else ''} was: {words}"
         for episode in self.episodes:
             episode.add_call(op, tool, latency_ms)
         self._report(op, latency_ms, clock.received, result, failure)
@@ -190,7 +223,7 @@ class Session:
         """Count a call as unanswered. Its latency is unknown, so it stays out of the percentiles."""
         self.in_step = self.in_step and self.client.keeps_deadline
         if self.clock.sent or not self.client.keeps_deadline:
-            recorder = self._run.recorder
+            recorder = self.run.recorder
             recorder.calls[op, tool, self._host].unanswered += 1
             self.clock.stamp_ns = 0
             waited_s = self.clock.end()[0] / 1000
@@ -235,7 +268,7 @@ class Session:
         self.episodes, self.clock.aborted = (), False
         client, in_step, self.in_step = self.client, self.in_step and not self._busy, False
         if style == "silent":
-            self._run.drop_later(client.drop)
+            self.run.drop_later(client.drop)
             return
         if in_step and style == "close":
             self._close_quickly()
@@ -255,7 +288,7 @@ class Session:
         """Stop counting the session before the server frees its slot, so that our peak is never too high."""
         if self.admitted:
             self.admitted = False
-            self._run.post("sessions", -1)
+            self.run.post("sessions", -1)
 
 
 def wait_alone(clock: CallClock, seconds: float = float("inf"), until: Callable[[], bool] | None = None) -> None:

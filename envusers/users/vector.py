@@ -59,7 +59,9 @@ class VectorEnv:
         self, op: str, method: Any, items: Mapping[int, Any], episodes: Mapping[int, RunningEpisode]
     ) -> dict[int, Reply]:
         self._session.episodes = [episodes[env_id] for env_id in items]
-        replies: dict[int, Reply] = self._session.call(op, None, method, items)
+        result = self._session.call(op, None, method, items)
+        # --agent-error can turn the failure of a whole batch into one refusal.
+        replies: dict[int, Reply] = dict.fromkeys(items, result) if isinstance(result, Reply) else result
         for env_id, reply in replies.items():
             episodes[env_id].add_reply(reply)
             if reply.agent_error is None:

@@ -11,6 +11,7 @@ from envusers.core.errors import EnvFailure, did_you_mean
 from envusers.core.options import split_list
 from envusers.core.settings import Settings, parse_tool_weights
 from envusers.workload.schema_values import Unsatisfiable, generate
+from envusers.workload.validity import LEGAL_MOVE_KEYS
 
 GUESSED_ACTIONS = (
     "Actions were generated from /schema. An env that only penalises a senseless one does little work for it: "
@@ -19,7 +20,6 @@ GUESSED_ACTIONS = (
 _VARIANTS = 32
 _MOST_PICKERS = 128
 _EPISODE_TOOLS = ("done", "verify")
-_LEGAL_KEYS = {"legal_actions": "action_id", "legal_moves": "move"}
 _READS = re.compile(r"(get|list|search|find|read|view|show|query|fetch|count|describe|lookup)(?![a-z])")
 _JSON_TYPES: dict[type, tuple[str, ...]] = {
     int: ("integer", "number"),
@@ -114,7 +114,7 @@ class Actions:
         if self._settings.empty_args:
             return {}
         generated = self._values.pick(rng) if self._schema else None
-        for key, usual_field in _LEGAL_KEYS.items():
+        for key, usual_field in LEGAL_MOVE_KEYS.items():
             if isinstance(legal := observation.get(key), list) and legal:
                 move = rng.choice(legal)
                 if isinstance(move, dict):

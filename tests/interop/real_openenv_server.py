@@ -1,11 +1,13 @@
-"""Small envs on the real OpenEnv server: `real_openenv_server.py notes|race|wait PORT SESSIONS`."""
+"""Small envs on the real OpenEnv server: `real_openenv_server.py NAME PORT SESSIONS`."""
 
 import sys
 import time
 from uuid import uuid4
 
+import mistakes
 import uvicorn
 from fastmcp import FastMCP
+from fastmcp.exceptions import ToolError
 from openenv.core.env_server import Action, Environment, Observation, State, create_app
 from openenv.core.env_server.mcp_environment import MCPEnvironment
 from openenv.core.env_server.mcp_types import CallToolAction, CallToolObservation
@@ -36,6 +38,36 @@ class Notes(MCPEnvironment):
         return Observation()
 
     def _step_impl(self, action, timeout_s=None, **_):
+        return Observation()
+
+    @property
+    def state(self):
+        return State()
+
+
+class FaultyTools(Notes):
+    def __init__(self):
+        tools = FastMCP("faulty")
+
+        @tools.tool
+        def play(kind: str) -> str:
+            return mistakes.play(kind, ToolError("no such order"))
+
+        MCPEnvironment.__init__(self, tools)
+
+
+class Choice(Action):
+    kind: str
+
+
+class FaultySteps(Environment):
+    SUPPORTS_CONCURRENT_SESSIONS = True
+
+    def reset(self, seed=None, episode_id=None, **_):
+        return Observation()
+
+    def step(self, action, timeout_s=None, **_):
+        mistakes.play(action.kind, ValueError("Illegal move: the square is taken"))
         return Observation()
 
     @property
@@ -104,6 +136,8 @@ class Wait(Environment):
 
 ENVS = {
     "notes": (Notes, CallToolAction, CallToolObservation),
+    "faulty-tools": (FaultyTools, CallToolAction, CallToolObservation),
+    "faulty-steps": (FaultySteps, Choice, Observation),
     "race": (Race, Stride, Track),
     "wait": (Wait, Pause, Waited),
 }

@@ -31,6 +31,8 @@ CASES = {
     "awm-invalid-args": (awm("invalid_args", "Input validation error"), "agent"),
     "awm-404": (awm("tool_not_found", "Status code: 404. Item not found"), "agent"),
     "awm-409": (awm("server_error", "Error calling look. Status code: 409"), "agent"),
+    "awm-429": (awm("server_error", "Error calling look. Status code: 429"), "capacity"),
+    "awm-408": (awm("server_error", "Error calling look. Status code: 408"), "timeout"),
     "awm-500": (awm("server_error", "Error calling look. Status code: 500"), "server_error"),
     "awm-500-misfiled": (awm("tool_not_found", "Status code: 500. Table not found"), "server_error"),
     "awm-dead-child": (awm("server_error", "All connection attempts failed"), "server_error"),
@@ -41,7 +43,7 @@ CASES = {
     "awm-reset-warning": (observing("reset", {"reward_type": "reset_warning"}), "reset_failed"),
     "awm-no-child": (observing("list", {"tools": [], "error": "not running"}), "server_error"),
     "listing-failed": (observing("list", {"tools": [], "metadata": {"error": "boom"}}), "server_error"),
-    "unknown-tool": (tool_error("tool_not_found", "Unknown tool: 'look'"), "agent"),
+    "listed-but-unknown": (tool_error("tool_not_found", "Unknown tool: 'look'"), "server_error"),
     "wrong-type": (tool_error("execution_error", "1 validation error for call[look]"), "agent"),
     "crash": (tool_error("execution_error", "division by zero"), "server_error"),
     "slow-tool": (tool_error("timeout", "30 s"), "timeout"),
@@ -71,7 +73,7 @@ def test_in_band_errors_are_failures_or_agent_errors(cli):
     assert run.summary["episodes"]["ok"] == 1 + run.summary["agent_errors"]
     failures = {name: episode["failure"] for name, episode in by_behaviour(run).items()}
     assert failures["awm-judge"]["detail"] == CRASH["error_message"]
-    hints = {name: remedy_for(failure["reason"], failure["phase"]) for name, failure in failures.items() if failure}
+    hints = {name: remedy_for(failure["code"], failure["phase"]) for name, failure in failures.items() if failure}
     assert "--action" in hints["env-raised"] and not hints["awm-child-gone"]
     assert "--reset-data" in hints["reset-raised"] and "--reset-data" in hints["awm-reset-error"]
 
@@ -81,7 +83,10 @@ def test_nothing_but_agent_errors_is_invalid_unless_asked_for(cli, options, code
     with MockServer({"picky": awm("invalid_args", "Input validation error")}) as server:
         run = cli.run("--hosts", server.hosts, *FAST, *turns(3), *options)
     assert (run.code, run.summary["agent_errors"]) == (code, 3)
-    assert "first agent error in tool_call (look) was: Input validation error" in run.output
+    assert [(row["tool"], row["words"], row["count"]) for row in run.summary["errors"]] == [
+        ("look", "Input validation error", 3)
+    ]
+    assert [warning["code"] for warning in run.summary["warnings"]] == ["mostly_refused"]
 
 
 def test_a_refused_verify_is_no_verifier_and_guessed_actions_are_noted(cli):

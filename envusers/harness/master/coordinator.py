@@ -24,6 +24,8 @@ from envusers.harness.master.only_episode import episode_command, play_with_one_
 from envusers.harness.master.results import RunResults
 from envusers.harness.master.run import Commands, Run
 from envusers.harness.master.setup import Setup
+from envusers.harness.signals import interrupt_main
+from envusers.harness.supervision import OUTSIDE_AN_EPISODE
 from envusers.harness.worker.connection import DOWN, UP, env_user_classes
 from envusers.inputs.option_files import Files, read_files
 from envusers.launch.limits import check_file_limit
@@ -62,6 +64,9 @@ class Coordinator:
         self._run_id = ""
         self._opening = Semaphore()
         self._ticker: gevent.Greenlet[..., None] | None = None
+        self._ender: gevent.Greenlet[..., None] | None = None
+        self.exit_code = 0
+        """The exit code that the last run has earned."""
         self._drained: Event | None = None
         runner.register_message(UP, self._on_message)
 
@@ -80,6 +85,9 @@ class Coordinator:
     def check_options(self) -> Setup:
         """Validate the options and read their files, without touching the network. Raises SetupError."""
         environment, settings = self.environment, Settings.from_options(self.options)
+        if not self.headless:
+            # The web form sends back every field, so only a value that differs from its default was given.
+            settings = Settings(**settings.model_dump(exclude_defaults=True))
         self.files = self.files or read_files(settings, partial(gevent.sleep, _PAUSE_S))
         filter_tasks_by_tags(environment)
         if settings.only_episode:
@@ -183,7 +191,15 @@ class Coordinator:
                 run.enrol(worker_id)
             run.results.start_clock()
             self._ticker = gevent.spawn(self._tick, run)
-            gevent.spawn(self._end_when_finished, run)
+            self._ender = gevent.spawn(self._end_when_finished, run)
+
+    def spoil(self, verdict: str, reason: str, greenlet: object) -> None:
+        """Record that an exception has ended a greenlet of this process."""
+        if self.run is not None:
+            self.run.spoil(verdict, reason)
+            if greenlet is self._ender:
+                # Nothing else would end the run. The results are written as the process exits.
+                interrupt_main(SystemExit(ExitCode.INVALID))
 
     def spawned(self, **_: Any) -> None:
         if self.run is not None:
@@ -307,7 +323,8 @@ class Coordinator:
                 self._ticker.kill()
             run.results.add_row({"users": 0, **run.gauges()})
             run.note_the_end()
-            run.results.measured.failed_because += self._other_failures(run)
+            for reason in self._other_failures(run):
+                run.spoil("fail", reason)
             summary = run.results.close()
             run.setup.fixtures.stop()
             run.finished.set()
@@ -317,6 +334,7 @@ class Coordinator:
             code = self.options.get("exit_code_on_error", code)
         if run.refusal:
             code = ExitCode.CANNOT_START
+        self.exit_code = code
         # A code that another listener has set stands, unless there is a worse one.
         self.environment.process_exit_code = (
             max(code, self.environment.process_exit_code or 0) if self.headless else code
@@ -331,7 +349,7 @@ class Coordinator:
             yield f"{counted(others, 'request')} of other user classes failed."
         our_own = run.results.measured.totals.failures_by_kind()["user_error"]
         if (self.runner.exceptions and not our_own) or locust.log.unhandled_greenlet_exception:
-            yield "The locustfile raised an exception outside an episode: see the log."
+            yield OUTSIDE_AN_EPISODE
 
     def print_summary(self, **_: Any) -> None:
         if self.results is not None and self.results.final is not None:

@@ -10,6 +10,7 @@ from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.generator import WorkerHealth
 from envusers.analysis.replay import ReplayTotals
 from envusers.analysis.summary import Measurements, summarise
+from envusers.core.errors import SetupError
 from envusers.core.histogram import Histogram
 from envusers.core.records import OPERATIONS, OUTCOMES, EpisodeRecord
 from envusers.core.tally import CallTally, Tally
@@ -36,6 +37,7 @@ class RunResults:
             EpisodeTotals(setup.settings.group_size), master=WorkerHealth(-1) if distributed else None
         )
         self.measured.replay = ReplayTotals() if setup.replay else None
+        self.measured.official_clients = setup.official_clients()
         self.description = setup.describe(run_time_s)
         self.ended: list[EpisodeRecord] = []
         """Episodes that have ended since the last row."""
@@ -47,6 +49,7 @@ class RunResults:
         self._began = time.monotonic()
         self._interval = Tally()
         self._interval_lag_ms = Histogram()
+        self._answered_s: dict[tuple[str, str], float] = {}
         self._in_flight: dict[int, int] = {}
         self._turns_planned = 0
         self._noted: set[str] = set()
@@ -82,6 +85,9 @@ class RunResults:
             measured.longest_unanswered_s[op] = max(waited_s, measured.longest_unanswered_s.get(op, 0.0))
         measured.notes += [note for topic, note in report["notes"].items() if topic not in self._noted]
         self._noted.update(report["notes"])
+        for host, op, ago_s in report["answered_ago_s"]:
+            self._answered_s[host, op] = max(self.now_s() - ago_s, self._answered_s.get((host, op), 0.0))
+        measured.errors.merge(report["errors"])
         measured.turns += report["turns"]
         self._turns_planned += report["turns_planned"]
         self._in_flight[worker.number] = report["in_flight"]
@@ -91,8 +97,10 @@ class RunResults:
 
     def add_row(self, gauges: dict[str, int]) -> dict[str, Any]:
         """Close the current interval: write its episodes and its row of the time series."""
-        self._book_episodes()
         measured = self.measured
+        answered_s, self._answered_s = self._answered_s, {}
+        measured.outages.add(answered_s, self.ended, gauges["sessions"])
+        self._book_episodes()
         if measured.master is not None:
             measured.master.add(Histogram(), *self._usage.take())
         interval, self._interval = self._interval, Tally()
@@ -160,8 +168,18 @@ class RunResults:
         totals = self.measured.totals
         return {**self.measured.tally.dump(), "episode": totals.duration_ms.dump(), "queue": totals.queue_ms.dump()}
 
+    def _check_that_hosts_are_up(self) -> None:
+        """A server that dies just before the end fails too few episodes to show an outage in any other way."""
+        for target in self.setup.all_targets():
+            if target.name in self.measured.outages.hosts_to_check():
+                try:
+                    target.reach()
+                except SetupError:
+                    self.measured.outages.mark_unreachable(target.name)
+
     def close(self) -> dict[str, Any]:
         """Write the last files, and return the summary."""
+        self._check_that_hosts_are_up()
         self.watch.close()
         directory = self.directory
         directory.write(files.HISTOGRAMS, self._histograms())

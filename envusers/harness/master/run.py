@@ -10,7 +10,8 @@ from gevent.event import Event
 
 from envusers.analysis.generator import WorkerHealth
 from envusers.analysis.steps import describe_step
-from envusers.core.text import counted
+from envusers.core.text import counted, duration
+from envusers.core.warnings import warning
 from envusers.harness.master.results import RunResults
 from envusers.harness.master.setup import Setup
 from envusers.workload.shapes import Pool, Stepped, scheduler_for
@@ -105,8 +106,8 @@ class Run:
                         self._reported.set()
                 case "say":
                     self._say(data[0])
-                case "halt":
-                    self.halt(data[0])
+                case "spoil":
+                    self.spoil(data[0], data[1])
                 case "refuse":
                     self.refusal = self.refusal or f"worker {worker} cannot take part: {data[0]}"
                     member.drained = True
@@ -130,11 +131,14 @@ class Run:
         )
         self.advance()
 
-    def halt(self, reason: str) -> None:
-        """End the run as invalid."""
-        if reason not in self.results.measured.invalid_because:
-            self.results.measured.invalid_because.append(reason)
-        self.finished.set()
+    def spoil(self, verdict: str, reason: str) -> None:
+        """Give the run the verdict `fail` or `invalid`. An invalid run ends at once."""
+        measured = self.results.measured
+        reasons = measured.failed_because if verdict == "fail" else measured.invalid_because
+        if reason not in reasons:
+            reasons.append(reason)
+        if verdict == "invalid":
+            self.finished.set()
 
     def stop(self) -> None:
         """Start nothing more. The episodes under way end as the users are stopped."""
@@ -149,13 +153,31 @@ class Run:
         """Say so if the run did not play all that was asked."""
         measured, schedule = self.results.measured, self.setup.schedule
         short = len(measured.steps) < (schedule.steps or 0) or measured.started < (schedule.episodes or 0)
+        short = short or bool((schedule.episodes or schedule.steps) and measured.totals.outcomes["incomplete"])
         if self.refusal:
             measured.invalid_because.append(f"The run could not start, because {self.refusal}.")
-        elif self._quitters and not self.lost_at:
+        elif self._quitters and not measured.invalid_because:
             quit_early = counted(self._quitters, "user")
             measured.invalid_because.append(f"{quit_early} quit early, so the load was less than was asked.")
-        elif short or (schedule.episodes and measured.totals.outcomes["incomplete"]):
+        elif self._was_interrupted(short):
+            measured.warnings.append(
+                warning(
+                    "stopped_early",
+                    f"The run was stopped before its end, after {duration(self.results.now_s() * 1000)}. The figures "
+                    "cover only what had been played by then.",
+                )
+            )
+        elif short:
             measured.notes.append("The run was stopped before its end. The figures cover what had been played.")
+
+    def _was_interrupted(self, short: bool) -> bool:
+        """Whether something other than the run's own limits has stopped it."""
+        run_time_s, turn_limit = self.results.description["run_time_s"], self.setup.settings.stop_after_turns
+        if self.scheduler.finished and not short:
+            return False
+        if turn_limit and self.results.measured.turns >= turn_limit:
+            return False
+        return self.results.now_s() < run_time_s * 0.9 - 1 if run_time_s else short
 
     def collect_reports(self, timeout_s: float) -> None:
         """Ask every worker for its measurements, and wait for them. Any that are later count in the next interval."""

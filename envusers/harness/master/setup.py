@@ -14,6 +14,7 @@ import orjson
 
 from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.errors import SetupError
+from envusers.core.official_client import OfficialClient, as_official
 from envusers.core.options import flag, split_list
 from envusers.core.results import FORMAT, RunDescription
 from envusers.core.secrets import WITHHELD, secrets_in, without_credentials
@@ -42,8 +43,11 @@ class Setup:
         self, name: str, settings: Settings, files: Files, user_classes: Sequence[Any], *, timed: bool, steered: bool
     ) -> None:
         self.name = name
-        self.settings = settings
         self.user_classes = sorted(user_classes, key=lambda user_class: user_class.__name__)
+        protocols = [protocol_of(user_class.client_class) for user_class in self.user_classes]
+        if settings.official_client:
+            settings = as_official(settings, [each.official_client for each in protocols if each.official_client])
+        self.settings = settings
         self.seed = random.SystemRandom().randrange(10**9) if settings.seed is None else settings.seed
         self.thresholds = [] if settings.only_episode else parse_thresholds(settings.threshold)
         self.schedule = choose_schedule(settings, seed=self.seed, timed=timed, steered=steered)
@@ -56,7 +60,11 @@ class Setup:
         ]
         for user_class in self.user_classes:
             check_user_class(user_class, settings)
-        protocols = [protocol_of(user_class.client_class) for user_class in self.user_classes]
+        self.notes += dict.fromkeys(
+            f"envusers knows no official client for {each.title}, so --official-client changes nothing for it."
+            for each in protocols
+            if settings.official_client and each.official_client is None
+        )
         self.episodes_per_user, *others = {settings.envs_per_user if each.batched else 1 for each in protocols}
         if others:
             raise SetupError("with --envs-per-user, vector users cannot share a run with others: run them apart")
@@ -130,6 +138,15 @@ class Setup:
             return None, self.replay.episode_for(index, ordinal)
         rows = self.inputs.reset_rows or [{}]
         return rows[ordinal // self.settings.group_size % len(rows)], None
+
+    def official_clients(self) -> dict[str, OfficialClient]:
+        """Return the official client of each host whose protocol has one."""
+        return {
+            target.name: client
+            for user_class in self.user_classes
+            if (client := protocol_of(user_class.client_class).official_client)
+            for target in self.targets[user_class.__name__]
+        }
 
     def for_workers(self) -> RunConfig:
         rows = self.inputs.reset_rows

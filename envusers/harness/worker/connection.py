@@ -89,9 +89,9 @@ class Worker:
             send_stats_now(self._runner)
         self._runner.send_message(UP, {"run": self._run_id, "events": events})
 
-    def halt(self, reason: str) -> None:
-        """Have the master end the run as invalid. This does not depend on the greenlet that sends other events."""
-        self._send([("halt", reason)])
+    def spoil(self, verdict: str, reason: str) -> None:
+        """Tell the master that the run cannot pass. This does not depend on the greenlet that sends other events."""
+        self._send([("spoil", verdict, reason)])
 
     def _prepare(self, config: RunConfig, targets: dict[str, list[Target]] | None) -> None:
         classes = [cls for cls in env_user_classes(self._environment) if cls.__name__ in config["servers"]]

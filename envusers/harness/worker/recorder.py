@@ -6,6 +6,7 @@ from typing import Any
 import gevent
 import psutil
 
+from envusers.analysis.error_rows import ErrorRows
 from envusers.core.histogram import Histogram
 from envusers.core.tally import CallTally, bounded
 
@@ -18,13 +19,24 @@ CallKey = tuple[str, str | None, str]
 class Calls:
     """Plain lists and counters, which are cheap to add to. They become histograms when reported."""
 
-    __slots__ = ("agent_errors", "by_timer", "delays_ms", "failed", "latencies_ms", "sizes", "unanswered")
+    __slots__ = (
+        "agent_errors",
+        "answered_at",
+        "by_timer",
+        "delays_ms",
+        "failed",
+        "latencies_ms",
+        "sizes",
+        "unanswered",
+    )
 
     def __init__(self) -> None:
         self.latencies_ms: list[float] = []
         self.delays_ms: list[float] = []
         self.sizes: list[int] = []
         self.failed = self.agent_errors = self.unanswered = self.by_timer = 0
+        self.answered_at = 0.0
+        """When the last call that did not fail ended, on the monotonic clock."""
 
     def tally(self) -> CallTally:
         return CallTally(
@@ -62,6 +74,7 @@ class Usage:
 class Recorder:
     def __init__(self) -> None:
         self.calls = _CallsByKey()
+        self.errors = ErrorRows()
         self.in_flight = 0
         self.turns = 0
         self.turns_planned = 0
@@ -100,12 +113,19 @@ class Recorder:
     def report(self) -> dict[str, Any]:
         """All that is new since the last report, as plain data."""
         calls, self.calls = self.calls, _CallsByKey()
+        errors, self.errors = self.errors, ErrorRows()
         measures, self._measures = self._measures, {}
         lags_ms, self._lags_ms = self._lags_ms, []
         turns, planned, self.turns, self.turns_planned = self.turns, self.turns_planned, 0, 0
         return {
             "calls": [(*key, values.tally().dump()) for key, values in calls.items()],
             "measures": {name: Histogram(values).dump() for name, values in measures.items()},
+            "answered_ago_s": [
+                (host, op, time.monotonic() - values.answered_at)
+                for (op, _, host), values in calls.items()
+                if values.answered_at
+            ],
+            "errors": errors.dump(),
             "turns": turns,
             "turns_planned": planned,
             "in_flight": self.in_flight,

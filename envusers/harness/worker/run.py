@@ -9,12 +9,13 @@ These events are sent to the master, in order and in batches:
     report                the worker's measurements since its last report
     say                   the master is to print this text
     refuse                the worker cannot take part in the run
-    halt                  the run cannot go on, and is invalid
+    spoil                 the run has failed or is invalid, for a reason that lies outside any episode
     drained               the worker's users have stopped, and it has sent everything
 """
 
 import bisect
 import itertools
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from typing import Any, NamedTuple
 import gevent
 from gevent.event import Event
 
+from envusers.analysis.blame import UserRules
 from envusers.core.secrets import secrets_in, worth_hiding
 from envusers.core.settings import Settings
 from envusers.core.tally import bounded
@@ -137,6 +139,10 @@ class WorkerRun:
             )
         )
         self._secret_uses = Counter(self.secrets)
+        self.blame_rules = UserRules(
+            [re.compile(each) for each in settings.agent_error], [re.compile(each) for each in settings.server_error]
+        )
+        self.has_rules = any(self.blame_rules)
         self.logged_errors: set[object] = set()
         self._send = send
         self._inboxes: dict[int, UserInbox] = {}

@@ -5,8 +5,8 @@ from typing import Any
 from envusers.core.errors import EnvFailure
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits
 from envusers.protocols.http_client import HttpClient
-from envusers.protocols.openenv.replies import inspect_schema, read_listing, read_reset, read_step, validation_words
-from envusers.protocols.replies import Reply
+from envusers.protocols.openenv.replies import inspect_schema, read_listing, read_reset, read_step, validation_error
+from envusers.protocols.replies import Reply, ReportedError
 from envusers.transport.messages import decode, json_of
 from envusers.transport.target import Target
 from envusers.workload.actions import Tool
@@ -39,10 +39,11 @@ class OpenEnvHttpClient(HttpClient):
 
     def step(self, action: dict[str, Any]) -> Reply:
         status, body = self.exchange("POST", "/step", {"action": action})
-        if status == 422 and (
-            words := validation_words(decode(body).get("detail"), action, self.target.facts.get("action_schema"))
-        ):
-            return Reply({"error": words}, agent_error=words)
+        if status == 422:
+            schema = self.target.facts.get("action_schema")
+            raise validation_error(_explain(status, body), decode(body).get("detail"), action, schema)
+        if status == 500:
+            raise ReportedError(_explain(status, body))
         return read_step(_explained(status, body), of_tool="tool_name" in action)
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
@@ -52,9 +53,13 @@ class OpenEnvHttpClient(HttpClient):
         return Reply(_explained(*self.exchange("GET", "/state")))
 
 
+def _explain(status: int, body: bytes) -> EnvFailure:
+    return EnvFailure(_EXPLAINED[status].kind, _EXPLAINED[status].reason, body)
+
+
 def _explained(status: int, body: bytes) -> dict[str, Any]:
-    if known := _EXPLAINED.get(status):
-        raise EnvFailure(known.kind, known.reason, body)
+    if status in _EXPLAINED:
+        raise _explain(status, body)
     return json_of(status, body)
 
 

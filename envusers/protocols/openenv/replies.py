@@ -1,23 +1,25 @@
 """Reads OpenEnv's and Agent World Model's replies, which report most failures inside an ordinary observation."""
 
-import re
 from typing import Any
 
 import orjson
 
-from envusers.core.errors import EnvFailure
+from envusers.core.errors import EnvFailure, Mark
 from envusers.core.failures import known_failure
-from envusers.protocols.replies import Reply, blames_agent, read_reward, read_tools
-from envusers.transport.messages import malformed
+from envusers.protocols.replies import Reply, ReportedError, check_fields, check_result, read_reward, read_tools
+from envusers.transport.messages import encode, malformed
 from envusers.transport.target import Target
 from envusers.workload.actions import Tool
 
-_AWM_AGENT_ERRORS = ("invalid_args", "tool_not_found", "invalid_action", "episode_already_done", "no_verifier")
 _AWM_SERVER_ERRORS = ("server_error", "judge_error")
 _AWM_NO_CHILD = "Sub-environment is not running"
-_TOOL_AGENT_ERRORS = ("tool_not_found", "invalid_args")
-_REFUSED = re.compile(r"illegal|invalid|not (?:a )?(?:legal|valid|allowed)|out of (?:range|bounds)|must be", re.I)
-_ACTION = re.compile(r"\b(?:action|move|column|row|position|cell|choice|direction|guess)", re.I)
+_MARKS: dict[str, Mark] = {
+    **dict.fromkeys(("invalid_action", "episode_already_done", "no_verifier"), "refusal"),
+    # Both frameworks choose these two by searching the error's text, so a crash can get them too.
+    **dict.fromkeys(("invalid_args", "tool_not_found"), "suspects_call"),
+    "server_error": "none",
+}
+"""The mark of each `reward_type` of Agent World Model, and each `error_type` of OpenEnv, that reports an error."""
 
 
 def inspect_schema(target: Target) -> dict[str, Any]:
@@ -37,12 +39,27 @@ def inspect_schema(target: Target) -> dict[str, Any]:
 
 
 def read_step(data: object, *, of_tool: bool = False) -> Reply:
-    """The reply to a step, or to a tool call."""
-    observation, reward, done = _unpack(data)
-    error = _error_in(observation)
-    if error or "reward_type" in observation or "result" in observation:
-        return Reply(observation, reward, done, _agent_error(observation, error, of_tool))
-    return Reply(observation, reward, done)
+    """Read the reply to a step, or to a tool call."""
+    reply = Reply(*_unpack(data))
+    observation = reply.observation
+    verdict, error = observation.get("reward_type"), _error_in(observation)
+    if isinstance(error, dict) and "error_type" in error:
+        verdict, error = error["error_type"], error.get("message") or error["error_type"]
+    if verdict == "timeout":
+        raise ReportedError(EnvFailure("timeout", "the tool timed out inside the server", error or ""), "server")
+    if verdict == "judge_error":
+        judged = observation.get("verify_result")
+        words = judged.get("error_message") if isinstance(judged, dict) else None
+        raise EnvFailure("server_error", "the verifier failed", error or words or verdict)
+    if isinstance(error, str) and error.startswith(_AWM_NO_CHILD):
+        raise EnvFailure("server_error", "the session's process is gone", error)
+    mark = _MARKS.get(verdict) if isinstance(verdict, str) else None
+    if mark or (error and (of_tool or verdict)):
+        failure = known_failure("tool_failed" if of_tool else "error_in_reply", error or verdict)
+        raise ReportedError(failure, mark or "none", reply)
+    if of_tool:
+        check_result(observation.get("result") or observation.get("tool_result"), reply)
+    return check_fields({"error": error} if error else observation, reply)
 
 
 def read_reset(data: object) -> Reply:
@@ -76,41 +93,6 @@ def _unpack(data: object) -> tuple[dict[str, Any], float | None, bool]:
     return observation, read_reward(data.get("reward")), bool(done)
 
 
-def _agent_error(observation: dict[str, Any], error: Any, of_tool: bool) -> str | None:
-    """The server's words if the agent erred, None if nobody did. Raises if the server did."""
-    verdict = observation.get("reward_type")
-    if isinstance(error, dict):
-        verdict, error = error.get("error_type") or "execution_error", error.get("message") or error
-    elif isinstance(result := observation.get("result"), dict) and (result.get("is_error") or result.get("isError")):
-        verdict, error = "execution_error", content_text(result)
-    if verdict == "timeout":
-        raise EnvFailure("timeout", "the tool timed out inside the server", error or "")
-    if verdict == "judge_error":
-        judged = observation.get("verify_result")
-        words = judged.get("error_message") if isinstance(judged, dict) else None
-        raise EnvFailure("server_error", "the verifier failed", error or words or verdict)
-    if isinstance(error, str) and error.startswith(_AWM_NO_CHILD):
-        raise EnvFailure("server_error", "the session's process is gone", error)
-    suspected = verdict in _AWM_AGENT_ERRORS or verdict in _TOOL_AGENT_ERRORS
-    if not (error or suspected or verdict in _AWM_SERVER_ERRORS):
-        return None
-    # A plain env's own `error` field says why it refused a move, unless its text says otherwise.
-    plain = verdict is None and not of_tool
-    if blames_agent(error, otherwise=suspected or plain):
-        return error if isinstance(error, str) and error else str(verdict)
-    if of_tool:
-        raise known_failure("tool_failed", error or verdict)
-    raise EnvFailure("server_error", "the env reported an error", error or verdict)
-
-
-def content_text(result: dict[str, Any]) -> str:
-    """The text blocks of an MCP tool result."""
-    content = result.get("content")
-    blocks = content if isinstance(content, list) else []
-    texts = [block.get("text") for block in blocks if isinstance(block, dict)]
-    return " ".join(text for text in texts if isinstance(text, str)) or "the tool reported an error"
-
-
 def refusal(error: object) -> EnvFailure:
     """The failure for the `data` of an error message that is not the agent's fault."""
     if not isinstance(error, dict):
@@ -134,24 +116,38 @@ def full(counts: object, words: object) -> EnvFailure:
     return known_failure("one_session" if only_one else "session_limit", words)
 
 
-def rejected_action(error: dict[str, Any], action: dict[str, Any], schema: object) -> str | None:
-    """The server's words if this error reply to a step is the agent's fault. The code alone does not say."""
-    code, words = error.get("code"), error.get("message")
-    if code == "VALIDATION_ERROR":
-        return validation_words(error.get("errors"), action, schema) if error.get("errors") else str(words)
-    if code == "EXECUTION_ERROR" and isinstance(words, str) and _REFUSED.search(words) and _ACTION.search(words):
-        return words
-    return None
+def step_error(error: dict[str, Any], action: dict[str, Any], schema: object) -> EnvFailure:
+    """Return what to raise for the `data` of an error message that answers a step."""
+    failure = refusal(error)
+    if error.get("code") == "VALIDATION_ERROR":
+        return validation_error(failure, error.get("errors") or error.get("message"), action, schema)
+    return ReportedError(failure) if failure.code == "env_raised" else failure
 
 
-def validation_words(mistakes: object, action: dict[str, Any], schema: object) -> str | None:
-    """Pydantic's first complaint, if it is about the action. A bad observation gets the same error code."""
+def validation_error(failure: EnvFailure, mistakes: object, action: dict[str, Any], schema: object) -> ReportedError:
+    """A model that the env builds, such as its observation, fails with the same code as the action's own model."""
     first = mistakes[0] if isinstance(mistakes, list) and mistakes else None
     if not isinstance(first, dict):
-        return mistakes if isinstance(mistakes, str) else "the action was refused"
+        return ReportedError(failure, "suspects_call")
     location = first.get("loc")
     field = location[0] if isinstance(location, list) and location and isinstance(location[0], str) else None
     declared = schema.get("properties") if isinstance(schema, dict) else None
-    if isinstance(declared, dict) and field not in (None, "body", "data", "action", *declared, *action):
-        return None
-    return f"{field or 'action'}: {first.get('msg')}"
+    is_foreign = isinstance(declared, dict) and field not in (None, "body", "data", "action", *declared, *action)
+    was_sent = "input" not in first or _is_part_of(first["input"], orjson.loads(encode(action)))
+    failure.detail = validation_words(mistakes)
+    return ReportedError(failure, "bad_call" if was_sent and not is_foreign else "crash")
+
+
+def validation_words(mistakes: object) -> str:
+    """Return the first complaint in a list of pydantic's errors."""
+    match mistakes:
+        case [{"loc": [*place], "msg": words}, *_]:
+            return f"{'.'.join(map(str, place)) or 'action'}: {words}"
+    return mistakes if isinstance(mistakes, str) else "the action was refused"
+
+
+def _is_part_of(part: object, whole: object) -> bool:
+    if part == whole or (isinstance(part, dict) and isinstance(whole, dict) and part.items() <= whole.items()):
+        return True
+    inner = whole.values() if isinstance(whole, dict) else whole if isinstance(whole, list) else ()
+    return any(_is_part_of(part, value) for value in inner)

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import status_in
+from envusers.core.official_client import OfficialClient
 from envusers.core.text import one_line
 from envusers.protocols import jsonrpc
 from envusers.protocols.client import Client
@@ -16,10 +17,10 @@ from envusers.protocols.openenv.replies import (
     read_reset,
     read_step,
     refusal,
-    rejected_action,
+    step_error,
 )
 from envusers.protocols.openenv.rpc import CreatedSession, refuse_unclean_aborts
-from envusers.protocols.replies import Reply, read_tools
+from envusers.protocols.replies import Reply, ReportedError, read_tools
 from envusers.transport.channel import Channel
 from envusers.transport.http import Connection
 from envusers.transport.messages import malformed
@@ -51,7 +52,11 @@ class OpenEnvClient(Client):
 
     def example_reset_data(self) -> dict[str, Any] | None:
         """Agent World Model resets only with a scenario, so this returns the first one that it lists."""
-        match self.call_tool("__list_scenarios__", {}).observation:
+        try:
+            observation = self.call_tool("__list_scenarios__", {}).observation
+        except ReportedError:
+            return None
+        match observation:
             case {"scenarios": [{"name": str(name)}, *_]} if name == one_line(name, 200):
                 return {"scenario": name, "task_idx": 0}
         return None
@@ -92,9 +97,7 @@ class OpenEnvClient(Client):
         answer, refused = self._request({"type": "step", "data": action})
         if not refused:
             return read_step(answer, of_tool="tool_name" in action)
-        if (words := rejected_action(answer, action, self.target.facts.get("action_schema"))) is None:
-            raise refusal(answer)
-        return Reply({"error": words}, agent_error=words)
+        raise step_error(answer, action, self.target.facts.get("action_schema"))
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
         reply = self.step({"type": "call_tool", "tool_name": name, "arguments": arguments})
@@ -160,5 +163,16 @@ OPENENV = Protocol(
     _detect,
     _traits,
     user="OpenEnvUser",
+    official_client=OfficialClient(
+        "OpenEnv's EnvClient",
+        connect_s=10,
+        connect_setting="connect_timeout_s",
+        reply_s=60,
+        reply_setting="message_timeout_s",
+        ping_s=20,
+        pong_s=20,
+        ping_setting="websocket_ping_timeout_s",
+        options={"ws_engine": "websockets", "ws_compression": True},
+    ),
     bundled_server=lambda episodes: ["--env", "tools"],
 )

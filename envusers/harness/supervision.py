@@ -1,0 +1,88 @@
+"""Makes sure that a run ends with its results written and a true exit code, whatever the code in its process does."""
+
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Literal
+
+import gevent
+from locust.exception import StopTest
+
+from envusers.core.errors import EnvFailure
+from envusers.transport.clock import Aborted
+
+Verdict = Literal["fail", "invalid"]
+
+_EXPECTED = (gevent.GreenletExit, StopTest, EnvFailure, Aborted)
+"""The run has already been told of these, in the episode or through Locust."""
+
+
+def exit_reason(error: BaseException) -> str:
+    what = "called sys.exit()" if isinstance(error, SystemExit) else f"raised {type(error).__name__}"
+    return f"The locustfile {what}, which ended the run before it had played all that was asked."
+
+
+def watch_greenlets(on_death: Callable[[Verdict, str, Any], None]) -> None:
+    """Call `on_death` with a verdict, its reason and the greenlet, whenever an exception ends a greenlet."""
+    hub: Any = gevent.get_hub()
+    handle_error = hub.handle_error
+
+    def handle(context: Any, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        try:
+            if isinstance(context, gevent.Greenlet) and (found := _judge(error, trace)):
+                on_death(*found, context)
+        finally:
+            handle_error(context, kind, error, trace)
+
+    hub.handle_error = handle
+
+
+def _judge(error: BaseException, trace: TracebackType | None) -> tuple[Verdict, str] | None:
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(trace))
+    # The outermost frame that is not gevent's belongs to the code that spawned the greenlet.
+    owner = next((name for name in modules if name and not name.startswith("gevent")), None)
+    if owner is None or isinstance(error, _EXPECTED):
+        return None
+    if isinstance(error, SystemExit | KeyboardInterrupt):
+        return "invalid", exit_reason(error)
+    if owner.startswith("envusers.") and not owner.startswith("envusers.locustfiles"):
+        return "invalid", (
+            f"A part of envusers ({owner}) stopped with {type(error).__name__}, so the figures may be incomplete. "
+            "The log has the traceback."
+        )
+    return "fail", OUTSIDE_AN_EPISODE
+
+
+OUTSIDE_AN_EPISODE = "The locustfile raised an exception outside an episode: see the log."
+
+
+def defer_stops_by_users(runner: Any, *, headless: bool) -> None:
+    """Have `runner.stop()` and `runner.quit()` run in a greenlet of their own when a task or its listener calls them.
+
+    Otherwise the results would be closed before the calling user has handed in its episode.
+    """
+    pending: list[gevent.Greenlet[..., None]] = []
+
+    def deferred(method: Callable[..., None], instead: Callable[[], None]) -> Callable[..., None]:
+        def call(*arguments: Any, **keywords: Any) -> None:
+            if gevent.getcurrent() not in runner.user_greenlets:
+                method(*arguments, **keywords)
+            elif not any(pending):
+                pending[:] = [gevent.spawn(instead)]
+
+        return call
+
+    stop, quit_ = runner.stop, runner.quit
+    # Nobody can start a headless run again, so it would wait for ever after a stop.
+    runner.stop, runner.quit = deferred(stop, quit_ if headless else stop), deferred(quit_, quit_)
+
+
+def exit_now(code: int) -> None:
+    """This is the only way to change the exit code once Python has begun to exit."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)

@@ -1,0 +1,92 @@
+"""Gathers the evidence about a call's reply, and turns the ruling into an agent error or a failure."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from envusers.analysis.blame import RULINGS, Evidence, decide
+from envusers.analysis.error_words import framework_mark
+from envusers.core.errors import EnvFailure, Mark
+from envusers.core.failures import known_failure
+from envusers.core.text import one_line
+from envusers.protocols.replies import Reply, ReportedError
+from envusers.transport.messages import ENCODING
+from envusers.workload.validity import Validity, check_action, check_arguments
+
+if TYPE_CHECKING:
+    from envusers.users.session import Session
+
+_LONGEST_WORDS = 8000
+
+
+def judge_reply(
+    session: "Session", op: str, tool: str | None, arguments: Sequence[Any], ended: Reply | EnvFailure
+) -> Reply | EnvFailure:
+    """Return the reply for the task, or the failure of the episode. The call's clock must have stopped."""
+    run = session.run
+    mark, words, reply = _reported(ended)
+    validity: Validity = "unknown"
+    if isinstance(ended, ReportedError):
+        validity, mark = _examine(session, op, arguments, words, ended.mark)
+    logged = any(episode.refusal_expected for episode in session.episodes)
+    texts = _as_texts(reply.observation) if reply is not None and run.has_rules else ()
+    key = decide(Evidence(words, mark, validity, texts, logged), run.blame_rules)
+    if key is None:
+        return ended
+    ruling = RULINGS[key]
+    if mark in (None, "no_success") and key.startswith("user_"):
+        words = _matched(texts, (*run.blame_rules.server, *run.blame_rules.agent)) or words
+    is_logged = logged and ruling.blamed != "server"
+    run.recorder.errors.add(op, tool, key, one_line(words, 300, run.secrets), 1, is_logged)
+    if ruling.blamed != "server":
+        reply = reply or Reply({"error": words})
+        return reply if key == "no_success" else reply._replace(agent_error=words)
+    if isinstance(ended, EnvFailure) and key == "user_server" and mark not in ("error_field", "no_success"):
+        return ended
+    if ruling.failure_code is not None:
+        return known_failure(ruling.failure_code, words)
+    assert isinstance(ended, EnvFailure)
+    return ended
+
+
+def _reported(ended: Reply | EnvFailure) -> tuple[Mark | None, str, Reply | None]:
+    """Return the client's mark, the server's words, and the reply if the call has one."""
+    if isinstance(ended, Reply):
+        return None if ended.agent_error is None else "agent", str(ended.agent_error or ""), ended
+    words = ended.detail if isinstance(ended.detail, str) else one_line(ended.detail, _LONGEST_WORDS)
+    if len(words) > _LONGEST_WORDS:
+        words = f"{words[: _LONGEST_WORDS // 2]} ... {words[-_LONGEST_WORDS // 2 :]}"
+    if isinstance(ended, ReportedError):
+        return ended.mark, words or ended.reason, ended.reply
+    return "server", words or ended.reason, None
+
+
+def _examine(session: "Session", op: str, arguments: Sequence[Any], words: str, mark: Mark) -> tuple[Validity, Mark]:
+    """Check the call as it was sent, and read the framework's mark in the words if the client has found none."""
+    client = session.client
+    sent = orjson.loads(orjson.dumps(arguments[-1], default=str, option=ENCODING))
+    if op == "step":
+        return check_action(sent, client.target.facts.get("action_schema"), session.accepted), mark
+    name = arguments[0]
+    listed = next((tool for tool in session.tools if tool.name == name), None)
+    schema = listed and listed.input_schema
+    if mark in ("none", "suspects_call"):
+        mark = framework_mark(words, name, schema, hides_crashes=client.hides_crashes) or mark
+    if listed is not None:
+        return check_arguments(sent, schema), mark
+    # Many servers answer `verify` and `done` without listing them.
+    return "unlisted_tool" if session.tools and op == "tool_call" else "unknown", mark
+
+
+def _as_texts(observation: Mapping[str, Any]) -> tuple[str, str]:
+    """Return the reply as JSON with and without spaces. Null fields are left out, so that `error` misses them."""
+    compact = orjson.dumps({k: v for k, v in observation.items() if v is not None}, default=str, option=ENCODING)
+    texts = compact.decode(), json.dumps(orjson.loads(compact), ensure_ascii=False)
+    # A tool's result is often JSON inside a string.
+    return texts[0].replace('\\"', '"'), texts[1].replace('\\"', '"')
+
+
+def _matched(texts: Sequence[str], patterns: Sequence[Any]) -> str:
+    return next((found[0] for pattern in patterns for text in texts if (found := pattern.search(text))), "")
