@@ -1,35 +1,70 @@
-"""`make bench`: envusers beside k6, a plain Locust user and asyncio, as ratios within one run.
-
-A cost is the difference between a large and a small run of the same command, which cancels start-up. The peers
-take turns within each repetition, and the median is reported. The server's own counts confirm every run.
-"""
+"""`make bench` compares envusers with other load generators. docs/performance.md describes the method."""
 
 import argparse
+import contextlib
 import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 
 import peers
 import psutil
 import rig
-from peers import HERE, Load
+from peers import ENGINES, HERE, Load
 
-ENGINES = ("websocket-client", "websockets")
-PEERS = (*ENGINES, "k6", "plain Locust", "asyncio", "floor")
-PADDING = {"0.3 kB": 50, "16 kB": 15_750}
+WEBSOCKET_PEERS = (*ENGINES, "k6", "plain Locust", "asyncio", "floor")
+HTTP_PEERS = ("envusers", "k6 HTTP", "FastHttpUser")
+ENDLESS = 10**9
+LARGE = ("--reply-size", "10MB")
+
+
+def show(rounds: Sequence[Mapping[str, float]], unit: str, *references: str) -> None:
+    """Print each peer's median and range, and its median ratio to each reference peer within a round."""
+    for name in rounds[0]:
+        values = [figures[name] for figures in rounds]
+        ratios = [
+            f"{median(figures[name] / figures[reference] for figures in rounds):.2f} of {reference}"
+            for reference in references
+            if reference in rounds[0] and reference != name
+        ]
+        spread = [f"from {min(values):.4g} to {max(values):.4g}"] if len(values) > 1 else []
+        print(f"  {name:<18}{median(values):9.4g} {unit}  {', '.join(ratios + spread)}")
 
 
 class Bench:
+    """Each method that PARTS names is one comparison. Its docstring is its title."""
+
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.missed = 0
+
+    def chosen(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if not self.options.peers or name in self.options.peers]
+
+    def scaled(self, count: int) -> int:
+        return max(2, round(count * self.options.size))
+
+    def cpu_per_turn(self, names: Sequence[str], sessions: int, *serving: object, scale: float = 1e6) -> list[dict]:
+        """Start every peer on a server of its own, and then let one peer run at a time."""
+        load, running = Load(sessions, ENDLESS), {}
+        with contextlib.ExitStack() as stack:
+            for name in self.chosen(names):
+                server = stack.enter_context(rig.serve(*serving))
+                command = peers.command(name, load, server.url, self.options.k6)
+                generator = stack.enter_context(rig.Generator(command, load.as_environment(server.url)))
+                generator.warm_up(server, 3 * sessions)
+                running[name] = generator, server
+            seconds = self.options.size * 6 / len(running)
+            return [
+                {name: peer.cpu_s_per_turn(server, seconds) * scale for name, (peer, server) in running.items()}
+                for _ in range(self.options.rounds)
+            ]
 
     def play(
         self, peer: str, load: Load, *options: object, serving: Sequence[object] = (), held: bool = False
     ) -> rig.Used:
+        """Run a peer to its end, and check the server's counts. If `held`, all sessions must be open together."""
         with rig.serve(*serving) as server:
             command = peers.command(peer, load, server.url, self.options.k6, *options)
             used = rig.measure(command, load.as_environment(server.url))
@@ -38,148 +73,164 @@ class Bench:
             raise SystemExit(f"{peer} did not play {load}: the server counted {stats}")
         return used
 
-    def interleaved(
-        self, names: Sequence[str], cost: Callable[[str], float], unit: str, repetitions: int = 0
-    ) -> dict[str, float]:
-        names = [name for name in names if name not in PEERS or name in self.options.peers]
-        rounds = [{name: cost(name) for name in names} for _ in range(repetitions or self.options.repetitions)]
-        costs = {name: [figures[name] for figures in rounds] for name in names}
-        for name, values in costs.items():
-            print(f"  {name:<18}{median(values):9.1f} {unit}  ({min(values):.1f} to {max(values):.1f})")
-        return {name: median(values) for name, values in costs.items()}
-
-    def target(self, what: str, ratio: float, most: float) -> None:
-        self.missed += ratio > most
-        print(f"  {what}: {ratio:.3f}, target at most {most:.3g}: {'met' if ratio <= most else 'MISSED'}")
-
-    def against(self, costs: dict[str, float], peer: str, targets: Sequence[float]) -> None:
-        for engine, most in zip(ENGINES, targets, strict=True):
-            if engine in costs and peer in costs:
-                self.target(f"{engine} / {peer}", costs[engine] / costs[peer], most)
-
     def turns(self) -> None:
-        for size, targets in (("0.3 kB", (0.65, 0.45)), ("16 kB", (0.2, 0.15))):
-            print(f"CPU per turn, 500 sessions, {size} replies")
+        """CPU per WebSocket turn: 500 sessions, 0.3 kB replies"""
+        show(self.cpu_per_turn(WEBSOCKET_PEERS, 500, "--reply-size", 50), "us", "k6")
 
-            def cost(peer: str, size: str = size) -> float:
-                # The slowest pairs get fewer turns, to keep each run to seconds.
-                extra = {"plain Locust": 5, "k6": 40}.get(peer, 150) if size == "16 kB" else 150
-                serving = ("--reply-size", PADDING[size])
-                small, large = (self.play(peer, Load(500, turns), serving=serving) for turns in (2, 2 + extra))
-                return (large.cpu_s - small.cpu_s) / (500 * extra) * 1e6
+    def turns_16kb(self) -> None:
+        """CPU per WebSocket turn: 500 sessions, 16 kB replies"""
+        show(self.cpu_per_turn(WEBSOCKET_PEERS, 500, "--reply-size", 15_750), "us", "k6")
 
-            self.against(self.interleaved(PEERS, cost, "us"), "k6", targets)
+    def http(self) -> None:
+        """CPU per HTTP turn: 200 users, a JSON reply of 0.3 kB"""
+        show(self.cpu_per_turn(HTTP_PEERS, 200, "--reply-size", 50), "us", *HTTP_PEERS[1:])
+
+    def http_stream(self) -> None:
+        """CPU per HTTP turn: 200 users, an MCP reply of two server-sent events"""
+        show(self.cpu_per_turn(HTTP_PEERS, 200, "--env", "mcp", "--mcp-reply", "sse"), "us", *HTTP_PEERS[1:])
+
+    def large_cpu(self) -> None:
+        """CPU per MB: 16 users, 10 MB replies. "envusers" is over HTTP"""
+        show(self.cpu_per_turn((*ENGINES, "envusers", "bare socket"), 16, *LARGE, scale=100), "ms", "bare socket")
+
+    def large_memory(self) -> None:
+        """Peak memory that 10 MB replies add with 32 users, in copies of the 320 MB in flight"""
+        load = Load(32, self.scaled(6))
+        for peer in self.chosen((*ENGINES, "envusers")):
+            small, large = (self.play(peer, load, serving=serving).rss_bytes for serving in ((), LARGE))
+            print(f"  {peer:<18}{(large - small) / 320e6:9.2f} copies  {large / 1e6:.0f} MB in all")
+
+    def large_latency(self) -> None:
+        """Latency of 10 MB replies: 16 users, and a lone user in another process beside them"""
+        pace = ("--think-min", 0, "--think-max", 0.1, "-t", self.scaled(8))
+        for peer in self.chosen((*ENGINES, "envusers")):
+            with rig.serve(*LARGE) as server:
+                many, one = (peers.command(peer, Load(users, 3), server.url, "", *pace) for users in (16, 1))
+                with rig.Generator(many) as group, rig.Generator(one, core=rig.SERVER_CORE) as lone:
+                    summaries = group.finish().summary, lone.finish().summary
+            group_ms, lone_ms = (summary["ops"]["step"]["ms"]["p50"] for summary in summaries)
+            codes = [warning["code"] for warning in summaries[0]["warnings"]]
+            print(f"  {peer:<18}p50 {group_ms:.1f} ms, {group_ms / lone_ms:.2f} of the lone user's; warnings {codes}")
 
     def memory(self) -> None:
-        print("Memory per held session, at 10,000")
+        """Memory per held session, at 5,000 sessions"""
+        sessions = self.scaled(5000)
 
-        def cost(peer: str) -> float:
-            small = self.play(peer, Load(100, think_s=0.5))
-            large = self.play(peer, Load(10_000, think_s=2 if peer in ENGINES else 10), "--hold", held=True)
-            return (large.rss_bytes - small.rss_bytes) / 9900 / 1000
+        def kilobytes(peer: str) -> float:
+            small = self.play(peer, Load(1, think_s=0.1))
+            large = self.play(peer, Load(sessions, think_s=1 if peer in ENGINES else 5), "--hold", held=True)
+            return (large.rss_bytes - small.rss_bytes) / (sessions - 1) / 1000
 
-        self.against(self.interleaved(PEERS[:-1], cost, "kB", repetitions=1), "k6", (1 / 6, 1 / 6))
+        show([{peer: kilobytes(peer) for peer in self.chosen(WEBSOCKET_PEERS[:-1])}], "kB", "k6")
 
     def _session_us(self, peer: str, sessions: int) -> float:
         together = ("--hold", "--reset-concurrency", 0)
-        small = self.play(peer, Load(1, wait_s=1), *together)
+        small = self.play(peer, Load(1, wait_s=0.01), *together)
         large = self.play(peer, Load(sessions, wait_s=1), *together, held=peer in ENGINES)
         return (large.cpu_s - small.cpu_s) / (sessions - 1) * 1e6
 
     def burst(self) -> None:
-        print("CPU per session: 16,384 at once, one 1 s step each")
-        costs = self.interleaved((*ENGINES, "asyncio", "floor"), lambda peer: self._session_us(peer, 16_384), "us")
-        self.against(costs, "asyncio", (0.6, 0.35))
+        """CPU per session: 8,192 at once, with one step of 1 s each"""
+        names = self.chosen((*ENGINES, "asyncio", "floor"))
+        show([{peer: self._session_us(peer, self.scaled(8192)) for peer in names}], "us", "asyncio", "floor")
 
-    def flat(self) -> None:
-        print("CPU per session, by the number of sessions")
-        costs = self.interleaved(("1600", "16000"), lambda count: self._session_us(ENGINES[0], int(count)), "us")
-        self.target("16,000 / 1,600", costs["16000"] / costs["1600"], 1.25)
-        print("Generator memory, from a fifth of the run to its end")
+    def flat_cpu(self) -> None:
+        """CPU per session, by the number of sessions at once"""
+        counts = self.scaled(1600), self.scaled(16_000)
+        show([{str(count): self._session_us(ENGINES[0], count) for count in counts}], "us", str(counts[0]))
+
+    def flat_memory(self) -> None:
+        """The generator's memory, from a fifth of a run to its end"""
+        turns, episodes = self.scaled(400), self.scaled(25_000)
         for what, load, options in (
-            ("a million turns", Load(500, 2000), ()),
-            ("100,000 episodes", Load(200), ("--episodes", 100_000)),
+            (f"{500 * turns:,} turns", Load(500, turns), ()),
+            (f"{episodes:,} episodes", Load(200), ("--episodes", episodes)),
         ):
             with rig.serve() as server:
                 rows = rig.measure(peers.envusers(load, server.url, *options)).rows
-            early, late = (row["generator"]["rss_bytes"] for row in (rows[len(rows) // 5], rows[-2]))
-            self.target(f"{what}, {early / 1e6:.1f} to {late / 1e6:.1f} MB", late / early, 1.05)
+            early, late = (row["generator"]["rss_bytes"] for row in (rows[len(rows) // 5], rows[-2:][0]))
+            print(f"  {what}: {early / 1e6:.1f} to {late / 1e6:.1f} MB, {late / early - 1:+.1%}")
 
     def latency(self) -> None:
-        print("Latency of a 20 ms server, 2,000 users with no think time")
-        for engine in ENGINES:
-            for locustfile in ("benchmark", HERE / "busy_policy.py"):
-                with rig.serve() as server:
-                    load, options = Load(2000, 60, wait_s=0.02), ("--ws-engine", engine)
-                    used = rig.measure(peers.envusers(load, server.url, *options, locustfile=locustfile))
-                    own_ms = server.stats()["service_ms"]["p50"]
-                step, summary = used.summary["ops"]["step"], used.summary
-                shares = [summary[side]["cpu_s"] / summary["wall_s"] for side in ("generator", "server")]
-                print(
-                    f"  {engine}, {'plain' if locustfile == 'benchmark' else 'busy'} tasks: "
-                    f"p50 {step['ms']['p50']:.1f} ms, the server's own {own_ms:.1f} ms, "
-                    f"generator delay p50 {step['generator_delay_ms']['p50']:.0f} ms; "
-                    f"CPU: generator {shares[0]:.0%}, server {shares[1]:.0%}"
-                )
-                if locustfile != "benchmark":
-                    self.target("error of p50", abs(step["ms"]["p50"] / own_ms - 1), 0.1)
+        """Latency of a server that waits 20 ms: 2,000 users who compute for 0.1 ms a turn and never think"""
+        load = Load(2000, self.scaled(40), wait_s=0.02)
+        for engine in self.chosen(ENGINES):
+            with rig.serve() as server:
+                command = peers.envusers(load, server.url, "--ws-engine", engine, locustfile=HERE / "busy_policy.py")
+                summary = rig.measure(command).summary
+                own_ms = server.stats()["service_ms"]["p50"]
+            step = summary["ops"]["step"]
+            shares = [summary[side]["cpu_s"] / summary["wall_s"] for side in ("generator", "server")]
+            print(
+                f"  {engine:<18}p50 {step['ms']['p50']:.1f} ms, the server's own {own_ms:.1f} ms, "
+                f"generator delay p50 {step['generator_delay_ms']['p50']:.0f} ms; "
+                f"CPU: generator {shares[0]:.0%}, server {shares[1]:.0%}"
+            )
 
     def scale(self) -> None:
-        print("30,000 sessions at once on two worker processes")
+        """30,000 sessions at once on two worker processes"""
         options = ("--processes", 2, "--hold", "--source-addresses", "127.0.0.2,127.0.0.3")
-        summary = self.play(ENGINES[0], Load(30_000, wait_s=1), *options, serving=("--workers", 2), held=True).summary
+        load = Load(self.scaled(30_000), wait_s=1)
+        summary = self.play(ENGINES[0], load, *options, serving=("--workers", 2), held=True).summary
         print(
             f"  {summary['episodes']['ok']:,} ok, {summary['sessions']['peak']:,} at once, "
             f"in {summary['wall_s']:.1f} s; generator RSS {summary['generator']['rss_peak_bytes'] / 1e6:.0f} MB"
         )
 
     def server(self) -> None:
-        print("Server CPU per step, 500 sessions")
+        """The server's CPU per step, with 500 sessions"""
         with socket.create_server(("127.0.0.1", 0)) as holder:
             port = holder.getsockname()[1]
-        command = [
-            self.options.openenv_python,
-            HERE.parent / "tests/interop/real_openenv_server.py",
-            "wait",
-            port,
-            1000,
-        ]
-        with subprocess.Popen(rig.pinned(rig.SERVER_CORE, command)) as real, rig.serve() as bundled:
+        script = HERE.parent / "tests/interop/real_openenv_server.py"
+        command = rig.pinned(rig.SERVER_CORE, [self.options.openenv_python, script, "wait", port, 1000])
+        with subprocess.Popen(command) as real, rig.serve() as bundled:
             try:
                 while not psutil.Process(real.pid).net_connections("tcp"):
                     time.sleep(0.1)
                 servers = {"bundled": bundled, "OpenEnv": rig.Server(f"http://127.0.0.1:{port}", real.pid)}
-                costs = self.interleaved(list(servers), lambda name: _step_us(servers[name]), "us")
+                show([{name: _step_us(server, self.scaled(60)) for name, server in servers.items()}], "us", "OpenEnv")
             finally:
                 real.kill()
-        self.target("bundled / OpenEnv", costs["bundled"] / costs["OpenEnv"], 0.1)
 
 
-def _step_us(server: rig.Server) -> float:
+def _step_us(server: rig.Server, extra_turns: int) -> float:
     def cpu_s(turns: int) -> float:
-        before = sum(psutil.Process(server.pid).cpu_times()[:2])
+        before = rig.cpu_s(server.pid)
         rig.measure(peers.envusers(Load(500, turns), server.url))
-        return sum(psutil.Process(server.pid).cpu_times()[:2]) - before
+        return rig.cpu_s(server.pid) - before
 
-    return (cpu_s(62) - cpu_s(2)) / (500 * 60) * 1e6
+    return (cpu_s(2 + extra_turns) - cpu_s(2)) / (500 * extra_turns) * 1e6
+
+
+PARTS: dict[str, Callable[[Bench], None]] = {
+    part.__name__.replace("_", "-"): part
+    for part in (
+        *(Bench.turns, Bench.turns_16kb, Bench.http, Bench.http_stream),
+        *(Bench.large_cpu, Bench.large_memory, Bench.large_latency),
+        *(Bench.memory, Bench.burst, Bench.flat_cpu, Bench.flat_memory, Bench.latency, Bench.scale, Bench.server),
+    )
+}
+_PARTS_WITH_K6 = {"turns", "turns-16kb", "http", "http-stream", "memory"}
 
 
 def main() -> None:
-    parts = ("turns", "memory", "burst", "flat", "latency", "scale", "server")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="fewer make it quicker")
-    parser.add_argument("--repetitions", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the comparisons to run")
+    parser.add_argument("--peers", nargs="+", choices=(*WEBSOCKET_PEERS, *HTTP_PEERS, "bare socket"))
+    parser.add_argument("--rounds", type=int, default=5, help="how often the peers take turns in the CPU comparisons")
+    parser.add_argument("--size", type=float, default=1.0, help="scales each load; 0.1 only tries a comparison out")
     parser.add_argument("--k6", default=shutil.which("k6"))
-    parser.add_argument("--openenv-python", required=True)
+    parser.add_argument("--openenv-python", help="a Python that has OpenEnv, for the comparison `server`")
     options = parser.parse_args()
-    if options.k6 is None and {"turns", "memory"} & set(options.only):
-        parser.error("k6 is not on PATH: install it (conda-forge has it) or give --k6")
-    rig.prepare()
     bench = Bench(options)
-    for part in options.only:
-        getattr(bench, part)()
-    print(f"Targets missed: {bench.missed}")
+    if options.k6 is None and _PARTS_WITH_K6 & set(options.only) and bench.chosen(("k6", "k6 HTTP")):
+        parser.error("k6 is not on PATH: install it (conda-forge has it) or give --k6")
+    if options.openenv_python is None and "server" in options.only:
+        parser.error("the comparison `server` needs --openenv-python")
+    rig.raise_file_limit()
+    for name in options.only:
+        print(f"{name}: {PARTS[name].__doc__}", flush=True)
+        PARTS[name](bench)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The least that a Locust user on the `websockets` protocol can do: no deadline, no kernel clock, no books."""
+"""The least that a Locust user on the `websockets` protocol can do: no deadline, no kernel clock, no records."""
 
 import os
 import socket

@@ -1,11 +1,16 @@
-"""The load generators that are compared. Each plays the same sessions: connect, reset, steps, close."""
+"""The load generators that are compared. Those of one table all play the same load."""
 
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
-_LOCUSTFILES = {"plain Locust": "peer_locust.py", "floor": "peer_floor.py"}
+ENGINES = ("websocket-client", "websockets")
+"""These are envusers on each of its WebSocket engines."""
+
+_K6_SCRIPTS = {"k6": "peer_k6.js", "k6 HTTP": "peer_k6_http.js"}
+_LOCUSTFILES = {"plain Locust": "peer_locust.py", "floor": "peer_floor.py", "FastHttpUser": "peer_fast_http.py"}
+_PYTHON_SCRIPTS = {"asyncio": "peer_asyncio.py", "bare socket": "peer_bare.py"}
 
 
 @dataclass(frozen=True)
@@ -17,7 +22,8 @@ class Load:
 
     def as_environment(self, url: str) -> dict[str, str]:
         figures = {"SESSIONS": self.sessions, "TURNS": self.turns, "WAIT_S": self.wait_s, "THINK_S": self.think_s}
-        return {"URL": url.replace("http", "ws") + "/ws", **{name: str(value) for name, value in figures.items()}}
+        urls = {"URL": url.replace("http", "ws") + "/ws", "HTTP_URL": url}
+        return {**urls, **{name: str(value) for name, value in figures.items()}}
 
 
 def envusers(load: Load, url: str, *options: object, locustfile: object = "benchmark") -> list[str]:
@@ -28,14 +34,16 @@ def envusers(load: Load, url: str, *options: object, locustfile: object = "bench
 
 
 def command(peer: str, load: Load, url: str, k6: str, *options: object) -> list[str]:
-    """`options` go to envusers alone. The others read the load from the environment."""
-    if peer == "k6":
-        return [k6, "run", "--quiet", "--no-usage-report", "--address", "127.0.0.1:0", str(HERE / "peer_k6.js")]
+    """Only envusers gets the `options`. The other peers read the load from their environment."""
+    if peer in _K6_SCRIPTS:
+        return [k6, "run", "--quiet", "--no-usage-report", "--address", "127.0.0.1:0", str(HERE / _K6_SCRIPTS[peer])]
     if peer in _LOCUSTFILES:
         users = str(load.sessions)
-        locustfile = str(HERE / _LOCUSTFILES[peer])
         quietly = ("--headless", "--only-summary", "-u", users, "-r", users)
-        return [sys.executable, "-m", "locust", "-f", locustfile, *quietly]
-    if peer == "asyncio":
-        return [sys.executable, str(HERE / "peer_asyncio.py")]
-    return envusers(load, url, "--ws-engine", peer, *options)
+        return [sys.executable, "-m", "locust", "-f", str(HERE / _LOCUSTFILES[peer]), *quietly]
+    if peer in _PYTHON_SCRIPTS:
+        return [sys.executable, str(HERE / _PYTHON_SCRIPTS[peer])]
+    if peer in ENGINES:
+        return envusers(load, url, "--ws-engine", peer, *options)
+    user = "StreamedCaller" if url.endswith("/mcp") else "JsonCaller"
+    return envusers(load, url, *options, user, locustfile=HERE / "http_users.py")
