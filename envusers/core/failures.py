@@ -68,6 +68,12 @@ KNOWN_FAILURES = {
         "the server does not know the session",
         "It restarted, or a load balancer does not keep sessions on one replica.",
     ),
+    "pong_missed": KnownFailure(
+        "disconnected",
+        "the server did not answer a ping in time",
+        "Its event loop was blocked or overloaded: move blocking work out of async methods. The official client "
+        "drops its session in this case, unless the trainer raises websocket_ping_timeout_s.",
+    ),
     "not_a_benchmark": KnownFailure("protocol", "the env does not take the step {wait_seconds}"),
 }
 GENERATOR_FAILURES = ("out_of_ports", "out_of_descriptors")

@@ -15,14 +15,16 @@ STOP_GRACE_S = 2.0
 
 _CLOCK_STEP_S = 0.001
 _CLOCK_SLEW = 0.001
+_HARMLESS_HOLD_S = 0.001
+_HARMLESS_HOLD_SHARE = 0.1
 
 
 class Expired(BaseException):
-    """The deadline passed. Like the two below it is no Exception, so that libraries and tasks let it through."""
+    """The deadline has passed. This and the next two are not Exceptions, so that libraries and tasks let them pass."""
 
 
 class Aborted(BaseException):
-    """The trainer's shape gave the episode up."""
+    """The episode was aborted, as oversampling does with the slowest ones."""
 
 
 class Woken(BaseException):
@@ -37,26 +39,30 @@ def at_most(seconds: float) -> Timeout:
 class CallClock:
     """Times a user's calls. It also ends the user's waits: at a deadline, at an abort, or when the user is woken.
 
-    An operation's latency is the sum of its legs. A leg lasts from a send until the last byte that was read after it
-    arrived. The arrival is the kernel's timestamp, so the time that a reply lay unread is not latency. That timestamp
-    is on the wall clock. A leg that has no timestamp, or during which the wall clock was changed, is timed with
-    `perf_counter` instead. (`monotonic` can tick as seldom as every 16 ms on Windows.)
+    An operation's latency is the sum of its round trips. A round trip lasts from a send until the arrival of the last
+    byte that was read after it. The arrival is the kernel's timestamp, so the time that a reply lay unread is not
+    latency. That timestamp is on the wall clock. A round trip that has no timestamp, or during which the wall clock was
+    changed, is timed with `perf_counter` instead. (`monotonic` can tick as seldom as every 16 ms on Windows.)
     """
 
     __slots__ = (
         "_alarm",
         "_began",
         "_clocks_agree",
+        "_full_at_ns",
+        "_held_ns",
         "_hub",
+        "_last_hold_ns",
         "_latency_s",
-        "_leg",
-        "_leg_wall_ns",
-        "_legs",
+        "_round_trips",
+        "_sent_at",
+        "_sent_wall_ns",
         "_timer",
         "_waiting",
         "aborted",
         "by_kernel",
         "deadline",
+        "held_back",
         "in_call",
         "overdue",
         "received",
@@ -71,7 +77,7 @@ class CallClock:
         self._timer: Any = None
         self._alarm = inf
         self._clocks_agree = False
-        """Whether the last leg's stamp made sense. It never does in a process whose clock is faked."""
+        """Whether the last timestamp made sense. It never does in a process whose clock is faked."""
         self.aborted = False
         self.stopping = False
         """Locust has stopped this user."""
@@ -83,34 +89,51 @@ class CallClock:
         self.deadline = now + timeout_s
         self.in_call = in_call
         self.by_kernel = True
+        """Whether the latency is exact. Otherwise it is an upper bound."""
+        self.held_back = False
+        """Whether the latency may include much time in which the server could not send, because we were not reading."""
         self.overdue = False
-        self.received = self.stamp_ns = self._legs = 0
-        self._latency_s = self._leg = 0.0
+        self.received = self.stamp_ns = self._round_trips = 0
+        self._full_at_ns = self._held_ns = self._last_hold_ns = 0
+        self._latency_s = self._sent_at = 0.0
 
     @property
     def sent(self) -> bool:
         """Whether anything of this operation has gone out."""
-        return bool(self._legs or self._leg)
+        return bool(self._round_trips or self._sent_at)
 
     def sending(self) -> None:
         """Call right before a send that the server will answer."""
-        if self._leg:
-            self._end_leg(perf_counter())
+        if self._sent_at:
+            self._end_round_trip(perf_counter())
         self.stamp_ns = 0
-        self._leg_wall_ns = time_ns()
-        self._leg = perf_counter()
+        self._sent_wall_ns = time_ns()
+        self._sent_at = perf_counter()
 
-    def add_leg(self, seconds: float, by_kernel: bool) -> None:
-        self._legs += 1
+    def add_round_trip(self, seconds: float, by_kernel: bool) -> None:
+        self._round_trips += 1
         self._latency_s += seconds
         self.by_kernel &= by_kernel
 
-    def _end_leg(self, now: float) -> None:
-        wall_s = (time_ns() - self._leg_wall_ns) / 1e9
-        timer_s = now - self._leg
-        kernel_s = (self.stamp_ns - self._leg_wall_ns) / 1e9
+    def found_buffer_full(self, read_at_ns: int) -> None:
+        """Call this after a read that found the socket's buffer full. The server may have waited since `stamp_ns`."""
+        self._full_at_ns, self._last_hold_ns = read_at_ns, max(0, read_at_ns - self.stamp_ns)
+        self._held_ns += self._last_hold_ns
+
+    def _judge_holds(self, latency_s: float) -> None:
+        # If nothing arrived after the last such read, the buffer had held all the rest and the server had not waited.
+        held_s = (self._held_ns - self._last_hold_ns * (0 < self.stamp_ns < self._full_at_ns)) / 1e9
+        self.held_back |= held_s > max(_HARMLESS_HOLD_S, latency_s * _HARMLESS_HOLD_SHARE)
+        self._held_ns = 0
+
+    def _end_round_trip(self, now: float) -> None:
+        wall_s = (time_ns() - self._sent_wall_ns) / 1e9
+        timer_s = now - self._sent_at
+        kernel_s = (self.stamp_ns - self._sent_wall_ns) / 1e9
         trusted = 0 <= kernel_s <= wall_s and abs(wall_s - timer_s) <= _CLOCK_STEP_S + timer_s * _CLOCK_SLEW
-        self._leg, self._clocks_agree, self._legs = 0.0, trusted, self._legs + 1
+        self._sent_at, self._clocks_agree, self._round_trips = 0.0, trusted, self._round_trips + 1
+        if self._held_ns:
+            self._judge_holds(kernel_s if trusted else timer_s)
         if trusted:
             self._latency_s += kernel_s if kernel_s < timer_s else timer_s
         else:
@@ -120,17 +143,17 @@ class CallClock:
     def end(self) -> tuple[float, float]:
         """The operation's latency and the delay that the generator added to it, in milliseconds."""
         now = perf_counter()
-        if self._leg:
-            self._end_leg(now)
-        elif not self._legs:
-            self.add_leg(now - self._began, False)
+        if self._sent_at:
+            self._end_round_trip(now)
+        elif not self._round_trips:
+            self.add_round_trip(now - self._began, False)
         return self._latency_s * 1000, (now - self._began - self._latency_s) * 1000
 
     @contextmanager
     def off_the_clock(self, longest_s: float) -> Iterator[None]:
-        """Tidy up after a reply is whole. The time is not latency, and running out of it or failing is no failure."""
-        if self._leg:
-            self._end_leg(perf_counter())
+        """Use this to tidy up after a whole reply. The time is not latency, and a timeout or failure is ignored."""
+        if self._sent_at:
+            self._end_round_trip(perf_counter())
         deadline, overdue = self.deadline, self.overdue
         self.deadline = min(deadline, perf_counter() + longest_s)
         with suppress(Expired, EnvFailure):
@@ -142,25 +165,32 @@ class CallClock:
         """Whether the reply just read was there before the request left, so that it cannot be the answer."""
         if not self.received:
             return True
-        if not (self._clocks_agree and 0 < self.stamp_ns < self._leg_wall_ns):
+        if not (self._clocks_agree and 0 < self.stamp_ns < self._sent_wall_ns):
             return False
         # A step of the wall clock looks the same, and it moves the two clocks apart by at least as much.
-        drift_s = abs((time_ns() - self._leg_wall_ns) / 1e9 - (perf_counter() - self._leg))
-        return (self._leg_wall_ns - self.stamp_ns) / 1e9 > drift_s + _CLOCK_STEP_S
+        drift_s = abs((time_ns() - self._sent_wall_ns) / 1e9 - (perf_counter() - self._sent_at))
+        return (self._sent_wall_ns - self.stamp_ns) / 1e9 > drift_s + _CLOCK_STEP_S
+
+    def arrived_at(self) -> float:
+        """When the last bytes read had reached the kernel, on the clock of `perf_counter`."""
+        return perf_counter() - (time_ns() - self.stamp_ns) / 1e9
 
     def arrived_in_time(self) -> bool:
         """Whether the last bytes read had reached the kernel by the deadline, however late we read them."""
-        return self._began <= perf_counter() - (time_ns() - self.stamp_ns) / 1e9 <= self.deadline
+        return self._began <= self.arrived_at() <= self.deadline
 
-    def pause(self, watcher: Any = None) -> None:
-        """Yield until the gevent `watcher` fires, `wake` is called or the deadline comes; or earlier, for no reason."""
+    def pause(self, watcher: Any = None, wake_at: float = inf) -> None:
+        """Let others run until the gevent `watcher` fires, `wake` is called, or the deadline or `wake_at` comes.
+
+        This can also return earlier, so the caller checks what it was waiting for.
+        """
         if self.aborted:
             raise Aborted
         if self.until is not None and self.until():
             raise Woken
-        # A timer that is set for earlier will do. So calls that are answered in time never touch it.
-        if self.deadline < self._alarm:
-            self._set_alarm()
+        # A timer that is already set for an earlier time is kept, so calls that are answered in time never touch it.
+        if self.deadline < self._alarm or wake_at < self._alarm:
+            self._set_alarm(min(self.deadline, wake_at))
         self._waiting = current = getcurrent()
         if watcher is not None:
             watcher.start(current.switch, None)
@@ -177,10 +207,10 @@ class CallClock:
             if watcher is not None:
                 watcher.stop()
 
-    def _set_alarm(self) -> None:
+    def _set_alarm(self, due: float) -> None:
         self.close()
-        self._alarm = self.deadline
-        self._timer = self._hub.loop.timer(max(0.0, self.deadline - perf_counter()))
+        self._alarm = due
+        self._timer = self._hub.loop.timer(max(0.0, due - perf_counter()))
         self._timer.start(self._ring)
 
     def _ring(self) -> None:
@@ -195,10 +225,23 @@ class CallClock:
             self._timer, self._alarm = None, inf
 
     def sleep(self) -> None:
-        """Wait with no socket to serve. Ends by raising Expired, Woken or Aborted."""
+        """Wait without reading any socket. This ends by raising Expired, Woken or Aborted."""
         while perf_counter() < self.deadline:
             self.pause()
         raise Expired
+
+    def wait_for_server(self, seconds: float) -> None:
+        """Wait within a call, because the server has asked us to come back later. The wait counts as latency."""
+        if self._sent_at:
+            self._end_round_trip(perf_counter())
+        began = perf_counter()
+        try:
+            while (now := perf_counter()) < began + seconds:
+                if now >= self.deadline:
+                    raise Expired
+                self.pause(None, began + seconds)
+        finally:
+            self.add_round_trip(min(seconds, perf_counter() - began), True)
 
     def wake(self) -> None:
         """Have the waiting user look at `aborted` and `until` again."""

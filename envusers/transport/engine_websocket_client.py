@@ -58,27 +58,33 @@ class _Frames(websocket.frame_buffer):
         # JSON parsing checks UTF-8 anyway, many times faster than the library does.
         super().__init__(cast(Any, None), skip_utf8_validation=True)
         self.lock = _NO_LOCK
-        self.unread: bytes | bytearray = data
+        self.unread = data
+        self._pieces: list[bytes] = []
+        self._pieces_size = 0
         self._socket = socket
         self._limit = limit
 
     def recv_strict(self, bufsize: int) -> Any:
         if bufsize > self._limit:
             raise too_large(self._limit)
-        unread = self.unread
-        while len(unread) < bufsize:
-            if not (data := self._socket.recv()):
-                raise Closed
-            if not unread:
-                unread = data
-            else:
-                # Only a bytearray grows without being copied each time.
-                unread = unread if type(unread) is bytearray else bytearray(unread)
-                unread += data
-                self._socket.read_size = READ_SIZE
-            self.unread = unread
+        if len(unread := self.unread) < bufsize:
+            unread = self._read_at_least(bufsize)
         self.unread = unread[bufsize:]
         return unread[:bufsize]
+
+    def _read_at_least(self, size: int) -> bytes:
+        """Collect pieces and join them once, so that a large frame is copied only once. This can be resumed."""
+        pieces = self._pieces
+        while len(self.unread) + self._pieces_size < size:
+            if not (data := self._socket.recv()):
+                raise Closed
+            if not self.unread and not pieces and len(data) >= size:
+                return data
+            pieces.append(data)
+            self._pieces_size += len(data)
+            self._socket.read_size = READ_SIZE
+        self._pieces, self._pieces_size = [], 0
+        return b"".join([self.unread, *pieces])
 
 
 class WebsocketClientEngine(WebSocket):
@@ -124,8 +130,13 @@ class WebsocketClientEngine(WebSocket):
                 raise Closed(int.from_bytes(data[:2]) if data else 1005, data[2:])
             elif opcode == ABNF.OPCODE_BINARY:
                 raise binary_message()
-            elif opcode != ABNF.OPCODE_PONG:
+            elif opcode == ABNF.OPCODE_PONG:
+                self._receive_pong(data)
+            else:
                 raise bad_frame(f"opcode {opcode} out of place")
+
+    def _send_ping(self, payload: bytes) -> None:
+        self.socket.send_aside(ABNF.create_frame(payload, ABNF.OPCODE_PING).format())
 
     def send_close(self) -> None:
         if not self._closing:

@@ -89,6 +89,13 @@ class WebsocketsEngine(WebSocket):
                 raise Closed(int(close.code), close.reason)
             elif opcode is _BINARY:
                 raise binary_message()
+            elif opcode is Opcode.PONG:
+                self._receive_pong(bytes(frame.data))
+
+    def _send_ping(self, payload: bytes) -> None:
+        if self._protocol.state is _OPEN:
+            self._protocol.send_ping(payload)
+            self.socket.send_aside(b"".join(self._protocol.data_to_send()))
 
     def send_close(self) -> None:
         if self._protocol.state is _OPEN:

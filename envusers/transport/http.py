@@ -211,7 +211,7 @@ class Connection:
         if self._idle_since is None:
             return False
         idle_s, limit_s = monotonic() - self._idle_since, self.target.idle_limit_s
-        if socket.is_stale():
+        if socket.has_unread():
             self.target.idle_limit_s = min(limit_s, idle_s * 0.8)
             return False
         if idle_s >= limit_s:

@@ -11,19 +11,26 @@ import sys
 HAS_TIMESTAMPS = sys.platform == "linux"
 TIMESPEC = struct.Struct("ll")
 _SO_TIMESTAMPNS = 35
+_SO_MEMINFO = 55
 _IP_BIND_ADDRESS_NO_PORT = 24
 _IP_LOCAL_PORT_RANGE = 51
 _ALL_PORTS = struct.pack("I", 65535 << 16 | 1)
 _KERNEL = tuple(map(int, re.findall(r"\d+", platform.release())[:2])) if HAS_TIMESTAMPS else ()
-_TCP_INFO = struct.Struct("56xI8xI28xI")
+_LONGEST_TICK_MS = 10
+
+# These pick fields out of `struct tcp_info` and out of the answer to SO_MEMINFO.
+_HANDSHAKE_INFO = struct.Struct("56xI8xI28xI")
+_MS_SINCE_DATA = struct.Struct("52xI")
+_OUT_OF_ORDER_START, _OUT_OF_ORDER_END = 224, 228
+_USED_AND_SIZE = struct.Struct("II")
 
 
 @functools.cache
 def keep_timestamps_on() -> _socket.socket | None:
     """Hold one socket that asks for timestamps.
 
-    The kernel turns stamping on a moment after the first such socket appears, and off after the last. Without
-    this one, the first replies of a run and of each step would have no stamp.
+    The kernel starts to take timestamps a moment after the first such socket appears, and stops after the last one is
+    closed. Without this socket, the first replies of a run and of each RL step would have no timestamp.
     """
     if not HAS_TIMESTAMPS:
         return None
@@ -38,9 +45,10 @@ def ask_for_timestamps(sock: _socket.socket) -> None:
 
 
 def use_every_port(sock: _socket.socket) -> None:
-    """By default a connect searches all even ports before any odd one, which is slow once 14,000 are taken.
+    """Let a connect choose among all local ports at once.
 
-    Since Linux 6.8, a socket that names a range of its own is spared that. The system's range still bounds it.
+    By default it searches all even ports before any odd one, which is slow once 14,000 are taken. Since Linux 6.8, a
+    socket that names a port range of its own is spared that search. The system's range still bounds it.
     """
     if _KERNEL >= (6, 8):
         sock.setsockopt(socket.IPPROTO_IP, _IP_LOCAL_PORT_RANGE, _ALL_PORTS)
@@ -53,12 +61,41 @@ def bind_source(sock: _socket.socket, address: str) -> None:
     sock.bind((address, 0))
 
 
+def enlarge_receive_buffer(sock: _socket.socket) -> None:
+    """Let a large reply arrive whole while this process is busy. The buffer uses memory only while it holds data.
+
+    Linux grows the buffer to fit the low-water mark, up to the last figure of net.ipv4.tcp_rmem, and keeps that size
+    when the mark is lowered again. SO_RCVBUF would be held to net.core.rmem_max, which is often only 208 KiB.
+    """
+    if HAS_TIMESTAMPS:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 2**30)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+
+
+def may_have_stopped_the_sender(sock: _socket.socket, just_read: int) -> bool:
+    """Whether the receive buffer was half full before the last read. From there on, Linux slows the sender down."""
+    used, size = _USED_AND_SIZE.unpack(sock.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _USED_AND_SIZE.size))
+    return bool(used + just_read >= size / 2)
+
+
+def out_of_order_count(sock: _socket.socket) -> int:
+    """How many packets have arrived ahead of a missing one. This is always 0 before Linux 5.4."""
+    info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _OUT_OF_ORDER_END)
+    return int.from_bytes(info[_OUT_OF_ORDER_START:], sys.byteorder)
+
+
+def least_ns_since_data(sock: _socket.socket) -> int:
+    """The time since a packet last arrived in order. The kernel counts it in ticks, so one tick is taken off."""
+    since_ms: int = _MS_SINCE_DATA.unpack(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _MS_SINCE_DATA.size))[0]
+    return max(0, since_ms - _LONGEST_TICK_MS) * 1_000_000
+
+
 def connect_time_s(sock: _socket.socket, noticed_after_s: float) -> float | None:
-    """How long the TCP handshake of a socket that has sent nothing yet really took."""
+    """How long the TCP handshake took, for a socket that has sent nothing yet."""
     if not HAS_TIMESTAMPS:
         return None
-    since_ack_ms, round_trip_us, resent = _TCP_INFO.unpack(
-        sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+    since_ack_ms, round_trip_us, resent = _HANDSHAKE_INFO.unpack(
+        sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _HANDSHAKE_INFO.size)
     )
     took_s: float = noticed_after_s - since_ack_ms / 1000 if resent else round_trip_us / 1e6
     return min(max(took_s, 0.0), noticed_after_s)

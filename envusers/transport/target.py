@@ -20,13 +20,13 @@ from envusers.transport.fetch import fetch, proxy_for
 from envusers.transport.headers import auth_headers
 
 LONGEST_IDLE_S = 4.0
-"""uvicorn closes an idle connection at 5 s."""
+"""An HTTP connection that has been idle for this long is replaced, because uvicorn closes it at 5 s."""
 
 _LARGEST_SIDE_REPLY = 16 * 2**20
 
 
 class Target:
-    """Shared by all sessions of one process. Raises SetupError for a bad header, certificate or address."""
+    """All sessions of one process share this. Making one raises SetupError for a bad header or certificate."""
 
     def __init__(self, address: Address, settings: Settings, ca_pem: str | None = None) -> None:
         self.address = address
@@ -41,6 +41,13 @@ class Target:
         self.idle_limit_s = LONGEST_IDLE_S
         """An HTTP connection that has been idle for longer is replaced."""
         self.endpoint: tuple[int, Any] = (socket.AF_INET, (address.hostname, address.port))
+        """The address family, and the first address that accepts connections."""
+        self.peers: Iterator[Any] = itertools.repeat(self.endpoint[1])
+        """This gives the address for each new connection."""
+        self.notes: list[str] = []
+        """Sentences for the summary about how the server is reached."""
+        self.pings: tuple[float, float] | None = None
+        """The seconds between our pings on a WebSocket, and the deadline for a pong. None means no pings."""
         self.sources: Iterator[str] | None = None
         if address.query:
             # At --loglevel DEBUG, `requests` logs each URL that it fetches.
@@ -61,7 +68,7 @@ class Target:
         return [part for value in values for part in (value, value.rpartition(" ")[2])]
 
     def reach(self) -> None:
-        """Resolve the name once, and keep the first address that accepts a connection. Raises SetupError."""
+        """Resolve the name once, and keep the addresses that accept a connection. Raises SetupError."""
         hop = self.proxy or urlsplit(self.address.origin)
         port = hop.port or (443 if hop.scheme == "https" else 80)
         via = f" through the proxy at {hop.hostname}:{port}" if self.proxy else ""
@@ -70,17 +77,18 @@ class Target:
             candidates = socket.getaddrinfo(hop.hostname, port, type=socket.SOCK_STREAM)
         except OSError as error:
             raise SetupError(f"cannot resolve {self.name}{via} ({error.strerror}): check the host's name") from None
-        for family, _, _, _, endpoint in candidates:
-            try:
-                with socket.socket(family) as probe:
-                    probe.settimeout(min(self.settings.connect_timeout, 10))
-                    probe.connect(endpoint)
-            except OSError as error:
-                problem = error
-                continue
-            self.endpoint = (family, endpoint)
-            self.sources = _source_addresses(self.settings.source_addresses, family)
-            return
+        # A name's IPv4 and IPv6 addresses are usually the same servers, so only the first family that works is used.
+        for family in dict.fromkeys(candidate[0] for candidate in candidates):
+            peers = list(dict.fromkeys(candidate[4] for candidate in candidates if candidate[0] == family))
+            problems = _try_to_connect(family, peers, min(self.settings.connect_timeout, 10))
+            if working := [peer for peer in peers if peer not in problems]:
+                self.endpoint = (family, working[0])
+                # Each worker starts at an address of its own, so that workers with few sessions spread them too.
+                self.peers = itertools.islice(itertools.cycle(working), os.getpid() % len(working), None)
+                self.sources = _source_addresses(self.settings.source_addresses, family)
+                self.notes = _describe_addresses(str(hop.hostname), working, list(problems))
+                return
+            problem = problems[peers[0]]
         raise SetupError(
             f"cannot reach {self.name}{via} ({problem.strerror or problem}): start the server or correct --host; "
             "with no host, the bundled server is used"
@@ -94,6 +102,31 @@ class Target:
             return orjson.loads(body) if status == 200 else None
         except (OSError, ValueError):
             return None
+
+
+def _try_to_connect(family: int, peers: list[Any], timeout_s: float) -> dict[Any, OSError]:
+    """Return the error of each address that accepts no connection."""
+    problems = {}
+    for peer in peers:
+        try:
+            with socket.socket(family) as probe:
+                probe.settimeout(timeout_s)
+                probe.connect(peer)
+        except OSError as error:
+            problems[peer] = error
+        else:
+            # The run can go ahead now, so the other addresses may not hold it up for long.
+            timeout_s = min(timeout_s, 2.0)
+    return problems
+
+
+def _describe_addresses(name: str, working: list[Any], failing: list[Any]) -> list[str]:
+    if len(working) + len(failing) == 1:
+        return []
+    used, unused = (", ".join(peer[0] for peer in peers) for peers in (working, failing))
+    note = f"{name} has {len(working) + len(failing)} addresses. Connections went to {used}"
+    note += " in turn." if len(working) > 1 else "."
+    return [note + (f" No connection could be made to {unused} at the start." if failing else "")]
 
 
 def _proxy_for(address: Address) -> Any:

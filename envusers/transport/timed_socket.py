@@ -12,7 +12,8 @@ import os
 import socket
 import ssl
 import struct
-from time import perf_counter
+from math import inf
+from time import perf_counter, time_ns
 from typing import Any
 from urllib.parse import unquote
 
@@ -22,11 +23,15 @@ from envusers.core.errors import EnvFailure
 from envusers.core.failures import known_failure
 from envusers.transport import kernel
 from envusers.transport.clock import CallClock, Expired
+from envusers.transport.pings import Pinger
 from envusers.transport.target import Target
 
 READ_SIZE = 2**16
 LARGEST_HEAD = 2**16
 
+_DRAINING_READ_SIZE = 2**18
+_LONGEST_DRAIN_S = 0.02
+_OLD_STAMP_NS = 1_000_000
 _READ, _WRITE = 1, 2
 _CONNECT_REASONS = {
     errno.ECONNREFUSED: "connection refused",
@@ -40,14 +45,33 @@ _GENERATOR_FAILURES = {
 
 
 class TimedSocket:
-    """Connects when made. Raises EnvFailure, or Expired when the clock's deadline passes."""
+    """Making one connects it. Its methods raise EnvFailure, or Expired when the clock's deadline passes."""
 
-    __slots__ = ("_clock", "_incoming", "_outgoing", "_readable", "_sock", "_tls", "_unsent", "read_size")
+    __slots__ = (
+        "_clock",
+        "_drain_until",
+        "_incoming",
+        "_lost_a_packet",
+        "_out_of_order",
+        "_outgoing",
+        "_readable",
+        "_sock",
+        "_tls",
+        "_unsent",
+        "pinger",
+        "read_size",
+    )
 
     def __init__(self, target: Target, clock: CallClock) -> None:
         self._clock = clock
         self._tls: ssl.SSLObject | None = None
         self._unsent = b""
+        self._drain_until = 0.0
+        """Until this time, reads follow each other without giving other users a turn."""
+        self._out_of_order = 0
+        self._lost_a_packet = False
+        """Whether packets have arrived out of order since the last request."""
+        self.pinger: Pinger | None = None
         self.read_size = READ_SIZE
         try:
             self._sock = _socket.socket(target.endpoint[0])
@@ -74,19 +98,21 @@ class TimedSocket:
         kernel.use_every_port(sock)
         if target.sources:
             kernel.bind_source(sock, next(target.sources))
+        peer = next(target.peers)
         began = perf_counter()
         # Asking again at once often finds a loopback connection made, which saves a trip through the event loop.
-        code = sock.connect_ex(target.endpoint[1])
+        code = sock.connect_ex(peer)
         if code in (errno.EINPROGRESS, errno.EWOULDBLOCK):
-            code = sock.connect_ex(target.endpoint[1])
+            code = sock.connect_ex(peer)
         while code in (errno.EALREADY, errno.EINPROGRESS, errno.EWOULDBLOCK):
             self._wait_to_write()
-            code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) or sock.connect_ex(target.endpoint[1])
+            code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) or sock.connect_ex(peer)
         if code not in (0, errno.EISCONN):
             raise OSError(code, os.strerror(code))
         noticed_s = perf_counter() - began
         took_s = kernel.connect_time_s(sock, noticed_s)
-        self._clock.add_leg(noticed_s if took_s is None else took_s, took_s is not None)
+        self._clock.add_round_trip(noticed_s if took_s is None else took_s, took_s is not None)
+        kernel.enlarge_receive_buffer(sock)
 
     def _tunnel(self, target: Target) -> None:
         address, proxy = target.address, target.proxy
@@ -117,16 +143,18 @@ class TimedSocket:
         self._tls = tls
 
     def send(self, data: bytes) -> None:
-        """Send a request, which starts a leg of the stopwatch.
+        """Send a request, and start timing its round trip.
 
-        A broken connection is not reported here: the read that follows may find the server's last words.
+        A broken connection is not reported here, because the read that follows may find the server's reason.
         """
         if self._tls is not None:
             data = self._encrypt(self._tls, data)
         if self._unsent:
             data, self._unsent = self._unsent + data, b""
+        self._lost_a_packet = False
         self._clock.sending()
-        rest = self._write(data)
+        if not (rest := self._write(data)):
+            return
         try:
             while rest:
                 self._wait_to_write()
@@ -135,7 +163,7 @@ class TimedSocket:
             self._unsent = bytes(rest)
 
     def send_aside(self, data: bytes) -> None:
-        """Send a pong or a farewell without waiting or timing. It is dropped if the server has stopped reading."""
+        """Send a control frame without waiting or timing. It is dropped if the server has stopped reading."""
         if self._unsent:
             self._unsent = bytes(self._write(self._unsent))
         if not self._unsent:
@@ -188,28 +216,59 @@ class TimedSocket:
         if clock.overdue:
             raise Expired
         while True:
-            # Waiting before every read, even with data there, keeps a talkative server from starving other users.
-            clock.pause(self._readable)
+            size = self.read_size
+            draining = self._drain_until and size == READ_SIZE and perf_counter() < self._drain_until
+            if draining:
+                size = _DRAINING_READ_SIZE
+            else:
+                # Waiting first, even with data there, keeps a server that never stops sending from starving others.
+                clock.pause(self._readable, inf if self.pinger is None else self._keep_pinging(self.pinger))
+            read_at_ns = time_ns()
             try:
                 if kernel.HAS_TIMESTAMPS:
-                    data, stamps, _, _ = self._sock.recvmsg(self.read_size, 64)
-                    if stamps:
-                        seconds, nanoseconds = kernel.TIMESPEC.unpack(stamps[0][2])
-                        clock.stamp_ns = seconds * 1_000_000_000 + nanoseconds
-                    elif data:
-                        clock.stamp_ns = 0
+                    data, stamps, _, _ = self._sock.recvmsg(size, 64)
                 else:
-                    data = self._sock.recv(self.read_size)
+                    data, stamps = self._sock.recv(size), []
             except BlockingIOError:
+                self._drain_until = 0.0
                 if perf_counter() >= clock.deadline:
                     raise Expired from None
                 continue
             except OSError:
                 return b""
-            clock.received += len(data)
+            if stamps:
+                seconds, nanoseconds = kernel.TIMESPEC.unpack(stamps[0][2])
+                clock.stamp_ns = stamp_ns = seconds * 1_000_000_000 + nanoseconds
+                if read_at_ns - stamp_ns > _OLD_STAMP_NS:
+                    self._allow_for_lost_packets()
+            elif data:
+                clock.stamp_ns = 0
+            clock.received += (count := len(data))
+            if count < size or size < READ_SIZE:
+                self._drain_until = 0.0
+            elif not draining:
+                # More is waiting. The socket is emptied before anything is parsed, so that the server can send on.
+                self._drain_until = perf_counter() + _LONGEST_DRAIN_S
+                if stamps and kernel.may_have_stopped_the_sender(self._sock, count):
+                    clock.found_buffer_full(read_at_ns)
             # Late bytes are still returned, since an idle session goes on reading later. The next read gives up.
             clock.overdue = perf_counter() >= clock.deadline and not clock.arrived_in_time()
             return data
+
+    def _keep_pinging(self, pinger: Pinger) -> float:
+        """Return the time at which the pinger needs to act next."""
+        if perf_counter() >= pinger.due:
+            pinger.act(self.has_unread())
+        return pinger.due
+
+    def _allow_for_lost_packets(self) -> None:
+        """Bytes behind a lost packet keep the timestamp of their arrival, but cannot be read until it is sent again."""
+        if (count := kernel.out_of_order_count(self._sock)) != self._out_of_order:
+            self._out_of_order, self._lost_a_packet = count, True
+        if self._lost_a_packet:
+            clock = self._clock
+            clock.stamp_ns = max(clock.stamp_ns, time_ns() - kernel.least_ns_since_data(self._sock))
+            clock.by_kernel = False
 
     def read_head(self) -> tuple[int, bytes, bytes]:
         """An HTTP response's status, its head, and the bytes that came after the head."""
@@ -224,8 +283,8 @@ class TimedSocket:
             raise EnvFailure("connect", "the handshake's answer is not HTTP", data)
         return int(data[9:12]), data[: end + 4], data[end + 4 :]
 
-    def is_stale(self) -> bool:
-        """Whether the server has closed this idle connection, or sent something on it."""
+    def has_unread(self) -> bool:
+        """Whether the server has sent bytes that were not read yet, or has closed the connection."""
         try:
             self._sock.recv(1, socket.MSG_PEEK)
         except BlockingIOError:

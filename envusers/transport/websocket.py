@@ -10,6 +10,7 @@ from envusers.transport.clock import CallClock
 from envusers.transport.cookies import Cookies
 from envusers.transport.headers import header_lines
 from envusers.transport.messages import status_failure
+from envusers.transport.pings import Pinger
 from envusers.transport.target import Target
 from envusers.transport.timed_socket import TimedSocket
 
@@ -56,6 +57,8 @@ class WebSocket(ABC):
         except BaseException:
             self.socket.close()
             raise
+        if target.pings is not None:
+            self.socket.pinger = Pinger(self._send_ping, *target.pings)
 
     @abstractmethod
     def _handshake(self, target: Target, url: str, upgrade: Upgrade) -> None: ...
@@ -69,6 +72,9 @@ class WebSocket(ABC):
         """The next text message, undecoded. Answers pings, and can be called again after Expired or Woken."""
 
     @abstractmethod
+    def _send_ping(self, payload: bytes) -> None: ...
+
+    @abstractmethod
     def send_close(self) -> None:
         """Begin the closing handshake."""
 
@@ -79,6 +85,13 @@ class WebSocket(ABC):
 
     def drop(self, reset: bool) -> None:
         self.socket.close(reset=reset)
+        # The pinger refers back to this object, and that cycle would wait for a full garbage collection.
+        self.socket.pinger = None
+
+    def _receive_pong(self, payload: bytes) -> None:
+        if self.socket.pinger is not None:
+            # If later bytes were read with the pong, the timestamp is theirs.
+            self.socket.pinger.receive_pong(payload, None if self.has_unread else self._clock.arrived_at())
 
     def _upgrade(self, our_lines: bytes, request: bytes) -> tuple[bytes, bytes]:
         """Send a library's handshake, with our header lines in place of its Host line."""
