@@ -40,7 +40,7 @@ function trace(chart, series, color, rows) {
   // A point between two gaps has no line to show it.
   const alone = series.y.map((y, i) => isKnown(y) && !isKnown(series.y[i - 1] ?? null) && !isKnown(series.y[i + 1] ?? null));
   const dashed = series.style === "dashed";
-  const dotted = !dashed && !(chart.log_x && chart.x_ticks.length) && chart.series.every((other) => other.x.length <= FEW_POINTS);
+  const dotted = !dashed && !chart.percentiles && chart.series.every((other) => other.x.length <= FEW_POINTS);
   return {
     ...common,
     mode: dotted || alone.includes(true) ? "lines+markers" : "lines",
@@ -56,9 +56,51 @@ function axis(label, log, values) {
     title: { text: label, standoff: 8, font: { size: 12 } }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", automargin: true,
     ticklabelstandoff: 4, exponentformat: "none", separatethousands: true,
   };
-  if (log) return { ...common, type: "log", minorloglabels: "complete", dtick: most / least > 100 ? 1 : most / least > 4 ? "D2" : undefined };
+  if (log) return { ...common, type: "log", minorloglabels: "complete", ...logTicks(Math.log10(least), Math.log10(most)) };
   const counts = known.length > 0 && known.every(Number.isInteger) && most < 6 && least > -6;
   return { ...common, dtick: counts ? 1 : undefined };
+}
+
+// `from` and `to` are powers of ten, as Plotly gives the range of a log axis.
+function logTicks(from, to) {
+  const decades = to - from;
+  return decades > 0.8 ? { tickmode: "linear", dtick: decades > 2 ? 1 : "D2" } : { tickmode: "auto", dtick: null };
+}
+
+function percentileTicks(from, to, width) {
+  const usual = [1, 2, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7].filter((x) => Math.log10(x) >= from && Math.log10(x) <= to);
+  const places = usual.length >= 2 ? usual : [0.1, 0.5, 0.9].map((part) => 10 ** (from + part * (to - from))).filter((x) => x >= 1);
+  const roomy = [];
+  for (const x of places.reverse()) {
+    if (!roomy.length || (Math.log10(roomy[0] / x) / (to - from)) * width > (x > 2 ? 56 : 30)) roomy.unshift(x);
+  }
+  const digits = Math.max(0, Math.ceil(to - Math.log10(to - from)));
+  const label = (x) => (x === 1 ? "min" : `p${Number((100 - 100 / x).toFixed(digits))}`);
+  return { tickmode: "array", tickvals: roomy, ticktext: roomy.map(label), tickangle: 0 };
+}
+
+// Ticks that were chosen for the whole chart can all lie outside a zoomed range, so they are chosen again.
+function keepTicksInView(plot, chart) {
+  const ticks = (name, values) => {
+    const { range, autorange, type } = plot.layout[name];
+    const [from, to] = [...range].sort((a, b) => a - b);
+    if (name === "xaxis" && chart.percentiles) return percentileTicks(from, to, plot.clientWidth - 70);
+    if (name === "xaxis" && chart.x_ticks.length) {
+      const inView = chart.x_ticks.map(([x]) => (chart.log_x ? Math.log10(x) : x)).filter((x) => x >= from && x <= to);
+      return { tickmode: autorange || inView.length >= 2 ? "array" : "auto" };
+    }
+    if (type === "log") return logTicks(from, to);
+    return values.dtick ? (to - from >= 2 || autorange ? { tickmode: "linear", dtick: 1 } : { tickmode: "auto" }) : {};
+  };
+  const first = { xaxis: { dtick: plot.layout.xaxis.dtick }, yaxis: { dtick: plot.layout.yaxis.dtick } };
+  const update = () => {
+    const changes = Object.entries(first).flatMap(([name, values]) =>
+      Object.entries(ticks(name, values)).map(([key, value]) => [`${name}.${key}`, value]),
+    );
+    return changes.length ? Plotly.update(plot, {}, Object.fromEntries(changes)) : null;
+  };
+  plot.on("plotly_relayout", update);
+  return chart.percentiles ? update() : null;
 }
 
 function layout(chart, named, lastStrip) {
@@ -83,7 +125,7 @@ function layout(chart, named, lastStrip) {
     // Fixed margins keep the strips aligned.
     Object.assign(xaxis, { range: [0, stripsEnd * 1.01], dtick: undefined, automargin: false, title: lastStrip ? xaxis.title : undefined });
     Object.assign(yaxis, { fixedrange: true, automargin: false });
-    Object.assign(shape, { margin: { l: 70, r: 190, t: 6, b: lastStrip ? 46 : 26, autoexpand: false }, showlegend: true, legend: { x: 1.01, y: 1 } });
+    Object.assign(shape, { margin: { l: 70, r: 12, t: 6, b: lastStrip ? 46 : 26 }, showlegend: true });
   }
   return shape;
 }
@@ -116,7 +158,8 @@ async function draw(figure) {
   let used = 0;
   const traces = chart.series.map((series) => trace(chart, series, COLORS[series.color ?? palette[used++ % palette.length]], rows));
   const lastStrip = !figure.nextElementSibling?.classList.contains("strip");
-  await Plotly.newPlot(plot, traces, layout(chart, named, lastStrip), { responsive: true, displayModeBar: false, doubleClick: "reset" });
+  await Plotly.newPlot(plot, traces, layout(chart, named, lastStrip), { responsive: true, displayModeBar: false, doubleClick: "reset", showTips: false });
+  await keepTicksInView(plot, chart);
   if (chart.shared_x) zoomTogether(plot);
 }
 

@@ -1,7 +1,6 @@
 // Follows the time series of the latest run. docs/files.md describes a row.
-"use strict";
+import { OFFLINE, everySecond, showStatus } from "./status.js";
 
-const POLL_MS = 1000;
 const KEPT_ROWS = 3600;
 const SHOWN_TOOLS = 8;
 // The last row of a run can cover a moment, too short for a rate.
@@ -33,7 +32,7 @@ const CHARTS = [
     title: "Sessions", unit: "count",
     series: () => [
       ["users", (row) => row.users], ["open", (row) => row.sessions], ["server's count", (row) => row.server.sessions],
-      ["queued", (row) => row.queued], ["calls in flight", (row) => row.in_flight],
+      ["queued", (row) => row.queued], ["calls waiting", (row) => row.in_flight],
     ],
   },
   {
@@ -43,6 +42,10 @@ const CHARTS = [
     ),
   },
   { title: "Latency by operation, p95", unit: "ms", log: true, series: () => names("ops").map(p95("ops")) },
+  {
+    title: "Longest wait for a reply", unit: "seconds",
+    series: () => [["oldest waiting call", (row) => Math.max(0, ...Object.values(row.longest_wait_s))]],
+  },
   { title: "Latency of the slowest tools, p95", unit: "ms", log: true, series: () => slowestTools().map(p95("tools")) },
   {
     title: "Calls", unit: "a second",
@@ -112,37 +115,18 @@ async function draw() {
     const plot = chart.figure.querySelector(".plot");
     plot.hidden = !data.length;
     chart.figure.querySelector(".note").textContent = data.length ? "" : "Not measured.";
-    if (data.length) await Plotly.react(plot, data, layout(chart), { responsive: true, displayModeBar: false });
+    if (data.length) await Plotly.react(plot, data, layout(chart), { responsive: true, displayModeBar: false, showTips: false });
   }
   document.body.dataset.drawn = "";
 }
 
-function announce(tone, badge, headline, sentences = []) {
-  document.querySelector("header").className = tone;
-  document.querySelector(".badge").textContent = badge;
-  document.querySelector("#headline").textContent = headline;
-  const paragraphs = sentences.map((textContent) => Object.assign(document.createElement("p"), { textContent }));
-  document.querySelector("#sentences").replaceChildren(...paragraphs);
-}
-
-async function update() {
+everySecond(async () => {
   const query = new URLSearchParams({ run, after: rows.at(-1)?.t_s ?? -1 });
   const news = await fetch(`rows?${query}`).then((reply) => reply.json()).catch(() => null);
-  if (!news) return announce("invalid", "offline", "Locust is not answering.");
-  if (!news.run) return announce("info", "waiting", "No run has started yet.");
+  if (!news) return showStatus(OFFLINE);
+  if (!news.run) return showStatus({ tone: "info", badge: "READY", headline: "No run has started yet." });
   rows = [...(news.run === run ? rows : []), ...news.rows].slice(-KEPT_ROWS);
   run = news.run;
-  const badge = news.ended ? news.verdict : news.verdict ? `${news.verdict} so far` : "starting";
-  announce(news.verdict ?? "info", badge, `Run ${run}`, [`Started as ${news.plan}.`, ...news.sentences]);
+  showStatus(news.status);
   if (news.rows.length) await draw();
-}
-
-async function follow() {
-  try {
-    if (!document.hidden) await update();
-  } finally {
-    setTimeout(follow, POLL_MS);
-  }
-}
-
-follow();
+});

@@ -34,6 +34,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The server's machine uses {{ $value | humanizePercentage }} of its memory."
+      - alert: RunHasWarning
+        expr: envusers_warning == 1
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "The run has the warning {{ $labels.code }}. Read it in the report before you trust a pass."
 
   # These say that the test cannot be trusted, not that the server is at fault.
   - name: envusers-generator

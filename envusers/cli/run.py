@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("-t", "--run-time", metavar="TIME", help="Stop after this long, as in 30s or 2h.")
     parser.add_argument("--processes", metavar="N", help="Worker processes on this machine.")
     parser.add_argument("--web", action="store_true", help="Open Locust's web UI and wait for Start.")
+    parser.add_argument("--verbose", action="store_true", help="Print more detail, and Locust's tables and log lines.")
     parser.add_argument("--concurrency", metavar="N", help="Another spelling of --reset-concurrency.")
     Settings.add_to(parser)
     return parser

@@ -83,7 +83,7 @@ class _Suite:
                     self._attempt(experiment, result, f"{position:02}-{slug}/attempt-{number}")
 
     def _attempt(self, experiment: Experiment, result: Result, folder: str) -> None:
-        began, figures = monotonic(), None
+        began, figures, warnings = monotonic(), None, []
         verdict: Verdict = "interrupted"
         reasons = ["The suite was stopped during this experiment."]
         try:
@@ -92,6 +92,7 @@ class _Suite:
                 verdict, reasons = "error", [run.error]
             else:
                 verdict, reasons, figures = run.summary["verdict"], run.summary["reasons"], figures_of(run.summary)
+                warnings = run.summary["warnings"]
             if verdict == "pass" and (died or run.exit_code):
                 verdict, reasons = "fail", [] if died else [f"The run exited with code {run.exit_code}: {run.error}"]
             if died:
@@ -100,9 +101,12 @@ class _Suite:
             verdict, reasons = "error", [str(error)]
         finally:
             reasons = [one_line(reason, 1000, _secrets(experiment)) for reason in reasons]
-            result.attempts.append(Attempt(verdict, reasons, folder, monotonic() - began, figures))
+            for warning in warnings:
+                warning["message"] = one_line(warning["message"], 1000, _secrets(experiment))
+            attempt = Attempt(verdict, reasons, folder, monotonic() - began, figures, warnings)
+            result.attempts.append(attempt)
             self._save()
-        print(f"  {verdict} in {monotonic() - began:.1f} s", *reasons, sep="\n    ", flush=True)
+        print(f"  {attempt.verdict_text} in {attempt.time_taken:.1f} s", *attempt.sentences, sep="\n    ", flush=True)
 
     def _save(self) -> None:
         results = orjson.dumps(as_json(self.results, monotonic() - self._began), option=orjson.OPT_INDENT_2) + b"\n"

@@ -209,6 +209,7 @@ class TimeRow(TypedDict):
     sessions: int
     queued: int
     in_flight: int
+    longest_wait_s: dict[str, float]
     episodes: dict[str, int]
     resets: int
     turns: int

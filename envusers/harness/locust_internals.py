@@ -1,6 +1,7 @@
 """Every use of a private part of Locust. `pyproject.toml` bounds its version for the sake of this module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from locust import User
@@ -98,6 +99,16 @@ def starting_greenlet(web_ui: Any) -> Any:
     """The greenlet in which the last POST to `/swarm` changes the user count."""
     environment = web_ui.environment
     return environment.runner.shape_greenlet if environment.shape_class else web_ui._swarm_greenlet
+
+
+@contextmanager
+def keeping_run_time(web_ui: Any) -> Iterator[None]:
+    """Hide the run-time timer from Locust's `/swarm`, which would cancel it."""
+    timer, web_ui._run_time_greenlet = web_ui._run_time_greenlet, None
+    try:
+        yield
+    finally:
+        web_ui._run_time_greenlet = timer
 
 
 def call_off_start(web_ui: Any) -> None:

@@ -18,6 +18,7 @@ try:
 finally:
     metadata.entry_points = _find_entry_points
 
+from envusers.harness.brief_output import shorten_output  # noqa: E402
 from envusers.harness.default_locustfile import with_locustfile  # noqa: E402
 
 
@@ -28,6 +29,7 @@ def main() -> None:
     try:
         # The first word is the name in Locust's error messages.
         sys.argv = ["locust", *with_locustfile(sys.argv[1:])]
+        shorten_output()
         locust.main.main()
     except SystemExit as stop:
         if started or not stop.code:

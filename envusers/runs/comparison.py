@@ -12,8 +12,8 @@ from envusers.core.text import duration, one_line, size
 from envusers.runs.console import table
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Chart, Choice, Color, Mark, Section, Table, write_page
-from envusers.runs.report_latency import TIME_LABEL, percentile_chart, percentile_curve
-from envusers.runs.timeline import Key, Timeline
+from envusers.runs.report_latency import percentile_chart, percentile_curve
+from envusers.runs.timeline import TIME_LABEL, Key, Timeline
 
 _COLORS: dict[str, Color] = {"A": "blue", "B": "orange"}
 _HEADER = ["Figure", "A", "B", "change", "finding"]

@@ -1,55 +1,55 @@
-"""A run as plain text: its plan, its progress and its summary."""
+"""Formats the summary of a run for a terminal or a log.
 
-from collections.abc import Iterator, Sequence
+To add to it, write a function that yields lines and put it in `_PARAGRAPHS`. It gets the summary and `detailed`, which
+is False when the output should fit on one screen.
+"""
 
-from envusers.core.records import OUTCOMES
-from envusers.core.results import CallSummary, RunDescription, Summary, TimeRow
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+
+from envusers.analysis.replay import mismatch_in_words
+from envusers.core.records import TURN_OPERATIONS
+from envusers.core.results import CallSummary, Statistics, Summary
 from envusers.core.server_figures import PEAK_FIGURES
-from envusers.core.text import amount, counted, duration, size
+from envusers.core.text import amount, counted, duration, elapsed, one_line, size
 from envusers.core.warnings import RunWarning, verdict_in_words
+from envusers.runs import wording
 
+WIDTH = 120
+
+_LABEL_WIDTH = 11
 _SHOWN_TOOLS = 12
 _SHOWN_STEPS = 10
 _SHOWN_VALUES = 8
+_SHOWN_CAUSES = 5
 _LATENCIES = ("p50", "p95", "p99", "max")
 
 
-def format_plan(description: RunDescription, directory: object) -> str:
-    lines = [f"envusers {description['name']}: {description['plan']}"]
-    for user in description["users"]:
-        lines.append(f"  {user['name']}: {user['plan']}, on {', '.join(user['hosts'])}")
-    if thresholds := description["settings"]["threshold"]:
-        lines.append(f"  thresholds: {', '.join(thresholds)}")
-    lines.append(f"  seed {description['seed']}, results in {directory}")
-    return "\n".join(lines)
+def format_summary(summary: Summary, *, detailed: bool) -> str:
+    paragraphs = ("\n".join(line for part in parts for line in part(summary, detailed)) for parts in _PARAGRAPHS)
+    return "\n\n".join(filter(None, paragraphs))
 
 
-def format_progress(row: TimeRow) -> str:
-    episodes, server = row["episodes"], row["server"]
-    ended = sum(episodes.values()) - episodes["started"]
-    parts = [
-        f"episodes {ended:,}/{episodes['started']:,}"
-        + (f" ({episodes['failed']:,} failed)" if episodes["failed"] else ""),
-        f"resets {row['resets']:,}",
-        f"turns {row['turns']:,}/{row['turns_planned']:,}",
-        f"in flight {row['in_flight']:,}",
-        f"sessions {row['sessions']:,}",
-    ]
-    remote = [f"{name} {server[name]:,}" for name in ("sessions", "children") if server.get(name) is not None]
-    if server.get("cpu_percent") is not None:
-        remote.append(f"CPU {server['cpu_percent']:.0f}%")
-    if memory := server.get("pss_bytes") or server.get("rss_bytes"):
-        remote.append(f"memory {size(memory)}")
-    return f"{row['t_s']:5.0f} s  " + ", ".join(parts) + (f" | server {', '.join(remote)}" if remote else "")
+def verdict_lines(verdict: str, reasons: Sequence[str], warnings: Sequence[RunWarning]) -> Iterator[str]:
+    yield f"Verdict: {verdict_in_words(verdict, warnings)}"
+    for sentence in (*reasons, *map(wording.describe_warning, warnings)):
+        yield wrapped(sentence, "  ", "    ")
 
 
-def format_summary(summary: Summary) -> str:
-    sections = (_totals, _latency, _hosts, _steps, _resources, _failures, _verdict)
-    return "\n\n".join(text for section in sections if (text := "\n".join(section(summary))))
+def wrapped(text: str, start: str = "", indent: str = "  ") -> str:
+    """Break `text` into lines that fit the console. The first begins with `start`, and the others with `indent`."""
+    return textwrap.fill(
+        text, WIDTH, initial_indent=start, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def labelled(label: str, text: str) -> str:
+    """Put `text` in a column to the right of a label of one or two words."""
+    return wrapped(text, label.ljust(_LABEL_WIDTH - 1) + " ", " " * _LABEL_WIDTH)
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> Iterator[str]:
-    """Aligned lines. The first `left` columns are text, and the rest figures."""
+    """Yield the rows as aligned lines. The first `left` columns are aligned to the left, and the rest to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
@@ -59,136 +59,164 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> Iterator[str]:
         yield "  ".join(cells).rstrip()
 
 
-def _totals(summary: Summary) -> Iterator[str]:
-    episodes, rates, turns = summary["episodes"], summary["rates"], summary["turns"]
-    outcomes = ", ".join(f"{episodes[outcome]:,} {outcome}" for outcome in OUTCOMES)
-    yield f"Episodes   {episodes['started']:,} started: {outcomes}, in {duration(summary['wall_s'] * 1000)}"
-    if (bound := rates["fail_ratio_ruled_out"]) is not None:
-        yield f"           no failure rules out a failure rate above {bound * 100:.2g}%, at 95% confidence"
-    yield f"Sessions   {summary['sessions']['peak']:,} open at once"
-    pace = f", {turns['per_second']:,.1f} a second" if turns["per_second"] else ""
-    yield f"Turns      {turns['count']:,}{pace}; {counted(summary['agent_errors'] or 0, 'agent error')}"
-    if summary["reward"]["mean"] is not None:
-        yield f"Reward     mean return {summary['reward']['mean']:.4g}"
-    if groups := summary["groups"]:
-        yield f"Groups     {groups['damaged']:,} of {groups['count']:,} damaged by a failure"
-    if arrivals := summary["arrivals"]:
-        yield (
-            f"Arrivals   {arrivals['offered']:,} offered, {arrivals['missed']:,} missed for want of a free user "
-            f"({arrivals['never_started']:,} never started); wait p99 {duration(arrivals['late_ms']['p99'])}"
-        )
-    if rates["effective_concurrency"] is not None:
-        yield f"Waits      effective concurrency {rates['effective_concurrency']:,.1f}"
-    for name, values in summary["measures"].items():
-        yield f"Measure    {name}: " + ", ".join(f"{key} {values[key]:.4g}" for key in ("mean", *_LATENCIES))
-    for name, counts in summary["labels"].items():
-        shown = sorted(counts.items(), key=lambda item: -item[1])[:_SHOWN_VALUES]
-        more = ", ..." if len(counts) > len(shown) else ""
-        yield f"Sessions   by {name} ({len(counts):,}): " + ", ".join(f"{value}: {n:,}" for value, n in shown) + more
+def _latency(summary: Summary, detailed: bool) -> Iterator[str]:
+    def row(name: str, ms: Statistics, calls: CallSummary | None = None) -> list[str]:
+        counts = [f"{calls['count']:,}", f"{calls['failed']:,}"] if calls else ["", ""]
+        timing = [duration(calls["generator_delay_ms"]["p99"]), _clock(calls)] if calls else ["", ""]
+        return [name, *counts, *(duration(ms[key]) for key in _LATENCIES), *timing * detailed]
 
-
-def _call_row(name: str, calls: CallSummary) -> list[str]:
-    latencies = [duration(calls["ms"][key]) for key in _LATENCIES]
-    clock = f"{calls['by_timer']:,} by timer" if calls["clock"] == "mixed" else calls["clock"] or "-"
-    return [
-        name,
-        f"{calls['count']:,}",
-        f"{calls['failed']:,}",
-        *latencies,
-        duration(calls["generator_delay_ms"]["p99"]),
-        clock,
-    ]
-
-
-def _latency(summary: Summary) -> Iterator[str]:
     tools = sorted(summary["tools"].items(), key=lambda item: -(item[1]["ms"]["p95"] or 0))
-    rows = [["Operation", "count", "failed", *_LATENCIES, "own delay p99", "clock"]]
+    shown = tools[: _SHOWN_TOOLS if detailed else 1]
+    rows = [["Operation", "count", "failed", *_LATENCIES, *["own delay p99", "clock"] * detailed]]
     for op, calls in summary["ops"].items():
-        rows.append(_call_row(op, calls))
+        rows.append(row(op, calls["ms"], calls))
         if op == "tool_call":
-            rows += [_call_row(f"  {name[:32]}", calls) for name, calls in tools[:_SHOWN_TOOLS]]
-    for name, ms in (("(queue wait)", summary["queue"]["ms"]), ("(whole episode)", summary["episode"]["ms"])):
-        if ms["max"] is not None:
-            rows.append([name, "", "", *(duration(ms[stat]) for stat in _LATENCIES), "", ""])
+            prefix = "  slowest: " if len(shown) == 1 < len(tools) else "  "
+            rows += [row(prefix + one_line(name, 32), tool["ms"], tool) for name, tool in shown]
+    # An episode that was admitted at once still records a queue wait of a few milliseconds.
+    if (longest_ms := summary["queue"]["ms"]["max"]) is not None and (detailed or longest_ms >= 100):
+        rows.append(row("(queue wait)", summary["queue"]["ms"]))
+    if summary["episode"]["ms"]["max"] is not None:
+        rows.append(row("(whole episode)", summary["episode"]["ms"]))
     if len(rows) > 1:
         yield from table(rows)
-    if len(tools) > _SHOWN_TOOLS:
-        yield f"These are the {_SHOWN_TOOLS} slowest of {len(tools)} tools."
+    if detailed and len(tools) > len(shown):
+        yield f"These are the {len(shown)} slowest of {len(tools)} tools."
 
 
-def _hosts(summary: Summary) -> Iterator[str]:
+def _clock(calls: CallSummary) -> str:
+    return f"{calls['by_timer']:,} by timer" if calls["clock"] == "mixed" else calls["clock"] or "-"
+
+
+def _hosts(summary: Summary, _detailed: bool) -> Iterator[str]:
     if len(summary["hosts"]) > 1:
         rows = [["Host", "ok", "failed", "reset p95", "turn p95"]]
         for host, figures in summary["hosts"].items():
             ops, episodes = figures["ops"], figures["episodes"]
-            p95 = [
-                calls["ms"]["p95"] if calls else None
-                for calls in (ops.get("reset"), ops.get("tool_call") or ops.get("step"))
-            ]
+            turns = next((ops[op] for op in TURN_OPERATIONS if op in ops), None)
+            p95 = [calls["ms"]["p95"] if calls else None for calls in (ops.get("reset"), turns)]
             rows.append([host, f"{episodes['ok']:,}", f"{episodes['failed']:,}", *map(duration, p95)])
         yield from table(rows)
 
 
-def _steps(summary: Summary) -> Iterator[str]:
-    steps, cost = summary["rl_steps"], summary["step_cost"]
-    if not steps:
+def _step_table(summary: Summary, detailed: bool) -> Iterator[str]:
+    if detailed and (steps := summary["rl_steps"]):
+        rows = [["RL step", "wall", "ideal", "env cost", *steps[0]["split_s"]]]
+        for step in steps[-_SHOWN_STEPS:]:
+            seconds = [step["wall_s"], step["ideal_s"], step["env_cost_s"], *step["split_s"].values()]
+            rows.append([str(step["step"]), *(duration(value * 1000) for value in seconds)])
+        yield from table(rows)
+
+
+def _totals(summary: Summary, _detailed: bool) -> Iterator[str]:
+    episodes, turns = summary["episodes"], summary["turns"]
+    yield labelled(
+        "Episodes",
+        f"{episodes['started']:,} started in {elapsed(summary['wall_s'])}: {wording.describe_outcomes(episodes)}. "
+        f"Up to {counted(summary['sessions']['peak'], 'session')} at once.",
+    )
+    pace = f" ({turns['per_second']:,.1f} a second)" if turns["per_second"] else ""
+    reward = "" if (mean := summary["reward"]["mean"]) is None else f" The mean return was {mean:.4g}."
+    errors = counted(summary["agent_errors"] or 0, "agent error")
+    yield labelled("Turns", f"{turns['count']:,}{pace}, with {errors}.{reward}")
+
+
+def _workload(summary: Summary, detailed: bool) -> Iterator[str]:
+    if summary["groups"]:
+        yield labelled("Groups", wording.describe_groups(summary))
+    if arrivals := summary["arrivals"]:
+        yield labelled("Arrivals", wording.describe_arrivals(arrivals))
+    if (concurrency := summary["rates"]["effective_concurrency"]) is not None:
+        yield labelled("Waits", f"The server served {concurrency:,.1f} waits at once, on average.")
+    for name, values in summary["measures"].items():
+        yield labelled("Measure", f"{name}: " + ", ".join(f"{key} {values[key]:.4g}" for key in ("mean", *_LATENCIES)))
+    for name, counts in summary["labels"].items() if detailed else ():
+        shown = sorted(counts.items(), key=lambda item: -item[1])[:_SHOWN_VALUES]
+        values_text = ", ".join(f"{value} ({count:,})" for value, count in shown) + ", ..." * (len(counts) > len(shown))
+        yield labelled("Label", f"{name} has {counted(len(counts), 'value')}: {values_text}")
+
+
+def _replay(summary: Summary, detailed: bool) -> Iterator[str]:
+    if replay := summary.get("replay"):
+        yield labelled("Replay", wording.describe_replay(replay))
+        for mismatch in replay["mismatches"][: _SHOWN_VALUES if detailed else 1]:
+            yield labelled("", mismatch_in_words(mismatch))
+
+
+def _step_cost(summary: Summary, detailed: bool) -> Iterator[str]:
+    if not (cost := summary["step_cost"]):
         return
-    parts = list(steps[0]["split_s"])
-    rows = [["RL step", "wall", "ideal", "env cost", *parts]]
-    for step in steps[-_SHOWN_STEPS:]:
-        seconds = [step["wall_s"], step["ideal_s"], step["env_cost_s"], *step["split_s"].values()]
-        rows.append([str(step["step"]), *(duration(value * 1000) for value in seconds)])
-    yield from table(rows)
-    worst = max(steps, key=lambda step: step["env_cost_s"])
-    holder = worst["held_by"]
-    held = f"Step {worst['step']} was held by episode {holder['index']}" + (
-        f" ({holder['scenario']})" if holder["scenario"] else ""
-    )
-    if call := holder["slowest"]:
-        held += f"; its slowest call was {call['tool'] or call['op']} at turn {call['turn']}, {duration(call['ms'])}"
-    yield held + "."
-    per_step = duration(cost["env_cost_mean_s"] * 1000)
-    line = f"The env costs {per_step} a step, {(cost['overhead'] or 0):.1%} of the wall time"
-    if cost["gpus"]:
-        hours = cost["idle_gpu_hours_per_1000_steps"]
-        line += f": {hours:,.1f} idle GPU-hours per 1,000 steps on {counted(cost['gpus'], 'GPU')}"
-    yield line + "."
+    yield labelled("RL step", wording.describe_step_cost(cost))
+    if detailed:
+        worst = max(summary["rl_steps"], key=lambda step: step["env_cost_s"])
+        last = worst["held_by"]
+        words = f"Step {worst['step']} waited longest for episode {last['index']}"
+        words += f" ({last['scenario']})" if last["scenario"] else ""
+        if call := last["slowest"]:
+            words += f", whose slowest call was {call['tool'] or call['op']} at turn {call['turn']}"
+            words += f" ({duration(call['ms'])})"
+        yield labelled("", words + ".")
 
 
-def _resources(summary: Summary) -> Iterator[str]:
-    server, generator = summary["server"], summary["generator"]
-    peaks = [
-        f"{figure.label} {amount(server[key], figure.unit)}"
-        for key, figure in PEAK_FIGURES.items()
-        if not figure.of_machine and server.get(key) is not None
-    ]
-    if peaks:
-        yield f"Server     peak {'; '.join(peaks)}"
-    yield (
-        f"Generator  lag p99 {duration(generator['lag_p99_ms'])}, CPU {generator['cpu_s']:.1f} s, "
-        f"RSS {size(generator['rss_peak_bytes'])}, {counted(len(generator['workers']), 'worker')}"
-    )
+def _server(summary: Summary, detailed: bool) -> Iterator[str]:
+    server = summary["server"]
+    if detailed:
+        peaks = [
+            f"{figure.label}: {amount(server[key], figure.unit)}."
+            for key, figure in PEAK_FIGURES.items()
+            if not figure.of_machine and server.get(key) is not None
+        ]
+        if peaks:
+            yield labelled("Server", f"These are the highest values. {' '.join(peaks)}")
+    elif memory := server["pss_peak_bytes"] or server["rss_peak_bytes"]:
+        cpu = "" if (percent := server["cpu_peak_percent"]) is None else f" and {percent:.0f}% of a CPU core"
+        yield labelled("Server", f"It used up to {size(memory)} of memory{cpu}.")
 
 
-def _failures(summary: Summary) -> Iterator[str]:
-    if listed := summary["failed_episodes"]:
-        yield f"Failed episodes ({len(listed)} shown):"
-    for episode in listed:
-        scenario = f" ({episode['scenario']})" if episode["scenario"] else ""
-        words = f": {episode['detail']}" if episode["detail"] else ""
-        place = f"episode {episode['index']}{scenario} in {episode['phase']}, turn {episode['turn']}"
-        yield f"  {place}, {episode['kind']}: {episode['reason']}{words}"
+def _generator(summary: Summary, detailed: bool) -> Iterator[str]:
+    if detailed:
+        generator = summary["generator"]
+        yield labelled(
+            "Generator",
+            f"{counted(len(generator['workers']), 'worker')} used {amount(generator['cpu_s'], 's')} of CPU and up to "
+            f"{size(generator['rss_peak_bytes'])} of memory. The lag's p99 was {duration(generator['lag_p99_ms'])}.",
+        )
 
 
-def _verdict(summary: Summary) -> Iterator[str]:
-    for note in summary["notes"]:
-        yield f"Note: {note}"
+def _notes(summary: Summary, _detailed: bool) -> Iterator[str]:
+    return (labelled("Note", note) for note in summary["notes"])
+
+
+def _thresholds(summary: Summary, _detailed: bool) -> Iterator[str]:
     for threshold in summary["thresholds"]:
-        yield f"{'ok    ' if threshold['passed'] else 'FAILED'} {threshold['threshold']} ({threshold['shown']})"
-    yield from verdict_lines(summary["verdict"], summary["reasons"], summary.get("warnings", []))
+        result = "met" if threshold["passed"] else "NOT MET"
+        yield labelled("Threshold", f"{threshold['threshold']} was {result} ({threshold['shown']}).")
 
 
-def verdict_lines(verdict: str, reasons: Sequence[str], warnings: Sequence[RunWarning]) -> Iterator[str]:
-    yield f"Verdict: {verdict_in_words(verdict, warnings)}"
-    yield from (f"  {reason}" for reason in reasons)
-    yield from (f"  Warning ({each['code']}): {each['message']}" for each in warnings)
+def _failures(summary: Summary, detailed: bool) -> Iterator[str]:
+    causes = summary["failure_rows"]
+    shown = causes if detailed else causes[:_SHOWN_CAUSES]
+    for cause in shown:
+        yield labelled("Failure", f"{wording.describe_cause(cause)}: {cause['reason']} ({cause['kind']}).")
+        for example in cause["examples"]:
+            where = wording.describe_example(example, with_host=len(summary["hosts"]) > 1)
+            yield labelled("", f"{where}: {example['detail']}" if example["detail"] else f"{where}.")
+    if more := len(causes) - len(shown):
+        yield labelled("", f"The report lists {counted(more, 'more cause')}.")
+    if causes and (command := wording.repeat_command(summary, causes[0]["examples"][0]["index"])):
+        # The command is not wrapped, so that it can be copied.
+        yield from ("To see every request and reply of one failed episode, run:", f"  {command}")
+
+
+def _verdict(summary: Summary, _detailed: bool) -> Iterator[str]:
+    return verdict_lines(summary["verdict"], wording.explain_verdict(summary), summary.get("warnings", []))
+
+
+_PARAGRAPHS: list[list[Callable[[Summary, bool], Iterator[str]]]] = [
+    [_latency],
+    [_hosts],
+    [_step_table],
+    [_totals, _workload, _replay, _step_cost, _server, _generator, _notes, _thresholds],
+    [_failures],
+    [_verdict],
+]

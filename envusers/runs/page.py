@@ -1,6 +1,6 @@
-"""Pages of text, tables and charts, each one HTML file that opens offline.
+"""Writes a page of text, tables and charts as one HTML file that opens offline.
 
-Every string is shown as text, whoever wrote it: callers escape nothing.
+Every string is shown as plain text, so callers need not escape anything.
 """
 
 import html
@@ -36,14 +36,14 @@ class Series:
     y: Sequence[float | None]
     style: Style = "line"
     color: Color | None = None
-    """By default the next free one. Red is never chosen by default, so that it can mean a failure."""
+    """If this is None, the next unused colour is taken. That is never red, which is kept for failures."""
     hover: Sequence[str] | None = None
     """For each point, the words to show in place of its coordinates."""
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Charts that follow each other sit two abreast. One without a point says "Not measured"."""
+    """Consecutive charts are placed side by side unless they are `wide`. An empty chart says "Not measured"."""
 
     title: str
     x_label: str
@@ -56,7 +56,9 @@ class Chart:
     stacked: bool = False
     """Bars sit on top of each other."""
     shared_x: bool = False
-    """A low strip that has the same x axis, and the same zoom, as the other such charts of the page."""
+    """The chart is drawn low and wide. All such charts of a page have the same x axis and zoom together."""
+    percentiles: bool = False
+    """Each x is 1 / (1 - quantile), and the axis is labelled p50, p90, p99 and so on."""
     x_ticks: Sequence[tuple[float, str]] = ()
 
 
@@ -92,7 +94,17 @@ class Tiles:
     figures: Sequence[tuple[str, str, str]]
 
 
-Block = str | Chart | Choice | Table | Tiles
+@dataclass(frozen=True)
+class Card:
+    """One finding: a title, some sentences, and quotations that each have a caption and a text."""
+
+    title: str
+    sentences: Sequence[str]
+    quotes: Sequence[tuple[str, str]] = ()
+    tone: Verdict = "info"
+
+
+Block = str | Card | Chart | Choice | Table | Tiles
 
 
 @dataclass(frozen=True)
@@ -104,7 +116,7 @@ class Section:
 
 
 def plotly_js_path() -> Path:
-    """The copy of plotly.js in the plotly package, which is slow to import and is not imported."""
+    """Find plotly.js in the plotly package without importing the package, which would be slow."""
     spec = find_spec("plotly")
     assert spec is not None and spec.origin is not None
     return Path(spec.origin).parent / "package_data" / "plotly.min.js"
@@ -139,13 +151,13 @@ def write_page(
         script=script,
         nonce=secrets.token_urlsafe(),
     )
-    # Megabytes of script are copied as bytes. The slot follows all of the caller's text, so it is the last match.
+    # plotly.js is too large to pass through the template. Its slot is the last match, whatever the caller's text holds.
     before, _, after = page.encode(errors="replace").rpartition(_PLOTLY_SLOT)
     replace_file(path, before, plotly_js_path().read_bytes(), after)
 
 
 def _figures(table: Table) -> list[bool]:
-    """For each column, whether it holds figures. The first names the row."""
+    """Tell for each column whether it holds numbers. The first column always counts as text."""
     return [
         column > 0 and all(_is_figure(row[column]) for row in table.rows if column < len(row))
         for column in range(len(table.header))
@@ -157,7 +169,7 @@ def _is_figure(cell: object) -> bool:
 
 
 def _chart_json(chart: Chart) -> str:
-    """The chart for charts.js. Plotly reads tags in any text it is given, so that is escaped here."""
+    """Encode the chart for charts.js. Its text is escaped, because Plotly interprets HTML tags."""
     plain = {**vars(chart), "series": [vars(series) for series in chart.series]}
     text = orjson.dumps(_escaped(plain)).decode()
     return text.replace("<", "\\u003c")

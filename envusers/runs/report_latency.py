@@ -1,6 +1,5 @@
 """The report's sections on latency: by operation, by tool and by host."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,9 +9,7 @@ from envusers.core.results import CallSummary
 from envusers.core.text import duration, size
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Block, Chart, Choice, Color, Section, Series, Table
-from envusers.runs.timeline import Timeline
-
-TIME_LABEL = "seconds into the run"
+from envusers.runs.timeline import TIME_LABEL, Timeline
 
 _COLORS: dict[str, Color] = {
     "connect": "teal",
@@ -27,34 +24,39 @@ _COLORS: dict[str, Color] = {
 }
 _STATISTICS = ("p50", "p90", "p95", "p99", "max")
 _CHARTED_TOOLS = 8
-_TICKS = [(1.0, "min"), (2.0, "p50"), (10.0, "p90"), (100.0, "p99"), (1e3, "p99.9"), (1e4, "p99.99"), (1e5, "p99.999")]
-_POINTS_IN_A_DECADE = 25
+_SMALL_RISE = 1.015
 
 
 def percentile_curve(name: str, latencies_ms: Histogram, **looks: Any) -> Series:
-    """Latency against 1 / (1 - quantile), which on a log axis gives the tail as much room as the bulk."""
-    x: list[float] = []
-    y, hover, count = [], [], latencies_ms.count
+    """Plot latency against 1 / (1 - quantile). On a log axis, that gives the slow calls as much room as the rest.
+
+    The curve is a staircase, because a percentile is always the latency of one real call. A sloping line between two
+    distant latencies would show values that no call had.
+    """
+    points: list[tuple[float, float, str]] = []
+    count, before = latencies_ms.count, 0
+    digits = len(str(count)) + 1
     for ms, seen in latencies_ms.cumulative():
-        # The share below this value, so that the slowest call lands at a finite place.
-        below = (seen - 1) / count
-        place = 1 / (1 - below)
-        if not x or seen == count or math.log10(place / x[-1]) * _POINTS_IN_A_DECADE >= 1:
-            x.append(round(place, 3))
-            y.append(round(ms, 4))
-            hover.append(f"{name} p{100 * seen / count:.{2 + len(str(round(place)))}g}: {duration(ms)}")
-    return Series(name, x, y, hover=hover, **looks)
+        if not points or ms > points[-1][1] * _SMALL_RISE:
+            where = f"above p{100 * before / count:.{digits}g}" if before else "min"
+            points.append((count / (count - before), ms, where))
+        # The 100th percentile would lie infinitely far to the right, so the slowest call ends half a rank early.
+        where = f"p{100 * seen / count:.{digits}g}" if seen < count else "max"
+        points.append((count / max(count - seen, 0.5), ms, where))
+        before = seen
+    x, y = [round(place, 5) for place, _, _ in points], [round(ms, 4) for _, ms, _ in points]
+    return Series(name, x, y, hover=[f"{name} {where}: {duration(ms)}" for _, ms, where in points], **looks)
 
 
 def percentile_chart(title: str, curves: Sequence[Series]) -> Chart:
-    return Chart(title, "percentile", "ms", curves, log_x=True, log_y=True, x_ticks=_TICKS)
+    return Chart(title, "percentile", "ms", curves, log_x=True, log_y=True, percentiles=True)
 
 
 def operations_section(run: SavedRun, timeline: Timeline) -> Section:
     summary = run.summary
     ops = [op for op in _COLORS if op in summary["ops"] or timeline.has(("p95", op))]
     if not ops:
-        return Section("Latency", ["Not measured: no call ended."])
+        return Section("Latency", ["No latency was measured, because no call ended."])
     over_time = [
         Chart(
             f"{statistic} of each second",
@@ -76,9 +78,9 @@ def operations_section(run: SavedRun, timeline: Timeline) -> Section:
         "Latency",
         [
             Table(table.header, [*table.rows, *waits]),
-            "Percentiles include failed calls. Own delay is what the generator added, and is not part of the latency. "
-            "The kernel clock stops when the reply reaches the socket; the timer stops when the generator reads it, "
-            "so it includes any lag.",
+            "The percentiles include failed calls. Own delay is time that the load generator added to a call, and is "
+            "not counted as latency. The kernel clock times a call until its reply reaches the socket. The timer runs "
+            "until the generator reads the reply, so it includes any lag of the generator.",
             Choice("Over time:", over_time),
             percentile_chart("Percentiles of the whole run", curves),
         ],
@@ -104,7 +106,7 @@ def tools_section(run: SavedRun, timeline: Timeline) -> Section:
     )
 
 
-def hosts_section(run: SavedRun) -> Section:
+def hosts_section(run: SavedRun, _timeline: Timeline) -> Section:
     hosts = run.summary["hosts"]
     if len(hosts) < 2:
         return Section("Hosts", [])

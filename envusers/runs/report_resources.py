@@ -7,8 +7,7 @@ from envusers.core.server_figures import SERVER_FIGURES
 from envusers.core.text import counted, duration, size
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Block, Chart, Mark, Section, Series, Table
-from envusers.runs.report_latency import TIME_LABEL
-from envusers.runs.timeline import CHART_UNITS, Timeline
+from envusers.runs.timeline import CHART_UNITS, TIME_LABEL, Timeline
 
 _FEWEST_SESSIONS = 10
 _LEAST_GROWTH_BYTES = 1e6

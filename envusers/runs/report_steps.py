@@ -1,13 +1,14 @@
-"""The report's section on RL steps: what the env cost them, and which episode held each."""
+"""The report's section on RL steps: how much time the env added to each, and which episode each waited for."""
 
 from collections.abc import Sequence
 
-from envusers.core.results import Figures, StepSummary
-from envusers.core.text import counted, duration
+from envusers.core.results import StepSummary
+from envusers.core.text import duration
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Block, Chart, Choice, Color, Section, Series, Table
-from envusers.runs.report_latency import TIME_LABEL
+from envusers.runs.timeline import TIME_LABEL, Timeline
 from envusers.runs.waterfall import Waterfall
+from envusers.runs.wording import describe_step_cost
 
 _DETAILED_STEPS = 12
 _CHARTED_STEPS = 100
@@ -22,12 +23,12 @@ _COLORS: dict[str, Color] = {
     "generator": "brown",
 }
 _SPLIT_NOTE = (
-    "The parts add up to wall less ideal. Think is negative when the env made a short episode the last. "
-    "Generator is the tester's own delay, and no cost of the env."
+    "The parts add up to the time that the step took beyond its ideal. Think is negative if a slow env made an episode "
+    "with little think time end last. Generator is delay in the load generator, and is not counted against the env."
 )
 
 
-def steps_section(run: SavedRun) -> Section:
+def steps_section(run: SavedRun, _timeline: Timeline) -> Section:
     if run.description["shape"] == "pool":
         waterfall = Waterfall()
         for episode in run.episodes():
@@ -38,14 +39,15 @@ def steps_section(run: SavedRun) -> Section:
     waterfalls = _waterfalls(run, detailed)
     blocks: list[Block] = [Choice("Waterfall of", waterfalls)] if len(waterfalls) > 1 else [*waterfalls]
     if not steps:
-        return Section("RL steps", ["No step is known to have ended, so the cost of one is not measured.", *blocks])
+        return Section("RL steps", ["No RL step was played to its end, so its cost was not measured.", *blocks])
     which = f"The first, the last and the costliest of {len(steps):,} steps" if len(detailed) < len(steps) else ""
     table = Table(
-        ["Step", "wall", "ideal", "env cost", *steps[0]["split_s"], "failed", "straggler"],
+        ["Step", "wall", "ideal", "env cost", *steps[0]["split_s"], "failed", "mean return", "waited for"],
         [_row(step) for step in detailed],
         which,
     )
-    return Section("RL steps", [_cost(run.summary["step_cost"]), *blocks, *_cost_charts(steps), table])
+    cost = describe_step_cost(run.summary["step_cost"])
+    return Section("RL steps", [cost, *blocks, *_cost_charts(steps), table])
 
 
 def _cost_s(step: StepSummary) -> float:
@@ -59,7 +61,7 @@ def _worth_detail(steps: Sequence[StepSummary]) -> list[StepSummary]:
 
 
 def _waterfalls(run: SavedRun, steps: Sequence[StepSummary]) -> list[Chart]:
-    """The costliest step first. A last step that has no entry in the summary comes at the end."""
+    """Return a chart for each step, the costliest first. A step that did not end is added at the end."""
     waterfalls = {step["step"]: Waterfall(step["held_by"]["index"]) for step in steps}
     last = latest = steps[-1]["step"] if steps else 0
     unfinished = Waterfall()
@@ -81,17 +83,8 @@ def _waterfalls(run: SavedRun, steps: Sequence[StepSummary]) -> list[Chart]:
     return [*charts, unfinished.chart(f"Step {latest}, cut short", label)] if unfinished.count else charts
 
 
-def _cost(cost: Figures) -> str:
-    wall, ideal, env = (duration(cost[f"{name}_mean_s"] * 1000) for name in ("wall", "ideal", "env_cost"))
-    words = f"A step takes {wall} on average, and would take {ideal} against an instant env. The env costs {env}"
-    if cost["gpus"]:
-        hours = cost["idle_gpu_hours_per_1000_steps"]
-        words += f", which is {hours:,.1f} idle GPU-hours per 1,000 steps on {counted(cost['gpus'], 'GPU')}"
-    return words + "."
-
-
 def _cost_charts(steps: Sequence[StepSummary]) -> list[Chart]:
-    title = "Where the time beyond the ideal went"
+    title = "Where the extra time went"
     if len(steps) == 1:
         split = steps[0]["split_s"]
         bars = Series("step", list(split), [seconds * 1000 for seconds in split.values()], "bar")
@@ -109,13 +102,18 @@ def _cost_charts(steps: Sequence[StepSummary]) -> list[Chart]:
         Series("wall", names, [step["wall_s"] for step in shown]),
         Series("ideal", names, [step["ideal_s"] for step in shown], "dashed"),
     ]
-    return [
+    charts = [
         Chart(title, label, "ms", parts, note=_SPLIT_NOTE, stacked=True),
         Chart("Length of each step", label, "seconds", lengths),
     ]
+    returns = [step.get("reward_mean") for step in shown]
+    if any(mean is not None for mean in returns):
+        charts.append(Chart("Return by RL step", label, "mean return", [Series("return", names, returns)]))
+    return charts
 
 
 def _row(step: StepSummary) -> list[str]:
     seconds = [step["wall_s"], step["ideal_s"], step["env_cost_s"], *step["split_s"].values()]
     times = [duration(value * 1000) for value in seconds]
-    return [str(step["step"]), *times, f"{step['failed']:,}", f"episode {step['held_by']['index']}"]
+    reward = "-" if (mean := step.get("reward_mean")) is None else f"{mean:.4g}"
+    return [str(step["step"]), *times, f"{step['failed']:,}", reward, f"episode {step['held_by']['index']}"]

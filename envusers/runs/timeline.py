@@ -1,4 +1,4 @@
-"""A run's time series, thinned to what a chart can show."""
+"""Reduces a run's time series to as many points as a chart can show."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ from envusers.core.server_figures import SERVER_FIGURES
 from envusers.core.units import Unit
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Series
+
+TIME_LABEL = "seconds into the run"
 
 _STRETCHES = 400
 _SHORTEST_INTERVAL_S = 0.5
@@ -28,10 +30,10 @@ CHART_UNITS: dict[Unit, tuple[str, float]] = {
 
 
 class Timeline:
-    """Each figure's highest value in each of a few hundred stretches of the run, so no peak is lost.
+    """Splits the run into a few hundred stretches and keeps each figure's highest value in each, so no peak is lost.
 
-    A key is a source and a name: ("run", "sessions"), ("server", "pss_bytes") in MB, ("generator", "lag_max_ms"),
-    ("p95", "reset") or ("tool", "search"), which is that tool's p95.
+    A figure's key is a source and a name, such as ("run", "sessions"), ("server", "pss_bytes"), ("p95", "reset") or
+    ("generator", "lag_max_ms"). ("tool", NAME) is the p95 of that tool. Server figures are in their `CHART_UNITS`.
     """
 
     def __init__(self, run: SavedRun) -> None:
@@ -45,7 +47,7 @@ class Timeline:
             self._add(stretch)
 
     def series(self, key: Key, name: str, **looks: Any) -> Series:
-        """`looks` are further fields of the Series."""
+        """Return the points of one figure. `looks` sets other fields of the Series, such as its colour."""
         points = self._points.get(key, [])
         return Series(name, [t_s for t_s, _ in points], [value for _, value in points], **looks)
 

@@ -1,4 +1,4 @@
-"""Episodes as bars on a time axis, thinned so that a step of any size can be drawn."""
+"""Draws episodes as bars on a time axis. Of a large step, only a sample is drawn."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -22,14 +22,15 @@ Episode = Mapping[str, Any]
 
 
 class Waterfall:
-    """Takes episodes in the order of their ends. Keeps an even sample, the first failures and the straggler.
+    """Keeps an evenly spaced sample of the episodes, the first failures and the straggler.
 
-    The straggler is the episode whose index is `holder`, or else the longest.
+    Add episodes in the order in which they ended. The straggler is the episode that the step waited for. Its index is
+    `straggler`, and if that is None the longest episode is marked.
     """
 
-    def __init__(self, holder: int | None = None) -> None:
+    def __init__(self, straggler: int | None = None) -> None:
         self.count = 0
-        self._holder = holder
+        self._straggler_index = straggler
         self._stride = 1
         self._sample: list[tuple[int, Episode]] = []
         self._failed: list[tuple[int, Episode]] = []
@@ -44,10 +45,10 @@ class Waterfall:
                 self._sample, self._stride = self._sample[1::2], self._stride * 2
         if episode["outcome"] == "failed" and len(self._failed) < _MOST_FAILED_BARS:
             self._failed.append((self.count, episode))
-        if self._holder is None:
+        if self._straggler_index is None:
             if (length_s := episode["end_s"] - episode["start_s"]) > self._longest_s:
                 self._straggler, self._longest_s = (self.count, episode), length_s
-        elif episode["index"] == self._holder:
+        elif episode["index"] == self._straggler_index:
             self._straggler = (self.count, episode)
 
     def chart(self, title: str, x_label: str, zero_s: float | None = None) -> Chart:
@@ -68,16 +69,16 @@ class Waterfall:
         notes = []
         if self._straggler:
             place, episode = self._straggler
-            role, words = "longest" if self._holder is None else "straggler", _describe(episode)
+            role, words = "longest" if self._straggler_index is None else "straggler", _describe(episode)
             series.append(Series(role, [episode["end_s"] - zero_s], [place], "markers", "purple", [words]))
-            notes.append(f"The {role} is {words}.")
+            notes.append(f"{'The longest is' if self._straggler_index is None else 'The step waited for'} {words}.")
         if len(shown) < self.count:
-            notes.append(f"Of {self.count:,} episodes, one in {self._stride:,} is drawn, with the first that failed.")
+            notes.append(f"One in {self._stride:,} of the {self.count:,} episodes is drawn, and the first failures.")
         return Chart(title, x_label, "episodes, in order of ending", series, note=" ".join(notes), wide=True)
 
 
 def _parts(episode: Episode) -> list[tuple[str, float, float]]:
-    """Only each part's total is recorded, so all queueing is drawn first, even a wait at a later barrier."""
+    """Split an episode into bars. Only its total wait is recorded, so all of that is drawn at the start."""
     start_s, end_s, op_s = episode["start_s"], episode["end_s"], episode.get("op_s", {})
     admitted_s = min(end_s, start_s + episode["queue_s"])
     opened_s = min(end_s, admitted_s + op_s.get("connect", 0.0) + op_s.get("reset", 0.0))

@@ -11,7 +11,9 @@ from xml.etree import ElementTree
 from envusers.core.errors import EXIT_CODES, ExitCode
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.text import counted, duration
+from envusers.core.warnings import RunWarning, verdict_in_words
 from envusers.runs.console import table
+from envusers.runs.wording import describe_warning
 
 Verdict = Literal["pass", "fail", "invalid", "error", "interrupted"]
 
@@ -29,6 +31,16 @@ class Attempt:
     """Below the suite's own."""
     time_taken: float
     figures: dict[str, Any] | None
+    warnings: list[RunWarning] = field(default_factory=list)
+
+    @property
+    def verdict_text(self) -> str:
+        return verdict_in_words(self.verdict, self.warnings)
+
+    @property
+    def sentences(self) -> list[str]:
+        """The reasons for the verdict, and then the warnings."""
+        return [*self.reasons, *map(describe_warning, self.warnings)]
 
 
 @dataclass
@@ -98,11 +110,16 @@ def as_junit(results: Sequence[Result]) -> bytes:
 def _add_case(suite: ElementTree.Element, result: Result) -> None:
     seconds = sum(attempt.time_taken for attempt in result.attempts)
     case = _child(suite, "testcase", name=result.name, classname=result.file, time=f"{seconds:.3f}")
+    if result.attempts:
+        last, properties = result.attempts[-1], _child(case, "properties")
+        _child(properties, "property", name="verdict", value=last.verdict_text)
+        for warning in last.warnings:
+            _child(properties, "property", name=f"warning.{warning['code']}", value=warning["message"])
     if result.verdict != "pass":
-        reasons = result.attempts[-1].reasons if result.attempts else ["The suite has not reached this experiment."]
+        reasons = result.attempts[-1].sentences if result.attempts else ["The suite has not reached this experiment."]
         tag = "failure" if result.verdict == "fail" else "error"
         _child(case, tag, "\n".join(reasons), type=result.verdict, message=" ".join(reasons[:2]))
-    lines = (" ".join([f"{each.directory}: {each.verdict}.", *each.reasons]) for each in result.attempts)
+    lines = (" ".join([f"{each.directory}: {each.verdict_text}.", *each.sentences]) for each in result.attempts)
     _child(case, "system-out", "\n".join(lines))
 
 
@@ -118,7 +135,8 @@ def format_results(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
         tries = f" (try {len(result.attempts)})" if len(result.attempts) > 1 else ""
         last = result.attempts[-1].figures if result.attempts else None
-        rows.append([result.name, result.verdict + tries, *(_cells(last) if last else ["-"] * len(figures))])
+        verdict = result.attempts[-1].verdict_text if result.attempts else result.verdict
+        rows.append([result.name, verdict + tries, *(_cells(last) if last else ["-"] * len(figures))])
     yield from table(rows, left=2)
     passed = sum(result.verdict == "pass" for result in results)
     yield f"\n{passed} of {counted(len(results), 'experiment')} passed."

@@ -1,7 +1,6 @@
 """The side of a process that leads runs: it opens one, keeps it ticking, and closes it with a verdict."""
 
 import logging
-import sys
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -21,6 +20,7 @@ from envusers.core.settings import Settings
 from envusers.core.text import counted
 from envusers.harness.locust_internals import filter_tasks_by_tags
 from envusers.harness.master.only_episode import episode_command, play_with_one_user
+from envusers.harness.master.printer import Printer
 from envusers.harness.master.results import RunResults
 from envusers.harness.master.run import Commands, Run
 from envusers.harness.master.setup import Setup
@@ -29,13 +29,11 @@ from envusers.harness.supervision import OUTSIDE_AN_EPISODE
 from envusers.harness.worker.connection import DOWN, UP, env_user_classes
 from envusers.inputs.option_files import Files, read_files
 from envusers.launch.limits import check_file_limit
-from envusers.runs.console import format_plan, format_progress, format_summary
 
 logger = logging.getLogger("envusers")
 
 _TICK_S = 0.25
 _TICKS_IN_A_ROW = 4
-_ROWS_IN_A_PROGRESS_LINE = 2
 _REPORTS_S = 0.75
 _AFTER_A_LOSS_S = 10.0
 _DRAIN_S = 60.0
@@ -50,6 +48,7 @@ class Coordinator:
         self.options: dict[str, Any] = vars(environment.parsed_options) if environment.parsed_options else {}
         self.distributed = isinstance(runner, MasterRunner)
         self.headless = bool(self.options.get("headless"))
+        self.printer = Printer(self.options)
         self.run: Run | None = None
         """The run under way."""
         self.results: RunResults | None = None
@@ -69,18 +68,6 @@ class Coordinator:
         """The exit code that the last run has earned."""
         self._drained: Event | None = None
         runner.register_message(UP, self._on_message)
-
-    def say(self, text: str) -> None:
-        # With --json, standard output is Locust's alone.
-        stream = sys.stderr if self.options.get("json") else sys.stdout
-        try:
-            print(
-                text.encode(stream.encoding or "utf-8", "replace").decode(stream.encoding or "utf-8"),
-                file=stream,
-                flush=True,
-            )
-        except OSError:
-            logger.debug("Standard output is closed; the results are in the run directory.")
 
     def check_options(self) -> Setup:
         """Validate the options and read their files, without touching the network. Raises SetupError."""
@@ -130,10 +117,8 @@ class Coordinator:
             setup, self.runner.stats, self.options.get("run_time"), distributed=self.distributed, numbered=numbered
         )
         self._run_id, self._drained = uuid4().hex, None
-        self.say(format_plan(results.description, results.directory.path))
-        for note in (*setup.notes, *results.watch.describe()):
-            self.say(f"  {note}")
-        return Run(setup, results, self._send, self.say)
+        self.printer.print_plan(results)
+        return Run(setup, results, self._send, self.printer.say)
 
     def hide_query(self, url: str) -> str:
         """`url` without its query, which may hold a token. Locust shows hosts on its pages and in its report."""
@@ -233,13 +218,15 @@ class Coordinator:
         began, ticks = time.monotonic(), 0
         while True:
             self._notice_losses(run)
+            if ticks and ticks % _TICKS_IN_A_ROW == 0:
+                results.watch.count_now()
             if ticks and (ticks % _TICKS_IN_A_ROW == 0 or turn_limit):
                 run.collect_reports(_REPORTS_S)
             if ticks % _TICKS_IN_A_ROW == 0:
-                row = results.add_row({"users": self.runner.user_count, **run.gauges()})
+                results.add_row({"users": self.runner.user_count, **run.gauges()})
                 results.checkpoint()
-                if ticks and ticks // _TICKS_IN_A_ROW % _ROWS_IN_A_PROGRESS_LINE == 0 and shows_progress:
-                    self.say(format_progress(row))
+                if shows_progress:
+                    self.printer.print_progress(results)
             if self._cannot_go_on(run) or (turn_limit and results.measured.turns >= turn_limit):
                 run.finished.set()
             ticks += 1
@@ -321,6 +308,7 @@ class Coordinator:
             run.stop()
             if self._ticker is not None:
                 self._ticker.kill()
+            run.results.watch.count_now()
             run.results.add_row({"users": 0, **run.gauges()})
             run.note_the_end()
             for reason in self._other_failures(run):
@@ -353,4 +341,4 @@ class Coordinator:
 
     def print_summary(self, **_: Any) -> None:
         if self.results is not None and self.results.final is not None:
-            self.say(f"\n{format_summary(self.results.final)}\nResults: {self.results.directory.path}")
+            self.printer.print_summary(self.results)

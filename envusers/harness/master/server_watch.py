@@ -9,7 +9,7 @@ import psutil
 from gevent.event import Event
 from gevent.pool import Group
 
-from envusers.analysis.server import ServerTotals, describe_watched
+from envusers.analysis.server import ServerTotals
 from envusers.analysis.stacks import Stacks
 from envusers.core.errors import SetupError
 from envusers.core.secrets import without_credentials
@@ -25,6 +25,7 @@ from envusers.protocols.registry import protocol_of
 _SAMPLE_INTERVAL_S = 0.5
 _POLL_INTERVAL_S = 1.0
 _TIMEOUT_S = 5.0
+_COUNT_WAIT_S = 0.2
 _OWN_COUNTS = ("sessions", "queue_depth")
 _LOCAL = "local"
 
@@ -59,7 +60,8 @@ class ServerWatch:
             self._sampler = SamplerProcess(pids, _SAMPLE_INTERVAL_S, psutil.Process().pid, found_by_port=by_port)
             self._greenlets.spawn(self._follow_sampler, self._sampler)
             self._sampled.wait(_TIMEOUT_S)
-        self._greenlets.spawn(self._follow_own_counts, _count_readers(setup))
+        self._count_wanted, self._counted = Event(), Event()
+        self._counter = self._greenlets.spawn(self._follow_own_counts, _count_readers(setup))
         self._update_tree()
         if setup.settings.stacks:
             self._start_stacks(bool(pids))
@@ -68,11 +70,6 @@ class ServerWatch:
     def notes(self) -> list[str]:
         """Sentences on what cannot be measured."""
         return list(self._totals.notes.values())
-
-    def describe(self) -> list[str]:
-        """Return the lines to print before the load: which process is watched, or why none is."""
-        watched = self._totals.watched
-        return [f"watching {describe_watched(watched)}", *self.notes] if watched else self.notes
 
     def _find(self, setup: Setup) -> list[int]:
         if (pid := setup.settings.server_pid) is not None:
@@ -134,7 +131,18 @@ class ServerWatch:
             if not answered:
                 return
             self._update(totals)
-            gevent.sleep(_POLL_INTERVAL_S)
+            self._count_wanted.clear()
+            self._counted.set()
+            self._count_wanted.wait()
+
+    def count_now(self) -> None:
+        """Ask the server for its own counts, so that they are from the same moment as the next row's other figures.
+
+        An answer that takes longer than a moment is used in the following row.
+        """
+        self._counted.clear()
+        self._count_wanted.set()
+        gevent.wait([self._counted, self._counter], _COUNT_WAIT_S, count=1)
 
     def _start_stacks(self, local: bool) -> None:
         for url in self._agents:

@@ -1,4 +1,4 @@
-"""A run's results as Prometheus metrics. `docs/prometheus.md` lists them."""
+"""Exports a run's results as Prometheus metrics. `docs/prometheus.md` lists them."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,7 +17,9 @@ from envusers.core.records import OUTCOMES
 from envusers.core.results import TimeRow
 from envusers.core.server_figures import SERVER_FIGURES
 from envusers.core.tally import CallTally
+from envusers.core.warnings import WARNINGS, verdict_in_words
 from envusers.harness.master.results import RunResults
+from envusers.harness.web.status import summary_so_far
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -45,7 +47,7 @@ class Exporter(Collector):
         self._text = b""
 
     def text(self) -> bytes:
-        """The body of `/metrics`."""
+        """Return the body of `/metrics`."""
         results = self._current()
         moment = results and (results, results.rows and results.rows[-1]["t_s"], results.final is None)
         if moment != self._rendered_for:
@@ -92,6 +94,11 @@ def _run(results: RunResults) -> Iterator[Metric]:
     if results.final is not None:
         verdicts = {verdict: verdict == results.final["verdict"] for verdict in ("pass", "fail", "invalid")}
         yield _by("verdict", verdicts, GaugeMetricFamily, "verdict", "1 for the verdict of the run that has ended.")
+        words = {verdict_in_words(results.final["verdict"], results.final["warnings"]): 1}
+        yield _by("text", words, GaugeMetricFamily, "verdict_info", "The verdict in words, in the label.")
+    raised = {warning["code"] for warning in summary_so_far(results)["warnings"]}
+    warnings = {code: code in raised for code in WARNINGS}
+    yield _by("code", warnings, GaugeMetricFamily, "warning", "1 for each warning that the run has so far.")
 
 
 def _episodes(results: RunResults) -> Iterator[Metric]:
@@ -144,6 +151,8 @@ def _generator(results: RunResults) -> Iterator[Metric]:
 def _gauges(row: TimeRow) -> Iterator[Metric]:
     for name, text in _LOAD_GAUGES.items():
         yield GaugeMetricFamily(f"envusers_{name}", text, row[name])
+    longest_s = max(row["longest_wait_s"].values(), default=0)
+    yield GaugeMetricFamily("envusers_longest_wait_seconds", "How long the oldest waiting call has waited.", longest_s)
     for figure in SERVER_FIGURES:
         if figure.gauge and (value := row["server"].get(figure.key)) is not None:
             text = f"{'The machine of the server' if figure.of_machine else 'The server'}: {figure.label}."
@@ -175,7 +184,7 @@ def _histograms(name: str, text: str, histograms_ms: Mapping[str, Histogram], la
 
 
 def _buckets(histogram_ms: Histogram) -> Iterable[tuple[str, int]]:
-    """Cumulative counts at the fixed bounds. A value within 0.5% of a bound may fall on either side of it."""
+    """Return the cumulative counts at the fixed bounds. A value within 0.5% of a bound may fall on either side."""
     counts, before = [0] * (len(_BOUNDS_S) + 1), 0
     for value_ms, seen in histogram_ms.cumulative():
         counts[bisect_left(_BOUNDS_S, value_ms / 1000)] += seen - before

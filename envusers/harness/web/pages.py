@@ -12,23 +12,26 @@ from locust.runners import STATE_CLEANUP, STATE_RUNNING, STATE_SPAWNING, STATE_S
 from envusers.core.text import as_cell
 from envusers.harness.locust_internals import forget_cached_stats, wrap_view
 from envusers.harness.master.coordinator import Coordinator
+from envusers.harness.master.results import RunResults
 from envusers.harness.web.metrics import CONTENT_TYPE, Exporter
 from envusers.harness.web.start_form import last_refusal
-from envusers.harness.web.tabs import TEMPLATE_ARGS, summary_so_far, tab_rows
+from envusers.harness.web.statistics import readable_rows
+from envusers.harness.web.status import status_of, summary_so_far, verdict_so_far
+from envusers.harness.web.tabs import TEMPLATE_ARGS, tab_rows
 from envusers.runs.directory import REPORT
 from envusers.runs.page import plotly_js_path
 
 _PAGES = files("envusers.dashboards") / "pages"
-_ASSETS = {"page.css": "text/css", "live.js": "text/javascript"}
+_ASSETS = {"page.css": "text/css", **dict.fromkeys(("live.js", "banner.js", "status.js"), "text/javascript")}
 _LIVE_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; base-uri 'none'"
 
 
 def add_pages(coordinator: Coordinator, web_ui: Any, metrics_port: int | None) -> None:
-    """`web_ui` is None when headless, and otherwise has its start form guarded. Raises SetupError for a busy port."""
+    """`web_ui` is None in a headless run. Call `guard_start_form` first. Raises SetupError for a busy port."""
     exporter = Exporter(lambda: coordinator.results)
     if metrics_port is not None:
         host = coordinator.options["web_host"]
-        coordinator.say(f"Prometheus metrics at {exporter.serve('' if host == '*' else host, metrics_port)}")
+        coordinator.printer.say(f"Prometheus metrics at {exporter.serve('' if host == '*' else host, metrics_port)}")
     if web_ui is not None:
         _Pages(coordinator, web_ui, exporter)
 
@@ -40,10 +43,12 @@ class _Pages:
         self._exporter = exporter
         self._report: Path | None = None
         self._phase: object = None
-        # The harness listened first, so it has closed the results by the time this is called.
+        self._reset_during: RunResults | None = None
+        coordinator.environment.events.reset_stats.add_listener(self._note_reset)
+        # The harness added its listener earlier, so the report has been written by the time this one is called.
         coordinator.environment.events.test_stop.add_listener(self._note_report)
         web_ui.template_args.update(TEMPLATE_ARGS)
-        wrap_view(web_ui, "index", _with_links)
+        wrap_view(web_ui, "index", _with_banner)
         wrap_view(web_ui, "request_stats", self._stats_with_tabs)
         for name in ("request_stats_csv", "failures_stats_csv", "exceptions_csv"):
             wrap_view(web_ui, name, _without_formulas)
@@ -52,6 +57,7 @@ class _Pages:
             ("/metrics", self._metrics),
             ("/envusers/live", _live_page),
             ("/envusers/rows", self._rows),
+            ("/envusers/status", self._status),
             ("/envusers/report", self._latest_report),
             ("/envusers/assets/<name>", _asset),
         ):
@@ -62,33 +68,44 @@ class _Pages:
         if (results := self._coordinator.results) is not None and results.final is not None:
             self._report = (results.directory.path / REPORT).absolute()
 
+    def _note_reset(self) -> None:
+        self._reset_during = self._coordinator.results
+
     def _stats_with_tabs(self, stats: Any) -> Response:
         coordinator = self._coordinator
         state = coordinator.runner.state
-        # The page stops asking at any other state, and would then never get the final figures.
+        # Locust's page polls only while the state is spawning or running, and it has to get the final figures.
         if state in (STATE_CLEANUP, STATE_STOPPING) or (coordinator.run is not None and state != STATE_SPAWNING):
             state = STATE_RUNNING
         if (phase := (state, coordinator.results)) != self._phase:
             self._phase = phase
             forget_cached_stats(stats)
-        tabs = tab_rows(coordinator.results, last_refusal(self._web_ui))
-        return jsonify({**stats().json, "state": state, "extended_stats": tabs})
+        report, results = stats().json, coordinator.results
+        was_reset = results is self._reset_during or coordinator.options["reset_stats"]
+        rows = readable_rows(report["stats"], None if was_reset else results)
+        tabs = tab_rows(results, last_refusal(self._web_ui))
+        return jsonify({**report, "stats": rows, "state": state, "extended_stats": tabs})
+
+    def _status(self) -> dict[str, Any]:
+        results = self._coordinator.results
+        return {"status": results and status_of(results), "refusal": last_refusal(self._web_ui)}
 
     def _metrics(self) -> Response:
         return Response(self._exporter.text(), content_type=CONTENT_TYPE)
 
     def _rows(self) -> dict[str, Any]:
-        """For the live page: the rows later than `after` seconds, or all of them if `run` is not the latest run."""
+        """Give the live page the rows later than `after` seconds, or all rows if its `run` is not the latest run."""
         if (results := self._coordinator.results) is None:
             return {"run": None}
-        run, summary = results.directory.path.name, summary_so_far(results)
+        run, verdict = results.directory.path.name, verdict_so_far(results)
         after_s = request.args.get("after", -1.0, float) if request.args.get("run") == run else -1.0
         return {
             "run": run,
             "plan": results.description["plan"],
             "ended": results.final is not None,
-            "verdict": summary["verdict"],
-            "sentences": [*summary["reasons"], *results.watch.notes],
+            "verdict": verdict,
+            "sentences": [*(summary_so_far(results)["reasons"] if verdict else []), *results.watch.notes],
+            "status": status_of(results),
             "rows": [row for row in results.rows if row["t_s"] > after_s],
         }
 
@@ -98,12 +115,12 @@ class _Pages:
         return send_file(self._report)
 
 
-def _with_links(index: Any) -> Any:
-    """Locust's only place for a link is its download tab, which cannot be seen before a run."""
+def _with_banner(index: Any) -> Any:
+    """Put our links and the run's status above Locust's page, which has no place for them."""
     page = index()
     if not isinstance(page, str):
         return page
-    return page.replace("<body>", "<body>" + (_PAGES / "links.html").read_text("utf-8"), 1)
+    return page.replace("<body>", "<body>" + (_PAGES / "banner.html").read_text("utf-8"), 1)
 
 
 def _without_formulas(download: Any) -> Response:

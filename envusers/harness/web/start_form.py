@@ -1,7 +1,8 @@
-"""The web UI's start form. Unguarded, Locust's `/swarm` lets a POST overwrite any option, unchecked."""
+"""Checks what is posted to the web UI's start form. Locust alone would let a POST overwrite any option."""
 
 import logging
 import re
+from contextlib import nullcontext
 from typing import Any
 
 import gevent
@@ -13,7 +14,13 @@ from envusers.core.errors import SetupError
 from envusers.core.options import flag
 from envusers.core.secrets import WITHHELD, secrets_in
 from envusers.core.settings import WEB_OPTIONS, Settings
-from envusers.harness.locust_internals import adjust_template_args, call_off_start, starting_greenlet, wrap_view
+from envusers.harness.locust_internals import (
+    adjust_template_args,
+    call_off_start,
+    keeping_run_time,
+    starting_greenlet,
+    wrap_view,
+)
 from envusers.harness.master.coordinator import Coordinator
 from envusers.inputs.datafiles import read_rows
 from envusers.transport.address import parse_address
@@ -29,6 +36,13 @@ _HELP_WITHOUT_FILES = {
     "reset_data": "Reset arguments as JSON. The rows of a list are cycled by episode",
     "action": "Actions as JSON, in place of generated ones. The rows of a list are cycled by turn",
 }
+_FIELD_LABELS = {
+    **{flag(name): name.replace("_", " ").title() for name in WEB_OPTIONS},
+    **dict.fromkeys(("-u", "--users"), "Number of users"),
+    **dict.fromkeys(("-t", "--run-time"), "Run time"),
+    **dict.fromkeys(("-H", "--host"), "Host"),
+}
+_OPTION = re.compile(r"(?<![\w'-])--?[a-zA-Z][a-z-]*")
 _CHOICES = {
     name: keywords["metavar"].split("|")
     for name, keywords in Settings.arguments()
@@ -42,20 +56,20 @@ def guard_start_form(web_ui: Any, coordinator: Coordinator) -> None:
 
 
 def last_refusal(web_ui: Any) -> str | None:
-    """Why the last start or edit was refused, until one is accepted."""
+    """Return why the last start or edit was refused, or None if it was accepted."""
     form: _StartForm = web_ui.app.extensions[__name__]
     return form.refusal
 
 
 class _StartForm:
-    """Shows our options in the form, and lets through only what the form could have posted."""
+    """Shows our options in the form, and refuses any option that the form does not have."""
 
     def __init__(self, web_ui: Any, coordinator: Coordinator) -> None:
         self.refusal: str | None = None
         self._web_ui = web_ui
         self._coordinator = coordinator
         self._one_at_a_time = Semaphore()
-        # The options are declared in a useful order, which the page would otherwise lose to the alphabet.
+        # This keeps the options in the order of their declaration. Flask would sort them by name.
         web_ui.app.jinja_env.policies["json.dumps_kwargs"] = {"sort_keys": False}
         adjust_template_args(web_ui, self._fill_in)
         web_ui.update_template_args()
@@ -82,7 +96,7 @@ class _StartForm:
             except SetupError as error:
                 coordinator.options.update(options)
                 environment.host, coordinator.queries = host, queries
-                self.refusal = str(error)
+                self.refusal = _in_the_forms_words(str(error))
                 return jsonify({"success": False, "message": self.refusal, "host": host})
             self.refusal = None
             return response
@@ -98,14 +112,16 @@ class _StartForm:
             raise
         editing, outcome = coordinator.run is not None, coordinator.start_outcome
         try:
-            response: Response = swarm()
+            # Locust cancels the run time at every edit, although its Edit dialog has no field for it.
+            with keeping_run_time(self._web_ui) if editing and not request.form.get("run_time") else nullcontext():
+                response: Response = swarm()
         except (KeyError, ValueError) as error:
             raise SetupError(f"Locust cannot take the form: {error}") from None
         if not response.json or not response.json["success"]:
             raise SetupError((response.json or {}).get("message", "Locust refused the start"))
         if editing and environment.shape_class is not None:
             return response
-        # A Stop kills the greenlet, and then no outcome comes.
+        # If Stop is pressed now, the greenlet is killed and never sets the outcome.
         gevent.wait([outcome, starting_greenlet(self._web_ui)], count=1)
         if refusal := outcome.value if outcome.ready() else "the run was stopped before it had started":
             if not editing:
@@ -142,7 +158,7 @@ class _StartForm:
         request.form = ImmutableMultiDict(theirs)
 
     def _sort_fields(self) -> tuple[dict[str, str | None], MultiDict[str, str]]:
-        """The posted values of our options, and those of Locust's fields and of the locustfile's own options."""
+        """Split the posted values into those of our options and those that Locust applies. Raises SetupError."""
         allowed = _LOCUST_FIELDS | self._web_ui.template_args["extra_options"].keys()
         ours: dict[str, str | None] = {}
         theirs: MultiDict[str, str] = MultiDict()
@@ -161,11 +177,16 @@ class _StartForm:
         return ours, theirs
 
 
+def _in_the_forms_words(message: str) -> str:
+    """Replace each option that has a field in the form, such as --think-max, by the field's label."""
+    return _OPTION.sub(lambda found: f'"{label}"' if (label := _FIELD_LABELS.get(found[0])) else found[0], message)
+
+
 def _refuse_other_origins() -> Any:
-    """Locust lets any site that is open in the same browser post to it. Scripts send neither header, and pass."""
+    """Refuse a POST from another site in the same browser. Scripts send neither header, so they are accepted."""
     if request.method in ("GET", "HEAD", "OPTIONS"):
         return None
-    # The browser's own word also holds behind a proxy that changes the Host header.
+    # This header is preferred, because it is also right behind a proxy that changes the Host header.
     if site := request.headers.get("Sec-Fetch-Site"):
         foreign = site not in ("same-origin", "none")
     else:
@@ -174,7 +195,7 @@ def _refuse_other_origins() -> Any:
 
 
 def _as_option_name(field: str) -> str:
-    """`think_max` for `thinkMax`, `think-max` or `--think-max`."""
+    """Convert `thinkMax`, `think-max` or `--think-max` to `think_max`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", field.lstrip("-")).lower()
 
 

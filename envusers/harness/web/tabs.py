@@ -1,18 +1,20 @@
 """The Episodes and Server tabs of Locust's UI. A tab is one table, and its cells are plain text."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 from typing import Any, cast
 
 from envusers.core.results import CallSummary, Figures, Summary, TimeRow
 from envusers.core.server_figures import PEAK_FIGURES
 from envusers.core.text import amount, counted, duration, size
 from envusers.harness.master.results import RunResults
+from envusers.harness.web.status import status_of, summary_so_far
+from envusers.runs import wording
+from envusers.runs.progress import describe_waiting
 
 _SHOWN_TOOLS = 30
 _SHOWN_FAILURES = 20
 _LATENCIES = ("p50", "p95", "p99", "max")
-# Locust sorts the rows by a column called `name`, so there is none.
+# Locust sorts the rows by a column called `name`, so no column has that name.
 _COLUMNS = {
     "episodes": {"section": "", "figure": "Figure", "value": "Value", **{stat: stat for stat in _LATENCIES}},
     "server": {"section": "", "figure": "Figure", "value": "Now", "peak": "Peak"},
@@ -29,32 +31,12 @@ TEMPLATE_ARGS = {
 Cells = tuple[str, ...]
 
 
-def summary_so_far(results: RunResults) -> Mapping[str, Any]:
-    """The summary, made once for each row of the time series however many pages ask.
-
-    The verdict is None while the run is too young to be judged.
-    """
-    return results.final or _summary_at(results, results.rows[-1]["t_s"] if results.rows else None)
-
-
-@lru_cache(maxsize=1)
-def _summary_at(results: RunResults, _t_s: float | None) -> Mapping[str, Any]:
-    summary = results.summary()
-    if summary["turns"]["count"] or summary["episodes"]["ok"] or summary["episodes"]["failed"]:
-        return summary
-    return {**summary, "verdict": None, "reasons": []}
-
-
 def tab_rows(results: RunResults | None, refusal: str | None) -> list[dict[str, Any]]:
-    """The `extended_stats` of Locust's `/stats/requests`."""
+    """Return the rows of both tabs, as Locust's page expects them in `extended_stats`."""
     episodes: dict[str, Iterable[Cells]] = {"Refused": [("The last change", refusal)] if refusal else []}
     server: dict[str, Iterable[Cells]] = {}
     if results is not None and results.rows:
-        summary, row, ended = (
-            cast(Summary, summary_so_far(results)),
-            cast(TimeRow, results.rows[-1]),
-            results.final is not None,
-        )
+        summary, row, ended = summary_so_far(results), cast(TimeRow, results.rows[-1]), results.final is not None
         now = {} if ended else row["server"]
         episodes |= {
             "Run": _verdict(results, summary),
@@ -83,11 +65,12 @@ def _table(tab: str, sections: Mapping[str, Iterable[Cells]]) -> dict[str, Any]:
 
 
 def _verdict(results: RunResults, summary: Summary) -> Iterator[Cells]:
-    yield "Verdict" if results.final else "Verdict so far", (summary["verdict"] or "").upper() or "nothing measured yet"
-    for reason in summary["reasons"]:
-        yield "Because", reason
+    status = status_of(results)
+    yield "Verdict" if results.final else "Verdict so far", status["badge"].removesuffix(" so far")
     for threshold in summary["thresholds"]:
-        yield threshold["threshold"], f"{'ok' if threshold['passed'] else 'FAILED'} ({threshold['shown']})"
+        yield threshold["threshold"], f"{'met' if threshold['passed'] else 'NOT MET'} ({threshold['shown']})"
+    for note in summary["notes"]:
+        yield "Note", note
     yield "Results", f"{results.directory.path} (seed {summary['seed']})"
 
 
@@ -98,6 +81,7 @@ def _episodes(summary: Summary, row: TimeRow) -> Iterator[Cells]:
     ends = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
     yield "Outcomes", f"{started:,} started: {ends}, {started - sum(outcomes.values()):,} under way"
     yield "Sessions", f"{row['sessions']:,} open, {summary['sessions']['peak']:,} at most, {row['queued']:,} queued"
+    yield "Calls", describe_waiting(row)
     turns = summary["turns"]
     pace = f", {turns['per_second']:,.1f} a second" if turns["per_second"] else ""
     yield "Turns", f"{turns['count']:,}{pace}; {counted(summary['agent_errors'] or 0, 'agent error')}"
@@ -109,19 +93,16 @@ def _episodes(summary: Summary, row: TimeRow) -> Iterator[Cells]:
 
 
 def _failures(summary: Summary) -> Iterator[Cells]:
-    for row in summary["failure_rows"][:_SHOWN_FAILURES]:
-        yield f"{row['kind']} in {row['phase']}", f"{counted(row['count'], 'episode')}: {row['reason']}"
-    if listed := summary["failed_episodes"]:
-        yield f"First: episode {listed[0]['index']}", listed[0]["detail"] or listed[0]["reason"]
+    for cause in summary["failure_rows"][:_SHOWN_FAILURES]:
+        yield cause["kind"], f"{wording.describe_cause(cause)}: {cause['reason']}"
+        if (example := cause["examples"][0])["detail"]:
+            yield "", f"{wording.describe_example(example, with_host=len(summary['hosts']) > 1)}: {example['detail']}"
 
 
 def _steps(summary: Summary) -> Iterator[Cells]:
     if cost := summary["step_cost"]:
-        wall, ideal, env = (duration(cost[f"{part}_mean_s"] * 1000) for part in ("wall", "ideal", "env_cost"))
-        yield f"Mean of {counted(len(summary['rl_steps']), 'step')}", f"{wall}, against {ideal} with an instant env"
-        yield "Env cost", f"{env} a step, {cost['overhead'] or 0:.1%} of the wall time"
-        if cost["gpus"]:
-            yield "Idle GPU-hours", f"{cost['idle_gpu_hours_per_1000_steps']:,.1f} per 1,000 steps"
+        yield "Steps played", f"{len(summary['rl_steps']):,}"
+        yield "Env cost", wording.describe_step_cost(cost)
 
 
 def _tools(summary: Summary) -> Iterator[Cells]:
@@ -139,7 +120,7 @@ def _calls(name: str, calls: CallSummary) -> Cells:
 
 
 def _latencies(statistics_ms: Mapping[str, float | None]) -> Cells:
-    # A long reason in another row narrows these columns, which must not part a figure from its unit.
+    # A long text in another row narrows these columns, and a figure must stay on one line with its unit.
     return tuple(duration(statistics_ms[stat]).replace(" ", "\N{NO-BREAK SPACE}") for stat in _LATENCIES)
 
 

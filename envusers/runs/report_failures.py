@@ -1,0 +1,49 @@
+"""The report's section on failed episodes."""
+
+from collections.abc import Iterable
+from typing import cast
+
+from envusers.analysis.failure_causes import FailureCauses
+from envusers.core.failures import remedy_for
+from envusers.core.records import EpisodeRecord
+from envusers.core.results import FailureRow, Summary
+from envusers.core.text import counted
+from envusers.runs import wording
+from envusers.runs.load import SavedRun
+from envusers.runs.page import Block, Card, Chart, Section
+from envusers.runs.timeline import TIME_LABEL, Timeline
+
+
+def failures_section(run: SavedRun, timeline: Timeline) -> Section:
+    causes: list[FailureRow] = run.summary["failure_rows"]
+    if any("examples" not in cause for cause in causes):
+        # The first release kept neither times nor words with a cause.
+        causes = _group(cast(Iterable[EpisodeRecord], run.episodes())) or causes
+    blocks: list[Block] = [_card(cause, with_host=len(run.summary["hosts"]) > 1) for cause in causes]
+    first = next((cause["examples"][0]["index"] for cause in causes if "examples" in cause), None)
+    if first is not None and (command := wording.repeat_command(cast(Summary, run.summary), first)):
+        blocks.append(Card("To look into a failure", [], [("Play the episode again and print its calls", command)]))
+    so_far = timeline.series(("run", "failed"), "failed", color="red")
+    # If every failure came at one moment, the chart would only repeat what the card says.
+    if len(set(filter(None, so_far.y))) > 1:
+        blocks.append(Chart("Failed episodes so far", TIME_LABEL, "episodes", [so_far], wide=True))
+    return Section("Failures", blocks)
+
+
+def _group(episodes: Iterable[EpisodeRecord]) -> list[FailureRow]:
+    causes = FailureCauses()
+    for episode in episodes:
+        if episode["outcome"] == "failed" and (failure := episode.get("failure")):
+            causes.add(episode, failure)
+    return causes.rows()
+
+
+def _card(cause: FailureRow, *, with_host: bool) -> Card:
+    title = f"{cause['reason']} ({cause['kind']})"
+    if "examples" not in cause:
+        return Card(title, [f"{counted(cause['count'], 'episode')} failed in {cause['phase']}."], [], "fail")
+    sentences = [f"{wording.describe_cause(cause)}.", remedy_for(cause["code"], cause["phase"])]
+    quotes = [(wording.describe_example(each, with_host=with_host), each["detail"]) for each in cause["examples"]]
+    if others := cause["count"] - sum(each["count"] for each in cause["examples"]):
+        quotes.append((f"{counted(others, 'episode')} had other words, which are in episodes.jsonl", ""))
+    return Card(title, sentences, quotes, "fail")

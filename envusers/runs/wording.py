@@ -1,0 +1,138 @@
+"""The sentences about a run that the console, the web UI and the report have in common."""
+
+from collections.abc import Iterator
+
+from envusers.analysis.replay import reranking_in_words
+from envusers.core.records import OUTCOMES
+from envusers.core.results import FailureExample, FailureRow, Figures, ReplaySummary, RunDescription, Summary
+from envusers.core.text import counted, duration, elapsed, listed
+from envusers.core.warnings import RunWarning
+
+_SMALL_FAILURE_RATE = 0.01
+_EPISODES_FOR_A_SMALL_RATE = 300
+_NAMED_STEPS = 6
+
+
+def describe_target(description: RunDescription) -> str:
+    """Name the servers under test, and say so if one is the bundled server."""
+    hosts = listed(list(dict.fromkeys(host for user in description["users"] for host in user["hosts"])))
+    return f"the bundled demo server at {hosts}" if description["bundled_server"] else hosts
+
+
+def headline(summary: Summary) -> str:
+    """Say in a few words what decided the verdict."""
+    words = _decided_by(summary)
+    stopped = any(warning["code"] == "stopped_early" for warning in summary.get("warnings", []))
+    return f"{words} (the run was stopped early)" if stopped else words
+
+
+def _decided_by(summary: Summary) -> str:
+    episodes, thresholds = summary["episodes"], summary["thresholds"]
+    of_all = f"of {counted(episodes['started'], 'episode')}"
+    if summary["verdict"] == "invalid":
+        return "This run cannot judge the server"
+    if summary["verdict"] == "pass":
+        return f"{episodes['ok']:,} {of_all} succeeded"
+    missed = [threshold for threshold in thresholds if not threshold["passed"]]
+    failures_are_judged = any(threshold["metric"] == "episodes.fail_ratio" for threshold in thresholds)
+    if missed and (failures_are_judged or not episodes["failed"]):
+        if len(missed) > 1:
+            return f"{len(missed)} thresholds were not met"
+        return f"The threshold {missed[0]['threshold']} was not met"
+    if episodes["failed"]:
+        return f"{episodes['failed']:,} {of_all} failed"
+    return "The run failed, although no episode did"
+
+
+def explain_verdict(summary: Summary) -> list[str]:
+    """Return the reasons for the verdict. For a pass, say what it shows and what it does not."""
+    return summary["reasons"] or list(_explain_pass(summary))
+
+
+def _explain_pass(summary: Summary) -> Iterator[str]:
+    episodes, bound = summary["episodes"], summary["rates"]["fail_ratio_ruled_out"]
+    if episodes["failed"]:
+        yield f"{counted(episodes['failed'], 'episode')} failed, which your threshold allows."
+    elif bound is None:
+        yield "No episode failed, but none was played to its end either."
+    elif bound <= _SMALL_FAILURE_RATE:
+        yield f"No episode failed, so the server's failure rate is below {bound * 100:.2g}% (with 95% confidence)."
+    else:
+        yield (
+            f"No episode failed, but {episodes['ok']:,} {'is' if episodes['ok'] == 1 else 'are'} too few to reveal "
+            f"rare failures. It takes {_EPISODES_FOR_A_SMALL_RATE} to show a failure rate below 1%."
+        )
+    if summary["thresholds"]:
+        yield "Every threshold was met."
+    else:
+        yield "Speed was not judged, because no threshold was set."
+
+
+def describe_warning(warning: RunWarning) -> str:
+    return f"Warning ({warning['code']}): {warning['message']}"
+
+
+def describe_outcomes(episodes: dict[str, int]) -> str:
+    """List the outcomes that occurred, such as "9 ok, 3 failed"."""
+    return ", ".join(f"{episodes[outcome]:,} {outcome}" for outcome in OUTCOMES if episodes[outcome]) or "none ended"
+
+
+def describe_cause(cause: FailureRow) -> str:
+    """Say how many episodes failed for this cause, where and when."""
+    first, last = elapsed(cause["first_s"]), elapsed(cause["last_s"])
+    when = f"at {first}" if first == last else f"between {first} and {last}"
+    if cause["rl_steps"]:
+        when += f", in RL step{'s' * (cause['rl_step_count'] > 1)} {describe_steps(cause)}"
+    return f"{counted(cause['count'], 'episode')} failed in {cause['phase']} {when}"
+
+
+def describe_steps(cause: FailureRow) -> str:
+    """List the RL steps in which this cause occurred, such as "1, 2 and 5"."""
+    names = [str(step) for step in cause["rl_steps"][:_NAMED_STEPS]]
+    if more := cause["rl_step_count"] - len(names):
+        names.append(f"{more:,} more")
+    return listed(names)
+
+
+def describe_example(example: FailureExample, *, with_host: bool) -> str:
+    """Say which episode got a message, and how many more got one like it."""
+    words = f"Episode {example['index']}" + (f" ({example['scenario']})" if example["scenario"] else "")
+    words += f" on {example['host']}" if with_host and example["host"] else ""
+    words += f" at turn {example['turn']}" if example["turn"] else ""
+    return words + (f", and {example['count'] - 1:,} more like it" if example["count"] > 1 else "")
+
+
+def describe_step_cost(cost: Figures) -> str:
+    wall, ideal, env = (duration(cost[f"{name}_mean_s"] * 1000) for name in ("wall", "ideal", "env_cost"))
+    words = f"The env adds {env} ({cost['overhead'] or 0:.1%}) to a step of {wall}. Think time alone takes {ideal}."
+    if cost["gpus"]:
+        hours = cost["idle_gpu_hours_per_1000_steps"]
+        words += f" That costs {hours:,.1f} idle GPU-hours per 1,000 steps on {counted(cost['gpus'], 'GPU')}."
+    return words
+
+
+def describe_arrivals(arrivals: Figures) -> str:
+    return (
+        f"{arrivals['offered']:,} offered; {arrivals['missed']:,} found no free user, and "
+        f"{arrivals['never_started']:,} never started. The wait for a user had a p99 of "
+        f"{duration(arrivals['late_ms']['p99'])}."
+    )
+
+
+def describe_groups(summary: Summary) -> str:
+    groups, all_zero = summary["groups"], summary.get("groups_all_zero")
+    assert groups is not None
+    words = f"{groups['damaged']:,} of {counted(groups['count'], 'group')} had a failed episode."
+    return words if all_zero is None else f"{words} In {all_zero:,}, every return was zero."
+
+
+def describe_replay(replay: ReplaySummary) -> str:
+    if not replay["compared"]:
+        return "No episode's reward could be compared with its log."
+    words = f"{replay['mismatched']:,} of {counted(replay['compared'], 'episode')} got another reward than in the log."
+    return f"{words} {reranking_in_words(replay)}".rstrip()
+
+
+def repeat_command(summary: Summary, index: int) -> str | None:
+    """Return the command that plays one episode of this run again, or None if there is none."""
+    return f"{command} --only-episode {index}" if (command := summary.get("episode_command")) else None
