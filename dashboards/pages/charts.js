@@ -7,6 +7,8 @@ const COLORS = {
 };
 const AUTOMATIC = Object.keys(COLORS).filter((name) => name !== "red" && name !== "grey");
 const FEW_POINTS = 30;
+const NARROW_PX = 450;
+const LEGEND_LINE_PX = 20;
 const SPANS_HEIGHT_PX = 200;
 
 const charts = new Map(
@@ -157,6 +159,8 @@ async function draw(figure) {
   const rows = new Set(chart.series.flatMap((series) => series.y)).size;
   let used = 0;
   const traces = chart.series.map((series) => trace(chart, series, COLORS[series.color ?? palette[used++ % palette.length]], rows));
+  // On a narrow screen the legend has one name to a line, and would leave no room for the lines.
+  if (plot.clientWidth < NARROW_PX) plot.style.height = `${plot.clientHeight + LEGEND_LINE_PX * Math.max(0, traces.length - 3)}px`;
   const lastStrip = !figure.nextElementSibling?.classList.contains("strip");
   await Plotly.newPlot(plot, traces, layout(chart, named, lastStrip), { responsive: true, displayModeBar: false, doubleClick: "reset", showTips: false });
   await keepTicksInView(plot, chart);

@@ -41,7 +41,7 @@ def write_report(directory: Path) -> None:
             f"envusers {description['name']}: {description['plan']}, on {wording.describe_target(description)}",
             summary["verdict"],
             wording.headline(summary),
-            wording.explain_verdict(summary),
+            wording.below_headline(summary),
             [section(run, timeline) for section in _SECTIONS],
             summary.get("warnings", []),
         )
@@ -67,7 +67,7 @@ def _tiles(summary: Summary) -> Iterator[tuple[str, str, str]]:
             yield f"{op} p95", duration(ms["p95"]), f"median {duration(ms['p50'])}"
     if cost := summary["step_cost"]:
         share = f"{cost['overhead'] or 0:.1%} of the step"
-        yield "Env cost per RL step", duration(cost["env_cost_mean_s"] * 1000), share
+        yield "Env cost per step", duration(cost["env_cost_mean_s"] * 1000), share
     kind = next((kind for kind in ("pss", "rss") if server[f"{kind}_peak_bytes"]), None)
     memory = (size(server[f"{kind}_peak_bytes"]), f"peak {kind.upper()}") if kind else ("-", _NOT_MEASURED)
     yield "Server memory", *memory

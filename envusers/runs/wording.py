@@ -49,6 +49,11 @@ def explain_verdict(summary: Summary) -> list[str]:
     return summary["reasons"] or list(_explain_pass(summary))
 
 
+def below_headline(summary: Summary) -> list[str]:
+    """Return the explanation of the verdict, without a sentence that would only repeat the headline."""
+    return [sentence for sentence in explain_verdict(summary) if sentence != f"{_decided_by(summary)}."]
+
+
 def _explain_pass(summary: Summary) -> Iterator[str]:
     episodes, bound = summary["episodes"], summary["rates"]["fail_ratio_ruled_out"]
     if episodes["failed"]:

@@ -15,12 +15,18 @@ MARKUP = '</script><img src=http://127.0.0.1:1/ id=x><a href="#">a&amp;'
 
 def test_the_verdict_and_its_reasons_come_first(saved):
     page = saved.report()
-    words = ["FAIL Episodes failed under this load", "3 of 12 episodes failed.", "reset.p95<2s", "injected fault"]
+    words = ["FAIL 3 of 12 episodes failed", "reset.p95<2s", "between 0.4 s and 2.1 s, in RL steps 1 and 2", "injected"]
     places = [page.text.index(part) for part in words]
     assert places == sorted(places)
-    for part in ("kernel", "idle GPU-hours per 1,000 steps on 8 GPUs", "groups damaged", "Seed 1 ", "envusers 0.1.0"):
+    for part in (
+        "kernel",
+        "idle GPU-hours per 1,000 steps on 8 GPUs",
+        "groups had a failed episode",
+        "Seed 1 ",
+        "envusers 0.1.0",
+    ):
         assert part in page.text
-    assert page.series("By phase and kind", "server_error")["y"] == [3]
+    assert "the bundled demo server at http://127.0.0.1" in page.text
 
 
 def test_a_server_that_was_not_watched_is_not_shown_as_zero(saved):

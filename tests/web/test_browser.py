@@ -44,13 +44,13 @@ def test_a_run_from_the_browser(cli, open_ui):
         page.get_by_text("Custom parameters").click()
         page.fill("[name=maxTurns]", "many")
         page.get_by_role("button", name="Start").click()
-        page.get_by_role("alert").filter(has_text="--max-turns 'many'").wait_for()
+        page.get_by_role("alert").filter(has_text="\"Max Turns\" 'many'").wait_for()
         page.fill("[name=maxTurns]", "5")
         page.fill("[name=userCount]", "2")
         page.get_by_role("button", name="Start").click()
 
         page.get_by_role("tab", name="Episodes").click()
-        for text in ("Verdict so far", "tool_call", f"1 episode: {MARKUP}", f"'{FORMULA}"):
+        for text in ("Verdict so far", "tool_call", f": {MARKUP}", f"'{FORMULA}"):
             row(page, text).wait_for()
         page.get_by_role("tab", name="Server").click()
         row(page, re.compile(r"Memory \(RSS\)[\d.]+ MB")).wait_for()
@@ -69,7 +69,7 @@ def test_a_run_from_the_browser(cli, open_ui):
         assert not page.locator("table img, table a").count()
 
         live = follow(page, "Live charts")
-        assert live.locator(".badge").text_content() == summary["verdict"] == "fail"
+        assert live.locator(".badge").text_content().startswith("FAIL") and summary["verdict"] == "fail"
         assert MARKUP in live.locator("header").text_content()
         assert not live.get_by_text("Not measured").count()
         assert not live.locator("img, svg a").count()

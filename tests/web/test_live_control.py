@@ -27,8 +27,8 @@ def test_users_go_up_and_down_and_a_second_run_starts_clean(cli, open_ui, worker
         for users in (2, 5, 1):
             ui.start(users)
             wait_for(lambda users=users: server.stats()["total_sessions"] == users, timeout_s=60)
-        assert "stop it to change --think-max" in ui.try_start(3, think_max=1)
-        assert "--think-max" in ui.tab("episodes")["The last change"]["value"]
+        assert 'stop it to change "Think Max"' in ui.try_start(3, think_max=1)
+        assert "Think Max" in ui.tab("episodes")["The last change"]["value"]
         ui.stop()
         wait_for(lambda: server.stats()["total_sessions"] == 0)
         episodes = ui.process.summary["episodes"]

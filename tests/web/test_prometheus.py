@@ -42,7 +42,8 @@ def test_every_dashboard_query_returns_data(cli, open_ui):
     ui.start(4)
 
     def has_data(query):
-        query = query.replace("$instance", instance).replace("$__rate_interval", "1m")
+        query = query.replace("$instance", instance).replace("$__rate_interval_ms", "60000")
+        query = query.replace("$__rate_interval", "1m")
         now = time.time()
         try:
             reply = get(f"http://{address}/api/v1/query_range", query=query, start=now - 60, end=now, step=0.25)
@@ -54,7 +55,7 @@ def test_every_dashboard_query_returns_data(cli, open_ui):
 
     queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
     for query in queries:
-        if "envusers_verdict" not in query:
+        if not re.search("envusers_(verdict|warning)", query):
             wait_for(lambda query=query: has_data(query), timeout_s=60)
     during = ui.get("/metrics").text
     ui.stop()

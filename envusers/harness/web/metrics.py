@@ -151,8 +151,6 @@ def _generator(results: RunResults) -> Iterator[Metric]:
 def _gauges(row: TimeRow) -> Iterator[Metric]:
     for name, text in _LOAD_GAUGES.items():
         yield GaugeMetricFamily(f"envusers_{name}", text, row[name])
-    longest_s = max(row["longest_wait_s"].values(), default=0)
-    yield GaugeMetricFamily("envusers_longest_wait_seconds", "How long the oldest waiting call has waited.", longest_s)
     for figure in SERVER_FIGURES:
         if figure.gauge and (value := row["server"].get(figure.key)) is not None:
             text = f"{'The machine of the server' if figure.of_machine else 'The server'}: {figure.label}."

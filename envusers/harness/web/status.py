@@ -51,7 +51,7 @@ def status_of(results: RunResults) -> Status:
     tone: Verdict = verdict or "info"
     if results.final is not None:
         badge, headline = verdict_in_words(summary["verdict"], warnings), wording.headline(summary)
-        sentences = [*wording.explain_verdict(summary), f"The run tested {target}."]
+        sentences = [*wording.below_headline(summary), f"The run tested {target}."]
     else:
         badge, headline = f"{verdict_in_words(tone, warnings)} so far" if verdict else "STARTING", f"Testing {target}"
         sentences = [*_waiting(results), *(summary["reasons"] if verdict else []), *_plan(results, summary)]
