@@ -32,7 +32,9 @@ def workers(run):
 )
 def test_totals_equal_the_servers_own_after_a_signal(cli, number, options, whole_group):
     with serve("--tool-delay", 0.02) as server:
-        run = cli.start("--host", server.url, "-u", 30, "-t", 120, *FAST, "--csv", "stats", *options, env={})
+        run = cli.start(
+            "--host", server.url, "-u", 30, "-t", 120, *FAST, "--verbose", "--csv", "stats", *options, env={}
+        )
         run.wait_for_row(lambda row: row["episodes"]["ok"] > 30)
         processes = family(run)
         (run.send_to_group if whole_group else run.send)(number)

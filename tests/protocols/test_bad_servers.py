@@ -202,7 +202,7 @@ def test_a_message_during_think_time_fails_the_episode_there(cli):
         peer.reply({"type": "news"})
 
     with MockServer({"chatty": {"list": chatter}}) as server:
-        run = cli.run("--hosts", server.hosts, "--think-min", 30, "--think-max", 30)
+        run = cli.run("--hosts", server.hosts, "--think-min", 30, "--think-max", 30, "--verbose")
     assert {key: run.episodes[0]["failure"][key] for key in ("kind", "phase")} == {"kind": "protocol", "phase": "think"}
     assert "EPISODE think: protocol" in run.output
 

@@ -75,7 +75,7 @@ def test_a_run_killed_before_its_first_checkpoint_has_a_report(saved, kept):
         (lambda run: run.update("run.json", format=2), "has format 2, and this envusers reads up to 1: upgrade"),
         (lambda run: run.update("run.json", format="one"), "is damaged (a value is wrong"),
         (lambda run: run.write("summary.json", []), "summary.json' is damaged"),
-        (lambda run: run.write("summary.json", {"notes": []}), "is damaged (the key 'episodes' is missing): restore"),
+        (lambda run: run.write("summary.json", {"notes": []}), "is damaged (the key 'verdict' is missing): restore"),
         (lambda run: run.update("histograms.json", ops={"reset": 1}), "is damaged"),
         (lambda run: (run.path / "episodes.jsonl").write_text("{\n{}\n"), "(line 1 is not a JSON object): delete"),
         (lambda run: run.write("timeseries.jsonl", [{}]), "the key 't_s' is missing"),
