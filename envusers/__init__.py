@@ -15,14 +15,16 @@ if TYPE_CHECKING:
     from envusers.api.commands import capacity, check, integrity, preflight, run, soak
     from envusers.api.results import Result, RunResult, load_run
     from envusers.core.errors import EnvFailure, SetupError
+    from envusers.core.official_client import OfficialClient
     from envusers.inputs.datafiles import sampled
     from envusers.protocols.client import Client
     from envusers.protocols.descriptor import Protocol, Traits
     from envusers.protocols.http_client import HttpClient
-    from envusers.protocols.replies import Reply
+    from envusers.protocols.replies import Reply, ReportedError
     from envusers.users.base import EnvUser
-    from envusers.users.protocols import McpUser, OpenEnvHttpUser, OpenEnvUser
+    from envusers.users.protocols import McpUser, NemoGymUser, OpenEnvHttpUser, OpenEnvUser, OrsUser, SweRexUser
     from envusers.users.vector import VectorEnvUser
+    from envusers.workload.actions import Tool
     from envusers.workload.think import exponential, lognormal, uniform
 
 __all__ = [
@@ -31,13 +33,19 @@ __all__ = [
     "EnvUser",
     "HttpClient",
     "McpUser",
+    "NemoGymUser",
+    "OfficialClient",
     "OpenEnvHttpUser",
     "OpenEnvUser",
+    "OrsUser",
     "Protocol",
     "Reply",
+    "ReportedError",
     "Result",
     "RunResult",
     "SetupError",
+    "SweRexUser",
+    "Tool",
     "Traits",
     "VectorEnvUser",
     "capacity",
@@ -61,13 +69,19 @@ _MODULES = {
     "EnvUser": "envusers.users.base",
     "HttpClient": "envusers.protocols.http_client",
     "McpUser": "envusers.users.protocols",
+    "NemoGymUser": "envusers.users.protocols",
+    "OfficialClient": "envusers.core.official_client",
     "OpenEnvHttpUser": "envusers.users.protocols",
     "OpenEnvUser": "envusers.users.protocols",
+    "OrsUser": "envusers.users.protocols",
     "Protocol": "envusers.protocols.descriptor",
     "Reply": "envusers.protocols.replies",
+    "ReportedError": "envusers.protocols.replies",
     "Result": "envusers.api.results",
     "RunResult": "envusers.api.results",
     "SetupError": "envusers.core.errors",
+    "SweRexUser": "envusers.users.protocols",
+    "Tool": "envusers.workload.actions",
     "Traits": "envusers.protocols.descriptor",
     "VectorEnvUser": "envusers.users.vector",
     "capacity": "envusers.api.commands",

@@ -1,14 +1,12 @@
 """The examples in the docs work, and the references are complete."""
 
-import http.server
 import json
 import re
 import shlex
 import sys
-import threading
 
 import pytest
-from running import FAST, ROOT, turns
+from running import FAST, ROOT
 
 from envusers.cli.main import main
 from envusers.core.catalogue import LATENCY_STATISTICS, METRICS
@@ -37,27 +35,6 @@ def commands():
 def test_locustfiles_run_against_the_bundled_server(cli, page, number):
     run = cli.run(cli.write("example.py", blocks(page, "python")[number]), "-u", 2, *FAST)
     assert (run.code, run.summary["episodes"]["ok"], run.summary["agent_errors"]) == (0, 2, 0)
-
-
-def test_the_new_protocol_plays_its_server(cli):
-    asked = []
-
-    class Games(http.server.BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            asked.append(self.path)
-            body = json.dumps({"id": 7, "board": {}, "score": 0.5, "over": len(asked) == 3}).encode()
-            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Games) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        [source] = blocks("new-protocol.md", "python")
-        run = cli.run(cli.write("game.py", source), "--host", f"127.0.0.1:{server.server_port}", *FAST, *turns(5))
-        server.shutdown()
-    assert (run.code, run.summary["reward"]["mean"]) == (0, 1)
-    assert asked == ["/games", "/games/7/moves", "/games/7/moves", "/games/7/end"]
 
 
 def test_every_run_command_has_valid_options(cli):

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired, TypedDict, get_args
 
 from envusers.core.errors import FailureKind
 
-OPERATIONS = ("connect", "reset", "list_tools", "tool_call", "step", "state", "verify", "done", "close")
+OPERATIONS = ("connect", "reset", "list_tools", "tool_call", "step", "state", "verify", "done", "close", "ping")
 TURN_OPERATIONS = ("tool_call", "step")
 
 Outcome = Literal["ok", "failed", "aborted", "incomplete"]

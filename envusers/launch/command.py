@@ -11,7 +11,7 @@ from pathlib import Path
 from envusers.core.errors import SetupError, did_you_mean
 from envusers.patching import without_patching
 
-LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector")
+LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector", "ors", "nemo_gym", "swe_rex")
 SPELLINGS = {"--scale": "--users", "--concurrency": "--reset-concurrency", "--url": "--host"}
 _QUIET_PORTS = range(10_000, 32_768)
 _DASHED_VALUES = ("--fixture",)

@@ -82,8 +82,11 @@ class Client:
     def state(self) -> Reply:
         raise self._lacks("state")
 
-    def verify(self) -> Reply:
-        """Have the episode scored. If a subclass defines this, it is called after the last turn of every episode."""
+    def verify(self, arguments: dict[str, Any]) -> Reply:
+        """Have the episode scored. If a subclass defines this, it is called after the last turn of every episode.
+
+        The arguments are empty, unless a task or a replay has called the tool `verify` with some.
+        """
         raise self._lacks("verify")
 
     def close(self) -> None:

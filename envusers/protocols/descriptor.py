@@ -26,6 +26,8 @@ class Traits:
     """Whether the reset data may hold a `seed`."""
     on_one_socket: bool = False
     """Whether a session is one WebSocket. The server then pings it, and replies are matched to calls by their order."""
+    calls_change_connections: bool = False
+    """Whether the official client sends one session's calls over several connections, and so to several workers."""
     pool_size: int | None = None
     """The number of envs, for a server that has a fixed pool of them."""
     endings: tuple[str, ...] = ENDINGS[:2]
@@ -39,6 +41,19 @@ def with_lasting_sessions(traits: Traits) -> Traits:
     return replace(
         traits, endings=ENDINGS[:2], why_no_other_endings="these sessions outlive their connections by design"
     )
+
+
+def one_episode_a_session(settings: Settings) -> Iterator[str]:
+    """This is `refused_options` for a protocol whose sessions cannot be reset."""
+    if settings.reuse_sessions:
+        yield "--reuse-sessions does not apply to this protocol, whose sessions each serve one episode"
+
+
+def one_episode_and_a_close(settings: Settings) -> Iterator[str]:
+    """This is `refused_options` for a protocol whose sessions cannot be reset, and stay until they are closed."""
+    yield from one_episode_a_session(settings)
+    if (style := settings.abort_style) != "close":
+        yield f"--abort-style {style} would leave sessions on the server for ever: use --abort-style close"
 
 
 def _sessions_in_stats(target: Target, timeout_s: float) -> dict[str, object]:
@@ -68,6 +83,8 @@ class Protocol:
     """Whether one user plays --envs-per-user episodes at once, on envs of a fixed pool."""
     gives_rewards: bool = True
     """Whether its replies have a place for a reward. If so, a replay counts a missing reward as 0."""
+    connections: int = 1
+    """How many connections one session may have open at once."""
     bundled_server: Callable[[int], list[str]] | None = None
     """This gives the bundled server's options for a number of episodes at once, if that server speaks the protocol."""
     server_figures: Callable[[Target, float], dict[str, object]] = _sessions_in_stats

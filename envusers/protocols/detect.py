@@ -8,9 +8,8 @@ from envusers.core.failures import remedy_for, status_code, status_in
 from envusers.core.text import one_line
 from envusers.protocols.client import Client
 from envusers.protocols.http_client import HttpClient
-from envusers.protocols.visit import Visit, visit
-from envusers.transport.clock import CallClock
-from envusers.transport.messages import decode
+from envusers.protocols.visit import visit, visit_unconnected
+from envusers.transport.messages import parse_json
 from envusers.transport.target import Target
 
 if TYPE_CHECKING:
@@ -30,10 +29,12 @@ class Seen(TypedDict):
 class Detector:
     """Makes the requests with which protocols recognise their servers, and keeps a list of the answers."""
 
-    def __init__(self, target: Target, timeout_s: float) -> None:
+    def __init__(self, target: Target, timeout_s: float, *, opens_sessions: bool = True) -> None:
         self.target = target
         self.timeout_s = timeout_s
         """The deadline for each request."""
+        self.opens_sessions = opens_sessions
+        """Whether a protocol may open and close a session to be sure. Before a load, the server must count none."""
         self.seen: list[Seen] = []
         self._replies: dict[str, tuple[int | None, bytes]] = {}
 
@@ -43,30 +44,34 @@ class Detector:
         ordered = sorted(protocols, key=lambda each: not (each.endpoint and path.endswith(each.endpoint)))
         return next((protocol for protocol in ordered if protocol.detect(self)), None)
 
-    def get(self, route: str) -> tuple[int | None, bytes]:
-        """The status and the body at a route. The status is None if there was no answer. A route is asked only once."""
+    def get(self, route: str, client_class: type[HttpClient] = HttpClient) -> tuple[int | None, bytes]:
+        """Return the status and the body at a route. The status is None if there was no answer.
+
+        A route is asked only once. The client's class decides which header carries the token.
+        """
         if route not in self._replies:
-            client = HttpClient(self.target, CallClock())
             try:
-                status, _ = self._replies[route] = Visit(client, self.timeout_s).call(client.exchange, "GET", route)
+                with visit_unconnected(client_class, self.target, self.timeout_s) as session:
+                    status, _ = self._replies[route] = session.call(session.client.exchange, "GET", route)
             except EnvFailure as failure:
                 self._replies[route] = None, b""
                 self._note(f"GET {route}", in_words(failure), failure.code)
             else:
                 keys = ", ".join(list(self.get_json(route))[:6])
                 self._note(f"GET {route}", f"HTTP {status}" + (keys and f", JSON with {keys}"), status_code(status))
-            finally:
-                client.drop()
-                client.link.close()
         return self._replies[route]
 
-    def get_json(self, route: str) -> dict[str, Any]:
-        """The JSON object at a route, or an empty one if there is none."""
-        status, body = self.get(route)
+    def get_value(self, route: str, client_class: type[HttpClient] = HttpClient) -> Any:
+        """Return the JSON value at a route, or None if there is none."""
+        status, body = self.get(route, client_class)
         try:
-            return decode(body) if status == 200 else {}
+            return parse_json(body) if status == 200 else None
         except EnvFailure:
-            return {}
+            return None
+
+    def get_json(self, route: str, client_class: type[HttpClient] = HttpClient) -> dict[str, Any]:
+        """Return the JSON object at a route, or an empty one if there is none."""
+        return value if isinstance(value := self.get_value(route, client_class), dict) else {}
 
     def try_session(
         self, request: str, client_class: type[Client], call: Callable[[Client], object], success: str

@@ -10,7 +10,7 @@ from envusers.core.failures import remedy_for
 from envusers.core.secrets import worth_hiding
 from envusers.core.text import one_line
 from envusers.protocols.client import Client, KeepAlive
-from envusers.protocols.replies import read_reward
+from envusers.protocols.replies import check_result, read_reward
 from envusers.protocols.visit import visit_unconnected
 from envusers.transport.address import URL_SAFE
 from envusers.transport.clock import CallClock
@@ -86,6 +86,7 @@ class HttpClient(Client):
     token_header: ClassVar[str | None] = None
     """The header that carries ENVUSERS_TOKEN. If this is None, the token is sent as a bearer token."""
 
+    check_result = staticmethod(check_result)
     parse_json = staticmethod(parse_json)
     read_reward = staticmethod(read_reward)
 
@@ -171,3 +172,7 @@ class HttpClient(Client):
 
     def drop(self, *, reset: bool = False) -> None:
         self._connection.drop(reset)
+
+    @property
+    def outlives_connection(self) -> bool:
+        return self._has_sent and type(self).close is not Client.close

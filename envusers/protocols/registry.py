@@ -9,12 +9,15 @@ from envusers.patching import without_patching
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import Protocol
 from envusers.protocols.mcp import MCP
+from envusers.protocols.nemo_gym import NEMO_GYM
 from envusers.protocols.openenv.http import OPENENV_HTTP
 from envusers.protocols.openenv.websocket import OPENENV
+from envusers.protocols.ors import ORS
+from envusers.protocols.swe_rex import SWE_REX
 from envusers.protocols.vector import VECTOR
 
 ENTRY_POINT = "envusers.protocols"
-BUILT_IN = (VECTOR, OPENENV, OPENENV_HTTP, MCP)
+BUILT_IN = (VECTOR, OPENENV, OPENENV_HTTP, ORS, NEMO_GYM, SWE_REX, MCP)
 """Detection tries them in this order."""
 DEFAULT = OPENENV
 UNREGISTERED = Protocol("custom", "a protocol of the locustfile's own", Client, "")

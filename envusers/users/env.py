@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from envusers.protocols.client import Client
 from envusers.protocols.replies import Reply
 from envusers.transport.messages import malformed
 from envusers.users.episode import RunningEpisode
@@ -38,7 +39,8 @@ class Env:
         self._session = session
         self._episode = episode
         self._picker: ToolPicker | None = None
-        self._said_done = False
+        self._said_done = self._verified = False
+        self._has_verify_step = type(session.client).verify is not Client.verify
         self.observation = {}
         session.accepted, session.tools = {}, ()
         self.agent_error = None
@@ -68,6 +70,10 @@ class Env:
         method, arguments = self._session.client.call_tool, dict(arguments or {})
         if name not in _OWN_OPERATIONS:
             return self._play("tool_call", self._episode.run.tool_label(name), method, name, arguments)
+        if name == "verify" and self._has_verify_step:
+            result = self._play(name, None, self._session.client.verify, arguments)
+            self._verified = True
+            return result
         result = self._play(name, None, method, name, arguments)
         if name == "done":
             self._said_done = self._episode.done = True
@@ -132,9 +138,9 @@ class RunningEnv(Env):
     def finish(self) -> bool:
         """Verify, and call the `done` tool if there is one. Returns whether that tool has ended the episode."""
         client = self._session.client
-        if self._episode.verifies and not self._said_done:
+        if (self._episode.verifies or self._has_verify_step) and not (self._said_done or self._verified):
             arguments = {"verifier_mode": "code"} if client.has_done_tool else {}
-            if self._episode.final_answer is not None and client.has_done_tool:
+            if self._episode.final_answer is not None and (client.has_done_tool or self._has_verify_step):
                 arguments["final_answer"] = self._episode.final_answer
             self.call_tool("verify", arguments)
         has_done_tool = client.has_done_tool or (self._picker is not None and "done" in self._picker.names)

@@ -10,12 +10,13 @@ from gevent import GreenletExit
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import known_failure
 from envusers.harness.worker.run import ServerBinding, WorkerRun
-from envusers.protocols.client import Client
+from envusers.protocols.client import Client, KeepAlive
 from envusers.protocols.replies import Reply, ReportedError
 from envusers.transport.clock import STOP_GRACE_S, Aborted, CallClock, Expired, Woken
 from envusers.users.episode import RunningEpisode
 from envusers.users.hooks import Call
 from envusers.users.judge import judge_reply
+from envusers.users.pings import ping_until_stopped
 from envusers.workload.actions import Tool
 
 _TIMEOUTS = {"connect": "connect_timeout", "close": "close_timeout"}
@@ -36,7 +37,9 @@ class SessionBusyError(RuntimeError):
 class Session:
     __slots__ = (
         "_busy",
+        "_closed",
         "_host",
+        "_pinger",
         "_report",
         "accepted",
         "admitted",
@@ -55,7 +58,9 @@ class Session:
         self.run = run
         self._report = report
         self._host = server.target.name
-        self._busy = False
+        self._busy = self._closed = False
+        self._pinger: gevent.Greenlet[..., None] | None = None
+        client.on_keep_alive = self._start_pings
         self.server = server
         self.client = client
         self.clock = client.link
@@ -121,8 +126,13 @@ class Session:
         finally:
             self._busy = False
             recorder.in_flight -= 1
-        if failure is None and result is None and op in ("reset", "list_tools"):
-            return None
+        if failure is None:
+            self._closed = self._closed or limit in ("close", "quick_close")
+            if result is None and op in ("reset", "list_tools"):
+                return None
+            if limit in ("list_tools", "quick_close") and self.client.keeps_deadline and not clock.sent:
+                # The server was asked nothing, so there is no latency to record.
+                return result
         timing = self._stop_clock(failure)
         if op in _JUDGED_OPERATIONS and (
             failure is not None or type(result) is not Reply or result.agent_error is not None or self.run.has_rules
@@ -247,8 +257,23 @@ class Session:
         finally:
             clock.until, self._busy = None, False
 
+    def _start_pings(self, keep_alive: KeepAlive) -> None:
+        self._stop_pings()
+        own_session = Session(self.run, self.server, keep_alive.client, self._report)
+        self._pinger = gevent.spawn(ping_until_stopped, own_session, keep_alive, self._fail)
+
+    def _stop_pings(self) -> None:
+        pinger, self._pinger = self._pinger, None
+        if pinger is not None:
+            try:
+                pinger.kill()
+            except GreenletExit:
+                # The user was stopped while it waited for the last ping, and its session must still be closed.
+                self.clock.stopping = True
+
     def close(self, op: str) -> None:
         """End the session as part of its episode. If that fails, the episode fails."""
+        self._stop_pings()
         self._check_interruptions()
         self._dismiss()
         self.in_step = False
@@ -256,6 +281,7 @@ class Session:
 
     def close_after_reuse(self) -> None:
         """End a session that has no episode left. It counts as open until `release`, which the master waits for."""
+        self._stop_pings()
         self.in_step = False
         try:
             self.call("close", None, self.client.close, limit="close")
@@ -266,6 +292,8 @@ class Session:
         """Free the session within a few seconds, whatever state it is in. No fault of the server makes this raise."""
         self._dismiss()
         self.episodes, self.clock.aborted = (), False
+        self._stop_pings()
+        self.client.on_keep_alive = None
         client, in_step, self.in_step = self.client, self.in_step and not self._busy, False
         if style == "silent":
             self.run.drop_later(client.drop)
@@ -273,7 +301,7 @@ class Session:
         if in_step and style == "close":
             self._close_quickly()
         client.drop(reset=style == "rst")
-        if client.outlives_connection and not self._busy:
+        if style == "close" and client.outlives_connection and not (self._closed or self._busy):
             self._close_quickly()
 
     def _close_quickly(self) -> None:

@@ -87,8 +87,13 @@ def rng_for(seed: int, index: int, stream: int) -> random.Random:
     return random.Random(seed << 72 | index << 8 | stream)
 
 
-def make_template(user_class: Any, settings: Settings, inputs: Inputs, seed: int) -> PlanTemplate:
-    """Raises SetupError for a class attribute that cannot be played."""
+def make_template(
+    user_class: Any, settings: Settings, inputs: Inputs, seed: int, server_rows: object = None
+) -> PlanTemplate:
+    """Raises SetupError for a class attribute that cannot be played.
+
+    `server_rows` is the reset data that the server offers. It is used if the user gives none.
+    """
     name = user_class.__name__
     turns = (user_class.turns,) * 2 if isinstance(user_class.turns, int) else user_class.turns
     if not (
@@ -98,7 +103,7 @@ def make_template(user_class: Any, settings: Settings, inputs: Inputs, seed: int
         and 0 <= turns[0] <= turns[1]
     ):
         raise SetupError(f"{name}.turns is {user_class.turns!r}: write a count, or the fewest and most as in (3, 20)")
-    rows = inputs.reset_rows or user_class.reset_data or [{}]
+    rows = inputs.reset_rows or user_class.reset_data or server_rows or [{}]
     rows = [rows] if isinstance(rows, Mapping) else rows
     if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
         raise SetupError(f"{name}.reset_data must be a dict or a list of dicts, as in [{{'task_idx': 0}}]")

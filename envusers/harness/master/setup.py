@@ -110,7 +110,8 @@ class Setup:
             check_pool_sizes(protocol_of(user_class.client_class), self.targets[user_class.__name__], users)
 
     def connections(self, users: int) -> int:
-        return users * (1 + self.settings.attach_session)
+        each = max(protocol_of(user_class.client_class).connections for user_class in self.user_classes)
+        return users * (each + self.settings.attach_session)
 
     def _start_fixture(self, user_class: Any) -> str:
         sizing = []

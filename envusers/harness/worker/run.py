@@ -122,7 +122,13 @@ class WorkerRun:
         self.recorder = Recorder()
         self.classes = {
             user_class.__name__: UserClassConfig(
-                make_template(user_class, settings, self.inputs, self.seed),
+                make_template(
+                    user_class,
+                    settings,
+                    self.inputs,
+                    self.seed,
+                    targets[user_class.__name__][0].facts.get("reset_data"),
+                ),
                 [
                     ServerBinding(target, Actions(target.facts.get("action_schema"), settings, self.seed))
                     for target in targets[user_class.__name__]
