@@ -22,9 +22,12 @@ from envusers.core.settings import WEB_OPTIONS, Settings
 from envusers.harness import signals, supervision
 from envusers.harness.locust_internals import guard_start
 from envusers.harness.master.coordinator import Coordinator
+from envusers.harness.master.empty_options import refuse_empty
+from envusers.harness.sources import source_digest
 from envusers.harness.web.start_form import guard_start_form
 from envusers.harness.worker.connection import Worker, env_user_classes
 from envusers.launch.child import PARENT_VARIABLE
+from envusers.patching import require_patched
 
 _SPAWN_RATE = 10_000
 _NOISE = ("Your selected spawn rate is very high", "No run time limit set")
@@ -34,6 +37,9 @@ class Harness:
     """Everything of ours in one Locust environment. A single process has both sides."""
 
     def __init__(self, environment: Environment) -> None:
+        require_patched()
+        for user_class in env_user_classes(environment):
+            source_digest(user_class)
         self._environment = environment
         # `run_single_user` makes an environment with no runner.
         self._runner: Any = environment.runner or environment.create_local_runner()
@@ -195,6 +201,7 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
         _handle_early_sigterm(harness, environment)
     _adjust_defaults(environment, options, coordinator)
     try:
+        refuse_empty(options, [] if environment.host or web_ui else env_user_classes(environment))
         setup = coordinator.check_options()
         if web_ui is not None:
             guard_start_form(web_ui, coordinator)

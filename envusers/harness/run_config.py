@@ -20,5 +20,7 @@ class RunConfig(TypedDict):
     ca_pem: str | None
     connections: int
     processes: int
+    sources: dict[str, str]
+    """The digest of each user class's files, by the name of the class."""
     servers: dict[str, list[ServerConfig]]
     """The servers of each user class, by the name of the class."""

@@ -52,6 +52,7 @@ def test_a_local_server_is_found_by_its_port_with_all_its_workers_and_thresholds
     [
         (("--host", "127.0.0.1:{port}"), "Connection refused"),
         (("--threshold", "rset.p95<2s", "--processes", 2), "did you mean 'reset.p95'"),
+        (("--host", ""), "--host is empty"),
         (("--reset-data", "missing.csv"), "missing.csv"),
         (("--fixture", "--nonsense"), "--nonsense"),
         (("-u", 5, "--group-size", 4), "start 8"),
@@ -68,6 +69,21 @@ def test_a_run_that_cannot_start_says_why_in_one_line(cli, options, words):
 def test_a_misspelt_locustfile_is_named(capsys):
     assert main(["run", "awn"]) == 2
     assert "did you mean 'awm'" in capsys.readouterr().err
+
+
+def test_the_locustfile_may_follow_the_options_or_come_from_the_configuration(cli):
+    cli.write("mine.py", "from locust import User\nclass Mine(User):\n    pass\n")
+    cli.write("my.conf", "locustfile = mine.py")
+    late, configured, unknown = [
+        cli.start(*options)
+        for options in (
+            ("--csv", "awm", "-u", 5, "awm", "--list"),
+            ("--config", "my.conf", "--list"),
+            ("awm", "Nobody"),
+        )
+    ]
+    assert "AwmAgent" in late.wait().output and "Mine" in configured.wait().output
+    assert unknown.wait().code == 2
 
 
 def test_the_file_limit_is_raised_and_must_suffice(cli):

@@ -94,7 +94,7 @@ def test_check(ask, server):
 
 def test_capacity_finds_the_servers_limit(ask):
     process, result = ask("capacity", "--start", 4, "--max-users", 8, *FAST)
-    assert (process.code, result["capacity"]) == (0, SLOTS)
+    assert (process.code, result["max_sessions"]) == (0, SLOTS)
 
 
 def test_soak_finds_the_slots_that_are_never_freed(ask, server):

@@ -22,6 +22,7 @@ from envusers.core.settings import Settings
 from envusers.harness.master.replay import Replay
 from envusers.harness.master.user_checks import check_pool_sizes, check_user_class
 from envusers.harness.run_config import RunConfig
+from envusers.harness.sources import source_digest
 from envusers.inputs.datafiles import read_rows
 from envusers.inputs.option_files import Files, inputs_for
 from envusers.launch.bundled_server import BundledServers, server_arguments
@@ -161,6 +162,7 @@ class Setup:
             "ca_pem": self.ca_pem,
             "connections": self.connections(self.users),
             "processes": self.processes,
+            "sources": {user_class.__name__: source_digest(user_class) for user_class in self.user_classes},
             "servers": {
                 name: [
                     {"url": url, "bundled": bundled, "facts": target.facts}

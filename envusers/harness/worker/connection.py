@@ -16,6 +16,7 @@ from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.harness.locust_internals import send_stats_now, shift_report_times
 from envusers.harness.run_config import RunConfig, ServerConfig
+from envusers.harness.sources import source_digest
 from envusers.harness.worker.run import WorkerRun
 from envusers.launch.limits import check_file_limit
 from envusers.transport.address import parse_address
@@ -103,6 +104,11 @@ class Worker:
                 )
             if missing := set(config["servers"]) - {cls.__name__ for cls in classes}:
                 raise SetupError(f"the locustfile has no class {min(missing)}: give the worker the master's locustfile")
+            if other := [cls.__name__ for cls in classes if source_digest(cls) != config["sources"][cls.__name__]]:
+                raise SetupError(
+                    f"the file that defines {other[0]} differs from the master's: "
+                    "copy the master's locustfile here, or start the worker with -f -"
+                )
             run = WorkerRun(config, classes, targets or self._reach(config), self._send)
         except SetupError as error:
             logger.error("envusers: %s", error)

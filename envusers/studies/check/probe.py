@@ -14,6 +14,7 @@ from itertools import islice
 from envusers.core.errors import EnvFailure
 from envusers.core.text import one_line
 from envusers.harness.worker.run import EpisodeGrant
+from envusers.protocols.client import Client
 from envusers.protocols.registry import protocol_of
 from envusers.studies.probe import keep_env_users
 from envusers.users.base import EnvUser
@@ -34,9 +35,14 @@ class _CheckHooks(EpisodeHooks):
         super().__init__(runner)
         protocol = protocol_of(runner.user.client_class)
         self._batched = protocol.batched
-        self._has_state = protocol.traits(runner.config.servers[0].target).has_state
+        target = runner.config.servers[0].target
+        self._has_state = protocol.traits(target).has_state
+        has_tools = runner.user.client_class.list_tools is not Client.list_tools
+        self._generates_actions = bool(has_tools or target.facts.get("action_schema") or runner.run.settings.action)
+        self._own_tasks: Sequence[Task] = ()
 
     def tasks_for(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        self._own_tasks = tasks
         if _PLAN["probe"] != "episode":
             return [self._idle_then_act] if _PLAN["probe"] == "idle" else tasks
         return tasks if _PLAN.get("own_tasks") or self._batched else [self._try_everything]
@@ -59,7 +65,7 @@ class _CheckHooks(EpisodeHooks):
         else:
             for _ in range(_TRIES):
                 if not user.episode.done:
-                    user.env.act()
+                    self._act(user)
                     user.episode.info["refusal"] = self._refusal(user) or None
         if self._has_state:
             user.env.state()
@@ -102,8 +108,15 @@ class _CheckHooks(EpisodeHooks):
             time.sleep(idle_s)
         if (after := self._episode_id(user)) != before:
             raise EnvFailure("session_lost", "the episode id changed", f"from {before} to {after}")
-        user.env.act()
+        self._act(user)
         user.episode.info["survived"] = True
+
+    def _act(self, user: EnvUser) -> None:
+        """Play one turn. For a protocol with no tools and no schema, only the locustfile knows a valid action."""
+        if self._generates_actions:
+            user.env.act()
+        else:
+            user.rng.choice(self._own_tasks)(user)
 
     def _episode_id(self, user: EnvUser) -> object:
         return user.env.state().get("episode_id") if self._has_state else None
