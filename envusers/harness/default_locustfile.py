@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import sys
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -75,11 +74,8 @@ def _detect(options: argparse.Namespace) -> str | None:
     except SetupError:
         # The run meets the same mistake and reports it. With --web, the server may be started later.
         return None
-    # A schema is enough to recognise OpenEnv. So the server counts no session that the run does not count,
-    # and a server whose WebSocket is blocked fails instead of passing over HTTP.
-    by_schema = replace(DEFAULT, detect=lambda asker: "action" in asker.get_json("/schema") or DEFAULT.detect(asker))
-    candidates = [by_schema if protocol is DEFAULT else protocol for protocol in protocols().values()]
-    found = Detector(target, min(DETECT_TIMEOUT_S, settings.connect_timeout)).detect(candidates)
+    detector = Detector(target, min(DETECT_TIMEOUT_S, settings.connect_timeout), opens_sessions=False)
+    found = detector.detect(protocols().values())
     line = (
         f"Detected {found.title} at {target.name}."
         if found
@@ -87,4 +83,4 @@ def _detect(options: argparse.Namespace) -> str | None:
     )
     with contextlib.suppress(OSError):
         print(line, file=sys.stderr if options.json else sys.stdout, flush=True)
-    return found and path_of_module(found.locustfile)
+    return path_of_module(found.locustfile) if found else None

@@ -42,7 +42,13 @@ class Detector:
         """Return the first of the protocols that recognises the server."""
         path = self.target.address.path
         ordered = sorted(protocols, key=lambda each: not (each.endpoint and path.endswith(each.endpoint)))
-        return next((protocol for protocol in ordered if protocol.detect(self)), None)
+        for protocol in ordered:
+            if protocol.detect(self):
+                return protocol
+            if not self.opens_sessions and any(row["code"] == "timeout" for row in self.seen):
+                # A slow OpenEnv server must not be taken for a later protocol, and a hung one must not delay the run.
+                break
+        return None
 
     def get(self, route: str, client_class: type[HttpClient] = HttpClient) -> tuple[int | None, bytes]:
         """Return the status and the body at a route. The status is None if there was no answer.

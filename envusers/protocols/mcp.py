@@ -13,7 +13,8 @@ from envusers.protocols.client import Client
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits, with_lasting_sessions
 from envusers.protocols.detect import Detector, was_understood
 from envusers.protocols.openenv.rpc import OpenEnvPostClient, OpenEnvSocketClient, refuse_unclean_aborts
-from envusers.transport.clock import CallClock, Expired
+from envusers.protocols.visit import visit_unconnected
+from envusers.transport.clock import CallClock
 from envusers.transport.http import Connection, Response
 from envusers.transport.messages import decode, json_of, malformed
 from envusers.transport.target import Target
@@ -151,20 +152,20 @@ class McpClient(Client):
         return {"dialect": chosen, "notes": [f"MCP dialect: {chosen} ({how}). MCP has no reset and no reward."]}
 
 
+def _discover(target: Target, timeout_s: float) -> dict[str, Any]:
+    """Return the JSON-RPC answer to `server/discover`, which may be an error, or {} if there is none."""
+    try:
+        with visit_unconnected(StatelessClient, target, timeout_s) as session:
+            return session.call(session.client.discover)
+    except EnvFailure:
+        return {}
+
+
 def _find_dialect(target: Target, timeout_s: float) -> str:
     """Ask `server/discover`, unless a dialect was given. If that fails, the episodes will fail too and be counted."""
     if target.settings.mcp_dialect != "auto":
         return target.settings.mcp_dialect
-    link = CallClock()
-    link.begin(timeout_s)
-    client = StatelessClient(target, link)
-    try:
-        reply = client.discover()
-    except (EnvFailure, Expired):
-        return "handshake"
-    finally:
-        client.drop()
-        link.close()
+    reply = _discover(target, timeout_s)
     result, error = reply.get("result"), reply.get("error")
     if isinstance(result, dict) and isinstance(versions := result.get("supportedVersions"), list):
         return "stateless" if _STATELESS_VERSION in versions else "handshake"
@@ -197,6 +198,8 @@ def _header_value(value: object) -> str:
 
 def _detect(detector: Detector) -> bool:
     target = detector.target
+    if not detector.opens_sessions:
+        return "jsonrpc" in _discover(target, detector.timeout_s)
     dialect = target.facts["dialect"] = _find_dialect(target, detector.timeout_s)
     request, success = f"POST {target.address.path or '/mcp'}", f"lists tools in MCP's {dialect} dialect"
     return was_understood(detector.try_session(request, McpClient, lambda client: client.list_tools(), success))

@@ -76,14 +76,15 @@ class Launcher:
 
     def detect(self, detector: Detector | None = None) -> Protocol | None:
         """Ask the first server what it speaks, and play that protocol's locustfile from now on."""
-        found = (detector or self.detector()).detect(protocols().values())
+        found = (detector or self.detector(opens_sessions=False)).detect(protocols().values())
         if found is not None:
             self.locustfile = path_of_module(found.locustfile)
         return found
 
-    def detector(self) -> Detector:
+    def detector(self, *, opens_sessions: bool = True) -> Detector:
         patient = self.arguments.gave("--connect-timeout")
-        return Detector(self.targets[0], self.settings.connect_timeout if patient else DETECT_TIMEOUT_S)
+        timeout_s = self.settings.connect_timeout if patient else DETECT_TIMEOUT_S
+        return Detector(self.targets[0], timeout_s, opens_sessions=opens_sessions)
 
     def choose_locustfile(self) -> None:
         """Detect the protocol if the user gave a host and no locustfile, and say what was found."""

@@ -4,6 +4,7 @@ from typing import Any
 
 from envusers.core.errors import EnvFailure
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits
+from envusers.protocols.detect import Detector
 from envusers.protocols.http_client import HttpClient
 from envusers.protocols.openenv.replies import inspect_schema, read_listing, read_reset, read_step, validation_error
 from envusers.protocols.replies import Reply, ReportedError
@@ -63,12 +64,19 @@ def _explained(status: int, body: bytes) -> dict[str, Any]:
     return json_of(status, body)
 
 
+def _detect(detector: Detector) -> bool:
+    """Only an attempt at a session can show that a server has no WebSocket."""
+    return detector.opens_sessions and (
+        "action" in detector.get_json("/schema") or "step_count" in detector.get_json("/state")
+    )
+
+
 OPENENV_HTTP = Protocol(
     "openenv_http",
     "OpenEnv over HTTP only",
     OpenEnvHttpClient,
     "envusers.locustfiles.openenv_http",
-    lambda detector: "action" in detector.get_json("/schema") or "step_count" in detector.get_json("/state"),
+    _detect,
     lambda target: Traits(has_sessions=False, has_state=True, takes_seed=True, endings=ENDINGS),
     user="OpenEnvHttpUser",
     bundled_server=lambda episodes: ["--env", "tools"],

@@ -139,6 +139,8 @@ def _unasked(message: dict[str, Any]) -> EnvFailure | None:
 
 def _detect(detector: Detector) -> bool:
     has_schema = "action" in detector.get_json("/schema")
+    if not detector.opens_sessions:
+        return has_schema
     failure = detector.try_session(
         "WebSocket /ws", OpenEnvClient, lambda client: client.state(), "answers OpenEnv's state message"
     )
