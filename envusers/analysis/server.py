@@ -50,20 +50,27 @@ class ServerTotals:
 
     def summarise(self) -> dict[str, Any]:
         """Return the `server` part of the summary."""
-        return {**self.figures, "watched": self.watched, "hot_lines": self.hot_lines}
+        return {
+            **self.figures,
+            "watched": self.watched,
+            "hot_lines": self.hot_lines,
+            "stacks_note": self._stacks_note(),
+        }
+
+    def _stacks_note(self) -> str | None:
+        idle = (
+            "The server's stacks were sampled, but its threads were almost always idle, so no line is named. Time "
+            "spent in an `await` does not show in a stack."
+        )
+        return self.notes.get("stacks", idle if self.hot_lines == [] else None)
 
     def gaps(self) -> Iterator[str]:
         """Yield a note on each thing that was not measured."""
-        yield from self.notes.values()
+        yield from filter(None, {**self.notes, "stacks": self._stacks_note()}.values())
         if self.figures["rss_peak_bytes"] is not None and self.figures["pss_peak_bytes"] is None:
             yield (
                 "The server's PSS was not measured: that needs Linux, and the right to read its processes. Its RSS "
                 "counts shared pages once for each process."
-            )
-        if self.hot_lines == []:
-            yield (
-                "The server's stacks were sampled, but its threads were almost always idle, so no line is named. "
-                "Time spent in an `await` does not show in a stack."
             )
 
 

@@ -157,6 +157,7 @@ class Stacks:
 
 
 def describe_line(line: HotLine) -> str:
+    """As in "/app/env.py:30 in step (waiting)"."""
     return f"{short_path(line['file'])}:{line['line']} in {line['function']} ({STATE_WORDS[line['state']]})"
 
 

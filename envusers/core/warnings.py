@@ -9,6 +9,7 @@ WARNINGS = {
     "blame_unclear": "Errors were put down to the agent by their words alone, or an observation reports an error that "
     "nothing explains.",
     "cancelled_calls_kept": "A session that was cancelled during a call kept its slot or worker until the call ended.",
+    "capacity_shrank": "A number of sessions that had passed failed later in the same search.",
     "client_would_fail": "A call broke a default limit of the protocol's official client.",
     "idle_connections_dropped": "The server closes an idle HTTP connection while the official client would reuse it.",
     "latency_upper_bound": "Many latencies include time that replies waited for the generator.",

@@ -1,6 +1,7 @@
 """Describes the user classes of a locustfile. A child process loads the file, because that imports Locust."""
 
 import json
+import random
 import runpy
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 from envusers.core.errors import SetupError
 
 _LOAD_TIMEOUT_S = 120
+_THINK_DRAWS = 10_000
 _MARK = "\nuser classes: "
 
 
@@ -23,6 +25,8 @@ class UserClass:
     most_turns: int
     fixture: str | None
     """The class's own options for the bundled server."""
+    think_mean_s: float | None = None
+    """The mean of the class's own think time. None if its `wait_time` is not one of ours."""
 
 
 def user_classes(locustfile: str) -> list[UserClass]:
@@ -48,7 +52,9 @@ def _describe(user_class: Any) -> dict[str, Any]:
 
     turns = user_class.turns if isinstance(user_class.turns, int) else max(user_class.turns)
     key = protocol_of(user_class.client_class).key
-    return vars(UserClass(user_class.__name__, key, user_class.host, turns, user_class.fixture))
+    draw, rng = getattr(user_class.wait_time, "draw", None), random.Random(0)
+    think_s = sum(draw(rng) for _ in range(_THINK_DRAWS)) / _THINK_DRAWS if draw else None
+    return vars(UserClass(user_class.__name__, key, user_class.host, turns, user_class.fixture, think_s))
 
 
 def _print_classes(locustfile: str) -> None:

@@ -1,10 +1,10 @@
 """Reads the server between a study's runs, when no run is watching it."""
 
-import contextlib
-from pathlib import Path
+import os
 
 import psutil
 
+from envusers.monitor.cgroups import Cgroup
 from envusers.monitor.remote import MonitorError, fetch_sample
 from envusers.monitor.sample import TreeSample, combine
 from envusers.monitor.servers import find_servers, is_here, why_unseen
@@ -13,7 +13,6 @@ from envusers.studies.launcher import Launcher
 
 _TIMEOUT_S = 5.0
 _RESERVE_SHARE = 0.1
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 class ServerReader:
@@ -24,18 +23,17 @@ class ServerReader:
         self._agents = launcher.settings.monitor_url
         self.local = all(map(is_here, self._targets))
         self.remedy = why_unseen(local=self.local)
-        pids = self._find(launcher)
-        self._sampler = TreeSampler(pids) if pids else None
+        given = launcher.settings.server_pid or (launcher.bundled and launcher.bundled.pid)
+        pids = [given] if given else [] if self._agents else find_servers(self._targets)[0]
+        self._sampler = TreeSampler(pids, found_by_port=not given) if pids else None
+        if self._sampler and any(process["proxy"] for process in self._sampler.watched):
+            self.remedy = "a proxy listens on its port: give the server's own process with --server-pid"
+        self._cgroups = (self._sampler.cgroups if self._sampler else []) or [Cgroup(os.getpid())]
 
-    def _find(self, launcher: Launcher) -> list[int]:
-        if pid := launcher.settings.server_pid or (launcher.bundled and launcher.bundled.pid):
-            return [pid]
-        return [] if self._agents else find_servers(self._targets)[0]
-
-    def tree(self) -> TreeSample:
-        """Every figure is None if the server's processes cannot be seen."""
+    def tree(self, *, fresh: bool = False) -> TreeSample:
+        """Every figure is None if the server cannot be seen. Unless `fresh`, an agent's sample may be a second old."""
         try:
-            samples = [fetch_sample(url, _TIMEOUT_S) for url in self._agents]
+            samples = [fetch_sample(url, _TIMEOUT_S, fresh=fresh) for url in self._agents]
         except MonitorError:
             return TreeSample()
         return combine([*samples, self._sampler.sample()] if self._sampler else samples)
@@ -51,26 +49,24 @@ class ServerReader:
         return total("total_sessions"), total("max_sessions")
 
     def spare_bytes(self) -> float | None:
-        """What the server may still take, leaving a tenth of its machine's memory. None if that is not known."""
+        """What the server may still take, leaving a tenth of its machine's memory and of its cgroup's limit."""
         if self.local:
-            return _spare_here()
+            return self._spare_here()
         sample = self.tree()
         if sample.system_available_bytes is None or sample.system_memory_percent is None:
             return None
         total = sample.system_available_bytes / max(0.001, 1 - sample.system_memory_percent / 100)
-        return sample.system_available_bytes - _RESERVE_SHARE * total
+        spare = sample.system_available_bytes - _RESERVE_SHARE * total
+        if sample.memory_limit_bytes is None or sample.memory_spare_bytes is None:
+            return spare
+        return min(spare, sample.memory_spare_bytes - _RESERVE_SHARE * sample.memory_limit_bytes)
 
     def memory_is_short(self) -> bool:
         """Whether a server on this machine must be relieved now. Cheap enough to ask ten times a second."""
-        return self.local and _spare_here() < 0
+        return self.local and self._spare_here() < 0
 
-
-def _spare_here() -> float:
-    memory = psutil.virtual_memory()
-    spare = memory.available - _RESERVE_SHARE * memory.total
-    # In a container the machine's figures are the host's. The limit reads "max" where there is none.
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        limit = int((_CGROUP / "memory.max").read_text())
-        used = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
-        spare = min(spare, limit * (1 - _RESERVE_SHARE) - int(used["anon"]) - int(used["shmem"]))
-    return spare
+    def _spare_here(self) -> float:
+        memory = psutil.virtual_memory()
+        room = [(memory.total, memory.total - memory.available)]
+        room += [each for group in self._cgroups for each in group.memory_room()]
+        return min(limit * (1 - _RESERVE_SHARE) - used for limit, used in room)

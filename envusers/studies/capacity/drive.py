@@ -7,7 +7,7 @@ from envusers.studies.base import StudyData
 from envusers.studies.capacity.limit import ResetRate, Saturation, saturating_users
 from envusers.studies.capacity.options import CapacityOptions
 from envusers.studies.capacity.search import Trial, bracket, was_too_slow
-from envusers.studies.capacity.trials import Search, TrialLog
+from envusers.studies.capacity.trials import CLIENT_TIMEOUT_S, Search, TrialLog
 from envusers.studies.launcher import Launcher
 
 
@@ -20,11 +20,19 @@ class CapacityData(StudyData, TrialLog):
     search_complete: bool = False
     saturation: Saturation | None = None
     resets: ResetRate | None = None
+    own_think_s: float | None = None
+    """The locustfile's mean think time, if the trials replaced it with a shorter one."""
+    deadline_s: float = CLIENT_TIMEOUT_S
 
 
 def drive(launcher: Launcher, options: CapacityOptions, data: CapacityData) -> None:
     launcher.choose_locustfile()
     search, most = Search(launcher, options.max_memory, data), options.max_users
+    gave, thinks_s = launcher.arguments.gave, [user.think_mean_s for user in launcher.classes]
+    if not gave("--think", "--think-min", "--think-max", "--replay") and None not in thinks_s:
+        data.own_think_s = min(think_s or 0 for think_s in thinks_s)
+    if gave("--client-timeout"):
+        data.deadline_s = launcher.settings.client_timeout
     if launcher.traits.pool_size is not None:
         data.pool_users = launcher.traits.pool_size // launcher.episodes_per_user
         most = min(most, data.pool_users)

@@ -1,16 +1,23 @@
 """Decides from a capacity search how many sessions the server holds, and what stops it from holding more."""
 
-import math
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypedDict
 
+from envusers.analysis.stacks import HotLine, describe_line
 from envusers.core.errors import Verdict
 from envusers.core.text import counted, size
 from envusers.studies.base import Findings
+from envusers.studies.capacity.cost import SessionCost, describe_cost, session_cost
 from envusers.studies.capacity.drive import CapacityData
 from envusers.studies.capacity.limit import Limit, ResetRate, describe_saturation, diagnose, timeout_advice
 from envusers.studies.capacity.options import CapacityOptions
-from envusers.studies.capacity.search import Trial, bracket, is_confirmed, was_too_slow
+from envusers.studies.capacity.replicas import Evidence, Sizing, replicas_for, size_replica
+from envusers.studies.capacity.search import Trial, bracket, is_confirmed, later_failures, was_too_slow
 from envusers.studies.capacity.trials import OVER_BUDGET, TrialRow, Workload
+
+_SHOWN_LINES = 3
+_NEAR_SHARE = 0.8
+"""A size above this share of one that passed may pass or fail by chance, if the limit is slowness."""
 
 
 class CapacityResult(TypedDict):
@@ -26,6 +33,9 @@ class CapacityResult(TypedDict):
     timeouts: dict[str, float] | None
     target: int | None
     replicas: int | None
+    session_cost: SessionCost
+    sizing: Sizing | None
+    hot_lines: list[HotLine] | None
     saturation: dict[str, Any] | None
     trials: list[TrialRow]
     notes: list[str]
@@ -46,6 +56,11 @@ def judge(options: CapacityOptions, data: CapacityData) -> Findings:
         verdict = "fail"
     held = best.held if best else 0 if verdict == "fail" and not data.server_lost else None
     at_least = limit == "not_reached" or verdict == "invalid"
+    cost, sizing = session_cost(data.cost), None
+    if best is not None and not data.server_lost:
+        sizing = size_replica(_evidence(options, data, best, None if at_least else limit, cost), options.target)
+    warnings, notes = _unsteady(data)
+    notes += data.notes
     result: CapacityResult = {
         "max_sessions": held,
         "limit": limit,
@@ -56,32 +71,65 @@ def judge(options: CapacityOptions, data: CapacityData) -> Findings:
         "reset_rate": data.resets,
         "timeouts": timeout_advice(data.summaries[best]) if best else None,
         "target": options.target,
-        "replicas": math.ceil(options.target / held) if options.target and held and not data.server_lost else None,
+        "replicas": replicas_for(options.target, sizing),
+        "session_cost": cost,
+        "sizing": sizing,
+        "hot_lines": data.hot_lines,
         "saturation": vars(data.saturation) if data.saturation else None,
         "trials": data.rows,
-        "notes": data.notes,
+        "notes": notes,
     }
     if best is None:
         headline = "No session was held" if held == 0 else "Cannot tell"
-        return Findings(verdict, headline, ["No number of sessions passed.", *evidence, *data.notes], evidence, result)
-    headline = f"{'At least ' * at_least}{counted(best.held, 'session')} at once"
-    if data.server_lost:
+        answer = ["No number of sessions passed.", *evidence]
+    elif data.server_lost:
+        headline = f"{counted(best.held, 'session')} at once"
         answer = [f"The largest trial that passed before that held {counted(best.held, 'session')}.", *evidence]
-        return Findings(verdict, headline, [*answer, *data.notes], evidence, result)
-    once = "" if result["confirmed"] else " One trial showed that, and no second one confirmed it."
-    answer = [f"The server holds {headline.lower()}, with {data.pass_rule}.{once}", *evidence, *_advice(result)]
-    answer += data.notes
-    if data.saturation:
-        answer.append(
-            f"Sessions thought for {data.workloads[best]['think_mean_s']:.2g} s a turn. If yours think longer, it "
-            "holds more: give --think-min and --think-max."
-        )
-    return Findings(verdict, headline, answer, evidence, result)
+    else:
+        headline = f"{'At least ' * at_least}{counted(best.held, 'session')} at once"
+        once = "" if result["confirmed"] else " One trial showed that, and no second one confirmed it."
+        answer = [f"The server holds {headline.lower()}, with {data.pass_rule}.{once}", *evidence]
+        answer += _advice(result, data, data.workloads[best])
+    return Findings(verdict, headline, [*answer, *notes], evidence, result, warnings)
+
+
+def _evidence(
+    options: CapacityOptions, data: CapacityData, best: Trial, limit: Limit | None, cost: SessionCost
+) -> Evidence:
+    workload = data.workloads[best]
+    return Evidence(
+        held=best.held,
+        limit=limit,
+        declared_cap=data.declared_cap,
+        cost=cost,
+        readings=data.cost,
+        turns=workload["turns_mean"],
+        think_s=workload["think_mean_s"] if data.own_think_s is None else data.own_think_s,
+        alone_s=(data.baseline["episode"]["ms"]["mean"] or 0) / 1000,
+        resets=data.resets,
+        deadline_s=data.deadline_s,
+        memory_bytes=options.replica_memory,
+        cores=options.replica_cores,
+    )
+
+
+def _unsteady(data: CapacityData) -> tuple[dict[str, str], list[str]]:
+    """Return a warning or a note if a size failed after it, or a larger one, had passed."""
+    notes = []
+    for passed, failed in later_failures(data.trials):
+        what = f"A trial of {counted(passed.users, 'user')} passed, and a later one of {failed.users:,} failed."
+        if data.summaries[failed]["episodes"]["failed"] or failed.users <= _NEAR_SHARE * passed.users:
+            advice = "The server may get worse as it serves episodes, or fail at random: run `envusers soak`."
+            return {"capacity_shrank": f"{what} {advice}"}, []
+        notes = [f"{what} Near its limit, a server's latency can fall on either side of a threshold."]
+    return {}, notes
 
 
 def _cause(options: CapacityOptions, data: CapacityData) -> _Cause:
     if data.server_lost:
-        return _Cause("crash", [], "fail")
+        return _Cause(
+            "crash", _warned(data.summaries[data.trials[-1]], "server_oom_kill") if data.trials else [], "fail"
+        )
     if alone := data.failed_alone:
         reasons = [OVER_BUDGET] if alone.outcome == "memory" else data.baseline["reasons"]
         return _Cause(
@@ -118,6 +166,8 @@ def _why_it_failed(high: Trial, data: CapacityData) -> _Cause:
     if high.outcome != "fail":
         sentence = f"Cannot tell the server's limit: the trials of {tried} were invalid. {reasons}"
         return _Cause("generator" if high.outcome == "generator" else "unknown", [sentence], "invalid")
+    if killed := _warned(summary, "server_oom_kill"):
+        return _Cause("memory", [f"The limit is memory, with {tried}.", *killed])
     if high.full == "session_cap":
         sentence = f"The limit is its session cap: of {tried}, it admitted {high.held:,} and refused the rest."
         return _Cause(high.full, [sentence])
@@ -134,6 +184,8 @@ def _why_it_failed(high: Trial, data: CapacityData) -> _Cause:
         hint = " They failed while starting, so try a lower --reset-concurrency." if in_burst else ""
         return _Cause("unknown", [f"Cannot tell what the limit is. With {tried}: {reasons}{hint}"])
     failure = f"With {tried}: {reasons}"
+    if throttled := _warned(summary, "server_throttled"):
+        return _Cause("cpu", ["The limit is CPU.", *throttled, failure])
     if data.saturation is None:
         doubt = "Cannot tell what the limit is: the run with no think time measured nothing."
         return _Cause("unknown", [failure] if data.cut_short else [failure, doubt])
@@ -141,16 +193,31 @@ def _why_it_failed(high: Trial, data: CapacityData) -> _Cause:
     return _Cause(limit, [sentence, failure, describe_saturation(data.saturation)])
 
 
-def _advice(result: CapacityResult) -> list[str]:
+def _warned(summary: Mapping[str, Any], code: str) -> list[str]:
+    return [warning["message"] for warning in summary.get("warnings", ()) if warning["code"] == code]
+
+
+def _advice(result: CapacityResult, data: CapacityData, workload: Workload) -> Iterator[str]:
+    for line in (data.hot_lines or [])[:_SHOWN_LINES]:
+        yield f"It spent {line['share']:.0%} of its working time at {describe_line(line)}."
+    if data.saturation:
+        yield (
+            f"Sessions thought for {workload['think_mean_s']:.2g} s a turn. If yours think longer, it holds more: "
+            "give --think-min and --think-max."
+        )
     timeouts, resets = result["timeouts"], result["reset_rate"]
     assert timeouts is not None
     use = f"--connect-timeout {timeouts['connect_s']} --client-timeout {timeouts['client_s']}"
     if resets:
         rate = f"{'at least ' * resets['at_least']}{resets['per_second']:,.1f}"
-        sentences = [f"It sustains {rate} resets a second. Use --reset-concurrency {resets['concurrency']} {use}."]
+        yield f"It sustains {rate} resets a second. Use --reset-concurrency {resets['concurrency']} {use}."
     else:
-        sentences = [f"Cannot tell its reset rate, since the run of resets alone failed or was cut short. Use {use}."]
-    if result["replicas"] and result["target"]:
-        replicas = f"{'at most ' * result['at_least']}{counted(result['replicas'], 'replica')}"
-        sentences.append(f"A target of {counted(result['target'], 'session')} needs {replicas}, with no headroom.")
-    return sentences
+        yield f"Cannot tell its reset rate, since the run of resets alone failed or was cut short. Use {use}."
+    yield from describe_cost(result["session_cost"], data.cost, workload["turns_mean"])
+    if result["sizing"]:
+        yield from result["sizing"]["sentences"]
+    elif result["target"]:
+        yield (
+            f"Cannot tell how many replicas {counted(result['target'], 'session')} need, because neither a limit nor "
+            "the cost of a session was measured."
+        )

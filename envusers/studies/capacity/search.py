@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal
 
 from envusers.core.failures import GENERATOR_FAILURES
@@ -108,6 +109,18 @@ def bracket(trials: Sequence[Trial]) -> Bracket:
 
 def is_confirmed(trials: Sequence[Trial]) -> bool:
     return _votes(trials, bracket(trials).users)["pass"] >= 2
+
+
+def later_failures(trials: Sequence[Trial]) -> list[tuple[Trial, Trial]]:
+    """Pair each trial that failed with the largest earlier one that passed, if that was at least as large."""
+    pairs = []
+    for number, trial in enumerate(trials):
+        passed = max(
+            (each for each in trials[:number] if each.outcome == "pass"), key=attrgetter("users"), default=None
+        )
+        if trial.outcome == "fail" and passed is not None and passed.users >= trial.users:
+            pairs.append((passed, trial))
+    return pairs
 
 
 def next_size(trials: Sequence[Trial], start: int, most: int, affordable: float = math.inf) -> int | None:

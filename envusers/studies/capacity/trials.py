@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
+from envusers.analysis.stacks import HotLine
 from envusers.core.errors import SetupError
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.text import counted, duration
@@ -15,6 +16,8 @@ from envusers.launch.child import ChildRun
 from envusers.launch.limits import check_file_limit
 from envusers.runs.directory import EPISODES, RUN, TIMESERIES
 from envusers.runs.load import read_lines
+from envusers.studies.capacity.cost import CostReadings
+from envusers.studies.capacity.cost_meter import CostMeter
 from envusers.studies.capacity.limit import ResetRate, Saturation, read_saturation, reset_advice
 from envusers.studies.capacity.search import (
     COLLAPSE_FACTOR,
@@ -22,6 +25,7 @@ from envusers.studies.capacity.search import (
     Trial,
     TrialOutcome,
     affordable_size,
+    bracket,
     default_thresholds,
     generator_failed,
     next_size,
@@ -34,6 +38,8 @@ TURNS = (3, 3)
 THINK_S = (0.1, 0.6)
 CLIENT_TIMEOUT_S = 60
 CONNECT_TIMEOUT_S = 10
+SATURATION = "saturation"
+"""The folder of the run with no think time."""
 OVER_BUDGET = "It took more memory than allowed."
 
 _MOST_TRIALS = 40
@@ -43,6 +49,9 @@ _SATURATION_S = 4
 _DRAIN_S = 15
 _PROBE_PAUSE_S = 0.1
 _PROBE_TIMEOUT_S = 10
+_SAMPLE_GAP_S = 0.45
+_AGENT_SAMPLE_GAP_S = 2.0
+"""Sessions that close sooner than this after the last one has opened may be missed by the samples of memory."""
 _NO_THINKING = ("--think=", "--think-min", 0, "--think-max", 0)
 
 
@@ -81,6 +90,11 @@ class TrialLog:
     summaries: dict[Trial, dict[str, Any]] = field(default_factory=dict)
     workloads: dict[Trial, Workload] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    cost: CostReadings = field(default_factory=CostReadings)
+    declared_cap: int | None = None
+    """The most sessions that the server says it admits."""
+    hot_lines: list[HotLine] | None = None
+    """Those of the run with no think time, if its stacks were sampled."""
 
     @property
     def pass_rule(self) -> str:
@@ -104,11 +118,11 @@ class Search:
             *launcher.arguments.unless_given("--connect-timeout", CONNECT_TIMEOUT_S),
         ]
         self._out_of_memory = False
-        self._slots_taken = self._server.slots()[0]
+        self._slots_taken, log.declared_cap = self._server.slots()
         if self._slots_taken and not launcher.protocol.batched:
             log.notes.append(f"The server already had {counted(self._slots_taken, 'session')}, which are not counted.")
-        idle, spare = self._server.tree(), self._server.spare_bytes()
-        self._idle_bytes = idle.pss_bytes or idle.rss_bytes
+        self._meter = CostMeter(self._server, log.cost)
+        self._idle_bytes, spare = log.cost.at_rest.memory_bytes, self._server.spare_bytes()
         if max_memory and self._idle_bytes is None:
             raise SetupError(f"--max-memory needs the server's memory, but {self._server.remedy}")
         budgets = [max_memory, None if spare is None else (self._idle_bytes or 0) + spare]
@@ -118,6 +132,7 @@ class Search:
 
     def measure_baseline(self) -> Trial:
         """One session at a time, which gives each operation's own latency. Raises SetupError if that cannot start."""
+        self._meter.measure_idle()
         episodes, enough = self._launcher.directory / "baseline" / EPISODES, time.monotonic() + _BASELINE_S
 
         def has_enough() -> bool:
@@ -132,6 +147,8 @@ class Search:
 
     def search(self, start: int, most: int) -> None:
         added = [f"--threshold={text}" for text in self._log.thresholds if self._log.thresholds_are_default]
+        self._drain()
+        self._meter.measure_idle()
         while size := next_size(
             self._log.trials, start, most, affordable_size(self._log.trials, self._idle_bytes, self._log.budget_bytes)
         ):
@@ -146,7 +163,25 @@ class Search:
                 label=f"the trial of {counted(size, 'user')}",
                 should_stop=self._budget_watch(name),
             )
-            self._record(self._judge(size, run), run)
+            self._record(trial := self._judge(size, run), run)
+            if run.summary is not None and not self._launcher.server_lost:
+                self._measure_cost(trial, run)
+
+    def _measure_cost(self, trial: Trial, run: ChildRun) -> None:
+        self._drain()
+        if trial.outcome == "pass" and (use := self._meter.cpu_since_start(run.summary)):
+            self._log.cost.trials.append(use)
+            if trial.users == bracket(self._log.trials).users:
+                self._meter.add_cores(run)
+        runs, gap_s = [run], _AGENT_SAMPLE_GAP_S if self._launcher.settings.monitor_url else _SAMPLE_GAP_S
+        thinks_s = [episode.get("think_s", 0) for episode in read_lines(run.directory) if episode["outcome"] == "ok"]
+        too_brief = sum(think_s < gap_s for think_s in thinks_s) > 0.1 * len(thinks_s)
+        if too_brief and self._meter.is_new_size(trial.held) and trial.outcome != "memory":
+            name, stay_s = f"memory-{trial.held}", 2 * gap_s
+            stay = ("--min-turns", 1, "--max-turns", 1, "--think=", "--think-min", stay_s, "--think-max", stay_s)
+            users = math.ceil(trial.held / self._launcher.episodes_per_user)
+            runs.append(self._run(name, users, "--hold", *stay, should_stop=self._budget_watch(name)))
+        self._meter.add_memory(*runs)
 
     def saturate(self, users: int) -> Saturation | None:
         """Keep the server as busy as it can be for a few seconds, with a cheap request timed beside the load."""
@@ -157,11 +192,14 @@ class Search:
         over = threading.Event()
         threading.Thread(target=self._probe_under_load, args=(seconds, loaded_ms, over), daemon=True).start()
         try:
-            run = self._run("saturation", users, "--run-time", seconds, *_NO_THINKING)
+            stacks = ["--stacks"] if self._server.local and not self._log.cost.unseen_because else []
+            run = self._run(SATURATION, users, "--run-time", seconds, *_NO_THINKING, *stacks)
         finally:
             over.set()
         if run.summary is None or run.stopped:
             return None
+        self._log.hot_lines = run.summary["server"]["hot_lines"]
+        self._log.notes += filter(None, [run.summary["server"]["stacks_note"]])
         lagged = generator_failed(run.summary, self._launcher.settings.max_lag_ms)
         rows = read_lines(run.directory, TIMESERIES)
         return read_saturation(self._log.baseline, run.summary, rows, (alone_ms, list(loaded_ms)), lagged)
@@ -172,7 +210,10 @@ class Search:
         seconds = max(_SATURATION_S, math.ceil(users * self._slowest_alone_s(("connect", "reset"))))
         limits = ("--episodes", max(200, 4 * users), "--run-time", min(seconds, 2 * CLIENT_TIMEOUT_S))
         run = self._run("resets", users, *limits, "--min-turns", 0, "--max-turns", 0)
-        return None if run.summary is None or run.stopped else reset_advice(self._log.baseline, run.summary, users)
+        if run.summary is None or run.stopped:
+            return None
+        self._log.cost.resets = self._meter.cpu_since_start(run.summary)
+        return reset_advice(self._log.baseline, run.summary, users)
 
     def _slowest_alone_s(self, ops: tuple[str, ...] | None = None) -> float:
         means = [calls["ms"]["mean"] for op, calls in self._log.baseline["ops"].items() if ops is None or op in ops]
@@ -192,6 +233,7 @@ class Search:
 
         self._drain()
         self._out_of_memory = False
+        self._meter.start_cpu()
         return self._launcher.run(
             name,
             *("-u", users, *self._options, *options),
@@ -254,7 +296,7 @@ class Search:
         p95 = {op: calls["ms"]["p95"] for op, calls in summary["ops"].items()}
         turn_ms = max(filter(None, map(p95.get, TURN_OPERATIONS)), default=None)
         if not self._log.trials and not run.stopped:
-            self._log.notes += summary.get("notes", ())
+            self._log.notes += (note for note in summary.get("notes", ()) if note != summary["server"]["stacks_note"])
         reasons = [OVER_BUDGET] if trial.outcome == "memory" else summary["reasons"]
         reasons = [self._launcher.server_lost] if self._launcher.server_lost else reasons
         self._log.trials.append(trial)
@@ -286,7 +328,7 @@ class Search:
 
     def _probe_under_load(self, seconds: float, times_ms: list[float], over: threading.Event) -> None:
         # A run writes its description just before the load begins.
-        while not (self._launcher.directory / "saturation" / RUN).exists():
+        while not (self._launcher.directory / SATURATION / RUN).exists():
             if over.wait(_PROBE_PAUSE_S):
                 return
         end = time.monotonic() + 0.8 * seconds

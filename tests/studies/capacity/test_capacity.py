@@ -7,6 +7,7 @@ from released_keys import assert_has_released_keys
 from running import FAST, think, turns
 
 from envusers.cli.main import main
+from envusers.studies.capacity.cost import session_cost
 from envusers.studies.capacity.limit import diagnose
 from envusers.studies.capacity.search import Trial
 from envusers.studies.capacity.trials import Search, TrialLog
@@ -47,6 +48,8 @@ def test_a_blocked_loop_is_named(cli):
     sizes = ("--start", 2, "--max-users", 2, "--threshold", "sessions.peak<2")
     process, result = capacity(cli, *sizes, *turns(3), *FAST, "--fixture", "--wait-mode blocking --tool-delay 70ms")
     assert (process.code, result["max_sessions"], result["limit"]) == (0, 1, "blocked_loop")
+    assert result["hot_lines"][0]["state"] == "blocking_loop"
+    assert "server_fixture" in result["hot_lines"][0]["file"]
 
 
 @pytest.mark.parametrize(
@@ -60,10 +63,21 @@ def test_a_pool_and_a_cpu_limit_are_told_from_a_blocked_loop(server, users, limi
     assert diagnose(seen)[0] == limit, seen
 
 
-def test_a_healthy_server_is_given_no_limit(cli):
-    process, result = capacity(cli, "mcp_tools", "--max-users", 4, *BRIEF)
+def test_a_healthy_server_is_given_no_limit_and_is_sized_by_its_cost(cli):
+    server = ("--fixture", "--session-memory 30MB", "--replica-memory", "1GB", "--target", 1000)
+    process, result = capacity(cli, "--max-users", 4, *turns(1), *think(0.3), *server)
     assert (process.code, result["max_sessions"], result["limit"], result["at_least"]) == (0, 4, "not_reached", True)
     assert f"A trial passes with no failed episode and {result['thresholds'][0]}" in process.output
+    assert result["session_cost"]["memory_bytes"] == pytest.approx(30e6, rel=0.15)
+    assert result["sizing"]["bounds"]["memory"]["sessions"] in range(18, 26)
+    assert result["warnings"] == []
+
+
+def test_cpu_time_includes_that_of_children_that_have_exited(tmp_path):
+    with searching(tmp_path, 2, "--fixture", "--isolation process --episode-cpu 300ms", *FAST) as (search, log):
+        log.trials.append(Trial(2, "pass"))
+        search.search(2, 2)
+    assert session_cost(log.cost)["cpu_s"] == pytest.approx(0.3, rel=0.25)
 
 
 def test_no_trial_takes_the_server_past_its_memory(cli):

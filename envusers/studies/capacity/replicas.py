@@ -1,0 +1,194 @@
+"""Works out how many sessions one replica carries, from whichever of its limits binds first."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypedDict
+
+from envusers.core.text import counted, duration, size
+from envusers.studies.capacity.cost import CostReadings, SessionCost, cpu_per_episode
+from envusers.studies.capacity.limit import Limit, ResetRate
+
+HEADROOM = 0.2
+"""The share of each limit that is kept free. A session cap is exact, and needs none."""
+
+_USED = 1 - HEADROOM
+_BOUND_BY_CPU = 0.7
+"""Resets that kept this share of the server's cores busy would be quicker with more cores."""
+
+BoundName = Literal["measured_limit", "session_cap", "memory", "cpu", "descriptors", "reset_burst"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What a capacity search found, and the size of the replicas that the user plans."""
+
+    held: int
+    """The sessions of the largest trial that passed."""
+    limit: Limit | None
+    """What kept the server from holding more, or None if the search did not get that far."""
+    declared_cap: int | None
+    """The most sessions that the server says it admits."""
+    cost: SessionCost
+    readings: CostReadings
+    turns: float
+    think_s: float
+    """The mean think time of a turn in the user's own workload."""
+    alone_s: float
+    """The length of an episode on the idle server, with no think time."""
+    resets: ResetRate | None
+    deadline_s: float
+    """How long a client waits for a reset."""
+    memory_bytes: float | None = None
+    cores: float | None = None
+
+
+class Bound(TypedDict):
+    sessions: int
+    basis: str
+    """A clause that says what the figure follows from."""
+
+
+class Sizing(TypedDict):
+    sessions_per_replica: int
+    bound_by: BoundName
+    headroom: float
+    extrapolated: bool
+    """Whether no trial held this many sessions."""
+    bounds: dict[BoundName, Bound]
+    sentences: list[str]
+
+
+class _Found(NamedTuple):
+    name: BoundName
+    sessions: float
+    basis: str
+    headroom: float = HEADROOM
+
+
+def size_replica(evidence: Evidence, target: int | None) -> Sizing | None:
+    """Return None if no limit was measured and a cost is unknown, because a size that only passed bounds nothing."""
+    sources = (_measured_limit, _declared_cap, _memory, _cpu, _descriptors, _reset_burst)
+    found = {bound.name: bound for source in sources for bound in source(evidence)}
+    if "measured_limit" not in found and not {"memory", "cpu"} <= found.keys():
+        return None
+    first = min(found.values(), key=lambda bound: bound.sessions)
+    sessions = math.floor(first.sessions)
+    return {
+        "sessions_per_replica": sessions,
+        "bound_by": first.name,
+        "headroom": first.headroom,
+        "extrapolated": sessions > evidence.held,
+        "bounds": {name: {"sessions": math.floor(each.sessions), "basis": each.basis} for name, each in found.items()},
+        "sentences": list(_describe(first, evidence.held, target)),
+    }
+
+
+def replicas_for(target: int | None, sizing: Sizing | None) -> int | None:
+    sessions = sizing["sessions_per_replica"] if sizing else 0
+    return math.ceil(target / sessions) if target and sessions else None
+
+
+def _describe(first: _Found, held: int, target: int | None) -> Iterator[str]:
+    if not (sessions := math.floor(first.sessions)):
+        yield f"Not even one session fits in a replica, because {first.basis}."
+        return
+    headroom = f"{first.headroom:.0%} headroom" if first.headroom else "no headroom"
+    yield f"One replica carries {counted(sessions, 'session')} with {headroom}, because {first.basis}."
+    if target:
+        yield f"A target of {counted(target, 'session')} needs {counted(math.ceil(target / sessions), 'replica')}."
+    if (planned := math.ceil(target / math.ceil(target / sessions)) if target else sessions) > held:
+        yield (
+            f"That is extrapolated from a trial of {counted(held, 'session')}. A lock, a pool or a cap may bind "
+            f"sooner, so confirm it on a real replica with --max-users {planned}."
+        )
+
+
+def _cores(evidence: Evidence, given: float | None) -> tuple[float, str] | None:
+    """Return how many cores the server can use, of those `given` or else of its own, and words that say so."""
+    sample, most = evidence.readings.at_rest, evidence.readings.most_cores
+    own = min(filter(None, (sample.cpu_limit_cores, sample.cores)), default=None)
+    if (cores := given or own) is None:
+        return None
+    origin = "--replica-cores" if given else "its cgroup's limit" if own == sample.cpu_limit_cores else "its machine's"
+    words = f"{cores:.3g} core{'s' * (cores != 1)} ({origin})"
+    if most is not None and most < cores:
+        return most, f"{words}, of which it can use only {most:.2g} if a process fills at most one"
+    return cores, words
+
+
+def _measured_limit(evidence: Evidence) -> Iterator[_Found]:
+    held, limit = evidence.held, evidence.limit
+    # The memory that ended the search was this machine's, and says nothing about a replica of another size.
+    if limit is None or (limit == "memory" and evidence.memory_bytes and evidence.cost["memory_interval_bytes"]):
+        return
+    here, there = _cores(evidence, None), _cores(evidence, evidence.cores)
+    if limit == "session_cap":
+        yield _Found("measured_limit", held, "that is its session cap", headroom=0)
+    elif limit == "cpu" and here and there and here[0] != there[0]:
+        basis = f"it held {held:,} on {here[1]}, and a replica has {there[1]}"
+        yield _Found("measured_limit", max(1, _USED * held * there[0] / here[0]), basis)
+    else:
+        yield _Found("measured_limit", max(1, _USED * held), f"its measured limit is {held:,}")
+
+
+def _declared_cap(evidence: Evidence) -> Iterator[_Found]:
+    if evidence.declared_cap and evidence.declared_cap >= evidence.held:
+        yield _Found("session_cap", evidence.declared_cap, "the server gives that as its session cap", headroom=0)
+
+
+def _memory(evidence: Evidence) -> Iterator[_Found]:
+    interval, fixed = evidence.cost["memory_interval_bytes"], evidence.cost["fixed_memory_bytes"] or 0
+    sample = evidence.readings.at_rest
+    if not interval or sample.system_available_bytes is None:
+        return
+    free = sample.system_available_bytes + (sample.memory_bytes or 0)
+    memory, origin = (
+        (evidence.memory_bytes, "--replica-memory")
+        if evidence.memory_bytes
+        else min((sample.memory_limit_bytes or math.inf, "its cgroup's limit"), (free, "what its machine has free"))
+    )
+    basis = (
+        f"it has {size(memory)} of memory ({origin}), and takes {size(fixed)} plus up to {size(interval[1])} a session"
+    )
+    yield _Found("memory", max(0, _USED * memory - fixed) / interval[1], basis)
+
+
+def _cpu(evidence: Evidence) -> Iterator[_Found]:
+    interval, cores = evidence.cost["cpu_interval_s"], _cores(evidence, evidence.cores)
+    if not interval or not interval[1] or cores is None:
+        return
+    episode_s = evidence.alone_s + evidence.turns * evidence.think_s
+    spare = max(0, _USED * cores[0] - (evidence.cost["idle_cores"] or 0))
+    basis = (
+        f"it has {cores[1]}, and a session that thinks for {duration(evidence.think_s * 1000)} a turn takes up to "
+        f"{duration(interval[1] * 1000)} of CPU time every {duration(episode_s * 1000)}"
+    )
+    # One session always runs, however slowly.
+    yield _Found("cpu", max(1, spare * episode_s / interval[1]), basis)
+
+
+def _descriptors(evidence: Evidence) -> Iterator[_Found]:
+    points = evidence.readings.open_sessions
+    if len(points) > 1 and (low := points[0].descriptors_ratio) and (high := points[-1].descriptors_ratio or 0) > low:
+        basis = f"{counted(points[-1].sessions, 'session')} took {high:.2%} of its file descriptors (`ulimit -n`)"
+        yield _Found("descriptors", max(1, (_USED - low) / (high - low) * points[-1].sessions), basis)
+
+
+def _reset_burst(evidence: Evidence) -> Iterator[_Found]:
+    """An RL step resets all of its sessions at once, and the last of them must be answered within the deadline."""
+    if (resets := evidence.resets) is None or not evidence.deadline_s:
+        return
+    rates = [] if resets["at_least"] else [resets["per_second"]]
+    use, here, there = evidence.readings.resets, _cores(evidence, None), _cores(evidence, evidence.cores)
+    cpu = cpu_per_episode([use] if use else [], evidence.readings.idle)
+    if cpu and cpu[0] and here and there:
+        if rates and rates[0] * cpu[0] >= _BOUND_BY_CPU * here[0]:
+            rates = [rates[0] * there[0] / here[0]]
+        rates.append(there[0] / cpu[0])
+    if rates:
+        basis = (
+            f"it does about {min(rates):,.1f} resets a second, and a step's resets must all end within the "
+            f"{evidence.deadline_s:g} s of --client-timeout"
+        )
+        yield _Found("reset_burst", max(1, _USED * min(rates) * evidence.deadline_s), basis)
