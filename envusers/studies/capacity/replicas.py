@@ -158,6 +158,9 @@ def _cpu(evidence: Evidence) -> Iterator[_Found]:
     interval, cores = evidence.cost["cpu_interval_s"], _cores(evidence, evidence.cores)
     if not interval or not interval[1] or cores is None:
         return
+    # Sessions that never think take all the CPU there is, however few they are. A measured limit then says more.
+    if not evidence.think_s and any(_measured_limit(evidence)):
+        return
     episode_s = evidence.alone_s + evidence.turns * evidence.think_s
     spare = max(0, _USED * cores[0] - (evidence.cost["idle_cores"] or 0))
     basis = (

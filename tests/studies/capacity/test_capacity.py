@@ -24,10 +24,13 @@ def capacity(cli, *arguments):
 
 
 @contextlib.contextmanager
-def searching(out, users, *arguments, max_memory=None):
+def searching(out, users, server, *arguments, max_memory=None):
     """For one part of a search, without the runs around it."""
     arguments = RunArguments("capacity", ["--max-turns", "1", "--max-lag-ms", "0", *arguments], {})
-    launcher, log = Launcher("capacity", StudyOptions(time_limit=150), None, arguments, print), TrialLog()
+    launcher, log = (
+        Launcher("capacity", StudyOptions(time_limit=150, fixture=server), None, arguments, print),
+        TrialLog(),
+    )
     launcher.directory = out
     with launcher.servers(users):
         yield Search(launcher, max_memory, log), log
@@ -57,7 +60,7 @@ def test_a_blocked_loop_is_named(cli):
     [("--wait-mode thread --tool-delay 200ms", 96, "worker_pool"), ("--wait-mode cpu --tool-delay 20ms", 8, "cpu")],
 )
 def test_a_pool_and_a_cpu_limit_are_told_from_a_blocked_loop(server, users, limit, tmp_path):
-    with searching(tmp_path, users, "--fixture", server) as (search, _):
+    with searching(tmp_path, users, server) as (search, _):
         search.measure_baseline()
         seen = search.saturate(users)
     assert diagnose(seen)[0] == limit, seen
@@ -74,7 +77,7 @@ def test_a_healthy_server_is_given_no_limit_and_is_sized_by_its_cost(cli):
 
 
 def test_cpu_time_includes_that_of_children_that_have_exited(tmp_path):
-    with searching(tmp_path, 2, "--fixture", "--isolation process --episode-cpu 300ms", *FAST) as (search, log):
+    with searching(tmp_path, 2, "--isolation process --episode-cpu 300ms", *FAST) as (search, log):
         log.trials.append(Trial(2, "pass"))
         search.search(2, 2)
     assert session_cost(log.cost)["cpu_s"] == pytest.approx(0.3, rel=0.25)
@@ -89,7 +92,7 @@ def test_no_trial_takes_the_server_past_its_memory(cli):
 
 def test_a_trial_that_goes_past_the_memory_is_stopped(tmp_path):
     server = "--session-memory 100MB"
-    with searching(tmp_path, 3, "--fixture", server, "--think", "uniform:600,600", max_memory=250e6) as (search, log):
+    with searching(tmp_path, 3, server, "--think", "uniform:600,600", max_memory=250e6) as (search, log):
         log.trials += [Trial(2, "pass")] * 2
         search.search(3, 3)
     assert [(row["users"], row["outcome"]) for row in log.rows] == [(3, "memory")]

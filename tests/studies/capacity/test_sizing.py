@@ -67,6 +67,8 @@ FEW_DESCRIPTORS = replace(READINGS, open_sessions=[OpenSessions(0, GB, 0.05), Op
         ({"cores": 4, "think_s": 4}, "cpu", (0.8 * 4 - 0.1) * 42 / 1.2),
         ({"readings": replace(READINGS, most_cores=1), "cores": 32, "think_s": 10}, "cpu", 0.7 * 102 / 1.2),
         ({"limit": "session_cap"}, "measured_limit", 128),
+        ({"limit": "session_cap", "think_s": 0}, "measured_limit", 128),
+        ({"think_s": 0}, "cpu", 21),
         ({"limit": "worker_pool", "cores": 64}, "measured_limit", 0.8 * 128),
         ({"limit": "cpu", "cores": 32}, "measured_limit", 0.8 * 256),
         ({"limit": "memory"}, "measured_limit", 0.8 * 128),
