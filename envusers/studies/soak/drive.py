@@ -1,10 +1,10 @@
-"""Plays a soak as one run, and reads the server at the quiet point after each of its steps."""
+"""This module plays a soak as one run, and reads the server when it is quiet after each step."""
 
 import contextlib
 import json
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,24 +14,21 @@ import psutil
 
 from envusers.core.errors import SetupError
 from envusers.core.text import counted, listed, size
-from envusers.protocols.descriptor import ENDINGS
 from envusers.runs.load import read_lines
 from envusers.studies.base import StudyData
 from envusers.studies.launcher import CutShort, Launcher
 from envusers.studies.server_reader import ServerReader
-from envusers.studies.soak.leaks import RESOURCES, Part, Reading
+from envusers.studies.soak.abandoned import Silence
+from envusers.studies.soak.latency import step_latencies_ms
+from envusers.studies.soak.leaks import ENDINGS, Part, Reading
 from envusers.studies.soak.options import SoakOptions
+from envusers.studies.soak.readings import QuietReading, read, read_when_quiet, room
 
 TURNS = (2, 3)
 THINK_S = (0.0, 0.05)
 CLIENT_TIMEOUT_S = 60
 
 _WAVES = "waves"
-_LEAST_QUIET_S = 0.25
-_PAUSE_S = 0.05
-_STILL_BYTES = 100_000
-# An agent's sample can be a second old.
-_AGENT_QUIET_S = 1.5
 _SILENCE_POLL_S = 0.5
 
 
@@ -46,9 +43,7 @@ class SoakData(StudyData):
     """What the server had to spare at the start, by resource, where that is known."""
     why_unmeasured: str = ""
     """A clause that says why the server's processes may not be visible."""
-    tried_silence: bool = False
-    silence_s: float | None = None
-    """How long the server took to end the silent sessions. This is None if it did not end them."""
+    silence: Silence | None = None
     admitted_at_end: int | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -70,12 +65,15 @@ def drive(launcher: Launcher, options: SoakOptions, data: SoakData) -> None:
 
 def _endings(launcher: Launcher, asked: Sequence[str], notes: list[str]) -> list[str]:
     """Return the endings asked for, or all that the protocol has. Raises SetupError for one that it lacks."""
-    allowed, why = launcher.traits.endings, launcher.traits.why_no_other_endings
+    can_cancel = launcher.protocol.client.keeps_deadline and not launcher.protocol.batched
+    allowed = [name for name in ENDINGS if name in launcher.traits.endings or (name == "mid_call" and can_cancel)]
+    why = launcher.traits.why_no_other_endings
     if not asked:
         if others := [ending for ending in ENDINGS if ending not in allowed]:
             why = why or "this client may not be able to drop its connection; ask for them with --endings"
             notes.append(f"The endings {listed(others)} were not tried: {why}.")
-        return list(allowed)
+        # A server without sessions holds nothing for a silent client but an idle connection.
+        return [ending for ending in allowed if ending != "silent" or launcher.traits.has_sessions]
     if why and (refused := [ending for ending in asked if ending not in allowed]):
         raise SetupError(f"--endings {','.join(refused)}: {why}; choose from {', '.join(allowed)}")
     return [ending for ending in ENDINGS if ending in asked]
@@ -90,10 +88,12 @@ class _Soak:
         self._steps = [(wave, ending) for wave in range(1 - self.warm_up, options.waves + 1) for ending in each_wave]
         # The server needs its ping timeout to notice silence, which is too long to wait in every wave.
         self._steps += [(options.waves + 1, "silent")] * ("silent" in endings)
-        self._readings: list[Reading] = []
+        self._readings: list[QuietReading] = []
         """The first is from before any load, and each other one from after a step."""
         self._silent_since: float | None = None
+        self._silent_sessions = 0
         self._next_look = 0.0
+        self._longest_turn_s = 0.0
         self._out_of_memory = False
         self._run_options = [
             *("-u", options.users, "--hold"),
@@ -103,20 +103,22 @@ class _Soak:
             *launcher.arguments.unless_given("--max-lag-ms", 0),
         ]
         data.batch = options.users * launcher.episodes_per_user
-        data.room, data.why_unmeasured = self._room(), self._server.remedy
+        data.room, data.why_unmeasured = room(self._server), self._server.remedy
 
     def play(self) -> None:
         """Raises SetupError if the run cannot start."""
         launcher, data, silent = self._launcher, self._data, self._steps[-1][1] == "silent"
+        # The silent connections stay open until the soak stops the run.
+        linger_s = self._options.silent_wait + 3600 if silent else 0
         with tempfile.TemporaryDirectory() as folder:
             plan = {"folder": folder, "endings": [ending for _, ending in self._steps]}
             run = launcher.run(
                 _WAVES,
                 *self._run_options,
-                *("--rl-steps", len(self._steps), "--linger", self._options.silent_wait + 60 if silent else 0),
+                *("--rl-steps", len(self._steps), "--linger", linger_s),
                 label="the waves",
                 locustfile=launcher.with_probe(),
-                should_stop=lambda: self._attend(Path(folder)),
+                should_stop=lambda: self._poll(Path(folder)),
                 env={"ENVUSERS_SOAK": json.dumps(plan)},
             )
         if run.could_not_start and not self._readings:
@@ -130,31 +132,34 @@ class _Soak:
             raise CutShort("the machine's memory was nearly used up")
         if self._silent_since is None and (run.stopped or len(self._readings) < len(self._steps)):
             raise CutShort("its run ended early")
-        data.tried_silence = silent
-        if not silent or data.silence_s is not None:
-            self._read_quietly()
-        if self._readings[0]["slots"] is None and not launcher.protocol.batched:
-            launcher.say("Checking that a full step is still admitted")
-            summary = launcher.run("admission", *self._run_options).summary
-            data.admitted_at_end = data.batch - summary["failures"]["capacity"] if summary else None
+        if not data.silence or data.silence["ended"]:
+            self._read()
+        if self._readings[0].reading["slots"] is None and not launcher.protocol.batched:
+            beside_silent = data.silence["admitted"] if data.silence else None
+            data.admitted_at_end = data.batch if beside_silent == data.batch else self._admitted("admission")
 
     def parts(self) -> list[Part]:
-        episodes = read_lines(self._launcher.directory / _WAVES)
-        refused = Counter(e["step"] for e in episodes if (e.get("failure") or {}).get("kind") == "capacity")
-        readings = zip(self._steps, self._readings, self._readings[1:], strict=False)
-        return [
-            Part(wave, ending, self._data.batch - refused[step], refused[step], before, after)
-            for step, ((wave, ending), before, after) in enumerate(readings, 1)
-        ]
+        by_step = defaultdict(list)
+        for episode in read_lines(self._launcher.directory / _WAVES):
+            by_step[episode["step"]].append(episode)
+        parts = []
+        steps = zip(self._steps, self._readings, self._readings[1:], strict=False)
+        for step, ((wave, ending), before, after) in enumerate(steps, 1):
+            refused = sum(map(_was_refused, by_step[step]))
+            # A cancelled turn has no latency, and a step that was partly refused put less load on the server.
+            latency_ms = {} if ending == "mid_call" or refused else step_latencies_ms(by_step[step])
+            parts.append(Part(wave, ending, self._data.batch - refused, refused, before.reading, *after, latency_ms))
+        return parts
 
-    def _attend(self, folder: Path) -> bool:
-        """Do what the run is waiting for, if anything. Returns whether to stop it."""
+    def _poll(self, folder: Path) -> bool:
+        """Do what the run is waiting for, if anything. Return whether to stop it."""
         step = len(self._readings)
         if self._server.memory_is_short():
             self._out_of_memory = True
             return True
-        if (folder / f"at-{step}").exists():
-            self._read_quietly()
+        if (waiting := folder / f"at-{step}").exists():
+            self._longest_turn_s = max([self._longest_turn_s, *map(float, waiting.read_text().split())])
+            self._read()
             (folder / f"go-{step}").touch()
         elif step == len(self._steps) and self._steps[-1][1] == "silent" and time.monotonic() > self._next_look:
             self._next_look = time.monotonic() + _SILENCE_POLL_S
@@ -162,19 +167,41 @@ class _Soak:
         return False
 
     def _silence_is_over(self) -> bool:
-        wait_s = self._options.silent_wait
+        launcher, data, wait_s = self._launcher, self._data, self._options.silent_wait
         if self._silent_since is None:
-            if len(read_lines(self._launcher.directory / _WAVES)) < self._data.batch * len(self._steps):
+            episodes = read_lines(launcher.directory / _WAVES)
+            if len(episodes) < data.batch * len(self._steps):
                 return False
             self._silent_since = time.monotonic()
-            self._launcher.say(f"Waiting up to {wait_s:g} s for the server to end the silent sessions")
-        waited_s = time.monotonic() - self._silent_since
-        before, now = self._readings[-1]["slots"], self._server.slots()[0]
-        counted_out = before is not None and now is not None and now <= before
-        # A server without sessions, as over plain HTTP, counts none from the start.
-        if (counted_out and self._launcher.traits.has_sessions) or not self._has_connections():
-            self._data.silence_s = waited_s
-        return self._data.silence_s is not None or waited_s > wait_s
+            self._silent_sessions = sum(episode["outcome"] == "aborted" for episode in episodes[-data.batch :])
+            launcher.say(f"Waiting up to {wait_s:g} s for the server to end the silent sessions")
+        waited_s, ended = time.monotonic() - self._silent_since, self._silent_sessions_have_ended()
+        if not ended and waited_s <= wait_s:
+            return False
+        if self._silent_sessions:
+            data.silence = {"sessions": self._silent_sessions, "waited_s": waited_s, "ended": ended, "admitted": None}
+        if data.silence and not ended:
+            # This must be tried before the run stops, because closing the silent connections would free their slots.
+            data.silence["admitted"] = self._admitted("admission-beside-silent")
+        return True
+
+    def _silent_sessions_have_ended(self) -> bool:
+        traits = self._launcher.traits
+        before, now = self._readings[-1].reading["slots"], self._server.slots()[0]
+        if not traits.has_sessions or (before is not None and now is not None and now <= before):
+            return True
+        # Over HTTP a session outlives its connections, so their closing proves nothing.
+        return traits.on_one_socket and not self._has_connections()
+
+    def _admitted(self, name: str) -> int | None:
+        """Play one more step in a run of its own, and return how many of its sessions were admitted."""
+        self._launcher.say("Checking that a full step is still admitted")
+        summary = self._launcher.run(name, *self._run_options, keep_warnings=lambda summary: False).summary
+        if summary is None:
+            return None
+        # A full server may refuse a session, refuse its connection, or let it wait.
+        rows = (row for row in summary["failure_rows"] if row["kind"] == "capacity" or _kept_out(row))
+        return self._data.batch - sum(int(row["count"]) for row in rows)
 
     def _has_connections(self) -> bool:
         """Whether the run has a connection that the server has not closed."""
@@ -187,46 +214,33 @@ class _Soak:
                         return True
         return False
 
-    def _read_quietly(self) -> None:
-        """Read once the counts are back where they were and memory is still, or else after --settle."""
-        least_s = _AGENT_QUIET_S if self._launcher.settings.monitor_url else _LEAST_QUIET_S
-        deadline = time.monotonic() + max(least_s, self._options.settle)
-        time.sleep(least_s if self._readings else 0)
-        reading = self._read()
-        while self._readings and time.monotonic() < deadline:
-            time.sleep(_PAUSE_S)
-            earlier, reading, last = reading, self._read(), self._readings[-1]
-            back = all((reading[name] or 0) <= (last[name] or 0) for name in RESOURCES if name != "memory")
-            if back and abs((reading["memory"] or 0) - (earlier["memory"] or 0)) < _STILL_BYTES:
-                break
-        self._readings.append(reading)
-        self._show(reading)
-
-    def _read(self) -> Reading:
-        tree = self._server.tree()
-        return {
-            # PSS moves whenever an unrelated process maps or unmaps the same libraries.
-            "memory": tree.rss_bytes,
-            "slots": self._server.slots()[0],
-            "descriptors": tree.descriptors,
-            "threads": tree.threads,
-            "children": None if tree.children is None else tree.children - (tree.zombies or 0),
-            "zombies": tree.zombies,
-        }
+    def _read(self) -> None:
+        if not self._readings:
+            self._readings.append(QuietReading(read(self._server)))
+            return
+        was_cancelled = self._steps[len(self._readings) - 1][1] == "mid_call"
+        quiet = read_when_quiet(
+            self._server,
+            self._readings[-1].reading,
+            settle_s=self._options.settle,
+            running_call_s=self._longest_turn_s if was_cancelled else 0.0,
+            through_agent=bool(self._launcher.settings.monitor_url),
+        )
+        self._readings.append(quiet)
+        self._show(quiet.reading)
 
     def _show(self, reading: Reading) -> None:
         done, waves = len(self._readings) - 1, self._options.waves
         wave = self._steps[done - 1][0]
-        if done and (done == len(self._steps) or self._steps[done][0] != wave):
+        if done == len(self._steps) or self._steps[done][0] != wave:
             name = "warm-up" if wave < 1 else "silence" if wave > waves else f"wave {wave}/{waves}"
             figures = [f"{k} {size(v) if k == 'memory' else f'{v:,}'}" for k, v in reading.items() if v is not None]
             self._launcher.say(f"{name:>12}: {', '.join(figures) or 'played'}")
 
-    def _room(self) -> dict[str, float | None]:
-        tree, (taken, most) = self._server.tree(), self._server.slots()
-        used, ratio = tree.descriptors, tree.descriptors_used_ratio
-        return {
-            "memory": tree.system_available_bytes,
-            "slots": None if taken is None or most is None else most - taken,
-            "descriptors": used / ratio - used if used and ratio else None,
-        }
+
+def _kept_out(failure: dict[str, Any]) -> bool:
+    return failure["kind"] in ("connect", "timeout") and failure["phase"] in ("connect", "reset")
+
+
+def _was_refused(episode: dict[str, Any]) -> bool:
+    return (episode.get("failure") or {}).get("kind") == "capacity"

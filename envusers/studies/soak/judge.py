@@ -1,4 +1,4 @@
-"""Turns the readings of a soak into its verdict and its sentences."""
+"""This module turns the readings of a soak into its verdict and its sentences."""
 
 import math
 from collections.abc import Iterator
@@ -6,11 +6,21 @@ from dataclasses import asdict
 from typing import Any, TypedDict
 
 from envusers.core.errors import Verdict
-from envusers.core.text import counted, listed, size
-from envusers.protocols.descriptor import ENDINGS
+from envusers.core.text import counted, duration, listed, size
 from envusers.studies.base import Findings
+from envusers.studies.soak.abandoned import Silence, describe_kept_calls, describe_silence
 from envusers.studies.soak.drive import SoakData
-from envusers.studies.soak.leaks import RESOURCES, Finding, Leak, amount, describe_leak, judge_admission, judge_resource
+from envusers.studies.soak.latency import Slowdown, judge_latency
+from envusers.studies.soak.leaks import (
+    ENDINGS,
+    RESOURCES,
+    Finding,
+    Leak,
+    amount,
+    describe_leak,
+    judge_admission,
+    judge_resource,
+)
 from envusers.studies.soak.options import SoakOptions
 
 
@@ -26,15 +36,7 @@ class SoakResult(TypedDict):
     """For each resource, its `status` and the fields of its `Growth`."""
     steps: list[dict[str, Any]]
     """The fields of each `Part`."""
-
-
-def _silence(ended_after_s: float | None, wait_s: float) -> str:
-    if ended_after_s is not None:
-        return f"Silent sessions were tried once, and the server ended them within about {ended_after_s + 1:.0f} s."
-    return (
-        f"Cannot tell whether silent sessions leak: the server still held their connections after {wait_s:g} s. Its "
-        "pings are off or slower than that; --silent-wait waits longer."
-    )
+    silence: Silence | None
 
 
 def judge(options: SoakOptions, data: SoakData) -> Findings:
@@ -43,10 +45,17 @@ def judge(options: SoakOptions, data: SoakData) -> Findings:
     by_admission = findings["slots"].status == "unmeasured"
     if by_admission:
         findings["slots"] = judge_admission(parts, data.admitted_at_end)
+    slowdown = judge_latency(parts)
+    findings["latency"] = slowdown.finding
     leaking = [finding for finding in findings.values() if finding.status == "leaks"]
     leaks = [describe_leak(finding, parts, data.batch, data.room.get(finding.resource)) for finding in leaking]
     episodes = sum(part.episodes for part in parts)
-    answer = [_leak_sentence(leak, data.batch) for leak in leaks]
+    answer = [
+        _slowdown_sentence(leak, slowdown, data.batch)
+        if leak["resource"] == "latency"
+        else _leak_sentence(leak, data.batch)
+        for leak in leaks
+    ]
     answer += _other_sentences(findings, data, episodes)
     if by_admission and findings["slots"].status != "unmeasured":
         answer.append(
@@ -65,20 +74,28 @@ def judge(options: SoakOptions, data: SoakData) -> Findings:
             for name, finding in findings.items()
         },
         "steps": [asdict(part) for part in parts],
+        "silence": data.silence,
     }
-    silence = [_silence(data.silence_s, options.silent_wait)] if data.tried_silence else []
+    warnings, notes = {}, list(data.notes)
+    if data.silence and data.silence["ended"]:
+        notes.append(describe_silence(data.silence, data.batch))
+    elif data.silence:
+        warnings["silent_sessions_kept"] = describe_silence(data.silence, data.batch)
+    if kept_calls := describe_kept_calls(parts):
+        warnings["cancelled_calls_kept"] = kept_calls
     leak_sentences = answer[: len(leaks)]
-    return Findings(
-        verdict, headline, [*reasons, *answer, *data.notes, *silence], [*leak_sentences, *reasons] or answer, result
-    )
+    all_reasons = [*leak_sentences, *reasons] or answer
+    return Findings(verdict, headline, [*reasons, *answer, *notes], all_reasons, result, warnings)
 
 
 def _verdict(data: SoakData, findings: dict[str, Finding]) -> tuple[Verdict, str, list[str]]:
-    """With a headline, and the sentences that must come before any finding."""
+    """Return the verdict, its headline, and the sentences that must come before any finding."""
     reasons = [f"The soak was cut short, because {data.cut_short}."] if data.cut_short else []
     reasons += data.summary["reasons"] if data.summary else []
     if leaking := [name for name, finding in findings.items() if finding.status == "leaks"]:
-        return "fail", f"It leaks {listed(leaking)}", reasons
+        leaked = [name for name in leaking if name != "latency"]
+        faults = [f"leaks {listed(leaked)}"] if leaked else []
+        return "fail", f"It {', and '.join(faults + ['gets slower'] * ('latency' in leaking))}", reasons
     if data.parts and data.parts[0].refused:
         admitted = (
             f"The server admitted only {data.parts[0].episodes:,} of {data.batch:,} sessions from the start: lower -u."
@@ -88,6 +105,8 @@ def _verdict(data: SoakData, findings: dict[str, Finding]) -> tuple[Verdict, str
         return "fail", "The waves did not pass", reasons
     if reasons or findings["memory"].growth is None or any(finding.too_short for finding in findings.values()):
         return "invalid", "Cannot tell", reasons
+    if data.silence and not data.silence["ended"]:
+        return "info", "No leak was proven, but silent sessions were kept", []
     unclear = any(finding.status == "unclear" for finding in findings.values())
     return ("info", "No leak was proven", []) if unclear else ("pass", "No leak", [])
 
@@ -111,9 +130,20 @@ def _leak_sentence(leak: Leak, batch: int) -> str:
     return f"{sentence} With {counted(batch, 'episode')} a step{mix}, that runs out in {step}."
 
 
+def _slowdown_sentence(leak: Leak, slowdown: Slowdown, batch: int) -> str:
+    low, high = (amount("latency", bound) for bound in leak["interval"] or ())
+    return (
+        f"It gets slower the more it has served: a {slowdown.operation} went from {duration(slowdown.first_ms)} to "
+        f"{duration(slowdown.last_ms)}. Each episode adds {amount('latency', leak['per_episode'])} of latency (95% "
+        f"interval {low} to {high}). With {counted(batch, 'episode')} a step, each {slowdown.operation} would take "
+        f"{duration(1000 * leak['per_step'])} longer after 1,000 training steps. Look for something that each episode "
+        "adds to and every call goes through, such as a list of handlers."
+    )
+
+
 def _other_sentences(findings: dict[str, Finding], data: SoakData, episodes: int) -> Iterator[str]:
     def having(status: str) -> list[str]:
-        return [name for name, finding in findings.items() if finding.status == status]
+        return [name for name, finding in findings.items() if finding.status == status and name != "latency"]
 
     if steady := having("steady"):
         growth = findings["memory"].growth if "memory" in steady else None
@@ -132,5 +162,14 @@ def _other_sentences(findings: dict[str, Finding], data: SoakData, episodes: int
                 f"Cannot tell about {name}: it grew by {amount(name, growth.per_episode)} an episode, but unevenly or "
                 "less and less, as a warm-up does. More --waves would settle it."
             )
+    if (growth := findings["latency"].growth) is None:
+        yield "Cannot tell whether it gets slower: that takes four steps whose calls were all answered."
+    elif findings["latency"].status == "steady":
+        yield "Its calls did not get steadily slower."
+    elif findings["latency"].status == "unclear":
+        yield (
+            f"Cannot tell whether it gets slower: latency grew by {amount('latency', growth.per_episode)} an episode, "
+            "but by less than a fifth in all. More --waves would settle it."
+        )
     if unmeasured := [name for name in having("unmeasured") if name != "slots"]:
         yield f"Cannot tell about {listed(unmeasured)}" + (f", because {data.why_unmeasured}." if episodes else ".")

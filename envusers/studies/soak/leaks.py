@@ -1,19 +1,19 @@
-"""Decides from a soak's readings what leaks, by which way of ending, and when it will run out."""
+"""This module decides from a soak's readings what leaks, by which way of ending, and when it will run out."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal, TypedDict
 
 from envusers.core.text import size
-from envusers.protocols.descriptor import ENDINGS
 from envusers.studies.soak.growth import Growth, fit_growth
 
+ENDINGS = ("normal", "close", "fin", "rst", "mid_call", "silent")
 RESOURCES = ("memory", "slots", "descriptors", "threads", "children", "zombies")
 
 Reading = Mapping[str, int | None]
-"""By resource, at a quiet point. None was not measured."""
+"""This is the level of each resource when the server was quiet. It is None if it was not measured."""
 
 Status = Literal["leaks", "steady", "unclear", "unmeasured"]
 
@@ -29,16 +29,22 @@ _SHARE_OF_WORST = 0.25
 
 @dataclass(frozen=True)
 class Part:
-    """One step of a wave, whose episodes all end in the same way."""
+    """This is one step of a wave, whose episodes all end in the same way."""
 
     wave: int
-    """From 1. The warm-up's waves are 0 and below."""
+    """Measured waves count from 1. Those of the warm-up are 0 and below."""
     ending: str
     episodes: int
-    """Those that were admitted."""
+    """This counts only the episodes that were admitted."""
     refused: int
     before: Reading
     after: Reading
+    freed_late: int = 0
+    """This is the number of slots, threads or children that the server freed only after the first look."""
+    cleanup_s: float = 0.0
+    """This is how long the soak waited for the server to be quiet."""
+    latency_ms: Mapping[str, float] = field(default_factory=dict)
+    """This is the latency of a `turn` and of a `reset` during the step."""
 
     def change(self, resource: str) -> int | None:
         before, after = self.before[resource], self.after[resource]
@@ -50,18 +56,18 @@ class Finding:
     resource: str
     status: Status
     growth: Growth | None = None
-    """Over all the episodes of the waves."""
+    """This is fitted over all the episodes of the waves, whatever their ending."""
     endings: tuple[str, ...] = ()
-    """Those that leak. Empty if they cannot be told apart."""
+    """These endings leak. There are none if they cannot be told apart."""
     per_episode: float | None = None
-    """For an episode that ends in one of `endings`, or for any if there are none."""
+    """This is the growth for an episode that ends in one of `endings`, or for any episode if there are none."""
     interval: tuple[float, float] | None = None
     too_short: bool = False
     """Whether the status is `unclear` because the soak played too few episodes to see a leak."""
 
 
 class Leak(TypedDict):
-    """An entry of `leaks` in `soak.json`."""
+    """This is an entry of `leaks` in `soak.json`."""
 
     resource: str
     per_episode: float
@@ -74,11 +80,11 @@ class Leak(TypedDict):
 
 def amount(resource: str, value: float) -> str:
     """Format a quantity of a resource in its unit."""
-    return size(value) if resource == "memory" else f"{value:.2g}"
+    return size(value) if resource == "memory" else f"{value:.2g}" + " ms" * (resource == "latency")
 
 
 def judge_resource(resource: str, parts: Sequence[Part]) -> Finding:
-    """A leak has an interval above zero, is worth acting on, and has not tailed off."""
+    """Growth is a leak if its interval is above zero, it is large enough to act on, and it has not slowed down."""
     measured = [part for part in parts if part.change(resource) is not None]
     # Caches and pools fill up at first, but a slot must come back from the first episode on.
     waves = [part for part in measured if part.ending != "silent" and (part.wave > 0 or resource == "slots")]
@@ -121,7 +127,7 @@ def ran_out_of_slots(parts: Sequence[Part]) -> bool:
 
 
 def judge_admission(parts: Sequence[Part], admitted_at_end: int | None) -> Finding:
-    """Slots of a server that does not count them: a step that is admitted less fully blames the one before it."""
+    """Judge a server that does not count its slots. If a step is admitted less fully, the one before lost slots."""
     if admitted_at_end is None or not parts:
         return Finding("slots", "unmeasured")
     if admitted_at_end >= parts[0].episodes:
@@ -166,11 +172,11 @@ def _attribute(
 
 
 def _stands_out(resource: str, part: Part, waves: Sequence[Part], least: float) -> bool:
-    """The silent step is played once and has no interval, so its change must dwarf every wobble of the others."""
+    """The silent step is played once and has no interval, so its change must far exceed those of the other steps."""
     changes = [other.change(resource) or 0 for other in waves]
-    wobble = 0 if not changes or resource != "memory" else max(changes) - min(changes)
-    bar = max(1.5 * least, 2 * wobble) if resource == "memory" else max(least, part.episodes / 4)
-    return part.episodes > 0 and (part.change(resource) or 0) >= bar
+    spread = 0 if not changes or resource != "memory" else max(changes) - min(changes)
+    threshold = max(1.5 * least, 2 * spread) if resource == "memory" else max(least, part.episodes / 4)
+    return part.episodes > 0 and (part.change(resource) or 0) >= threshold
 
 
 def _totals(resource: str, parts: Sequence[Part]) -> tuple[int, float]:

@@ -6,8 +6,8 @@ from pydantic import Field, field_validator
 
 from envusers.core.errors import did_you_mean
 from envusers.core.options import COMMA_SEPARATED, Time, option
-from envusers.protocols.descriptor import ENDINGS
 from envusers.studies.options import Number, StudyOptions, time_limit_option
+from envusers.studies.soak.leaks import ENDINGS
 
 
 class SoakOptions(StudyOptions):

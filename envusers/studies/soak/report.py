@@ -1,4 +1,4 @@
-"""The report of `envusers soak`, from the content of `soak.json`."""
+"""This module makes the report of `envusers soak` from the content of `soak.json`."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -7,6 +7,7 @@ from typing import Any
 from envusers.core.errors import Verdict
 from envusers.runs.page import Chart, Mark, Section, Series, Table
 from envusers.studies.soak.judge import SoakResult
+from envusers.studies.soak.latency import OPERATIONS
 from envusers.studies.soak.leaks import amount
 
 _VERDICTS: dict[str, Verdict] = {"leaks": "fail", "steady": "pass", "unclear": "invalid", "unmeasured": "invalid"}
@@ -29,8 +30,19 @@ def sections_of(result: SoakResult) -> list[Section]:
         )
     header = ["Resource", "Finding", "Per episode, all endings", "95% interval", "Leaking endings", "Runs out in step"]
     # What leaks comes first.
-    charts = [_chart(name, result["steps"]) for name in sorted(result["resources"], key=lambda name: name not in leaks)]
-    return [Section("Growth", [Table(header, rows)]), Section("At the quiet point after each step", charts)]
+    names = sorted(result["resources"], key=lambda name: name not in leaks)
+    charts = [_latency_chart(result["steps"]) if name == "latency" else _chart(name, result["steps"]) for name in names]
+    return [Section("Growth", [Table(header, rows)]), Section("Step by step", charts)]
+
+
+def _latency_chart(steps: Sequence[Mapping[str, Any]]) -> Chart:
+    played = list(accumulate(step["episodes"] for step in steps))
+    series = [
+        Series(name, played, [step["latency_ms"].get(name) for step in steps], "markers")
+        for name in OPERATIONS
+        if any(name in step["latency_ms"] for step in steps)
+    ]
+    return Chart("Latency", "episodes played", "ms", series, note="Each point is the lower quartile of one step.")
 
 
 def _chart(resource: str, steps: Sequence[Mapping[str, Any]]) -> Chart:

@@ -17,32 +17,39 @@ def soak(cli, *arguments, name="episodes"):
 
 
 def test_a_healthy_server_is_not_accused(cli):
-    process, result, _ = soak(cli, "--endings", "normal,fin,silent", "--fixture", f"--isolation process {QUICK_PINGS}")
-    assert (process.code, result["format"], result["leaks"]) == (0, 1, [])
-    assert result["endings"] == ["normal", "fin", "silent"]
+    process, result, _ = soak(
+        cli, "--endings", "normal,mid_call,silent", "--fixture", f"--isolation process {QUICK_PINGS}"
+    )
+    assert (process.code, result["format"], result["leaks"], result["warnings"]) == (0, 1, [], [])
+    assert result["endings"] == ["normal", "mid_call", "silent"] and result["silence"]["ended"]
     assert "No leak of" in (process.out / "report.html").read_text()
 
 
 def test_memory_is_measured_and_the_ending_that_keeps_slots_named(cli):
-    server = "--leak-memory 100kB --leak-slots-on rst --max-sessions 500"
-    process, _, leaks = soak(cli, "-u", 20, "--endings", "close,fin,rst", "--settle", 0.6, "--fixture", server)
+    server = "--leak-memory 100kB --leak-slots-on rst --leak-slots-on mid_call --tool-delay 0.2 --max-sessions 500"
+    process, _, leaks = soak(cli, "-u", 20, "--endings", "fin,rst,mid_call", "--settle", 0.6, "--fixture", server)
     assert process.code == 1 and set(leaks) == {"memory", "slots"}
     assert leaks["memory"]["per_episode"] == pytest.approx(100_000, rel=0.25) and leaks["memory"]["every_ending"]
-    assert (leaks["slots"]["endings"], leaks["slots"]["per_episode"]) == (["rst"], 1)
-    assert leaks["slots"]["runs_out_at_step"] and "whose ending is rst" in process.output
+    assert (leaks["slots"]["endings"], leaks["slots"]["per_episode"]) == (["rst", "mid_call"], 1)
+    assert leaks["slots"]["runs_out_at_step"] and "whose ending is rst or mid_call" in process.output
     assert_has_released_keys("soak.json", json.loads((process.out / "soak.json").read_text()))
 
 
-def test_descriptors_threads_and_zombies_are_found(cli):
-    server = "--leak-descriptors --leak-threads --isolation process --zombies"
-    _, _, leaks = soak(cli, "--waves", 3, "--endings", "normal", "--settle", 0.6, "--fixture", server)
+def test_descriptors_threads_zombies_and_rising_latency_are_found(cli):
+    server = "--leak-descriptors --leak-threads --isolation process --zombies --slowdown-per-reset 4ms"
+    _, _, leaks = soak(cli, "--waves", 4, "--endings", "normal", "--settle", 0.6, "--fixture", server)
     for resource in ("descriptors", "threads", "zombies"):
         assert leaks[resource]["per_episode"] == pytest.approx(1, abs=0.2)
+    assert leaks["latency"]["per_episode"] == pytest.approx(4, rel=0.25)
 
 
-def test_silent_sessions_that_are_still_held_are_no_leak(cli):
-    process, result, _ = soak(cli, "--endings", "normal,silent", "--silent-wait", 0, "--processes", 2)
-    assert (process.code, result["leaks"], result["endings"]) == (0, [], ["normal"])
+def test_sessions_that_outlast_their_clients_are_warned_of_but_are_no_leak(cli):
+    server = "--max-sessions 14 --ping-timeout 0 --keep-cancelled --tool-delay 1"
+    endings = ("--endings", "mid_call,silent", "--silent-wait", 0)
+    process, result, _ = soak(cli, *endings, "--processes", 2, "--fixture", server)
+    assert result["verdict"] != "fail" and (result["leaks"], result["endings"]) == ([], ["mid_call"])
+    assert {each["code"] for each in result["warnings"]} == {"silent_sessions_kept", "cancelled_calls_kept"}
+    assert (result["silence"]["sessions"], result["silence"]["admitted"]) == (10, 4)
     assert "Cannot tell whether silent sessions leak" in process.output
 
 

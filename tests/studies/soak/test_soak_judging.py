@@ -1,8 +1,11 @@
 import itertools
+import random
 
 import pytest
 
+from envusers.studies.soak.abandoned import describe_kept_calls
 from envusers.studies.soak.growth import fit_growth
+from envusers.studies.soak.latency import judge_latency
 from envusers.studies.soak.leaks import Part, describe_leak, judge_admission, judge_resource
 
 WAVE = ("normal", "close", "fin", "rst")
@@ -116,3 +119,41 @@ def test_the_step_that_runs_out_is_projected(room, step):
     parts = soak("slots", lambda _, ending: 20 * (ending == "rst"))
     leak = describe_leak(judge_resource("slots", parts), parts, 20, room)
     assert (leak["per_step"], leak["runs_out_at_step"], leak["every_ending"]) == (5, step, False)
+
+
+def timed_steps(turn_ms, reset_ms=lambda step: 50, steps=32):
+    latencies = ({"turn": turn_ms(step), "reset": reset_ms(step)} for step in range(steps))
+    return [Part(1 + i // 4, "normal", 20, 0, {}, {}, latency_ms=ms) for i, ms in enumerate(latencies)]
+
+
+@pytest.mark.parametrize(
+    ("turn_ms", "status"),
+    [
+        pytest.param(lambda step: 10, "steady", id="flat"),
+        pytest.param(lambda step: 10 + 30 * (step > 12), "steady", id="one jump"),
+        pytest.param(lambda step: 10 + 5 * min(step, 6), "steady", id="levels off"),
+        pytest.param(lambda step: 0.2 + step / 100, "steady", id="less than a millisecond"),
+        pytest.param(lambda step: 100 + step / 3, "unclear", id="a tenth slower"),
+        pytest.param(lambda step: 10 + step + 2 * (-1) ** step, "leaks", id="slower with every episode"),
+    ],
+)
+def test_latency_leaks_only_if_it_keeps_growing(turn_ms, status):
+    assert judge_latency(timed_steps(turn_ms)).finding.status == status
+
+
+def test_resets_that_get_slower_are_found_and_three_steps_show_nothing():
+    found = judge_latency(timed_steps(lambda step: 10, lambda step: 50 + 2 * step))
+    assert (found.operation, found.finding.status, found.finding.per_episode) == ("reset", "leaks", pytest.approx(0.1))
+    assert judge_latency(timed_steps(lambda step: 10 * step, steps=3)).finding.status == "unmeasured"
+
+
+def test_noisy_latency_is_no_leak():
+    rng = random.Random(1)
+    soaks = (timed_steps(lambda step: 10 * rng.lognormvariate(0, 0.3)) for _ in range(50))
+    assert "leaks" not in {judge_latency(parts).finding.status for parts in soaks}
+
+
+@pytest.mark.parametrize(("late", "blamed"), [((), False), (("mid_call",), True), (("close", "mid_call"), False)])
+def test_cancelled_calls_are_blamed_only_if_other_endings_are_cleaned_up_sooner(late, blamed):
+    parts = [Part(1, ending, 20, 0, {}, {}, 20 * (ending in late), 1.0) for ending in ("close", "mid_call")]
+    assert bool(describe_kept_calls(parts)) == blamed

@@ -1,0 +1,60 @@
+"""This module says what the server did with the sessions of clients that went silent or left during a call."""
+
+from collections.abc import Sequence
+from statistics import median, median_low
+from typing import TypedDict
+
+from envusers.core.text import counted
+from envusers.studies.soak.leaks import Part
+
+_USUAL_PING_TIMEOUT_S = 40
+
+
+class Silence(TypedDict):
+    """This is `silence` in `soak.json`."""
+
+    sessions: int
+    waited_s: float
+    ended: bool
+    """Whether the server had ended the silent sessions by then."""
+    admitted: int | None
+    """If it had not, this is how many sessions of another full batch it admitted beside them."""
+
+
+def describe_silence(silence: Silence, batch: int) -> str:
+    waited_s, admitted = silence["waited_s"], silence["admitted"]
+    if silence["ended"]:
+        return f"Silent sessions were tried once, and the server ended them within about {waited_s + 1:.0f} s."
+    sentences = [
+        f"The server still held {counted(silence['sessions'], 'session')} {waited_s:.0f} s after their clients had "
+        "gone silent, as happens when a trainer's machine dies."
+    ]
+    if admitted is not None and admitted < batch:
+        sentences.append(f"It then admitted only {admitted:,} of {batch:,} new sessions, so a restarted trainer fails.")
+    elif admitted is not None:
+        sentences.append(f"It still admitted a full batch of {batch:,} beside them.")
+    if waited_s < _USUAL_PING_TIMEOUT_S:
+        sentences.append(
+            f"Cannot tell whether silent sessions leak, because pings usually time out after {_USUAL_PING_TIMEOUT_S} "
+            "s. Raise --silent-wait to find out."
+        )
+    else:
+        sentences.append("Turn on the server's pings, or give its sessions an idle timeout.")
+    return " ".join(sentences)
+
+
+def describe_kept_calls(parts: Sequence[Part]) -> str | None:
+    """Return a message if sessions that were left during a call were freed later than those that ended otherwise."""
+    cancelled = [part for part in parts if part.ending == "mid_call" and part.episodes]
+    others = [part for part in parts if part.ending not in ("mid_call", "silent") and part.episodes]
+    if not cancelled or not _most_were_freed_late(cancelled) or (others and _most_were_freed_late(others)):
+        return None
+    return (
+        "A session that is cancelled during a call keeps its slot or its worker until the call ends, here for about "
+        f"{median(part.cleanup_s for part in cancelled):.1f} s. A trainer that aborts rollouts and starts new ones at "
+        "once can hold twice its batch on the server. Allow for that in the session limit, or cancel the call's work."
+    )
+
+
+def _most_were_freed_late(parts: Sequence[Part]) -> bool:
+    return median_low(part.freed_late / part.episodes for part in parts) >= 0.5

@@ -1,0 +1,69 @@
+"""This module reads the server's resources after a step of the soak, once the server has cleaned up."""
+
+import time
+from typing import NamedTuple
+
+from envusers.studies.server_reader import ServerReader
+from envusers.studies.soak.leaks import RESOURCES, Reading
+
+_LEAST_WAIT_S = 0.25
+# An agent's sample can be a second old.
+_LEAST_WAIT_WITH_AGENT_S = 1.5
+_PAUSE_S = 0.05
+_STILL_BYTES = 100_000
+_HELD_BY_A_SESSION = ("slots", "threads", "children")
+
+
+class QuietReading(NamedTuple):
+    reading: Reading
+    freed_late: int = 0
+    """This is the number of slots, threads or children that were there at the first look and had gone at the last."""
+    waited_s: float = 0.0
+
+
+def read(server: ServerReader) -> Reading:
+    tree = server.tree()
+    return {
+        # This is RSS, because PSS moves whenever an unrelated process maps or unmaps the same libraries.
+        "memory": tree.rss_bytes,
+        "slots": server.slots()[0],
+        "descriptors": tree.descriptors,
+        "threads": tree.threads,
+        "children": None if tree.children is None else tree.children - (tree.zombies or 0),
+        "zombies": tree.zombies,
+    }
+
+
+def read_when_quiet(
+    server: ServerReader, before: Reading, *, settle_s: float, running_call_s: float, through_agent: bool
+) -> QuietReading:
+    """Read once the counts are back at `before` and memory is still, or else after `settle_s`.
+
+    `running_call_s` is how long a cancelled call may still run. It is added to the wait, because a server that frees a
+    session only when its call has ended does not leak.
+    """
+    began = time.monotonic()
+    time.sleep(_LEAST_WAIT_WITH_AGENT_S if through_agent else _LEAST_WAIT_S)
+    first = reading = read(server)
+    # A server that does not count its slots gives no sure sign that the cancelled calls have ended.
+    earliest = began + (running_call_s if reading["slots"] is None else 0)
+    while time.monotonic() < began + running_call_s + settle_s:
+        time.sleep(_PAUSE_S)
+        earlier, reading = reading, read(server)
+        is_back = all((reading[name] or 0) <= (before[name] or 0) for name in RESOURCES if name != "memory")
+        is_still = abs((reading["memory"] or 0) - (earlier["memory"] or 0)) < _STILL_BYTES
+        if is_back and is_still and time.monotonic() >= earliest:
+            break
+    freed_late = max(0, *((first[name] or 0) - (reading[name] or 0) for name in _HELD_BY_A_SESSION))
+    return QuietReading(reading, freed_late, time.monotonic() - began)
+
+
+def room(server: ServerReader) -> dict[str, float | None]:
+    """Return what the server has to spare of each resource. It is None where the limit is not known."""
+    tree, (taken, most) = server.tree(), server.slots()
+    used, ratio = tree.descriptors, tree.descriptors_used_ratio
+    return {
+        "memory": tree.system_available_bytes,
+        "slots": None if taken is None or most is None else most - taken,
+        "descriptors": used / ratio - used if used and ratio else None,
+    }
