@@ -1,4 +1,4 @@
-"""Compares scripts played among other sessions with the same scripts played alone."""
+"""This module compares scripts played among other sessions with the same scripts played alone."""
 
 import re
 from collections import Counter
@@ -23,13 +23,13 @@ _SIGNS_OF_RESET: dict[str, Callable[[Any, Any], bool]] = {
 
 @dataclass(frozen=True)
 class Mismatch:
-    """The first thing that went wrong in one session."""
+    """This is the first thing that went wrong in one session."""
 
     kind: str
-    """`value`, `silent_reset` or `late_reply`."""
+    """This is `value`, `silent_reset`, `late_reply`, or `marker` for an earlier episode's marker."""
     trace: Trace
     position: int
-    """In the trace's calls."""
+    """This is the index of the call in the trace."""
     turn: int
     field: str
     expected: Any
@@ -39,20 +39,29 @@ class Mismatch:
 @dataclass(frozen=True)
 class Comparison:
     mismatches: list[Mismatch]
-    """Smallest first."""
+    """Those that took the fewest calls come first."""
     unconfirmed: list[Mismatch]
-    """Differences so rare that the env's own randomness could have spared the sessions played alone."""
+    """These differences are so rare that the env's own randomness could explain them."""
     varying: list[str]
-    """Fields that differ between sessions played alone, and are not compared."""
+    """These fields differ between sessions played alone, so they are not compared."""
     compared: int
-    """Values in the replies to turns, besides the done flags."""
+    """This counts the values in the replies to turns, apart from the done flags."""
     rewards_compared: int
     sessions_compared: int
     resets_watched: bool
 
 
-def compare(alone: Sequence[Trace], loaded: Sequence[Trace], ignored: Sequence[str] = ()) -> Comparison:
-    """`ignored` holds patterns for the ends of field paths."""
+def is_left_out(path: str, ignored: Sequence[str]) -> bool:
+    """`ignored` holds the user's patterns for the ends of field paths."""
+    return bool(_INCIDENTAL.search(path)) or any(fnmatchcase(path, f"*{end}") for end in ignored)
+
+
+def compare(
+    alone: Sequence[Trace],
+    loaded: Sequence[Trace],
+    ignored: Sequence[str] = (),
+    differs: Callable[[str, Any, Any], bool] = lambda path, expected, found: expected != found,
+) -> Comparison:
     references: dict[int, Trace] = {}
     for trace in sorted(alone, key=lambda trace: -len(trace["calls"])):
         references.setdefault(trace["script"], trace)
@@ -66,13 +75,13 @@ def compare(alone: Sequence[Trace], loaded: Sequence[Trace], ignored: Sequence[s
         differences.append([])
         fields = _fields(references[trace["script"]], trace) if trace["script"] in repeated else ()
         for position, path, expected, found in fields:
-            if path in varying or _INCIDENTAL.search(path) or any(fnmatchcase(path, f"*{end}") for end in ignored):
+            if path in varying or is_left_out(path, ignored):
                 continue
             call = trace["calls"][position]
             if call["is_turn"] and expected is not None and path != f"{call['op']}.done":
                 compared[len(differences)] += 1
                 rewards += path == f"{call['op']}.reward"
-            if expected != found:
+            if differs(path, expected, found):
                 differences[-1].append(Mismatch("value", trace, position, call["turn"], path, expected, found))
     confirmed = _beyond_chance(differences, len(loaded), len(alone))
     signs = [name for name in _SIGNS_OF_RESET if _holds_alone(name, alone)]
@@ -89,7 +98,7 @@ def compare(alone: Sequence[Trace], loaded: Sequence[Trace], ignored: Sequence[s
 
 
 def foreign_sightings(traces: Sequence[Trace]) -> list[tuple[Trace, int]]:
-    """Each reply that held another session's marker, as its trace and position. Earliest first."""
+    """Return the trace and position of each reply that held another session's marker, the earliest first."""
     seen = [(trace, position) for trace in traces for position, call in enumerate(trace["calls"]) if call["foreign"]]
     return sorted(seen, key=lambda sighting: sighting[1])
 
@@ -104,13 +113,13 @@ def _fields(reference: Trace, trace: Trace) -> Iterator[tuple[int, str, Any, Any
 
 
 def _beyond_chance(differences: Sequence[Sequence[Mismatch]], loaded: int, alone: int) -> set[str]:
-    """The fields that differed in so many loaded sessions, and in no lone one, that chance is no explanation."""
+    """Return the fields that never differed alone, and differed under load too often for chance."""
     sessions = Counter(path for differing in differences for path in {mismatch.field for mismatch in differing})
     return {path for path, count in sessions.items() if (loaded / (loaded + alone)) ** count <= _CHANCE}
 
 
 def _state_changes(trace: Trace, name: str) -> Iterator[tuple[int, Call, Any, Any]]:
-    """One field of the state, from each look at it to the next, until the env says `done`."""
+    """Yield each pair of consecutive values of one field of the state, until the env says `done`."""
     looks = []
     for position, call in enumerate(trace["calls"]):
         if call["reply"]["done"]:
@@ -122,7 +131,7 @@ def _state_changes(trace: Trace, name: str) -> Iterator[tuple[int, Call, Any, An
 
 
 def _holds_alone(name: str, alone: Sequence[Trace]) -> bool:
-    """Whether the env keeps this field as a state should. Some make up a new episode id at every look."""
+    """Return whether the field can reveal a reset. Some envs make up a new episode id in every reply."""
     signs = [_SIGNS_OF_RESET[name](*change[2:]) for trace in alone for change in _state_changes(trace, name)]
     return 2 * sum(signs) < len(signs)
 

@@ -1,5 +1,6 @@
-"""Plays the scripts of `envusers integrity`: alone, under load, and alone again if any reply differed."""
+"""This module plays the scripts alone, under load and on a reused session, and alone again if any reply differed."""
 
+import itertools
 import json
 import math
 import secrets
@@ -7,12 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envusers.core.errors import SetupError
+from envusers.core.records import describe_failure
 from envusers.core.text import counted, listed
 from envusers.runs.directory import EPISODES
 from envusers.runs.load import read_lines
 from envusers.studies.base import StudyData
 from envusers.studies.integrity.compare import compare
 from envusers.studies.integrity.options import IntegrityOptions
+from envusers.studies.integrity.resets import judge_reuse
 from envusers.studies.integrity.trace import Trace
 from envusers.studies.launcher import CutShort, Launcher
 
@@ -31,6 +34,10 @@ class IntegrityData(StudyData):
     """The summaries of the runs `alone`, `loaded` and `control`."""
     alone: list[Trace] = field(default_factory=list)
     loaded: list[Trace] = field(default_factory=list)
+    reused: list[Trace] = field(default_factory=list)
+    """These scripts were played one after another on a single session."""
+    why_reuse_failed: str | None = None
+    """A server need not allow a second reset, so a failure there does not fail the check."""
 
 
 def drive(launcher: Launcher, options: IntegrityOptions, data: IntegrityData) -> None:
@@ -48,8 +55,16 @@ def drive(launcher: Launcher, options: IntegrityOptions, data: IntegrityData) ->
     timeout_s = min(600, TIMEOUT_S + math.ceil(slowest_s * options.users))
     launcher.say(f"Playing them among {counted(options.users, 'session')}, in {counted(options.rounds, 'round')}")
     runs.play("loaded", timeout_s, "-u", options.users, "--hold", "--rl-steps", options.rounds)
-    found = compare(data.alone, data.loaded, options.ignore)
-    if any(mismatch.kind == "value" for mismatch in (*found.mismatches, *found.unconfirmed)):
+    if launcher.traits.has_sessions and launcher.traits.takes_seed and not launcher.settings.attach_session:
+        launcher.say("Playing them one after another on one session")
+        runs.play("reused", TIMEOUT_S, "-u", 1, "--episodes", 2 * runs.scripts, "--reuse-sessions")
+        if failed := data.summaries.pop("reused")["failed_episodes"]:
+            data.why_reuse_failed = f"an episode failed in {failed[0]['phase']}: {describe_failure(failed[0])}"
+    found, reuse = (
+        compare(data.alone, data.loaded, options.ignore),
+        judge_reuse(data.alone, data.reused, options.ignore),
+    )
+    if any(mismatch.kind == "value" for mismatch in itertools.chain(found.mismatches, found.unconfirmed, *reuse)):
         launcher.say("Some replies differ. Playing alone again, to rule out the env's own randomness")
         episodes = _CONTROL_FACTOR * options.users * options.rounds
         runs.play("control", TIMEOUT_S, "-u", 1, "--episodes", episodes, "--run-time", _CONTROL_S)
@@ -80,8 +95,12 @@ class _Runs:
         episodes = launcher.directory / name / EPISODES
 
         def timed_out() -> bool:
-            """After one timeout the run alone is stopped, since it would wait out each further one in turn."""
-            return name == "alone" and episodes.exists() and b'"failure":{"kind":"timeout"' in episodes.read_bytes()
+            """A run with one user is stopped after one timeout, since it would wait out each further one in turn."""
+            return (
+                name in ("alone", "reused")
+                and episodes.exists()
+                and b'"failure":{"kind":"timeout"' in episodes.read_bytes()
+            )
 
         try:
             run = launcher.run(
@@ -93,12 +112,14 @@ class _Runs:
                 *launcher.arguments.unless_given("--max-lag-ms", 0),
                 locustfile=launcher.with_probe(),
                 should_stop=timed_out,
+                keep_warnings=lambda summary: name != "reused",
                 env={"ENVUSERS_INTEGRITY": json.dumps({**plan, "seeded": launcher.traits.takes_seed})},
             )
         finally:
             # The episodes that ended before an interrupt or the time limit still count.
             infos = (episode.get("info", {}) for episode in read_lines(episodes.parent))
-            (data.alone if alone else data.loaded).extend(info["integrity"] for info in infos if "integrity" in info)
+            traces = {"loaded": data.loaded, "reused": data.reused}.get(name, data.alone)
+            traces.extend(info["integrity"] for info in infos if "integrity" in info)
         if run.summary is None:
             raise CutShort(f"a run ended without results ({run.error})") if data.summaries else SetupError(run.error)
         data.summaries[name] = run.summary

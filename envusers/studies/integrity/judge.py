@@ -1,4 +1,4 @@
-"""Turns the traces of `envusers integrity` into its verdict and its sentences."""
+"""This module turns the traces of `envusers integrity` into its verdict and its sentences."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +10,7 @@ from envusers.studies.base import Findings
 from envusers.studies.integrity.compare import Comparison, Mismatch, compare, foreign_sightings
 from envusers.studies.integrity.drive import IntegrityData
 from envusers.studies.integrity.options import IntegrityOptions
+from envusers.studies.integrity.resets import ReuseFinding, SeedEffect, SeedFinding, judge_reuse, judge_seed
 from envusers.studies.integrity.trace import Trace
 
 _NAMED_FIELDS = 4
@@ -33,12 +34,19 @@ class IntegrityResult(TypedDict):
     marked_sessions: int
     varying_fields: list[str]
     by_turn: list[dict[str, int]]
+    seed_effect: SeedEffect | None
+    seed_example: dict[str, Any] | None
+    reused_episodes: int
+    kept_state: int
+    """This counts the episodes on a reused session that showed the state of an earlier one."""
+    kept_state_example: dict[str, Any] | None
 
 
 def judge(options: IntegrityOptions, data: IntegrityData) -> Findings:
     loaded = data.loaded
     found, traces = compare(data.alone, loaded, options.ignore), [*loaded, *data.alone]
     sightings = foreign_sightings(traces)
+    seed, reuse = judge_seed(data.alone, options.ignore), judge_reuse(data.alone, data.reused, options.ignore)
     result: IntegrityResult = {
         "mismatches": len(found.mismatches),
         "foreign_markers": len(sightings),
@@ -55,6 +63,11 @@ def judge(options: IntegrityOptions, data: IntegrityData) -> Findings:
         "marked_sessions": sum(trace["marked"] for trace in loaded),
         "varying_fields": found.varying,
         "by_turn": _by_turn(loaded, found.mismatches, sightings),
+        "seed_effect": seed.effect,
+        "seed_example": seed.example,
+        "reused_episodes": len(data.reused),
+        "kept_state": len(reuse.kept_state),
+        "kept_state_example": _mismatch_example(reuse.kept_state[0]) if reuse.kept_state else None,
     }
     problems = [
         f"{'Under load' if name == 'loaded' else 'Alone'}: {' '.join(summary['reasons'])}"
@@ -66,6 +79,8 @@ def judge(options: IntegrityOptions, data: IntegrityData) -> Findings:
     verdict: Verdict
     if found.mismatches or sightings:
         verdict, headline = "fail", "Sessions are not sound"
+    elif reuse.kept_state:
+        verdict, headline = "fail", "A reset keeps the last episode's state"
     elif any(summary["verdict"] == "fail" for summary in data.summaries.values()):
         verdict, headline = "fail", "The scripts did not pass"
     elif problems or found.unconfirmed or not found.compared:
@@ -73,7 +88,50 @@ def judge(options: IntegrityOptions, data: IntegrityData) -> Findings:
     else:
         verdict, headline = "pass", "The same under load as alone"
     reasons = [*_findings(result, verdict), *problems]
-    return Findings(verdict, headline, [*reasons, *(_coverage(result, found) if loaded else ())], reasons, result)
+    coverage = [*_coverage(result, found), *_reset_coverage(data, seed, reuse)] if loaded else []
+    return Findings(verdict, headline, [*reasons, *coverage], reasons, result, dict(_warnings(seed, reuse)))
+
+
+def _warnings(seed: SeedFinding, reuse: ReuseFinding) -> Iterator[tuple[str, str]]:
+    if example := seed.example:
+        field, one, other = (one_line(each, 80) for each in (example["field"], *example["values"]))
+        yield (
+            "seed_ignored",
+            f"The reset ignores its seed: with the seed {one_line(example['seed'], 40)} and the same data, {field} was "
+            f"{one} in one session and {other} in another. The episodes of a group then play different tasks, and no "
+            "episode can be repeated. Draw from the seed, or --ignore the field if it is meant to vary.",
+        )
+    if reuse.other_reset and not reuse.kept_state:
+        yield (
+            "reused_reset_differs",
+            f"With the same seed and data, {_describe_reuse(_mismatch_example(reuse.other_reset[0]))}. The reset "
+            "either keeps state from the last episode or picks its task without the seed. That matters if your "
+            "trainer plays several episodes on one session.",
+        )
+
+
+def _reset_coverage(data: IntegrityData, seed: SeedFinding, reuse: ReuseFinding) -> Iterator[str]:
+    if seed.effect == "repeatable":
+        yield "A reset gave the same reply for the same seed and data."
+    elif seed.effect == "none":
+        yield "Every seed gave the same reply to reset, so either the env has no random start or it ignores the seed."
+    if reuse.kept_state or reuse.other_reset:
+        return
+    if data.why_reuse_failed:
+        yield f"Cannot tell whether a reused session keeps state, because {data.why_reuse_failed}."
+    elif reuse.unconfirmed:
+        example = _describe_reuse(_mismatch_example(reuse.unconfirmed[0]))
+        yield f"Cannot tell whether a reused session keeps state: {example}, but too rarely to rule out chance."
+    elif data.reused:
+        yield f"Nothing was carried over in {counted(len(data.reused), 'episode')} on one reused session."
+
+
+def _describe_reuse(example: Mapping[str, Any]) -> str:
+    place = f"at turn {example['turn']} of script {example['script']}"
+    field, expected, found = (one_line(example[key], 80) for key in ("field", "expected", "found"))
+    if example["kind"] == "marker":
+        return f"{place}, the reply to {field} held text that an earlier episode had sent"
+    return f"{place}, {field} was {expected} on a new session and {found} on a reused one"
 
 
 def _script(trace: Trace, position: int) -> dict[str, Any]:
@@ -116,7 +174,13 @@ def _findings(result: IntegrityResult, verdict: Verdict) -> Iterator[str]:
             f"Sessions share state: another session's marker was in {result['foreign_markers']:,} of the replies, "
             f"first in that to {example['op']} at turn {example['turn']} of script {example['script']}."
         )
-    if result["mismatches"] or result["foreign_markers"] or verdict == "pass":
+    if example := result["kept_state_example"]:
+        yield (
+            f"A reused session keeps the last episode's state, in {result['kept_state']:,} of "
+            f"{counted(result['reused_episodes'], 'episode')}: {_describe_reuse(example)}. Clear it in reset, or give "
+            "each episode a new session."
+        )
+    if result["mismatches"] or result["foreign_markers"] or result["kept_state"] or verdict == "pass":
         return
     if example := result["unconfirmed_example"]:
         yield (

@@ -34,6 +34,7 @@ def sections_of(result: IntegrityResult) -> list[Section]:
         Section("", [tiles, Chart("By turn", "turn (0 is the reset)", "count", series, wide=True)]),
         Section("The smallest mismatch", _example(result["mismatch_example"])),
         Section("The first foreign marker", _example(result["foreign_marker_example"])),
+        Section("State that a reset kept", _example(result["kept_state_example"])),
         Section("A difference that may be chance", _example(result["unconfirmed_example"])),
         Section("Not compared", [Table(["Fields that vary alone too"], varying)] if varying else []),
     ]

@@ -1,4 +1,4 @@
-"""What an integrity script records of each call, in a form that can be compared between sessions."""
+"""This module defines what a script records of each call, in a form that can be compared between sessions."""
 
 import hashlib
 import re
@@ -16,15 +16,15 @@ _DEEPEST = 30
 
 class Call(TypedDict):
     op: str
-    """The operation, or for a tool call the tool's name."""
+    """This is the operation, or for a tool call the tool's name."""
     turn: int
     is_turn: bool
-    """Whether the env acted on it: not a reset, a look at the state, or a refused action."""
+    """Whether it was an action that the env accepted. A reset or a request for the state is none."""
     request: Any
     reply: dict[str, Any]
-    """`observation`, `reward` and `done`."""
+    """This holds `observation`, `reward` and `done`."""
     foreign: list[str]
-    """Other sessions' markers in the reply."""
+    """These are the markers of other episodes that the reply held."""
 
 
 class Trace(TypedDict):
@@ -34,11 +34,11 @@ class Trace(TypedDict):
     """Whether the server accepted a call that held the marker."""
     calls: list[Call]
     late_turn: int | None
-    """The turn whose reply came only in answer to the next request."""
+    """This is the turn whose reply came only in answer to the next request."""
 
 
 def make_marker(salt: str, index: int) -> str:
-    """All have the same length and only letters and digits, so that an env treats them alike."""
+    """Return a text that is unique to an episode. All markers have the same form, so an env treats them alike."""
     return f"zq{_digest(f'{salt} {index}'.encode())[:10]}qz"
 
 
@@ -47,7 +47,7 @@ def markers_in(value: Any) -> list[str]:
 
 
 def comparable(value: Any, depth: int = 0) -> Any:
-    """`value` with markers masked, JSON inside text parsed, and bulk replaced by its digest."""
+    """Return `value` with markers masked, JSON inside text parsed, and each large part replaced by its digest."""
     if isinstance(value, str):
         value = _MARKER.sub(_MASK, value)
         if value.startswith(("{", "[")) and depth < _DEEPEST:
@@ -66,7 +66,7 @@ def comparable(value: Any, depth: int = 0) -> Any:
 
 
 def pair_fields(one: Any, other: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
-    """Each field's path with its value on both sides. The items of a list share one path."""
+    """Yield each field's path with its value on both sides. The items of a list share one path."""
     if isinstance(one, dict) and isinstance(other, dict):
         if one.keys() != other.keys():
             yield f"{path}(keys)", sorted(one), sorted(other)

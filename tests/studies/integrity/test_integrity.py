@@ -16,6 +16,7 @@ def test_a_healthy_server_is_not_accused(cli, arguments):
     process, result = integrity(cli, *arguments)
     assert (process.code, result["format"], result["mismatches"], result["foreign_markers"]) == (0, 1, 0, 0)
     assert result["rewards_compared"] and "state.observation.episode_id" in result["varying_fields"]
+    assert (result["warnings"], result["reused_episodes"], result["kept_state"]) == ([], 8, 0)
 
 
 def test_shared_state_is_caught(cli):
@@ -28,9 +29,13 @@ def test_shared_state_is_caught(cli):
     assert_has_released_keys("integrity.json", result)
 
 
-def test_a_silent_reset_is_caught(cli):
-    process, result = integrity(cli, "--fixture", "--silent-reset-rate 0.2")
+def test_silent_resets_an_ignored_seed_and_kept_state_are_caught(cli):
+    server = "--silent-reset-rate 0.2 --ignore-seed --reset-keeps-state"
+    process, result = integrity(cli, "--tool-weights", "save_note,list_notes", "--fixture", server)
     assert process.code == 1 and result["mismatch_example"]["kind"] == "silent_reset"
+    assert [each["code"] for each in result["warnings"]] == ["seed_ignored"]
+    assert result["seed_example"]["field"] == "reset.observation.budget"
+    assert (result["kept_state_example"]["field"], result["foreign_markers"]) == ("list_notes", 0)
 
 
 def test_a_reply_that_comes_one_late_is_caught(cli):

@@ -1,6 +1,9 @@
+import uuid
+
 import pytest
 
 from envusers.studies.integrity.compare import compare
+from envusers.studies.integrity.resets import judge_reuse, judge_seed
 from envusers.studies.integrity.trace import comparable, make_marker, markers_in
 
 
@@ -91,3 +94,43 @@ def test_markers_are_found_at_any_depth_and_masked():
     assert comparable(reply(one)) == comparable(reply(other))
     assert comparable(reply(one))["json"] == [{"text": "<marker>"}]
     assert len(str(comparable(reply(one)))) < 300
+
+
+def resets(observation):
+    """Four scripts, played twice each. `observation` is given the seed and the number of the play."""
+    return [trace(call("reset", 0, observation(i % 4, i), request={"seed": i % 4})) for i in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("observation", "effect"),
+    [
+        pytest.param(lambda seed, i: {"target": seed}, "repeatable", id="seeded"),
+        pytest.param(lambda seed, i: {"target": 1}, "none", id="no randomness"),
+        pytest.param(lambda seed, i: {"target": i * 37 % 11}, "ignored", id="a random number"),
+        pytest.param(lambda seed, i: {"task_id": f"task {i * 37 % 11}"}, "ignored", id="a random task"),
+        pytest.param(lambda seed, i: {"session_id": i * 37 % 11, "pid": -i}, "none", id="ids"),
+        pytest.param(lambda seed, i: {"text": f"Box {uuid.UUID(int=i)} is up at 10:00:0{i}"}, "none", id="ids in text"),
+        pytest.param(lambda seed, i: {"now": 1.7e9 + i % 3, "served": i}, "none", id="a clock and a counter"),
+    ],
+)
+def test_a_seed_is_ignored_only_if_the_task_itself_varies(observation, effect):
+    assert judge_seed(resets(observation), ()).effect == effect
+
+
+def test_the_seed_is_not_judged_by_an_ignored_field_or_when_none_was_sent():
+    assert judge_seed(resets(lambda seed, i: {"joke": i * 37 % 11}), ["joke"]).effect == "none"
+    assert judge_seed([trace(call("reset", 0, {"x": -i}, request={})) for i in range(8)], ()).effect is None
+
+
+@pytest.mark.parametrize(
+    ("reset", "step", "counts"),
+    [
+        ({"task": 0, "reset_count": 9}, {"x": 1}, [0, 0, 0]),
+        ({"task": 0, "reset_count": 1}, {"x": 2}, [10, 0, 0]),
+        ({"task": 5, "reset_count": 1}, {"x": 2}, [0, 10, 0]),
+    ],
+)
+def test_a_reused_session_keeps_state_if_equal_resets_lead_to_other_replies(reset, step, counts):
+    alone = [trace(call("reset", 0, {"task": 0, "reset_count": 1}), call("step", 1, {"x": 1})) for _ in range(40)]
+    reused = [trace(call("reset", 0, reset), call("step", 1, step)) for _ in range(10)]
+    assert list(map(len, judge_reuse(alone, reused, ()))) == counts
