@@ -42,6 +42,10 @@ const CHARTS = [
     ),
   },
   { title: "Latency by operation, p95", unit: "ms", log: true, series: () => names("ops").map(p95("ops")) },
+  {
+    title: "Longest wait for a reply", unit: "seconds",
+    series: () => [["oldest waiting call", (row) => Math.max(0, ...Object.values(row.longest_wait_s))]],
+  },
   { title: "Latency of the slowest tools, p95", unit: "ms", log: true, series: () => slowestTools().map(p95("tools")) },
   {
     title: "Calls", unit: "a second",

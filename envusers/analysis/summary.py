@@ -48,6 +48,7 @@ class Measurements:
     notes: list[str] = field(default_factory=list)
     warnings: list[RunWarning] = field(default_factory=list)
     """Those that do not follow from the summary's figures."""
+    stopped_early: bool = False
     failed_because: list[str] = field(default_factory=list)
     invalid_because: list[str] = field(default_factory=list)
 
@@ -64,6 +65,7 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
         "reasons": [],
         "warnings": [],
         "notes": list(measured.notes),
+        "stopped_early": measured.stopped_early,
         "wall_s": wall_s,
         **from_episodes,
         "errors": measured.errors.summarise(),

@@ -170,6 +170,7 @@ class Summary(TypedDict):
     reasons: list[str]
     warnings: NotRequired[list[RunWarning]]
     notes: list[str]
+    stopped_early: NotRequired[bool]
     thresholds: list[ThresholdResult]
     wall_s: float
     episodes: dict[str, int]

@@ -43,5 +43,5 @@ def shorten_output() -> None:
     if "--headless" in given and not given & _ASKING_FOR_INFO:
         for logger in _INFO:
             logger.addFilter(_is_worth_showing)
-    locust.events.init_command_line_parser.add_listener(_on_parser)  # type: ignore[no-untyped-call]
-    locust.events.init.add_listener(_on_init)  # type: ignore[no-untyped-call]
+    locust.events.init_command_line_parser.add_listener(_on_parser)
+    locust.events.init.add_listener(_on_init)

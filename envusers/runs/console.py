@@ -196,20 +196,42 @@ def _thresholds(summary: Summary, _detailed: bool) -> Iterator[str]:
 def _failures(summary: Summary, detailed: bool) -> Iterator[str]:
     causes = summary["failure_rows"]
     shown = causes if detailed else causes[:_SHOWN_CAUSES]
+    quoted_as_errors = {error["words"] for error in summary.get("errors", [])}
     for cause in shown:
         yield labelled("Failure", f"{wording.describe_cause(cause)}: {cause['reason']} ({cause['kind']}).")
+        if any(example["detail"] in quoted_as_errors for example in cause["examples"]):
+            continue
         for example in cause["examples"]:
             where = wording.describe_example(example, with_host=len(summary["hosts"]) > 1)
             yield labelled("", f"{where}: {example['detail']}" if example["detail"] else f"{where}.")
     if more := len(causes) - len(shown):
         yield labelled("", f"The report lists {counted(more, 'more cause')}.")
-    if causes and (command := wording.repeat_command(summary, causes[0]["examples"][0]["index"])):
+
+
+def _errors(summary: Summary, detailed: bool) -> Iterator[str]:
+    groups = wording.group_errors(summary.get("errors", []))
+    shown = groups if detailed else groups[:_SHOWN_CAUSES]
+    for group in shown:
+        error = group[0]
+        yield labelled("Error", f"{wording.describe_errors(group)}. {error['why']}")
+        yield labelled("", f"{'The server said' if len(group) == 1 else 'For example'}: {error['words']}")
+        if error["override"]:
+            yield f"{' ' * _LABEL_WIDTH}{wording.describe_override(error)} {error['override']}"
+    if more := len(groups) - len(shown):
+        yield labelled("", f"The report lists {counted(more, 'more error')}.")
+
+
+def _repeat_command(summary: Summary, _detailed: bool) -> Iterator[str]:
+    if (causes := summary["failure_rows"]) and (
+        command := wording.repeat_command(summary, causes[0]["examples"][0]["index"])
+    ):
         # The command is not wrapped, so that it can be copied.
         yield from ("To see every request and reply of one failed episode, run:", f"  {command}")
 
 
 def _verdict(summary: Summary, _detailed: bool) -> Iterator[str]:
-    return verdict_lines(summary["verdict"], wording.explain_verdict(summary), summary.get("warnings", []))
+    first, *rest = verdict_lines(summary["verdict"], wording.explain_verdict(summary), summary.get("warnings", []))
+    yield from (first + (" (the run was stopped early)" if summary.get("stopped_early") else ""), *rest)
 
 
 _PARAGRAPHS: list[list[Callable[[Summary, bool], Iterator[str]]]] = [
@@ -217,6 +239,6 @@ _PARAGRAPHS: list[list[Callable[[Summary, bool], Iterator[str]]]] = [
     [_hosts],
     [_step_table],
     [_totals, _workload, _replay, _step_cost, _server, _generator, _notes, _thresholds],
-    [_failures],
+    [_failures, _errors, _repeat_command],
     [_verdict],
 ]

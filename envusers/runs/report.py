@@ -20,7 +20,7 @@ from envusers.runs import wording
 from envusers.runs.directory import REPORT
 from envusers.runs.load import SavedRun, expecting_a_run, load_run
 from envusers.runs.page import Block, Mark, Section, Table, Tiles, write_page
-from envusers.runs.report_failures import failures_section
+from envusers.runs.report_failures import errors_section, failures_section
 from envusers.runs.report_latency import hosts_section, operations_section, tools_section
 from envusers.runs.report_resources import generator_section, server_section
 from envusers.runs.report_steps import steps_section
@@ -143,6 +143,7 @@ def _setup(run: SavedRun, _timeline: Timeline) -> Section:
 _SECTIONS: list[Callable[[SavedRun, Timeline], Section]] = [
     _overview,
     failures_section,
+    errors_section,
     _replay,
     operations_section,
     tools_section,

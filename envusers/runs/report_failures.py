@@ -1,17 +1,21 @@
-"""The report's section on failed episodes."""
+"""The report's sections on failed episodes and on the errors that the server reported."""
 
 from collections.abc import Iterable
 from typing import cast
 
 from envusers.analysis.failure_causes import FailureCauses
+from envusers.core.errors import Verdict
 from envusers.core.failures import remedy_for
 from envusers.core.records import EpisodeRecord
-from envusers.core.results import FailureRow, Summary
+from envusers.core.results import ErrorRow, FailureRow, Summary
 from envusers.core.text import counted
 from envusers.runs import wording
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Block, Card, Chart, Section
 from envusers.runs.timeline import TIME_LABEL, Timeline
+
+_QUOTED_ERRORS = 3
+_TONES: dict[str, Verdict] = {"server": "fail", "unclear": "invalid", "agent": "info"}
 
 
 def failures_section(run: SavedRun, timeline: Timeline) -> Section:
@@ -28,6 +32,23 @@ def failures_section(run: SavedRun, timeline: Timeline) -> Section:
     if len(set(filter(None, so_far.y))) > 1:
         blocks.append(Chart("Failed episodes so far", TIME_LABEL, "episodes", [so_far], wide=True))
     return Section("Failures", blocks)
+
+
+def errors_section(run: SavedRun, _timeline: Timeline) -> Section:
+    cards = [_error_card(group) for group in wording.group_errors(run.summary.get("errors", []))]
+    rule = "An error that is the server's fault fails its episode. After any other, the episode goes on."
+    return Section("Errors", [rule, *cards] if cards else [])
+
+
+def _error_card(group: list[ErrorRow]) -> Card:
+    first = group[0]
+    quotes = [(f"{counted(each['count'], 'call')} to {each['tool'] or each['op']}", each["words"]) for each in group]
+    if len(quotes) > _QUOTED_ERRORS:
+        rest = sum(each["count"] for each in group[_QUOTED_ERRORS:])
+        quotes[_QUOTED_ERRORS:] = [(f"{counted(rest, 'more call')} got similar words, which are in summary.json", "")]
+    if first["override"]:
+        quotes.append((wording.describe_override(first), first["override"]))
+    return Card(wording.describe_errors(group), [first["why"]], quotes, _TONES[first["blamed"]])
 
 
 def _group(episodes: Iterable[EpisodeRecord]) -> list[FailureRow]:

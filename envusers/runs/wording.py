@@ -1,16 +1,18 @@
 """The sentences about a run that the console, the web UI and the report have in common."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from envusers.analysis.replay import reranking_in_words
 from envusers.core.records import OUTCOMES
-from envusers.core.results import FailureExample, FailureRow, Figures, ReplaySummary, RunDescription, Summary
+from envusers.core.results import ErrorRow, FailureExample, FailureRow, Figures, ReplaySummary, RunDescription, Summary
 from envusers.core.text import counted, duration, elapsed, listed
 from envusers.core.warnings import RunWarning
 
 _SMALL_FAILURE_RATE = 0.01
 _EPISODES_FOR_A_SMALL_RATE = 300
 _NAMED_STEPS = 6
+_NAMED_TOOLS = 3
+_BLAMED = {"agent": "the agent's fault", "server": "the server's fault", "unclear": "nobody's fault"}
 
 
 def describe_target(description: RunDescription) -> str:
@@ -21,9 +23,7 @@ def describe_target(description: RunDescription) -> str:
 
 def headline(summary: Summary) -> str:
     """Say in a few words what decided the verdict."""
-    words = _decided_by(summary)
-    stopped = any(warning["code"] == "stopped_early" for warning in summary.get("warnings", []))
-    return f"{words} (the run was stopped early)" if stopped else words
+    return _decided_by(summary) + (" (the run was stopped early)" if summary.get("stopped_early") else "")
 
 
 def _decided_by(summary: Summary) -> str:
@@ -105,6 +105,27 @@ def describe_example(example: FailureExample, *, with_host: bool) -> str:
     words += f" on {example['host']}" if with_host and example["host"] else ""
     words += f" at turn {example['turn']}" if example["turn"] else ""
     return words + (f", and {example['count'] - 1:,} more like it" if example["count"] > 1 else "")
+
+
+def group_errors(errors: Sequence[ErrorRow]) -> list[list[ErrorRow]]:
+    """Put together the errors that were judged alike and that one option overrides, such as one crash in many tools."""
+    groups: dict[tuple[str, str, str], list[ErrorRow]] = {}
+    for error in errors:
+        groups.setdefault((error["op"], error["evidence"], error["override"] or error["words"]), []).append(error)
+    return sorted(groups.values(), key=lambda group: -sum(error["count"] for error in group))
+
+
+def describe_errors(group: Sequence[ErrorRow]) -> str:
+    """Say how many calls got one of these errors, and whom we blamed."""
+    tools = list(dict.fromkeys(error["tool"] for error in group if error["tool"]))
+    where = f"{len(tools)} tools" if len(tools) > _NAMED_TOOLS else listed(tools or [group[0]["op"]])
+    calls = counted(sum(error["count"] for error in group), "call")
+    return f"{calls} to {where}, counted as {_BLAMED[group[0]['blamed']]}"
+
+
+def describe_override(error: ErrorRow) -> str:
+    other = "agent" if error["blamed"] == "server" else "server"
+    return f"To blame the {other}, add"
 
 
 def describe_step_cost(cost: Figures) -> str:

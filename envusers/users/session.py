@@ -99,7 +99,7 @@ class Session:
             self._check_interruptions()
         result = failure = None
         self._busy = True
-        recorder.in_flight += 1
+        recorder.waiting[self] = op, monotonic()
         clock.begin(timeout_s, in_call=True)
         try:
             if self.client.keeps_deadline:
@@ -125,7 +125,7 @@ class Session:
             raise
         finally:
             self._busy = False
-            recorder.in_flight -= 1
+            del recorder.waiting[self]
         if failure is None:
             self._closed = self._closed or limit in ("close", "quick_close")
             if result is None and op in ("reset", "list_tools"):

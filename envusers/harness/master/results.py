@@ -51,6 +51,7 @@ class RunResults:
         self._interval_lag_ms = Histogram()
         self._answered_s: dict[tuple[str, str], float] = {}
         self._in_flight: dict[int, int] = {}
+        self._longest_wait_s: dict[int, dict[str, float]] = {}
         self._turns_planned = 0
         self._noted: set[str] = set()
         self._usage = Usage()
@@ -91,6 +92,7 @@ class RunResults:
         measured.turns += report["turns"]
         self._turns_planned += report["turns_planned"]
         self._in_flight[worker.number] = report["in_flight"]
+        self._longest_wait_s[worker.number] = report["longest_wait_s"]
         lag_ms = Histogram.load(report["lag_ms"])
         self._interval_lag_ms.merge(lag_ms)
         worker.add(lag_ms, *report["usage"])
@@ -108,10 +110,12 @@ class RunResults:
         workers = [worker for worker in measured.workers if not worker.lost]
         busiest = sorted(interval.tools.items(), key=lambda item: -item[1].count)[:_TOOLS_IN_A_ROW]
         resets = measured.tally.ops.get("reset")
+        waits = [wait for worker in workers for wait in self._longest_wait_s.get(worker.number, {}).items()]
         row = {
             "t_s": round(self.now_s(), 3),
             **gauges,
             "in_flight": sum(self._in_flight.get(worker.number, 0) for worker in workers),
+            "longest_wait_s": {op: round(waited_s, 3) for op, waited_s in sorted(waits)},
             "episodes": {"started": measured.started} | {name: measured.totals.outcomes[name] for name in OUTCOMES},
             "resets": resets.count if resets else 0,
             "turns": measured.turns,

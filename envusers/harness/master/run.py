@@ -154,6 +154,7 @@ class Run:
         measured, schedule = self.results.measured, self.setup.schedule
         short = len(measured.steps) < (schedule.steps or 0) or measured.started < (schedule.episodes or 0)
         short = short or bool((schedule.episodes or schedule.steps) and measured.totals.outcomes["incomplete"])
+        measured.stopped_early = bool(short or self._was_interrupted(short))
         if self.refusal:
             measured.invalid_because.append(f"The run could not start, because {self.refusal}.")
         elif self._quitters and not measured.invalid_because:

@@ -142,7 +142,8 @@ class ServerWatch:
         """
         self._counted.clear()
         self._count_wanted.set()
-        gevent.wait([self._counted, self._counter], _COUNT_WAIT_S, count=1)
+        if not self._counter.dead:
+            self._counted.wait(_COUNT_WAIT_S)
 
     def _start_stacks(self, local: bool) -> None:
         for url in self._agents:

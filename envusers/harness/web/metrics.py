@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import accumulate
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from gevent.pywsgi import WSGIServer
 from prometheus_client import Metric, generate_latest
@@ -25,7 +25,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # 100 microseconds to 1,000 s, which is past the default deadline of a reply.
 _BOUNDS_S = (*(float(f"{digit}e{power}") for power in range(-4, 3) for digit in (1, 2, 5)), 1000.0)
-_LOAD_GAUGES = {
+_LOAD_GAUGES: dict[Literal["users", "sessions", "queued", "in_flight"], str] = {
     "users": "Locust users.",
     "sessions": "Sessions that the generator holds open.",
     "queued": "Episodes waiting for a reset permit.",
@@ -151,6 +151,8 @@ def _generator(results: RunResults) -> Iterator[Metric]:
 def _gauges(row: TimeRow) -> Iterator[Metric]:
     for name, text in _LOAD_GAUGES.items():
         yield GaugeMetricFamily(f"envusers_{name}", text, row[name])
+    longest_s = max(row["longest_wait_s"].values(), default=0)
+    yield GaugeMetricFamily("envusers_longest_wait_seconds", "How long the oldest waiting call has waited.", longest_s)
     for figure in SERVER_FIGURES:
         if figure.gauge and (value := row["server"].get(figure.key)) is not None:
             text = f"{'The machine of the server' if figure.of_machine else 'The server'}: {figure.label}."

@@ -9,6 +9,7 @@ from envusers.core.text import amount, counted, duration, size
 from envusers.harness.master.results import RunResults
 from envusers.harness.web.status import status_of, summary_so_far
 from envusers.runs import wording
+from envusers.runs.progress import describe_waiting
 
 _SHOWN_TOOLS = 30
 _SHOWN_FAILURES = 20
@@ -80,6 +81,7 @@ def _episodes(summary: Summary, row: TimeRow) -> Iterator[Cells]:
     ends = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
     yield "Outcomes", f"{started:,} started: {ends}, {started - sum(outcomes.values()):,} under way"
     yield "Sessions", f"{row['sessions']:,} open, {summary['sessions']['peak']:,} at most, {row['queued']:,} queued"
+    yield "Calls", describe_waiting(row)
     turns = summary["turns"]
     pace = f", {turns['per_second']:,.1f} a second" if turns["per_second"] else ""
     yield "Turns", f"{turns['count']:,}{pace}; {counted(summary['agent_errors'] or 0, 'agent error')}"

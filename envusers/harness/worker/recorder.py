@@ -75,7 +75,8 @@ class Recorder:
     def __init__(self) -> None:
         self.calls = _CallsByKey()
         self.errors = ErrorRows()
-        self.in_flight = 0
+        self.waiting: dict[object, tuple[str, float]] = {}
+        """For each session that waits for a reply: the operation and when it began. The oldest comes first."""
         self.turns = 0
         self.turns_planned = 0
         self.longest_unanswered_s: dict[str, float] = {}
@@ -117,6 +118,7 @@ class Recorder:
         measures, self._measures = self._measures, {}
         lags_ms, self._lags_ms = self._lags_ms, []
         turns, planned, self.turns, self.turns_planned = self.turns, self.turns_planned, 0, 0
+        now = time.monotonic()
         return {
             "calls": [(*key, values.tally().dump()) for key, values in calls.items()],
             "measures": {name: Histogram(values).dump() for name, values in measures.items()},
@@ -128,7 +130,8 @@ class Recorder:
             "errors": errors.dump(),
             "turns": turns,
             "turns_planned": planned,
-            "in_flight": self.in_flight,
+            "in_flight": len(self.waiting),
+            "longest_wait_s": {op: now - began for op, began in dict(reversed(self.waiting.values())).items()},
             "longest_unanswered_s": self.longest_unanswered_s,
             "notes": self.notes,
             "lag_ms": Histogram(lags_ms).dump(),
