@@ -28,6 +28,8 @@ class Traits:
     """Whether a session is one WebSocket. The server then pings it, and replies are matched to calls by their order."""
     calls_change_connections: bool = False
     """Whether the official client sends one session's calls over several connections, and so to several workers."""
+    answers_unknown_sessions: bool = False
+    """Whether a call for a session that the server does not know silently starts a new one."""
     pool_size: int | None = None
     """The number of envs, for a server that has a fixed pool of them."""
     endings: tuple[str, ...] = ENDINGS[:2]

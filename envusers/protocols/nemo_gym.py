@@ -15,7 +15,6 @@ from envusers.workload.actions import Tool
 
 _OWN_ROUTES = frozenset({"seed_session", "close_session", "verify", "aggregate_metrics"})
 _COMPONENT = "#/components/schemas/"
-_SMALLEST_PARAMETERS = {"input": "hi"}
 _EMPTY_RESPONSE = {
     "id": "envusers",
     "created_at": 0,
@@ -30,9 +29,13 @@ _LOST_SESSION_KINDS = ("session_lost", "session_expired")
 
 class NemoGymClient(HttpClient):
     request_type = "NEMO"
-    _row: dict[str, Any] | None = None
-    _trajectory: list[dict[str, Any]]
-    _has_cookie = False
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._row: dict[str, Any] = {"responses_create_params": {"input": "hi"}}
+        """It starts as the smallest row that a server accepts."""
+        self._trajectory: list[dict[str, Any]] = []
+        self._has_cookie = False
 
     def read_facts(self) -> dict[str, Any]:
         response = self.request("GET", "/openapi.json")
@@ -45,9 +48,8 @@ class NemoGymClient(HttpClient):
                 raise EnvFailure("protocol", "/openapi.json lists no routes", other)
 
     def reset(self, data: dict[str, Any]) -> Reply:
-        self._row, self._trajectory = {"responses_create_params": _SMALLEST_PARAMETERS, **data}, []
-        response = self.request("POST", "/seed_session", self._row)
-        self._has_cookie = bool(response.header("Set-Cookie"))
+        self._row = {**self._row, **data}
+        response = self._send("/seed_session", self._row)
         if response.status == 422:
             raise EnvFailure(
                 "reset_failed", "the env refused the task row: give its tasks with --reset-data", response.body
@@ -62,10 +64,10 @@ class NemoGymClient(HttpClient):
         return [Tool(*tool) for tool in self.target.facts["tools"]]
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
-        response = self.request("POST", "/" + quote(name, safe="", errors="replace"), arguments)
+        response = self._send("/" + quote(name, safe="", errors="replace"), arguments)
         # The official agent shows the model every body, that of an error too, and the verifier gets them all.
         call_id = f"call_{len(self._trajectory) // 2}"
-        self._trajectory += [
+        self._trajectory += (
             {
                 "type": "function_call",
                 "call_id": call_id,
@@ -73,7 +75,7 @@ class NemoGymClient(HttpClient):
                 "arguments": json.dumps(arguments, default=_plain),
             },
             {"type": "function_call_output", "call_id": call_id, "output": response.text},
-        ]
+        )
         _check_session(response)
         _check_tool_status(response)
         is_json = response.check().header("Content-Type").startswith("application/json")
@@ -82,14 +84,13 @@ class NemoGymClient(HttpClient):
 
     def verify(self, arguments: dict[str, Any]) -> Reply:
         """The `final_answer` of the arguments, if there is one, is sent as the policy's last message."""
-        assert self._row is not None
         output = list(self._trajectory)
         if (answer := arguments.get("final_answer")) is not None:
             content = [{"type": "output_text", "text": str(answer), "annotations": []}]
             output.append(
                 {"type": "message", "id": "answer", "role": "assistant", "status": "completed", "content": content}
             )
-        response = self.request("POST", "/verify", {**self._row, "response": {**_EMPTY_RESPONSE, "output": output}})
+        response = self._send("/verify", {**self._row, "response": {**_EMPTY_RESPONSE, "output": output}})
         _check_session(response)
         if response.status == 422:
             raise EnvFailure("user_error", "the verifier refused the task row: check --reset-data", response.body)
@@ -114,6 +115,11 @@ class NemoGymClient(HttpClient):
                 "/close_session",
                 {"resources_session_id": name, "episode_id": {"rollout_id": name, "attempt": 0}},
             ).check()
+
+    def _send(self, route: str, message: object) -> HttpResponse:
+        response = self.request("POST", route, message)
+        self._has_cookie = self._has_cookie or bool(response.header("Set-Cookie"))
+        return response
 
     @property
     def outlives_connection(self) -> bool:
@@ -195,7 +201,7 @@ NEMO_GYM = Protocol(
     NemoGymClient,
     "envusers.locustfiles.nemo_gym",
     _detect,
-    lambda target: with_lasting_sessions(Traits(calls_change_connections=True)),
+    lambda target: with_lasting_sessions(Traits(calls_change_connections=True, answers_unknown_sessions=True)),
     user="NemoGymUser",
     official_client=OfficialClient("NeMo Gym's ServerClient", idle_reuse_s=15),
     bundled_server=lambda episodes: ["--env", "nemo-gym"],
