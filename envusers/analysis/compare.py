@@ -40,7 +40,10 @@ _WORKLOAD_OPTIONS = (
     "action",
     "tool_weights",
     "exclude_tools",
+    "allow_destructive",
     "empty_args",
+    "replay",
+    "official_client",
     "verify",
     "wait",
     "reuse_sessions",
@@ -121,11 +124,12 @@ def workload_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[str
 
     def workload(description: Mapping[str, Any]) -> dict[str, Any]:
         users = (f"{user['name']} ({user['protocol']}, {user['plan']})" for user in description["users"])
-        options = {flag(name): description["settings"].get(name) for name in _WORKLOAD_OPTIONS}
+        # An older run lacks the newer options, which is the same as leaving them out.
+        options = {flag(name): description["settings"].get(name) or None for name in _WORKLOAD_OPTIONS}
         return {"the plan": description["plan"], "the users": ", ".join(users), **options}
 
     def shown(value: object) -> str:
-        return "not given" if value is None or value is False else "given" if value is True else one_line(value, 120)
+        return "not given" if value is None else "given" if value is True else one_line(value, 120)
 
     before, after = workload(a), workload(b)
     if before == after and "data_digest" in a and "data_digest" in b and a["data_digest"] != b["data_digest"]:

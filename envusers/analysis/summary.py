@@ -45,6 +45,8 @@ class Measurements:
     """By operation: the longest that a call had waited when an abort or the stop gave it up."""
     server: ServerTotals = field(default_factory=ServerTotals)
     replay: ReplayTotals | None = None
+    tool_names: set[str] = field(default_factory=set)
+    """The tools that any session was offered."""
     notes: list[str] = field(default_factory=list)
     warnings: list[RunWarning] = field(default_factory=list)
     """Those that do not follow from the summary's figures."""

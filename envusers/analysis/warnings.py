@@ -10,6 +10,7 @@ from envusers.core.results import Summary
 from envusers.core.settings import Settings
 from envusers.core.text import counted, duration
 from envusers.core.warnings import RunWarning, warning
+from envusers.workload.actions import unmatched_patterns
 
 if TYPE_CHECKING:
     from envusers.analysis.summary import Measurements
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 
 def find_warnings(summary: Summary, settings: Settings, measured: "Measurements") -> Iterator[RunWarning]:
     yield from replay_warnings(summary.get("replay"))
+    # Without a turn or a list of tools, a reset may have failed before the server could list any.
+    if (measured.tool_names or measured.turns) and (unmatched := [*unmatched_patterns(settings, measured.tool_names)]):
+        yield warning("unknown_tool_name", " ".join(unmatched))
     if (refused := refused_share(summary)) > MOSTLY:
         yield warning(
             "mostly_refused",

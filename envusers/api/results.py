@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from envusers.core.errors import EXIT_CODES, ExitCode, Verdict
+from envusers.core.results import RunDescription, Summary
 from envusers.core.text import counted, duration
 from envusers.core.warnings import RunWarning, verdict_in_words
 from envusers.runs import load
 from envusers.runs.directory import REPORT
+from envusers.runs.wording import describe_target, describe_warning, explain_verdict
 
 _COLORS = {"pass": "#1a7f37", "fail": "#cf222e", "invalid": "#9a6700", "info": "#0969da"}
 _LATENCIES = ("p50", "p95", "p99", "max")
@@ -54,7 +56,7 @@ class Result:
 
     def _repr_html_(self) -> str:
         badge = escape(verdict_in_words(self.verdict, self.warnings))
-        warnings = (f"Warning ({warning['code']}): {warning['message']}" for warning in self.warnings)
+        warnings = map(describe_warning, self.warnings)
         sentences = [*dict.fromkeys([*self.reasons, *self._sentences()]), *warnings]
         # The two classes stop Jupyter from reading a server's words between dollar signs as a formula.
         return (
@@ -93,7 +95,8 @@ class RunResult(Result):
             f"failed. They played {counted(summary['turns']['count'], 'turn')} "
             f"in {duration(summary['wall_s'] * 1000)}, "
             f"with at most {counted(summary['sessions']['peak'], 'session')} open at once.",
-            *["The server was the bundled one."] * self.description["bundled_server"],
+            f"The run tested {describe_target(cast(RunDescription, self.description))}.",
+            *explain_verdict(cast(Summary, summary)),
         ]
 
     def _figures(self) -> Iterator[Sequence[str]]:

@@ -26,6 +26,7 @@ WARNINGS = {
     "sessions_dropped_together": "Many sessions were lost within the same second.",
     "silent_sessions_kept": "The server still held the sessions of clients that had gone silent.",
     "stopped_early": "The run was stopped before it had played all that was asked.",
+    "unknown_tool_name": "A name in --tool-weights or --exclude-tools matches no tool that the server listed.",
 }
 """What each code means. `docs/verdicts.md` has a paragraph on each."""
 

@@ -7,7 +7,7 @@ import orjson
 from envusers.core.errors import EnvFailure, Mark
 from envusers.core.failures import known_failure
 from envusers.transport.messages import malformed
-from envusers.workload.actions import Tool
+from envusers.workload.actions import DestructiveTool, Tool
 
 _NUMBERS = (int, float)
 _LONGEST_ERROR_RESULT = 20_000
@@ -47,7 +47,14 @@ def read_reward(value: object) -> float | None:
 def read_tools(listed: object) -> list[Tool]:
     if not isinstance(listed, list) or not all(isinstance(t, dict) and isinstance(t.get("name"), str) for t in listed):
         raise malformed("the tool list is malformed", listed)
-    return [Tool(tool["name"], tool.get("input_schema") or tool.get("inputSchema") or {}) for tool in listed]
+    return list(map(_read_tool, listed))
+
+
+def _read_tool(tool: dict[str, Any]) -> Tool:
+    hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
+    # MCP gives destructiveHint no meaning for a tool that only reads.
+    kind = DestructiveTool if hints.get("destructiveHint") is True and hints.get("readOnlyHint") is not True else Tool
+    return kind(tool["name"], tool.get("input_schema") or tool.get("inputSchema") or {})
 
 
 def content_text(result: dict[str, Any]) -> str:

@@ -129,11 +129,15 @@ class RunningEnv(Env):
         session = self._session
         if tools := session.call("list_tools", None, session.client.list_tools):
             try:
-                fingerprint = orjson.dumps(list(map(tuple, tools)))
+                fingerprint = orjson.dumps([(*tool, type(tool).__name__) for tool in tools])
             except TypeError as error:
                 raise malformed("the tool list is malformed", str(error)) from None
             self._picker = self._actions.picker(fingerprint, tools)
             session.tools = self._picker.tools
+            recorder = self._episode.run.recorder
+            recorder.tool_names |= self._picker.names
+            if self._picker.withheld:
+                recorder.notes["destructive"] = self._picker.withheld_note()
 
     def finish(self) -> bool:
         """Verify, and call the `done` tool if there is one. Returns whether that tool has ended the episode."""

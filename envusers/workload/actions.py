@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from envusers.core.errors import EnvFailure, did_you_mean
 from envusers.core.options import split_list
 from envusers.core.settings import Settings, parse_tool_weights
+from envusers.core.text import listed, one_line
 from envusers.workload.schema_values import Unsatisfiable, generate
 from envusers.workload.validity import LEGAL_MOVE_KEYS
 
@@ -32,6 +33,25 @@ _JSON_TYPES: dict[type, tuple[str, ...]] = {
 class Tool(NamedTuple):
     name: str
     input_schema: Any
+
+
+class DestructiveTool(Tool):
+    """A tool that the server marks with MCP's `destructiveHint`. It is picked only with the user's consent."""
+
+    __slots__ = ()
+
+
+def unmatched_patterns(settings: Settings, listed_names: Collection[str]) -> Iterator[str]:
+    """Describe each name or pattern in --tool-weights and --exclude-tools that matches none of the listed tools."""
+    given = {
+        "--tool-weights": parse_tool_weights(settings.tool_weights),
+        "--exclude-tools": split_list(settings.exclude_tools),
+    }
+    for option, patterns in given.items():
+        for pattern in patterns:
+            if pattern not in listed_names and not any(fnmatchcase(name, pattern) for name in listed_names):
+                near = did_you_mean(pattern, listed_names)
+                yield f"{pattern!r} in {option} matches no tool that the server listed{near or '.'}"
 
 
 class _Values:
@@ -69,9 +89,19 @@ class ToolPicker:
             for name in self._arguments
             if name not in _EPISODE_TOOLS and not any(fnmatchcase(name, pattern) for pattern in excluded)
         }
-        self._names = [name for name, weight in weights.items() if weight]
+        marked = () if settings.allow_destructive else [t.name for t in tools if isinstance(t, DestructiveTool)]
+        # Naming a tool in full is consent. A pattern that happens to match it is not.
+        self.withheld = [name for name in marked if weights.get(name) and name not in self._wanted]
+        """The destructive tools that would have been picked with the user's consent."""
+        self._names = [name for name, weight in weights.items() if weight and name not in self.withheld]
         self._cumulative = list(accumulate(weights[name] for name in self._names))
         self._reads = [] if self._wanted else [name for name in self._names if _READS.match(name)]
+
+    def withheld_note(self) -> str:
+        return (
+            f"Generated calls skip {one_line(listed(self.withheld), 200)}, which the server marks as destructive. "
+            "To call such tools, give --allow-destructive or name them in --tool-weights."
+        )
 
     def _weight(self, name: str) -> float:
         if not self._wanted or name in self._wanted:
@@ -79,10 +109,12 @@ class ToolPicker:
         return next((weight for pattern, weight in self._wanted.items() if fnmatchcase(name, pattern)), 0.0)
 
     def pick(self, rng: random.Random, prefer_reads: bool) -> tuple[str, dict[str, Any]]:
+        if not self._names and self.withheld:
+            raise EnvFailure("user_error", "only destructive tools are left to call", self.withheld_note())
         if not self._names:
             hint = "".join(did_you_mean(name, self.names) for name in list(self._wanted)[:1])
-            listed = ", ".join(sorted(self.names)[:12])
-            raise EnvFailure("user_error", "no tool is left by --tool-weights and --exclude-tools", listed + hint)
+            some = ", ".join(sorted(self.names)[:12])
+            raise EnvFailure("user_error", "no tool is left by --tool-weights and --exclude-tools", some + hint)
         if prefer_reads and self._reads:
             name = rng.choice(self._reads)
         else:
@@ -100,7 +132,7 @@ class Actions:
         self._values = _Values(action_schema, str(seed))
         self._pickers: dict[bytes, ToolPicker] = {}
         self.guessed = False
-        """Whether an action has come from the schema alone, with no word on what is legal."""
+        """Whether an action was generated from the schema alone, because no legal actions were listed."""
 
     def picker(self, fingerprint: bytes, tools: Sequence[Tool]) -> ToolPicker:
         if fingerprint not in self._pickers:
@@ -110,7 +142,7 @@ class Actions:
         return self._pickers[fingerprint]
 
     def action(self, observation: Mapping[str, Any], rng: random.Random) -> dict[str, Any]:
-        """An action for an env without tools: a legal one if the observation lists some."""
+        """Return an action for an env without tools. It is a legal one if the observation lists some."""
         if self._settings.empty_args:
             return {}
         generated = self._values.pick(rng) if self._schema else None
@@ -131,7 +163,7 @@ class Actions:
         return generated
 
     def _field_for(self, move: object) -> str | None:
-        """The action's field that a legal move belongs in: of its type if there is one, and required if possible."""
+        """Find the action's field for a legal move. One of the move's type is preferred, and then a required one."""
         schema = self._schema or {}
         properties, required = schema.get("properties"), schema.get("required")
         if not isinstance(properties, dict):

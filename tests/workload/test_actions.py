@@ -5,7 +5,8 @@ import pytest
 
 from envusers.core.errors import EnvFailure
 from envusers.core.settings import Settings
-from envusers.workload.actions import Actions, Tool, ToolPicker
+from envusers.protocols.replies import read_tools
+from envusers.workload.actions import Actions, DestructiveTool, Tool, ToolPicker, unmatched_patterns
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 7, "maximum": 9}}, "required": ["n"]}
 TOOLS = [Tool(name, SCHEMA) for name in ("get_cart", "buy", "delete_cart", "delete_user", "done", "verify")]
@@ -41,6 +42,42 @@ def test_a_misspelt_tool_is_named():
     with pytest.raises(EnvFailure) as failure:
         picks(tool_weights="get_card=1")
     assert "did you mean 'get_cart'" in failure.value.detail
+
+
+def test_each_name_that_matches_no_tool_is_reported():
+    settings = Settings(tool_weights="buy=1,get_card=9,delete_*=0", exclude_tools="drop_*,buy")
+    assert list(unmatched_patterns(settings, {tool.name for tool in TOOLS})) == [
+        "'get_card' in --tool-weights matches no tool that the server listed; did you mean 'get_cart'?",
+        "'drop_*' in --exclude-tools matches no tool that the server listed.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "picked"),
+    [
+        ({}, {"look", "plain"}),
+        ({"tool_weights": "*=1"}, {"look", "plain"}),
+        ({"tool_weights": "wipe=1,plain=1"}, {"wipe", "plain"}),
+        ({"allow_destructive": True}, {"wipe", "look", "plain"}),
+    ],
+)
+def test_a_destructive_tool_is_picked_only_with_consent(options, picked):
+    tools = read_tools(
+        [
+            {"name": "wipe", "annotations": {"destructiveHint": True}},
+            {"name": "look", "annotations": {"destructiveHint": True, "readOnlyHint": True}},
+            {"name": "plain", "annotations": None},
+        ]
+    )
+    picker, rng = ToolPicker(tools, Settings(**options), seed=1), random.Random(1)
+    assert {picker.pick(rng, False)[0] for _ in range(200)} == picked
+    assert picker.withheld == ([] if "wipe" in picked else ["wipe"])
+
+
+def test_a_server_with_only_destructive_tools_fails_with_the_remedy():
+    with pytest.raises(EnvFailure) as failure:
+        ToolPicker([DestructiveTool("wipe", {})], Settings(), seed=1).pick(random.Random(), False)
+    assert "--allow-destructive" in failure.value.detail
 
 
 def test_legal_moves_come_before_the_schema():

@@ -21,6 +21,7 @@ from envusers.harness.worker.recorder import Usage
 from envusers.runs import directory as files
 from envusers.runs.directory import RunDirectory
 
+_MOST_TOOL_NAMES = 100_000
 _RECENT_ROWS = 3600
 _TOOLS_IN_A_ROW = 20
 _CHECKPOINT_SHARE = 0.005
@@ -89,6 +90,8 @@ class RunResults:
         for host, op, ago_s in report["answered_ago_s"]:
             self._answered_s[host, op] = max(self.now_s() - ago_s, self._answered_s.get((host, op), 0.0))
         measured.errors.merge(report["errors"])
+        if len(measured.tool_names) < _MOST_TOOL_NAMES:
+            measured.tool_names.update(report["tool_names"])
         measured.turns += report["turns"]
         self._turns_planned += report["turns_planned"]
         self._in_flight[worker.number] = report["in_flight"]

@@ -82,6 +82,8 @@ class Recorder:
         self.longest_unanswered_s: dict[str, float] = {}
         self.notes: dict[str, str] = {}
         """For the summary, by topic. The first on each topic is kept."""
+        self.tool_names: set[str] = set()
+        """The tools that servers have listed since the last report."""
         self._measures: dict[str, list[float]] = {}
         self._lags_ms: list[float] = []
         self._usage = Usage()
@@ -116,6 +118,7 @@ class Recorder:
         calls, self.calls = self.calls, _CallsByKey()
         errors, self.errors = self.errors, ErrorRows()
         measures, self._measures = self._measures, {}
+        tool_names, self.tool_names = self.tool_names, set()
         lags_ms, self._lags_ms = self._lags_ms, []
         turns, planned, self.turns, self.turns_planned = self.turns, self.turns_planned, 0, 0
         now = time.monotonic()
@@ -134,6 +137,7 @@ class Recorder:
             "longest_wait_s": {op: now - began for op, began in dict(reversed(self.waiting.values())).items()},
             "longest_unanswered_s": self.longest_unanswered_s,
             "notes": self.notes,
+            "tool_names": list(tool_names),
             "lag_ms": Histogram(lags_ms).dump(),
             "usage": self._usage.take(),
         }

@@ -1,10 +1,10 @@
-import contextlib
 import json
 import shlex
 import socket
 import threading
 
 import pytest
+from awm_like import HOSTILE, awm_like
 from released_keys import assert_has_released_keys
 from running import FAST, free_port
 from servers import serve
@@ -16,9 +16,6 @@ from envusers.protocols.registry import protocols
 from envusers.studies.check.results import idle_tests, read_idle
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
-
-SCENARIO = "it's a $shop"
-HOSTILE = ['"); raise SystemExit("', "a\nb", "a b", "a-b", "'\"\\", "class", "\u2028\U0001f600", "=1+1", "<script>"]
 
 
 def check(cli, *arguments):
@@ -35,34 +32,6 @@ def detected(url, timeout_s=30):
 def run_suggestion(cli, command):
     _, *words = shlex.split(command)
     assert cli.command(*words, *FAST).wait().code == 0
-
-
-@contextlib.contextmanager
-def awm_like(called):
-    """Like Agent World Model, it resets only with a scenario."""
-
-    def observe(kind, data):
-        if kind == "reset":
-            if data.get("scenario") == SCENARIO:
-                return {"reward_type": "reset_ok"}
-            return {"reward_type": "reset_error", "error": "Parameter 'scenario' is required"}
-        if data["type"] == "list_tools":
-            return {"tools": [{"name": name, "input_schema": {"type": "object"}} for name in HOSTILE]}
-        called.add(data["tool_name"])
-        if data["tool_name"] == "class":
-            return {"reward_type": "invalid_args", "error": "Input validation error"}
-        return {"reward_type": "tool_call_ok", "scenarios": [{"name": SCENARIO}]}
-
-    def session(connection):
-        for message in map(json.loads, connection):
-            if (kind := message["type"]) == "close":
-                return
-            data = {"step_count": 0} if kind == "state" else {"observation": observe(kind, message["data"])}
-            connection.send(json.dumps({"type": "state" if kind == "state" else "observation", "data": data}))
-
-    with serve_websockets(session, "127.0.0.1", 0) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.socket.getsockname()[1]}"
 
 
 def test_a_healthy_server_passes_and_only_unanswered_pings_end_a_session(cli):
