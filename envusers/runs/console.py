@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
 from envusers.analysis.replay import mismatch_in_words
+from envusers.analysis.stacks import describe_line
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.results import CallSummary, Statistics, Summary
 from envusers.core.server_figures import PEAK_FIGURES
@@ -22,6 +23,7 @@ _SHOWN_TOOLS = 12
 _SHOWN_STEPS = 10
 _SHOWN_VALUES = 8
 _SHOWN_CAUSES = 5
+_SHOWN_LINES = 3
 _LATENCIES = ("p50", "p95", "p99", "max")
 
 
@@ -173,6 +175,11 @@ def _server(summary: Summary, detailed: bool) -> Iterator[str]:
         yield labelled("Server", f"It used up to {size(memory)} of memory{cpu}.")
 
 
+def _hot_lines(summary: Summary, detailed: bool) -> Iterator[str]:
+    for number, line in enumerate((summary["server"].get("hot_lines") or [])[: None if detailed else _SHOWN_LINES]):
+        yield labelled("" if number else "Hot lines", f"{line['share']:>4.0%} {describe_line(line)}")
+
+
 def _generator(summary: Summary, detailed: bool) -> Iterator[str]:
     if detailed:
         generator = summary["generator"]
@@ -238,7 +245,7 @@ _PARAGRAPHS: list[list[Callable[[Summary, bool], Iterator[str]]]] = [
     [_latency],
     [_hosts],
     [_step_table],
-    [_totals, _workload, _replay, _step_cost, _server, _generator, _notes, _thresholds],
+    [_totals, _workload, _replay, _step_cost, _server, _hot_lines, _generator, _notes, _thresholds],
     [_failures, _errors, _repeat_command],
     [_verdict],
 ]

@@ -104,7 +104,24 @@ class Card:
     tone: Verdict = "info"
 
 
-Block = str | Card | Chart | Choice | Table | Tiles
+@dataclass(frozen=True)
+class FlameBox:
+    """`left` and `width` are shares of the graph's width. `state` chooses the colour."""
+
+    level: int
+    left: float
+    width: float
+    state: str
+    label: str
+    hover: str
+
+
+@dataclass(frozen=True)
+class FlameGraph:
+    boxes: Sequence[FlameBox]
+
+
+Block = str | Card | Chart | Choice | FlameGraph | Table | Tiles
 
 
 @dataclass(frozen=True)

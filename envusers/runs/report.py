@@ -23,6 +23,7 @@ from envusers.runs.page import Block, Mark, Section, Table, Tiles, write_page
 from envusers.runs.report_failures import errors_section, failures_section
 from envusers.runs.report_latency import hosts_section, operations_section, tools_section
 from envusers.runs.report_resources import generator_section, server_section
+from envusers.runs.report_stacks import stacks_section
 from envusers.runs.report_steps import steps_section
 from envusers.runs.timeline import Timeline
 
@@ -149,6 +150,7 @@ _SECTIONS: list[Callable[[SavedRun, Timeline], Section]] = [
     tools_section,
     hosts_section,
     server_section,
+    stacks_section,
     steps_section,
     _workload,
     generator_section,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from envusers.analysis.server import describe_watched
 from envusers.core.server_figures import SERVER_FIGURES
 from envusers.core.text import counted, duration, size
 from envusers.runs.load import SavedRun
@@ -65,6 +66,8 @@ def server_section(run: SavedRun, timeline: Timeline) -> Section:
             series.setdefault(figure.chart, []).append(timeline.series(key, figure.label, style=style))
             units.setdefault(figure.chart, CHART_UNITS[figure.unit][0])
     blocks: list[Block] = [Chart(title, TIME_LABEL, units[title], series[title], shared_x=True) for title in series]
+    if (watched := run.summary["server"].get("watched")) and run.summary["server"]["rss_peak_bytes"]:
+        blocks.insert(0, f"The figures are those of {describe_watched(watched)}, with all child processes.")
     if timeline.rows_in_a_stretch > 1:
         blocks.append(f"Charts over time show the highest of every {timeline.rows_in_a_stretch} samples.")
     return Section("Server", [*blocks, *_memory(run, timeline)])

@@ -4,9 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from envusers.core.errors import Verdict
-from envusers.core.text import duration, size
-from envusers.runs.page import Chart, Color, Mark, Section, Series, Table, Tiles
+from envusers.core.text import amount, duration, size
+from envusers.runs.directory import REPORT
+from envusers.runs.page import Block, Chart, Color, Mark, Section, Series, Table, Tiles
+from envusers.runs.report_stacks import TITLE, hot_line_blocks
 from envusers.studies.capacity.judge import CapacityResult
+from envusers.studies.capacity.replicas import HEADROOM, BoundName, Sizing
+from envusers.studies.capacity.trials import SATURATION
 
 _LOOKS: dict[str, tuple[Color, Verdict]] = {
     "pass": ("green", "pass"),
@@ -14,6 +18,14 @@ _LOOKS: dict[str, tuple[Color, Verdict]] = {
     "memory": ("orange", "fail"),
     "generator": ("grey", "invalid"),
     "invalid": ("brown", "invalid"),
+}
+_BOUND_TITLES: dict[BoundName, str] = {
+    "measured_limit": "The measured limit",
+    "session_cap": "The declared session cap",
+    "memory": "Memory",
+    "cpu": "CPU",
+    "descriptors": "File descriptors",
+    "reset_burst": "The burst of resets",
 }
 
 
@@ -39,7 +51,22 @@ def sections_of(result: CapacityResult) -> list[Section]:
         for trial in trials
     ]
     table = Table(["Run", "Users", "Held", "Turn p95", "Reset p95", "Memory", "Outcome", "Why"], rows)
-    return [Section("", [_tiles(result)]), Section("Trials", [*charts, table] if trials else [])]
+    lines = hot_line_blocks(result["hot_lines"])
+    return [
+        Section("", [_tiles(result)]),
+        Section("Sessions in one replica", _bounds(result["sizing"])),
+        Section(TITLE, [*lines, f"The flame graph is in {SATURATION}/{REPORT}."] if lines else []),
+        Section("Trials", [*charts, table] if trials else []),
+    ]
+
+
+def _bounds(sizing: Sizing | None) -> list[Block]:
+    if sizing is None:
+        return []
+    bounds = sorted(sizing["bounds"].items(), key=lambda item: item[1]["sessions"])
+    rows = [[_BOUND_TITLES[name], f"{bound['sessions']:,}", bound["basis"]] for name, bound in bounds]
+    rule = f"The lowest figure binds. Each has {HEADROOM:.0%} headroom, except a session cap, which is exact."
+    return [rule, Table(["Limit", "sessions", "because"], rows)]
 
 
 def _tiles(result: CapacityResult) -> Tiles:
@@ -50,6 +77,12 @@ def _tiles(result: CapacityResult) -> Tiles:
     ]
     if resets:
         figures.append(("Resets a second", f"{resets['per_second']:,.1f}", "or more" if resets["at_least"] else ""))
+    cost = result["session_cost"]
+    if memory := cost["memory_interval_bytes"]:
+        figures.append(("Memory of a session", size(cost["memory_bytes"]), " to ".join(map(size, memory))))
+    if cpu := cost["cpu_interval_s"]:
+        ends = " to ".join(amount(seconds, "s") for seconds in cpu)
+        figures.append(("CPU time of an episode", amount(cost["cpu_s"], "s"), ends))
     if result["replicas"]:
         figures.append(("Replicas", f"{result['replicas']:,}", f"for {result['target']:,} sessions"))
     return Tiles(figures)
