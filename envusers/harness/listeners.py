@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import sys
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 from weakref import WeakKeyDictionary
 
 import gevent
@@ -47,7 +47,8 @@ class Harness:
         self.coordinator = None if isinstance(runner, WorkerRunner) else Coordinator(environment, runner)
         self.worker = None if isinstance(runner, MasterRunner) else Worker(environment, runner)
         self._final_classes: dict[str, int] = {}
-        self._locust_exit_code = self.forced_exit_code = 0
+        self._locust_exit_code = self._forced_exit_code = 0
+        self._exiting = False
         headless = self.coordinator is not None and self.coordinator.headless
         supervision.defer_stops_by_users(runner, headless=headless)
         events.quit.add_listener(lambda exit_code, **_: setattr(self, "_locust_exit_code", exit_code))
@@ -123,15 +124,24 @@ class Harness:
         else:
             signals.interrupt_main()
 
-    def on_greenlet_death(self, verdict: supervision.Verdict, reason: str, greenlet: Any) -> None:
-        if self.coordinator is not None:
-            self.coordinator.spoil(verdict, reason, greenlet)
-        elif self.worker is not None and self.worker.is_playing:
-            gevent.spawn(self.worker.spoil, verdict, reason)
+    def on_greenlet_death(self, verdict: supervision.Verdict, reason: str, greenlet: Any) -> bool:
+        coordinator = self.coordinator
+        if coordinator is None:
+            if is_playing := self.worker is not None and self.worker.is_playing:
+                gevent.spawn(cast(Worker, self.worker).spoil, verdict, reason)
+            return is_playing
+        if coordinator.run is None:
+            return False
+        coordinator.run.spoil(verdict, reason)
+        if verdict == "invalid" and coordinator.may_have_been_ending(greenlet) and not self._exiting:
+            # Nothing else might end the run. The results are written as the process exits.
+            self._exiting = True
+            signals.interrupt_main(SystemExit(ExitCode.INVALID))
+        return True
 
     def at_exit(self) -> None:
         """Write the results if Locust has not shut down in good order, and never let a bad verdict exit with 0."""
-        coordinator = self.coordinator
+        coordinator, self._exiting = self.coordinator, True
         was_open = coordinator is not None and coordinator.run is not None
         if coordinator is not None and coordinator.run is not None:
             if not coordinator.run.results.measured.invalid_because:
@@ -144,11 +154,11 @@ class Harness:
             if coordinator.headless:
                 coordinator.print_summary()
         if coordinator is not None and coordinator.exit_code and not self._locust_exit_code:
-            self.forced_exit_code = coordinator.exit_code
+            self._forced_exit_code = coordinator.exit_code
 
     def force_exit_code(self) -> None:
-        if self.forced_exit_code:
-            supervision.exit_now(self.forced_exit_code)
+        if self._forced_exit_code:
+            supervision.exit_now(self._forced_exit_code)
 
 
 _harnesses: WeakKeyDictionary[Environment, Harness] = WeakKeyDictionary()

@@ -25,16 +25,17 @@ def exit_reason(error: BaseException) -> str:
     return f"The locustfile {what}, which ended the run before it had played all that was asked."
 
 
-def watch_greenlets(on_death: Callable[[Verdict, str, Any], None]) -> None:
-    """Call `on_death` with a verdict, its reason and the greenlet, whenever an exception ends a greenlet."""
+def watch_greenlets(on_death: Callable[[Verdict, str, Any], bool]) -> None:
+    """Call `on_death` with a verdict, its reason and the greenlet, whenever an exception ends a greenlet.
+
+    It returns whether a run is under way. A SystemExit then does not end the process, because that run will.
+    """
     hub: Any = gevent.get_hub()
     handle_error = hub.handle_error
 
     def handle(context: Any, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        try:
-            if isinstance(context, gevent.Greenlet) and (found := _judge(error, trace)):
-                on_death(*found, context)
-        finally:
+        found = _judge(error, trace) if isinstance(context, gevent.Greenlet) else None
+        if not (found and on_death(*found, context) and isinstance(error, SystemExit | KeyboardInterrupt)):
             handle_error(context, kind, error, trace)
 
     hub.handle_error = handle

@@ -15,8 +15,17 @@ from envusers.protocols.openenv.websocket import OPENENV
 def episode(end_s, kind=None, phase="connect", waited_s=0.0, code=None):
     failure = kind and {"kind": kind, "code": code or kind, "reason": "r", "detail": "", "phase": phase, "turn": 1}
     return {
-        **{"index": 0, "user": "U", "worker": 0, "step": None, "group": 0, "host": "h", "queue_s": 0.0},
-        **{"outcome": "failed" if kind else "ok", "start_s": 0.0, "end_s": end_s, "failure": failure},
+        "index": 0,
+        "user": "U",
+        "worker": 0,
+        "step": None,
+        "group": 0,
+        "host": "h",
+        "queue_s": 0.0,
+        "outcome": "failed" if kind else "ok",
+        "start_s": 0.0,
+        "end_s": end_s,
+        "failure": failure,
         "slowest": {"op": phase, "tool": None, "turn": 1, "ms": waited_s * 1000},
     }
 

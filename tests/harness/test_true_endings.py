@@ -15,9 +15,6 @@ LOCUSTFILE = """
     from locust import events
     from locust.exception import StopTest, StopUser
     from envusers import OpenEnvUser, task
-    from envusers.harness.listeners import harness_of
-
-    listeners = []
 
     class Player(OpenEnvUser):
         @task
@@ -26,7 +23,7 @@ LOCUSTFILE = """
                 self.env.act()
             finally:
                 if self.episode.index >= 5:
-                    runner, harness = self.environment.runner, harness_of(self.environment)
+                    runner = self.environment.runner
                     {ending}
 """
 # Each ending has the verdict that it gives on a healthy server.
@@ -42,6 +39,7 @@ ENDINGS = {
     "sys.exit()": "invalid",
     "gevent.spawn(lambda: sys.exit(0)).join()": "invalid",
     "events.test_stopping.add_listener(lambda **_: sys.exit(0))": "invalid",
+    "events.test_stop.add_listener(lambda **_: sys.exit(0))": "pass",
     "gevent.spawn(lambda: 1 / 0).join()": "fail",
     "self._episode_runner.run._sender.kill(ZeroDivisionError)": "invalid",
 }

@@ -174,7 +174,7 @@ def test_an_observation_that_is_sent_as_a_json_rpc_result_is_judged_as_on_the_we
         rig.call(
             lambda: jsonrpc._read_call({"id": 1, "result": {"tool_name": "look", "error": error, "done": False}}, 1)
         )
-    assert rig.rulings() == [("valid_call", "database is locked: ***")]
+    assert rig.rulings() == [("valid_call", "database is locked: [secret]")]
 
 
 @pytest.mark.parametrize("pattern", ['"status": "broken"', '"status":"broken"', "broken|error"])

@@ -24,7 +24,6 @@ from envusers.harness.master.printer import Printer
 from envusers.harness.master.results import RunResults
 from envusers.harness.master.run import Commands, Run
 from envusers.harness.master.setup import Setup
-from envusers.harness.signals import interrupt_main
 from envusers.harness.supervision import OUTSIDE_AN_EPISODE
 from envusers.harness.worker.connection import DOWN, UP, env_user_classes
 from envusers.inputs.option_files import Files, read_files
@@ -178,13 +177,9 @@ class Coordinator:
             self._ticker = gevent.spawn(self._tick, run)
             self._ender = gevent.spawn(self._end_when_finished, run)
 
-    def spoil(self, verdict: str, reason: str, greenlet: object) -> None:
-        """Record that an exception has ended a greenlet of this process."""
-        if self.run is not None:
-            self.run.spoil(verdict, reason)
-            if greenlet is self._ender:
-                # Nothing else would end the run. The results are written as the process exits.
-                interrupt_main(SystemExit(ExitCode.INVALID))
+    def may_have_been_ending(self, greenlet: object) -> bool:
+        """Whether a greenlet that has died may be the one that was to end the run."""
+        return greenlet is self._ender or (self.run is not None and self.run.scheduler.stopped)
 
     def spawned(self, **_: Any) -> None:
         if self.run is not None:
