@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import sys
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 import gevent
@@ -126,11 +126,10 @@ class Harness:
 
     def on_greenlet_death(self, verdict: supervision.Verdict, reason: str, greenlet: Any) -> bool:
         coordinator = self.coordinator
-        if coordinator is None:
-            if is_playing := self.worker is not None and self.worker.is_playing:
-                gevent.spawn(cast(Worker, self.worker).spoil, verdict, reason)
-            return is_playing
-        if coordinator.run is None:
+        if coordinator is None and self.worker is not None and self.worker.is_playing:
+            gevent.spawn(self.worker.spoil, verdict, reason)
+            return True
+        if coordinator is None or coordinator.run is None:
             return False
         coordinator.run.spoil(verdict, reason)
         if verdict == "invalid" and coordinator.may_have_been_ending(greenlet) and not self._exiting:

@@ -1,4 +1,4 @@
-"""Crashes and deliberate refusals in the real OpenEnv and MCP servers. Our counts are compared with the server's own."""
+"""Crashes and deliberate refusals in the real OpenEnv and MCP servers. Our counts must equal the server's."""
 
 import json
 from collections import Counter
