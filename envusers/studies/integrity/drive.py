@@ -36,6 +36,8 @@ class IntegrityData(StudyData):
     loaded: list[Trace] = field(default_factory=list)
     reused: list[Trace] = field(default_factory=list)
     """These scripts were played one after another on a single session."""
+    changed_connections: bool = False
+    """Whether each call under load had a new connection."""
     why_reuse_failed: str | None = None
     """A server need not allow a second reset, so a failure there does not fail the check."""
 
@@ -54,7 +56,10 @@ def drive(launcher: Launcher, options: IntegrityOptions, data: IntegrityData) ->
     slowest_s = max(calls["ms"]["max"] or 0 for calls in alone["ops"].values()) / 1000
     timeout_s = min(600, TIMEOUT_S + math.ceil(slowest_s * options.users))
     launcher.say(f"Playing them among {counted(options.users, 'session')}, in {counted(options.rounds, 'round')}")
-    runs.play("loaded", timeout_s, "-u", options.users, "--hold", "--rl-steps", options.rounds)
+    # One connection stays with one worker. That would hide a loss of state that the trainer's client would meet.
+    data.changed_connections = launcher.traits.calls_change_connections
+    changing = ["--new-connection-per-call"] * data.changed_connections
+    runs.play("loaded", timeout_s, "-u", options.users, "--hold", "--rl-steps", options.rounds, *changing)
     if launcher.traits.has_sessions and launcher.traits.takes_seed and not launcher.settings.attach_session:
         launcher.say("Playing them one after another on one session")
         runs.play("reused", TIMEOUT_S, "-u", 1, "--episodes", 2 * runs.scripts, "--reuse-sessions")

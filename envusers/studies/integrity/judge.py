@@ -88,6 +88,12 @@ def judge(options: IntegrityOptions, data: IntegrityData) -> Findings:
     else:
         verdict, headline = "pass", "The same under load as alone"
     reasons = [*_findings(result, verdict), *problems]
+    was_lost = "loaded" in data.summaries and data.summaries["loaded"]["failures"]["session_lost"]
+    if data.changed_connections and (found.mismatches or was_lost):
+        reasons.append(
+            "Under load each call had a new connection, as it may in the trainer. If the server has several workers, "
+            "a call may have reached one that lacks the session's state."
+        )
     coverage = [*_coverage(result, found), *_reset_coverage(data, seed, reuse)] if loaded else []
     return Findings(verdict, headline, [*reasons, *coverage], reasons, result, dict(_warnings(seed, reuse)))
 

@@ -9,10 +9,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from envusers.core.errors import EnvFailure
+from envusers.core.errors import EnvFailure, SetupError
+from envusers.core.text import one_line
+from envusers.launch.command import path_of_module
 from envusers.protocols.client import Client
 from envusers.protocols.replies import Reply
 from envusers.protocols.visit import Visit, visit
+from envusers.studies.launcher import Launcher
+from envusers.studies.soak.leaks import Leak
 from envusers.transport.target import Target
 from envusers.workload.actions import Tool, ToolPicker
 
@@ -31,6 +35,46 @@ class KeptState(NamedTuple):
     """The tool's answer for a session that had been closed."""
     unknown: object
     """Its answer for a session that the server had never seen."""
+
+
+def ask_about_closed_sessions(launcher: Launcher, notes: list[str]) -> KeptState | None:
+    """If no kept state is found, this adds a note that says how far the answer goes."""
+    inputs, target, protocol = launcher.arguments.files.inputs, launcher.targets[0], launcher.protocol
+    given = [(row["tool_name"], row.get("arguments") or {}) for row in inputs.action_rows or () if "tool_name" in row]
+    if not given and (launcher.settings.replay or launcher.locustfile != path_of_module(protocol.locustfile)):
+        notes.append("Cannot tell whether closed sessions are kept: give --action with calls that may be used to ask.")
+        return None
+    launcher.say("Asking whether closed sessions are kept")
+    try:
+        target.facts = protocol.client.inspect(target)
+        kept = find_kept_state(protocol.client, target, (inputs.reset_rows or [{}])[0], given)
+    except (EnvFailure, SetupError) as error:
+        notes.append(f"Cannot tell whether closed sessions are kept, because asking failed ({error}).")
+        return None
+    if kept is None:
+        notes.append("No tool's answer showed the state of a closed session.")
+    return kept
+
+
+def kept_sessions_leak(batch: int) -> Leak:
+    return {
+        "resource": "sessions",
+        "per_episode": 1.0,
+        "interval": None,
+        "endings": ["normal"],
+        "every_ending": False,
+        "per_step": batch,
+        "runs_out_at_step": None,
+    }
+
+
+def describe_kept_state(kept: KeptState) -> str:
+    closed, unknown = (one_line(answer, 80) if answer is not None else "an error" for answer in kept[1:])
+    return (
+        f"It keeps sessions after they are verified and closed: all {TRIALS} that were asked still had their state. "
+        f"The tool {one_line(kept.tool, 80)} gave {closed} for a closed session, and {unknown} for an unknown one. "
+        "Free a session's state in verify or in close_session."
+    )
 
 
 def find_kept_state(

@@ -19,6 +19,7 @@ from envusers.studies.base import StudyData
 from envusers.studies.launcher import CutShort, Launcher
 from envusers.studies.server_reader import ServerReader
 from envusers.studies.soak.abandoned import Silence
+from envusers.studies.soak.closed_sessions import KeptState, ask_about_closed_sessions
 from envusers.studies.soak.latency import step_latencies_ms
 from envusers.studies.soak.leaks import ENDINGS, Part, Reading
 from envusers.studies.soak.options import SoakOptions
@@ -45,6 +46,7 @@ class SoakData(StudyData):
     """A clause that says why the server's processes may not be visible."""
     silence: Silence | None = None
     admitted_at_end: int | None = None
+    kept_state: KeptState | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -61,6 +63,8 @@ def drive(launcher: Launcher, options: SoakOptions, data: SoakData) -> None:
         soak.play()
     finally:
         data.parts = soak.parts()
+    if launcher.traits.answers_unknown_sessions and data.summary and data.summary["episodes"]["ok"]:
+        data.kept_state = ask_about_closed_sessions(launcher, data.notes)
 
 
 def _endings(launcher: Launcher, asked: Sequence[str], notes: list[str]) -> list[str]:

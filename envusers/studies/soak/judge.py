@@ -9,6 +9,7 @@ from envusers.core.errors import Verdict
 from envusers.core.text import counted, duration, listed, size
 from envusers.studies.base import Findings
 from envusers.studies.soak.abandoned import Silence, describe_kept_calls, describe_silence
+from envusers.studies.soak.closed_sessions import describe_kept_state, kept_sessions_leak
 from envusers.studies.soak.drive import SoakData
 from envusers.studies.soak.latency import Slowdown, judge_latency
 from envusers.studies.soak.leaks import (
@@ -56,6 +57,9 @@ def judge(options: SoakOptions, data: SoakData) -> Findings:
         else _leak_sentence(leak, data.batch)
         for leak in leaks
     ]
+    if data.kept_state:
+        leaks.append(kept_sessions_leak(data.batch))
+        answer.append(describe_kept_state(data.kept_state))
     answer += _other_sentences(findings, data, episodes)
     if by_admission and findings["slots"].status != "unmeasured":
         answer.append(
@@ -92,7 +96,8 @@ def _verdict(data: SoakData, findings: dict[str, Finding]) -> tuple[Verdict, str
     """Return the verdict, its headline, and the sentences that must come before any finding."""
     reasons = [f"The soak was cut short, because {data.cut_short}."] if data.cut_short else []
     reasons += data.summary["reasons"] if data.summary else []
-    if leaking := [name for name, finding in findings.items() if finding.status == "leaks"]:
+    leaking = [name for name, finding in findings.items() if finding.status == "leaks"]
+    if leaking := leaking + ["sessions"] * bool(data.kept_state):
         leaked = [name for name in leaking if name != "latency"]
         faults = [f"leaks {listed(leaked)}"] if leaked else []
         return "fail", f"It {', and '.join(faults + ['gets slower'] * ('latency' in leaking))}", reasons
