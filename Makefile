@@ -3,7 +3,7 @@ BIN = .venv/bin
 RUNNABLE = .venv/.runnable
 INSTALLED = .venv/.installed
 
-.PHONY: run test test-unit lint interop bench
+.PHONY: run test test-unit lint docs interop bench
 
 run: $(RUNNABLE)
 	$(BIN)/envusers run -u 2000 --max-turns 8 --think-min 1 --think-max 4 --hold
@@ -19,6 +19,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python tests/option_tables.py
 
 # The real servers and clients each get an environment of their own, since their dependencies conflict.
 INTEROP = nemo-gym openenv mcp1 mcp2 ors swe-rex
