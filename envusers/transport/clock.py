@@ -15,6 +15,7 @@ STOP_GRACE_S = 2.0
 
 _CLOCK_STEP_S = 0.001
 _CLOCK_SLEW = 0.001
+_SHORTEST_DELAYED_ACK_NS = 30_000_000
 _HARMLESS_HOLD_S = 0.001
 _HARMLESS_HOLD_SHARE = 0.1
 
@@ -47,9 +48,8 @@ class CallClock:
 
     __slots__ = (
         "_alarm",
-        "_began",
+        "_backlog_at_ns",
         "_clocks_agree",
-        "_full_at_ns",
         "_held_ns",
         "_hub",
         "_last_hold_ns",
@@ -60,6 +60,7 @@ class CallClock:
         "_timer",
         "_waiting",
         "aborted",
+        "began",
         "by_kernel",
         "deadline",
         "held_back",
@@ -85,7 +86,7 @@ class CallClock:
         self.begin(0.0)
 
     def begin(self, timeout_s: float, *, in_call: bool = False) -> None:
-        self._began = now = perf_counter()
+        self.began = now = perf_counter()
         self.deadline = now + timeout_s
         self.in_call = in_call
         self.by_kernel = True
@@ -94,7 +95,7 @@ class CallClock:
         """Whether the latency may include much time in which the server could not send, because we were not reading."""
         self.overdue = False
         self.received = self.stamp_ns = self._round_trips = 0
-        self._full_at_ns = self._held_ns = self._last_hold_ns = 0
+        self._backlog_at_ns = self._held_ns = self._last_hold_ns = 0
         self._latency_s = self._sent_at = 0.0
 
     @property
@@ -115,14 +116,18 @@ class CallClock:
         self._latency_s += seconds
         self.by_kernel &= by_kernel
 
-    def found_buffer_full(self, read_at_ns: int) -> None:
-        """Call this after a read that found the socket's buffer full. The server may have waited since `stamp_ns`."""
-        self._full_at_ns, self._last_hold_ns = read_at_ns, max(0, read_at_ns - self.stamp_ns)
+    def found_backlog(self, read_at_ns: int) -> None:
+        """Call this after a read that found so much unread data that the server may have waited since `stamp_ns`."""
+        self._backlog_at_ns, self._last_hold_ns = read_at_ns, max(0, read_at_ns - self.stamp_ns)
         self._held_ns += self._last_hold_ns
 
     def _judge_holds(self, latency_s: float) -> None:
-        # If nothing arrived after the last such read, the buffer had held all the rest and the server had not waited.
-        held_s = (self._held_ns - self._last_hold_ns * (0 < self.stamp_ns < self._full_at_ns)) / 1e9
+        held_ns = self._held_ns
+        if 0 < self.stamp_ns < self._backlog_at_ns:
+            # The rest had arrived before the last such read, so the server can only have waited for acknowledgements.
+            arriving_ns = self._last_hold_ns - (self._backlog_at_ns - self.stamp_ns)
+            held_ns += (arriving_ns if arriving_ns >= _SHORTEST_DELAYED_ACK_NS else 0) - self._last_hold_ns
+        held_s = held_ns / 1e9
         self.held_back |= held_s > max(_HARMLESS_HOLD_S, latency_s * _HARMLESS_HOLD_SHARE)
         self._held_ns = 0
 
@@ -146,8 +151,8 @@ class CallClock:
         if self._sent_at:
             self._end_round_trip(now)
         elif not self._round_trips:
-            self.add_round_trip(now - self._began, False)
-        return self._latency_s * 1000, (now - self._began - self._latency_s) * 1000
+            self.add_round_trip(now - self.began, False)
+        return self._latency_s * 1000, (now - self.began - self._latency_s) * 1000
 
     @contextmanager
     def off_the_clock(self, longest_s: float) -> Iterator[None]:
@@ -177,7 +182,7 @@ class CallClock:
 
     def arrived_in_time(self) -> bool:
         """Whether the last bytes read had reached the kernel by the deadline, however late we read them."""
-        return self._began <= self.arrived_at() <= self.deadline
+        return self.began <= self.arrived_at() <= self.deadline
 
     def pause(self, watcher: Any = None, wake_at: float = inf) -> None:
         """Let others run until the gevent `watcher` fires, `wake` is called, or the deadline or `wake_at` comes.

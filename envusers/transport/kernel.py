@@ -21,6 +21,7 @@ _LONGEST_TICK_MS = 10
 # These pick fields out of `struct tcp_info` and out of the answer to SO_MEMINFO.
 _HANDSHAKE_INFO = struct.Struct("56xI8xI28xI")
 _MS_SINCE_DATA = struct.Struct("52xI")
+_WINDOW = struct.Struct("64xI")
 _OUT_OF_ORDER_START, _OUT_OF_ORDER_END = 224, 228
 _USED_AND_SIZE = struct.Struct("II")
 
@@ -68,14 +69,25 @@ def enlarge_receive_buffer(sock: _socket.socket) -> None:
     when the mark is lowered again. SO_RCVBUF would be held to net.core.rmem_max, which is often only 208 KiB.
     """
     if HAS_TIMESTAMPS:
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 2**30)
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+        set_low_water_mark(sock, raised=True)
+        set_low_water_mark(sock, raised=False)
 
 
-def may_have_stopped_the_sender(sock: _socket.socket, just_read: int) -> bool:
-    """Whether the receive buffer was half full before the last read. From there on, Linux slows the sender down."""
+def set_low_water_mark(sock: _socket.socket, *, raised: bool) -> None:
+    """While the mark is raised, Linux acknowledges data at once until the buffer is half full, but wakes no reader."""
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 2**30 if raised else 1)
+
+
+def receive_buffer_use(sock: _socket.socket, just_read: int) -> tuple[float, float]:
+    """Return two shares of the receive buffer as it was before the last read.
+
+    The first is what unread data filled. The second adds the window that was offered to the sender, which grows over
+    the life of a connection. Once that sum reaches 1, Linux delays its acknowledgements until the data is read.
+    """
     used, size = _USED_AND_SIZE.unpack(sock.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _USED_AND_SIZE.size))
-    return bool(used + just_read >= size / 2)
+    (window,) = _WINDOW.unpack(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _WINDOW.size))
+    filled = (used + just_read) / size
+    return filled, filled + window / max(1, sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_WINDOW_CLAMP))
 
 
 def out_of_order_count(sock: _socket.socket) -> int:

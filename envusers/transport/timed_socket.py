@@ -31,6 +31,8 @@ LARGEST_HEAD = 2**16
 
 _DRAINING_READ_SIZE = 2**18
 _LONGEST_DRAIN_S = 0.02
+_SHORTEST_POLL_S = 0.002
+_POLL_SHARE = 0.05
 _OLD_STAMP_NS = 1_000_000
 _READ, _WRITE = 1, 2
 _CONNECT_REASONS = {
@@ -50,10 +52,12 @@ class TimedSocket:
     __slots__ = (
         "_clock",
         "_drain_until",
+        "_gets_large_replies",
         "_incoming",
         "_lost_a_packet",
         "_out_of_order",
         "_outgoing",
+        "_polls",
         "_readable",
         "_sock",
         "_tls",
@@ -68,6 +72,9 @@ class TimedSocket:
         self._unsent = b""
         self._drain_until = 0.0
         """Until this time, reads follow each other without giving other users a turn."""
+        self._gets_large_replies = False
+        self._polls = False
+        """Whether the low-water mark is raised, so that we must look for data by a timer."""
         self._out_of_order = 0
         self._lost_a_packet = False
         """Whether packets have arrived out of order since the last request."""
@@ -152,6 +159,8 @@ class TimedSocket:
         if self._unsent:
             data, self._unsent = self._unsent + data, b""
         self._lost_a_packet = False
+        if self._gets_large_replies:
+            self._set_polling(self._clock.in_call)
         self._clock.sending()
         if not (rest := self._write(data)):
             return
@@ -222,7 +231,7 @@ class TimedSocket:
                 size = _DRAINING_READ_SIZE
             else:
                 # Waiting first, even with data there, keeps a server that never stops sending from starving others.
-                clock.pause(self._readable, inf if self.pinger is None else self._keep_pinging(self.pinger))
+                clock.pause(self._readable, self._next_wake() if self.pinger or self._polls else inf)
             read_at_ns = time_ns()
             try:
                 if kernel.HAS_TIMESTAMPS:
@@ -249,17 +258,37 @@ class TimedSocket:
             elif not draining:
                 # More is waiting. The socket is emptied before anything is parsed, so that the server can send on.
                 self._drain_until = perf_counter() + _LONGEST_DRAIN_S
-                if stamps and kernel.may_have_stopped_the_sender(self._sock, count):
-                    clock.found_buffer_full(read_at_ns)
+                if stamps:
+                    self._judge_backlog(count, read_at_ns)
             # Late bytes are still returned, since an idle session goes on reading later. The next read gives up.
             clock.overdue = perf_counter() >= clock.deadline and not clock.arrived_in_time()
             return data
 
-    def _keep_pinging(self, pinger: Pinger) -> float:
-        """Return the time at which the pinger needs to act next."""
-        if perf_counter() >= pinger.due:
-            pinger.act(self.has_unread())
-        return pinger.due
+    def _next_wake(self) -> float:
+        """Send a ping if one is due, and return the time at which to look at the socket even if nothing wakes us."""
+        now, wake_at = perf_counter(), inf
+        if (pinger := self.pinger) is not None:
+            if now >= pinger.due:
+                pinger.act(self.has_unread())
+            # If the pinger is still due, there are unread bytes that may not wake us.
+            wake_at = pinger.due
+        if self._polls and self._clock.in_call:
+            return min(wake_at, now + max(_SHORTEST_POLL_S, (now - self._clock.began) * _POLL_SHARE))
+        self._set_polling(False)
+        return wake_at
+
+    def _set_polling(self, polls: bool) -> None:
+        """Polling lets the server send at full speed while this process is busy. Its delay is not latency."""
+        if polls != self._polls:
+            self._polls = polls
+            kernel.set_low_water_mark(self._sock, raised=polls)
+
+    def _judge_backlog(self, just_read: int, read_at_ns: int) -> None:
+        """Tell the clock if the unread data may have slowed the server, and prevent that for later replies."""
+        filled, with_window = kernel.receive_buffer_use(self._sock, just_read)
+        if filled >= 0.5 or (with_window >= 0.97 and not self._polls):
+            self._clock.found_backlog(read_at_ns)
+        self._gets_large_replies |= with_window >= 0.5
 
     def _allow_for_lost_packets(self) -> None:
         """Bytes behind a lost packet keep the timestamp of their arrival, but cannot be read until it is sent again."""
