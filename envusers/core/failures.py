@@ -68,6 +68,11 @@ KNOWN_FAILURES = {
         "the server does not know the session",
         "It restarted, or a load balancer does not keep sessions on one replica.",
     ),
+    "input_required": KnownFailure(
+        "protocol",
+        "the tool asked the client a question, which envusers cannot answer",
+        "Leave the tool out with --exclude-tools, or give arguments that need no question with --action.",
+    ),
     "pong_missed": KnownFailure(
         "disconnected",
         "the server did not answer a ping in time",

@@ -14,6 +14,8 @@ from envusers.workload.actions import Tool
 
 _INVALID_PARAMS = -32602
 _MOST_PAGES = 10_000
+_WAITS_BEFORE_REPEATS_S = (0.05, 0.1, 0.2, *[0.25] * 7)
+"""The client of the MCP Python SDK waits this long before each repeat of an unfinished call, and then gives up."""
 
 
 def request(number: int, method: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +73,7 @@ class ToolClient(Client, ABC):
         for _ in range(_MOST_PAGES):
             page = result_of(self._send("tools/list", params), self._number)
             tools += read_tools(page.get("tools"))
-            if not (cursor := page.get("nextCursor")):
+            if (cursor := page.get("nextCursor")) is None:
                 return tools
             if cursor == params.get("cursor") or not isinstance(cursor, str):
                 break
@@ -79,7 +81,19 @@ class ToolClient(Client, ABC):
         raise malformed("the pages of the tool list never end")
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
-        return _read_call(self._send("tools/call", {"name": name, "arguments": arguments}), self._number)
+        """A server may ask for the call to be repeated with a state that it gives. All rounds are timed as one call."""
+        message = self._send("tools/call", params := {"name": name, "arguments": arguments})
+        rounds = 0
+        while isinstance(result := message.get("result"), dict) and result.get("resultType") == "input_required":
+            if questions := result_of(message, self._number).get("inputRequests"):
+                raise known_failure("input_required", questions)
+            if not isinstance(state := result.get("requestState"), str):
+                raise malformed("the server asked for input, but gave no question and no state", result)
+            if rounds == len(_WAITS_BEFORE_REPEATS_S):
+                raise EnvFailure("server_error", f"the call was still unfinished after {rounds} repeats")
+            self.link.wait_for_server(_WAITS_BEFORE_REPEATS_S[rounds])
+            message, rounds = self._send("tools/call", {**params, "requestState": state}), rounds + 1
+        return _read_call(message, self._number)
 
 
 def _read_call(message: dict[str, Any], number: int) -> Reply:

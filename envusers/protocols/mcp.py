@@ -1,4 +1,4 @@
-"""Standard MCP over streamable HTTP: the handshake era with its sessions, and the stateless one."""
+"""Standard MCP, in its versions that have a handshake and sessions, and in the later stateless one."""
 
 import base64
 import re
@@ -6,17 +6,16 @@ from importlib.metadata import version
 from typing import Any
 
 from envusers.core.errors import EnvFailure
-from envusers.core.failures import known_failure
 from envusers.core.official_client import OfficialClient
 from envusers.protocols import jsonrpc
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits, with_lasting_sessions
 from envusers.protocols.detect import Detector, was_understood
+from envusers.protocols.mcp_http import StreamableClient, endpoint_path
 from envusers.protocols.openenv.rpc import OpenEnvPostClient, OpenEnvSocketClient, refuse_unclean_aborts
 from envusers.protocols.visit import visit_unconnected
 from envusers.transport.clock import CallClock
-from envusers.transport.http import Connection, Response
-from envusers.transport.messages import decode, json_of, malformed
+from envusers.transport.messages import malformed
 from envusers.transport.target import Target
 from envusers.workload.actions import Tool
 
@@ -32,62 +31,28 @@ _PLAIN = re.compile(r"[\x21-\x7e]([\x20-\x7e]*[\x21-\x7e])?")
 _TOKEN = re.compile(r"[\w.-]+", re.ASCII)
 
 
-class _StreamableClient(jsonrpc.ToolClient):
-    def __init__(self, target: Target, link: CallClock) -> None:
-        super().__init__(target, link)
-        self._connection = Connection(target, link)
-        self._resource = target.address.with_query(target.address.path or "/mcp")
-        self._headers = {"Accept": "application/json, text/event-stream"}
-
-    def _post(self, message: dict[str, Any], headers: dict[str, str]) -> Response:
-        return self._connection.request("POST", self._resource, message, headers)
-
-    def _read(self, response: Response) -> dict[str, Any]:
-        """The response to our request, from a JSON body or from among an event stream's messages."""
-        if response.status == 200 and response.header("content-type").startswith("text/event-stream"):
-            return self._read_stream(response)
-        body = response.body()
-        if response.status == 404 and "Mcp-Session-Id" in self._headers:
-            del self._headers["Mcp-Session-Id"]
-            raise known_failure("unknown_session", body)
-        if response.status == 400 and b'"jsonrpc"' in body and "error" in (message := decode(body)):
-            return message
-        return json_of(response.status, body)
-
-    def _read_stream(self, response: Response) -> dict[str, Any]:
-        for event in response.events():
-            # Notifications and the server's own requests have a method. A response has none.
-            if event.data.strip() and "method" not in (message := decode(event.data)):
-                response.finish()
-                return message
-        raise EnvFailure("disconnected", "the event stream ended before the result")
-
-    def drop(self, *, reset: bool = False) -> None:
-        self._connection.drop(reset)
-
-
-class HandshakeClient(_StreamableClient):
+class HandshakeClient(StreamableClient):
     def connect(self) -> None:
         params = {"protocolVersion": _HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": _CLIENT_INFO}
-        response = self._post(self._next("initialize", params), self._headers)
+        response = self._request("POST", self._next("initialize", params), self._headers)
         if response.status == 200 and _PLAIN.fullmatch(session := response.header("mcp-session-id")):
             self._headers["Mcp-Session-Id"] = session
         agreed = jsonrpc.result_of(self._read(response), self._number).get("protocolVersion")
         if not isinstance(agreed, str) or not _TOKEN.fullmatch(agreed):
             raise malformed("initialize named no protocol version", agreed)
         self._headers["MCP-Protocol-Version"] = agreed
-        response = self._post({"jsonrpc": "2.0", "method": "notifications/initialized"}, self._headers)
+        response = self._request("POST", {"jsonrpc": "2.0", "method": "notifications/initialized"}, self._headers)
         if response.status < 300:
             response.body()
         else:
             raise jsonrpc.failure_of(self._read(response)) or malformed("the server refused to finish the handshake")
 
     def _send(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        return self._read(self._post(self._next(method, params), self._headers))
+        return self._read(self._request("POST", self._next(method, params), self._headers))
 
     def close(self) -> None:
         if "Mcp-Session-Id" in self._headers:
-            response = self._connection.request("DELETE", self._resource, headers=self._headers)
+            response = self._request("DELETE", None, self._headers)
             # 405 is how a server says that clients may not end its sessions.
             if response.status < 300 or response.status == 405:
                 response.body()
@@ -100,10 +65,11 @@ class HandshakeClient(_StreamableClient):
         return "Mcp-Session-Id" in self._headers
 
 
-class StatelessClient(_StreamableClient):
+class StatelessClient(StreamableClient):
     hides_crashes = True
 
-    _mirrored: dict[str, dict[str, str]] = {}
+    _mirrored: dict[str, dict[tuple[str, ...], str]] = {}
+    """For each tool, the arguments that are also sent as headers."""
 
     def connect(self) -> None:
         self._connection.open()
@@ -120,10 +86,13 @@ class StatelessClient(_StreamableClient):
         headers = {**self._headers, "MCP-Protocol-Version": _STATELESS_VERSION, "Mcp-Method": method}
         if method == "tools/call":
             headers["Mcp-Name"] = _header_value(params["name"])
-            for argument, header in self._mirrored.get(params["name"], {}).items():
-                if (value := params["arguments"].get(argument)) is not None:
+            for path, header in self._mirrored.get(params["name"], {}).items():
+                value = params["arguments"]
+                for name in path:
+                    value = value.get(name) if isinstance(value, dict) else None
+                if isinstance(value, str | int | float):
                     headers[f"Mcp-Param-{header}"] = _header_value(value)
-        return self._read(self._post(self._next(method, {**params, "_meta": _META}), headers))
+        return self._read(self._request("POST", self._next(method, {**params, "_meta": _META}), headers))
 
 
 _DIALECTS: dict[str, type[Client]] = {
@@ -135,7 +104,7 @@ _DIALECTS: dict[str, type[Client]] = {
 
 
 class McpClient(Client):
-    """Stands for all four dialects: making one gives the client of the dialect that `inspect` settled on."""
+    """Making one of these gives the client of the dialect that `inspect` has found."""
 
     request_type = "MCP"
 
@@ -145,11 +114,14 @@ class McpClient(Client):
     @classmethod
     def inspect(cls, target: Target) -> dict[str, Any]:
         settings = target.settings
-        chosen = _find_dialect(target, min(10.0, settings.connect_timeout, settings.client_timeout))
+        timeout_s = min(10.0, settings.connect_timeout, settings.client_timeout)
+        _find_path(target, timeout_s)
+        chosen = _find_dialect(target, timeout_s)
         if chosen in ("handshake", "openenv"):
             refuse_unclean_aborts(target)
         how = "detected" if settings.mcp_dialect == "auto" else "as asked"
-        return {"dialect": chosen, "notes": [f"MCP dialect: {chosen} ({how}). MCP has no reset and no reward."]}
+        note = f"MCP dialect: {chosen} ({how}). MCP has no reset and no reward."
+        return {"dialect": chosen, "mcp_path": endpoint_path(target), "notes": [note]}
 
 
 def _discover(target: Target, timeout_s: float) -> dict[str, Any]:
@@ -159,6 +131,14 @@ def _discover(target: Target, timeout_s: float) -> dict[str, Any]:
             return session.call(session.client.discover)
     except EnvFailure:
         return {}
+
+
+def _find_path(target: Target, timeout_s: float) -> None:
+    """Keep a slash at the end of the host if MCP is served there. Otherwise drop it, so that `host/` means `/mcp`."""
+    if target.address.ends_with_slash:
+        target.facts["mcp_path"] = target.address.typed_path
+        if "jsonrpc" not in _discover(target, timeout_s):
+            del target.facts["mcp_path"]
 
 
 def _find_dialect(target: Target, timeout_s: float) -> str:
@@ -176,16 +156,19 @@ def _find_dialect(target: Target, timeout_s: float) -> str:
     return "handshake"
 
 
-def _mirrored_arguments(tool: Tool) -> dict[str, str]:
-    """Header names by argument, for the arguments that the schema marks with `x-mcp-header`."""
-    properties = tool.input_schema.get("properties") if isinstance(tool.input_schema, dict) else None
-    return {
-        name: header
-        for name, schema in (properties.items() if isinstance(properties, dict) else ())
-        if isinstance(schema, dict)
-        and isinstance(header := schema.get("x-mcp-header"), str)
-        and _TOKEN.fullmatch(header)
-    }
+def _mirrored_arguments(tool: Tool) -> dict[tuple[str, ...], str]:
+    """Return the header name of each argument that `x-mcp-header` marks, by the path of property names to it."""
+    headers: dict[tuple[str, ...], str] = {}
+    unvisited: list[tuple[tuple[str, ...], object]] = [((), tool.input_schema)]
+    while unvisited:
+        path, schema = unvisited.pop()
+        if not isinstance(schema, dict):
+            continue
+        if path and isinstance(header := schema.get("x-mcp-header"), str) and _TOKEN.fullmatch(header):
+            headers[path] = header
+        if isinstance(properties := schema.get("properties"), dict):
+            unvisited += [((*path, name), inner) for name, inner in properties.items()]
+    return headers
 
 
 def _header_value(value: object) -> str:
@@ -198,10 +181,11 @@ def _header_value(value: object) -> str:
 
 def _detect(detector: Detector) -> bool:
     target = detector.target
+    _find_path(target, detector.timeout_s)
     if not detector.opens_sessions:
         return "jsonrpc" in _discover(target, detector.timeout_s)
     dialect = target.facts["dialect"] = _find_dialect(target, detector.timeout_s)
-    request, success = f"POST {target.address.path or '/mcp'}", f"lists tools in MCP's {dialect} dialect"
+    request, success = f"POST {endpoint_path(target)}", f"lists tools in MCP's {dialect} dialect"
     return was_understood(detector.try_session(request, McpClient, lambda client: client.list_tools(), success))
 
 

@@ -1,4 +1,4 @@
-"""Hosts as people type them."""
+"""Reads a server's address in the forms in which people type it."""
 
 import re
 from dataclasses import dataclass, replace
@@ -17,8 +17,14 @@ class Address:
     port: int
     tls: bool
     path: str
-    """With no trailing slash."""
+    """This has no slash at its end."""
     query: str = ""
+    ends_with_slash: bool = False
+    """Whether the path was typed with a slash at its end."""
+
+    @property
+    def typed_path(self) -> str:
+        return self.path + "/" * self.ends_with_slash
 
     @property
     def netloc(self) -> str:
@@ -46,7 +52,7 @@ class Address:
         return f"{path}?{joined}" if joined else path
 
     def __str__(self) -> str:
-        """For display. The query is left out, since it may hold a token."""
+        """This is for display. The query is left out, since it may hold a token."""
         return self.origin + self.path
 
 
@@ -61,7 +67,7 @@ def parse_address(host: str) -> Address:
         if not re.fullmatch(r"[\w.:%-]+", hostname) or url.port == 0:
             raise ValueError(hostname)
         path, query = quote(url.path.rstrip("/"), URL_SAFE), quote(url.query, URL_SAFE)
-        return Address(hostname, url.port or (443 if tls else 80), tls, path, query)
+        return Address(hostname, url.port or (443 if tls else 80), tls, path, query, url.path.endswith("/"))
     except (KeyError, ValueError):
         shown = text.partition("?")[0]
         raise SetupError(f"{shown!r} is not a host: write it as http://127.0.0.1:8000 or wss://name/prefix") from None

@@ -50,6 +50,7 @@ class CallClock:
         "_alarm",
         "_backlog_at_ns",
         "_clocks_agree",
+        "_heard_at",
         "_held_ns",
         "_hub",
         "_last_hold_ns",
@@ -67,6 +68,7 @@ class CallClock:
         "in_call",
         "overdue",
         "received",
+        "silence_s",
         "stamp_ns",
         "stopping",
         "until",
@@ -96,7 +98,9 @@ class CallClock:
         self.overdue = False
         self.received = self.stamp_ns = self._round_trips = 0
         self._backlog_at_ns = self._held_ns = self._last_hold_ns = 0
-        self._latency_s = self._sent_at = 0.0
+        self._latency_s = self._sent_at = self._heard_at = 0.0
+        self.silence_s = 0.0
+        """The longest wait for a reply in which the server did not even send a WebSocket ping."""
 
     @property
     def sent(self) -> bool:
@@ -109,12 +113,18 @@ class CallClock:
             self._end_round_trip(perf_counter())
         self.stamp_ns = 0
         self._sent_wall_ns = time_ns()
-        self._sent_at = perf_counter()
+        self._sent_at = self._heard_at = perf_counter()
 
     def add_round_trip(self, seconds: float, by_kernel: bool) -> None:
         self._round_trips += 1
         self._latency_s += seconds
         self.by_kernel &= by_kernel
+
+    def heard_from_server(self) -> None:
+        """Call this for a ping or a pong, which shows that the server's event loop is running."""
+        if self._sent_at:
+            now = self.arrived_at() if self._clocks_agree and self.stamp_ns else perf_counter()
+            self.silence_s, self._heard_at = max(self.silence_s, now - self._heard_at), max(now, self._heard_at)
 
     def found_backlog(self, read_at_ns: int) -> None:
         """Call this after a read that found so much unread data that the server may have waited since `stamp_ns`."""
@@ -136,14 +146,16 @@ class CallClock:
         timer_s = now - self._sent_at
         kernel_s = (self.stamp_ns - self._sent_wall_ns) / 1e9
         trusted = 0 <= kernel_s <= wall_s and abs(wall_s - timer_s) <= _CLOCK_STEP_S + timer_s * _CLOCK_SLEW
-        self._sent_at, self._clocks_agree, self._round_trips = 0.0, trusted, self._round_trips + 1
-        if self._held_ns:
-            self._judge_holds(kernel_s if trusted else timer_s)
-        if trusted:
-            self._latency_s += kernel_s if kernel_s < timer_s else timer_s
-        else:
-            self._latency_s += timer_s
+        took_s = kernel_s if trusted and kernel_s < timer_s else timer_s
+        if (silence_s := self._sent_at + took_s - self._heard_at) > self.silence_s:
+            self.silence_s = silence_s
+        self._sent_at, self._clocks_agree = 0.0, trusted
+        self._round_trips += 1
+        self._latency_s += took_s
+        if not trusted:
             self.by_kernel = False
+        if self._held_ns:
+            self._judge_holds(took_s)
 
     def end(self) -> tuple[float, float]:
         """The operation's latency and the delay that the generator added to it, in milliseconds."""

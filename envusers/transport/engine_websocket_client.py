@@ -125,6 +125,7 @@ class WebsocketClientEngine(WebSocket):
             elif opcode == ABNF.OPCODE_PING and len(data) < 126:
                 self.socket.send_aside(ABNF.create_frame(bytes(data), ABNF.OPCODE_PONG).format())
                 self.socket.read_size = READ_SIZE_AFTER_PING
+                self._clock.heard_from_server()
             elif opcode == ABNF.OPCODE_CLOSE:
                 self.send_close()
                 raise Closed(int.from_bytes(data[:2]) if data else 1005, data[2:])

@@ -89,6 +89,8 @@ class WebsocketsEngine(WebSocket):
                 raise Closed(int(close.code), close.reason)
             elif opcode is _BINARY:
                 raise binary_message()
+            elif opcode is _PING:
+                self._clock.heard_from_server()
             elif opcode is Opcode.PONG:
                 self._receive_pong(bytes(frame.data))
 

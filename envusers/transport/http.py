@@ -197,6 +197,11 @@ class Connection:
         """The start of the last request. Most requests of a session can use it again."""
         self._head_is_for: object = None
 
+    @property
+    def host(self) -> str:
+        """The value of the Host header."""
+        return value_of(self._headers, "host") or self.target.address.netloc
+
     def open(self) -> TimedSocket:
         """Return a socket that is safe to send on. If the server closed the idle one, that is not a failure."""
         if self.socket is not None and not self._is_reusable(self.socket):
@@ -211,6 +216,9 @@ class Connection:
         if self._idle_since is None:
             return False
         idle_s, limit_s = monotonic() - self._idle_since, self.target.idle_limit_s
+        if (official := self.target.imitated) is not None and official.idle_reuse_s is not None:
+            # An official client does not learn, so it can send a call just as the server closes the connection.
+            return idle_s < official.idle_reuse_s and not socket.has_unread()
         if socket.has_unread():
             self.target.idle_limit_s = min(limit_s, idle_s * 0.8)
             return False
@@ -234,7 +242,7 @@ class Connection:
 
     def _write_head(self, method: str, resource: str, is_json: bool, headers: Mapping[str, str]) -> bytes:
         # Python's HTTP clients all ask for gzip, so the server's cost of compressing belongs to the load.
-        ours = {"Host": self.target.address.netloc, "Accept-Encoding": "gzip", **(_JSON if is_json else {})}
+        ours = {"Host": self.host, "Accept-Encoding": "gzip", **(_JSON if is_json else {})}
         self.cookies.update(Cookies(value_of(headers, "cookie")))
         return f"{method} {resource} HTTP/1.1\r\n".encode() + header_lines(ours, self._headers, headers)
 

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 import orjson
 
 from envusers.core.errors import SetupError
+from envusers.core.official_client import OfficialClient
 from envusers.core.options import split_list
 from envusers.core.settings import Settings
 from envusers.transport.address import Address
@@ -46,8 +47,8 @@ class Target:
         """This gives the address for each new connection."""
         self.notes: list[str] = []
         """Sentences for the summary about how the server is reached."""
-        self.pings: tuple[float, float] | None = None
-        """The seconds between our pings on a WebSocket, and the deadline for a pong. None means no pings."""
+        self.imitated: OfficialClient | None = None
+        """With --official-client, this is the client whose pings and reuse of connections are copied."""
         self.sources: Iterator[str] | None = None
         if address.query:
             # At --loglevel DEBUG, `requests` logs each URL that it fetches.

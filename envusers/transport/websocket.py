@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
+from math import inf
 
 from envusers.core.errors import EnvFailure
 from envusers.transport.clock import CallClock
@@ -57,8 +58,8 @@ class WebSocket(ABC):
         except BaseException:
             self.socket.close()
             raise
-        if target.pings is not None:
-            self.socket.pinger = Pinger(self._send_ping, *target.pings)
+        if (official := target.imitated) is not None and official.ping_s:
+            self.socket.pinger = Pinger(self._send_ping, official.ping_s, official.pong_s or inf)
 
     @abstractmethod
     def _handshake(self, target: Target, url: str, upgrade: Upgrade) -> None: ...
@@ -89,6 +90,7 @@ class WebSocket(ABC):
         self.socket.pinger = None
 
     def _receive_pong(self, payload: bytes) -> None:
+        self._clock.heard_from_server()
         if self.socket.pinger is not None:
             # If later bytes were read with the pong, the timestamp is theirs.
             self.socket.pinger.receive_pong(payload, None if self.has_unread else self._clock.arrived_at())

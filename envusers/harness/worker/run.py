@@ -31,6 +31,7 @@ from envusers.core.tally import bounded
 from envusers.core.text import as_label
 from envusers.harness.run_config import RunConfig
 from envusers.harness.worker.recorder import Recorder
+from envusers.protocols.registry import protocol_of
 from envusers.transport.clock import CallClock
 from envusers.transport.target import Target
 from envusers.workload.actions import Actions
@@ -120,6 +121,9 @@ class WorkerRun:
         self.shape: str = config["shape"]
         self.inputs = Inputs(**config["inputs"])
         self.recorder = Recorder()
+        for user_class in user_classes if settings.official_client else ():
+            for target in targets[user_class.__name__]:
+                target.imitated = protocol_of(user_class.client_class).official_client
         self.classes = {
             user_class.__name__: UserClassConfig(
                 make_template(

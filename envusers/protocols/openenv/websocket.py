@@ -44,11 +44,13 @@ class OpenEnvClient(Client):
         return inspect_schema(target)
 
     def connect(self) -> None:
-        query = ""
+        query, cookies = "", None
         if self.target.settings.attach_session:
             self._created = CreatedSession(Connection(self.target, self.link))
             query = "session_id=" + quote(self._created.create(), safe="", errors="replace")
-        self._channel = Channel(self.target, self.link, self.target.address.route("/ws", query), _unasked)
+            # The official client does not carry cookies over, so a load balancer may send it to another replica.
+            cookies = None if self.target.imitated else self._created.connection.cookies
+        self._channel = Channel(self.target, self.link, self.target.address.route("/ws", query), _unasked, cookies)
 
     def example_reset_data(self) -> dict[str, Any] | None:
         """Agent World Model resets only with a scenario, so this returns the first one that it lists."""

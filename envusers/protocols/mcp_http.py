@@ -1,0 +1,119 @@
+"""MCP's streamable HTTP transport. A request is a POST, and its response comes as JSON or in a stream of events."""
+
+from typing import Any
+from urllib.parse import quote, urljoin
+
+from envusers.core.errors import EnvFailure, SetupError
+from envusers.core.failures import known_failure
+from envusers.protocols import jsonrpc
+from envusers.transport.address import URL_SAFE, parse_address
+from envusers.transport.clock import CallClock
+from envusers.transport.http import Connection, Response
+from envusers.transport.messages import decode, json_of, malformed
+from envusers.transport.target import Target
+
+_MOST_REDIRECTS = 5
+_MOST_EMPTY_RESUMES = 2
+_DEFAULT_RETRY_MS = 1000
+_METHOD_NOT_FOUND = -32601
+
+
+def endpoint_path(target: Target) -> str:
+    path: str = target.facts.get("mcp_path") or target.address.path or "/mcp"
+    return path
+
+
+class StreamableClient(jsonrpc.ToolClient):
+    """This behaves as the client of the MCP Python SDK does, but never sends a request again after a failure."""
+
+    def __init__(self, target: Target, link: CallClock) -> None:
+        super().__init__(target, link)
+        self._connection = Connection(target, link)
+        self._resource = target.address.with_query(endpoint_path(target))
+        self._headers = {"Accept": "application/json, text/event-stream"}
+
+    def _request(
+        self, method: str, message: object, headers: dict[str, str], connection: Connection | None = None
+    ) -> Response:
+        """Send a request to the endpoint, and follow redirects that keep the method and stay on this server."""
+        connection, resource = connection or self._connection, self._resource
+        response = connection.request(method, resource, message, headers)
+        for _ in range(_MOST_REDIRECTS):
+            if response.status not in (307, 308) or not (resource := self._redirected_to(response, resource)):
+                break
+            response.body()
+            response = connection.request(method, resource, message, headers)
+        return response
+
+    def _redirected_to(self, response: Response, resource: str) -> str:
+        """Return "" for another origin, which must not get the user's credentials."""
+        here, location = self.target.address, response.header("location")
+        # A server builds the location from the Host header, which the user may have set.
+        origins = (here.origin, f"http{'s' * here.tls}://{self._connection.host}")
+        try:
+            there = parse_address(urljoin(here.origin + resource, quote(location, URL_SAFE + "[]#")))
+            is_here = location and there.origin in [parse_address(origin).origin for origin in origins]
+        except (SetupError, ValueError):
+            return ""
+        return there.with_query(there.typed_path or "/") if is_here else ""
+
+    def _read(self, response: Response) -> dict[str, Any]:
+        """Return the response to our request, from a JSON body or from among the messages of an event stream."""
+        if _is_stream(response):
+            return self._read_stream(response)
+        body = response.body()
+        if response.status == 404 and "Mcp-Session-Id" in self._headers:
+            del self._headers["Mcp-Session-Id"]
+            raise known_failure("unknown_session", body)
+        if response.status == 400 and b'"jsonrpc"' in body and "error" in (message := decode(body)):
+            return message
+        return json_of(response.status, body)
+
+    def _read_stream(self, response: Response) -> dict[str, Any]:
+        """A server that numbers its events may end the stream early. The client then asks for the rest with a GET."""
+        last_id, retry_ms, empty_resumes, resumed = "", _DEFAULT_RETRY_MS, 0, False
+        while True:
+            empty_resumes += 1
+            for event in response.events():
+                empty_resumes, last_id = 0, event.id or last_id
+                if event.retry_ms is not None:
+                    retry_ms = event.retry_ms
+                if event.name != "message" or not event.data or event.data.isspace():
+                    continue
+                # Notifications and the server's own requests have a method. A response has none.
+                if "method" not in (message := decode(event.data)):
+                    # A server may keep a resumed stream open, so its end is not awaited.
+                    self._connection.drop() if resumed else response.finish()
+                    return message
+                if "id" in message:
+                    self._answer(message)
+            if not last_id or empty_resumes >= _MOST_EMPTY_RESUMES:
+                raise EnvFailure("disconnected", "the event stream ended before the result")
+            self.link.wait_for_server(retry_ms / 1000)
+            response, resumed = self._request("GET", None, {**self._headers, "Last-Event-ID": last_id}), True
+            if not _is_stream(response):
+                return self._read(response)
+
+    def _answer(self, request: dict[str, Any]) -> None:
+        """Answer a ping, and refuse any other request. This needs a second connection, since the first is in use."""
+        refusal = {"code": _METHOD_NOT_FOUND, "message": "This client answers only pings."}
+        outcome: dict[str, Any] = {"result": {}} if request["method"] == "ping" else {"error": refusal}
+        connection = Connection(self.target, self.link)
+        connection.cookies = self._connection.cookies
+        try:
+            answer = {"jsonrpc": "2.0", "id": request["id"], **outcome}
+            response = self._request("POST", answer, self._headers, connection)
+            if response.status >= 300:
+                raise jsonrpc.failure_of(self._read(response)) or EnvFailure(
+                    "protocol", "the server refused our answer"
+                )
+            response.body()
+        finally:
+            connection.drop()
+
+    def drop(self, *, reset: bool = False) -> None:
+        self._connection.drop(reset)
+
+
+def _is_stream(response: Response) -> bool:
+    return response.status == 200 and response.header("content-type").lower().startswith("text/event-stream")
