@@ -41,6 +41,9 @@ class Threshold:
     percentile: float | None = None
     """Set for a percentile that the summary lacks, which is then read from the histogram."""
 
+    def holds(self, value: float) -> bool:
+        return _COMPARISONS[self.comparison](value, self.limit)
+
     def judge(self, summary: Mapping[str, Any], ops: Mapping[str, CallTally]) -> ThresholdResult:
         """One entry of the summary's `thresholds`. No data never passes."""
         value: Any = summary
@@ -49,7 +52,7 @@ class Threshold:
                 value = (value or {}).get(key)
         else:
             value = ops.get(self.metric.path[1], CallTally()).ms.percentile(self.percentile)
-        passed = value is not None and _COMPARISONS[self.comparison](value, self.limit)
+        passed = value is not None and self.holds(value)
         shown = "no data" if value is None else amount(value, self.metric.unit)
         return {"threshold": self.text, "metric": self.name, "value": value, "shown": shown, "passed": passed}
 

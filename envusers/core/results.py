@@ -50,6 +50,7 @@ class CallSummary(TypedDict):
     generator_delay_ms: Statistics
     clock: str | None
     by_timer: int
+    held_back: NotRequired[int]
     reply_bytes: Statistics
 
 

@@ -30,6 +30,10 @@ class CallTally:
     """Successful calls timed in user space, for want of a kernel timestamp."""
     reply_bytes: int = 0
     largest_reply_bytes: int = 0
+    held_back: int = 0
+    """Calls whose latency includes time in which the server could not send, because the generator was not reading."""
+    longest_silence_s: float = 0.0
+    """The longest wait for a reply in which the server did not even send a WebSocket ping."""
 
     @property
     def count(self) -> int:
@@ -40,10 +44,11 @@ class CallTally:
         self.delay_ms.merge(other.delay_ms)
         for name in _SUMMED:
             setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.largest_reply_bytes = max(self.largest_reply_bytes, other.largest_reply_bytes)
+        for name in _LARGEST:
+            setattr(self, name, max(getattr(self, name), getattr(other, name)))
 
     def dump(self) -> dict[str, Any]:
-        counts = {name: getattr(self, name) for name in (*_SUMMED, "largest_reply_bytes")}
+        counts = {name: getattr(self, name) for name in (*_SUMMED, *_LARGEST)}
         return {"ms": self.ms.dump(), "delay_ms": self.delay_ms.dump(), **counts}
 
     @classmethod
@@ -51,7 +56,8 @@ class CallTally:
         return cls(**{**data, "ms": Histogram.load(data["ms"]), "delay_ms": Histogram.load(data["delay_ms"])})
 
 
-_SUMMED = ("failed", "agent_errors", "unanswered", "by_timer", "reply_bytes")
+_SUMMED = ("failed", "agent_errors", "unanswered", "by_timer", "reply_bytes", "held_back")
+_LARGEST = ("largest_reply_bytes", "longest_silence_s")
 
 
 @dataclass(slots=True)

@@ -95,6 +95,7 @@ class Setup:
                 if (client_class, url) not in known:
                     target = known[client_class, url] = Target(parse_address(url), self.settings, self.ca_pem)
                     target.reach()
+                    self.notes += [note for note in target.notes if note not in self.notes]
                     target.facts = client_class.inspect(target)
             self.targets[name] = [known[client_class, url] for url, _ in self._urls[name]]
         if self.settings.fixture and not self.fixture_pids:
