@@ -12,6 +12,7 @@ from envusers.analysis.replay import ReplayTotals
 from envusers.analysis.server import ServerTotals, likely_causes, server_warnings
 from envusers.analysis.steps import step_cost
 from envusers.analysis.thresholds import Threshold
+from envusers.analysis.upper_bounds import undecided_thresholds
 from envusers.analysis.verdict import judge
 from envusers.analysis.warnings import find_warnings
 from envusers.core.official_client import OfficialClient
@@ -102,6 +103,7 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
     }
     summary["thresholds"] = [threshold.judge(summary, tally.ops) for threshold in thresholds]
     failures, doubts = judge(cast(Summary, summary), settings, measured)
+    doubts += undecided_thresholds(thresholds, summary["thresholds"], tally.ops)
     summary["notes"] += [*_gaps(summary), *measured.server.gaps()]
     summary["warnings"] = [*find_warnings(cast(Summary, summary), settings, measured), *measured.warnings]
     summary["warnings"] += server_warnings(summary["server"])
@@ -140,6 +142,7 @@ def describe_calls(calls: CallTally) -> dict[str, Any]:
         "generator_delay_ms": calls.delay_ms.statistics(),
         "clock": clock if succeeded else None,
         "by_timer": calls.by_timer,
+        "held_back": calls.held_back,
         "reply_bytes": {"mean": _ratio(calls.reply_bytes, calls.ms.count), "max": calls.largest_reply_bytes},
     }
 

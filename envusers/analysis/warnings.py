@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from envusers.analysis.blame import RULINGS
 from envusers.analysis.refusals import MOSTLY, explain_refusals, quote, refused_share
 from envusers.analysis.replay import replay_warnings
+from envusers.analysis.upper_bounds import upper_bound_warnings
 from envusers.core.results import Summary
 from envusers.core.settings import Settings
 from envusers.core.text import counted, duration
@@ -34,8 +35,22 @@ def find_warnings(summary: Summary, settings: Settings, measured: "Measurements"
             f"fault, and did not fail the run. The most common one was {quote(doubtful[0])}. Say whose fault it is "
             "with --agent-error or --server-error.",
         )
-    if broken := next(_broken_limits(summary, measured), None):
+    if broken := next(_broken_limits(summary, measured), None) or next(_missed_pongs(measured), None):
         yield warning("client_would_fail", broken)
+    yield from upper_bound_warnings(measured.tally.ops)
+
+
+def _missed_pongs(measured: "Measurements") -> Iterator[str]:
+    """A run sends no pings by default. The server's own pings show that it runs, so their absence is the evidence."""
+    for host, client in measured.official_clients.items():
+        for op, calls in measured.tally.hosts.get(host, {}).items():
+            if client.ping_s and client.pong_s and calls.longest_silence_s > client.ping_s + client.pong_s:
+                yield (
+                    f"During a {op}, the server sent nothing for {duration(calls.longest_silence_s * 1000)}, not even "
+                    f"a ping. Unless its pings are turned off or rare, its event loop was blocked, and {client.name} "
+                    f"drops a session when a pong takes over {client.pong_s:g} s. Run with --official-client to find "
+                    f"out. Then move blocking work out of async methods, or raise {client.ping_setting} in the trainer."
+                )
 
 
 def _broken_limits(summary: Summary, measured: "Measurements") -> Iterator[str]:

@@ -104,9 +104,7 @@ class StreamableClient(jsonrpc.ToolClient):
             answer = {"jsonrpc": "2.0", "id": request["id"], **outcome}
             response = self._request("POST", answer, self._headers, connection)
             if response.status >= 300:
-                raise jsonrpc.failure_of(self._read(response)) or EnvFailure(
-                    "protocol", "the server refused our answer"
-                )
+                raise jsonrpc.failure_of(self._read(response)) or malformed("the server refused our answer")
             response.body()
         finally:
             connection.drop()

@@ -59,9 +59,13 @@ class Response:
             self._reusable = self._reusable and not self._pieces
             self._end()
 
+    def on_message_begin(self) -> None:
+        if self._has_head:
+            raise ValueError("a second response followed the first")
+
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._has_head:
-            # This is a trailer, or a header of a second response that nobody asked for.
+            # This is a trailer, which comes after the body.
             return
         name = name.lower()
         self._headers[name] = value
@@ -70,8 +74,6 @@ class Response:
 
     def on_headers_complete(self) -> None:
         assert self._parser is not None
-        if self._has_head:
-            raise ValueError("a second response followed the first")
         self.status = self._parser.get_status_code()
         if self.status >= 200:
             self._has_head, self._reusable = True, self._parser.should_keep_alive()

@@ -215,6 +215,10 @@ class Session:
         calls.latencies_ms.append(latency_ms)
         calls.delays_ms.append(delay_ms)
         calls.sizes.append(clock.received)
+        if clock.held_back:
+            calls.held_back += 1
+        if clock.silence_s > calls.longest_silence_s:
+            calls.longest_silence_s = clock.silence_s
         if failure is not None:
             calls.failed += 1
             # Locust keeps the first exception of each row. This copy holds no traceback and no server's words.

@@ -25,7 +25,9 @@ class Calls:
         "by_timer",
         "delays_ms",
         "failed",
+        "held_back",
         "latencies_ms",
+        "longest_silence_s",
         "sizes",
         "unanswered",
     )
@@ -34,7 +36,8 @@ class Calls:
         self.latencies_ms: list[float] = []
         self.delays_ms: list[float] = []
         self.sizes: list[int] = []
-        self.failed = self.agent_errors = self.unanswered = self.by_timer = 0
+        self.failed = self.agent_errors = self.unanswered = self.by_timer = self.held_back = 0
+        self.longest_silence_s = 0.0
         self.answered_at = 0.0
         """When the last call that did not fail ended, on the monotonic clock."""
 
@@ -48,6 +51,8 @@ class Calls:
             self.by_timer,
             sum(self.sizes),
             max(self.sizes, default=0),
+            self.held_back,
+            self.longest_silence_s,
         )
 
 
