@@ -15,6 +15,15 @@ _FLAGS = (
     "--disable-sync",
 )
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_OVERLAPS = """() => {
+  const texts = ".legendtext, .xtick text, .ytick text, .xtitle, .ytitle, figcaption, .choice label, .note, .badge";
+  const shown = [...document.querySelectorAll(texts)].filter((e) => e.checkVisibility({ visibilityProperty: true }));
+  const boxes = shown.map((element) => [element.textContent, element.getBoundingClientRect()]);
+  const meet = (a, b, from, to) => Math.min(a[to], b[to]) - Math.max(a[from], b[from]) > 2;
+  const overlapping = boxes.flatMap(([text, a], i) => boxes.slice(0, i)
+    .filter(([, b]) => meet(a, b, "left", "right") && meet(a, b, "top", "bottom")).map(([other]) => [text, other]));
+  return document.documentElement.scrollWidth > innerWidth ? [...overlapping, "the page is too wide"] : overlapping;
+}"""
 
 
 class Browser:
@@ -36,6 +45,10 @@ class Browser:
         """Open a page made by `write_page`, and wait until its charts are drawn."""
         self.page.goto(path.resolve().as_uri())
         self.page.wait_for_selector("body[data-drawn]")
+
+    def overlaps(self):
+        """Return each pair of labels that cover each other, and a complaint if the page scrolls sideways."""
+        return self.page.evaluate(_OVERLAPS)
 
 
 def _is_outside(url):

@@ -29,7 +29,7 @@ everySecond(async () => {
   if (!news) return showStatus(OFFLINE);
   if (news.status) showStatus(news.status);
   else document.querySelector("#status").hidden = true;
-  // The New and Edit dialogs close even if the request was refused, and take their error with them.
+  // The Edit dialog closes even if the change was refused, so its error would never be seen.
   const hidden = !news.refusal || root.querySelector("form") !== null;
   Object.assign(document.querySelector("#refusal"), { hidden, textContent: `Your last change was refused: ${news.refusal}` });
   target = news.status?.target;

@@ -36,7 +36,7 @@ def failures_section(run: SavedRun, timeline: Timeline) -> Section:
 
 def errors_section(run: SavedRun, _timeline: Timeline) -> Section:
     cards = [_error_card(group) for group in wording.group_errors(run.summary.get("errors", []))]
-    rule = "An error that is the server's fault fails its episode. After any other, the episode goes on."
+    rule = "An error that is blamed on the server fails its episode. After any other, the episode goes on."
     return Section("Errors", [rule, *cards] if cards else [])
 
 

@@ -12,7 +12,7 @@ _SMALL_FAILURE_RATE = 0.01
 _EPISODES_FOR_A_SMALL_RATE = 300
 _NAMED_STEPS = 6
 _NAMED_TOOLS = 3
-_BLAMED = {"agent": "the agent's fault", "server": "the server's fault", "unclear": "nobody's fault"}
+_BLAMED = {"agent": "blamed on the agent", "server": "blamed on the server", "unclear": "with the blame unclear"}
 
 
 def describe_target(description: RunDescription) -> str:
@@ -32,7 +32,8 @@ def _decided_by(summary: Summary) -> str:
     if summary["verdict"] == "invalid":
         return "This run cannot judge the server"
     if summary["verdict"] == "pass":
-        return f"{episodes['ok']:,} {of_all} succeeded"
+        failed = f"{episodes['failed']:,}" if episodes["failed"] else "none"
+        return f"{counted(episodes['ok'], 'episode')} succeeded and {failed} failed"
     missed = [threshold for threshold in thresholds if not threshold["passed"]]
     failures_are_judged = any(threshold["metric"] == "episodes.fail_ratio" for threshold in thresholds)
     if missed and (failures_are_judged or not episodes["failed"]):
@@ -120,7 +121,7 @@ def describe_errors(group: Sequence[ErrorRow]) -> str:
     tools = list(dict.fromkeys(error["tool"] for error in group if error["tool"]))
     where = f"{len(tools)} tools" if len(tools) > _NAMED_TOOLS else listed(tools or [group[0]["op"]])
     calls = counted(sum(error["count"] for error in group), "call")
-    return f"{calls} to {where}, counted as {_BLAMED[group[0]['blamed']]}"
+    return f"{calls} to {where}, {_BLAMED[group[0]['blamed']]}"
 
 
 def describe_override(error: ErrorRow) -> str:

@@ -1,4 +1,4 @@
-"""Small envs on the real OpenEnv server: `real_openenv_server.py NAME PORT SESSIONS`."""
+"""Small envs on the real OpenEnv server: `real_openenv_server.py NAME PORT SESSIONS [CERTIFICATE]`."""
 
 import sys
 import time
@@ -143,6 +143,6 @@ ENVS = {
 }
 
 if __name__ == "__main__":
-    name, port, sessions = sys.argv[1:]
+    name, port, sessions, *certificate = sys.argv[1:]
     app = create_app(*ENVS[name], max_concurrent_envs=int(sessions))
-    uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="critical")
+    uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="critical", ssl_certfile=next(iter(certificate), None))

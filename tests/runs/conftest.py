@@ -38,7 +38,8 @@ class Page:
     def __init__(self, path):
         body = path.read_text().partition("<body>")[2].partition("</main>")[0]
         data = re.compile(r'<script type="application/json">(.*?)</script>')
-        self.charts = {chart["title"]: chart for chart in map(json.loads, data.findall(body))}
+        self.all_charts = [(chart["title"], chart) for chart in map(json.loads, data.findall(body))]
+        self.charts = dict(self.all_charts)
         self.text = " ".join(html.unescape(re.sub(r"<[^>]+>", " ", data.sub("", body))).split())
 
     def series(self, title, name):

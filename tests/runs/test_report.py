@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import resource
 import subprocess
@@ -6,11 +7,13 @@ import sys
 
 import pytest
 from browser import browser_page
+from playwright.sync_api import expect
 from running import FAST, turns
 
 from envusers.runs.report_resources import first_rise
 
 MARKUP = '</script><img src=http://127.0.0.1:1/ id=x><a href="#">a&amp;'
+MISSED = {"threshold": "reset.p95<1ms", "metric": "reset.p95", "shown": "5 ms", "passed": False}
 
 
 def test_the_verdict_and_its_reasons_come_first(saved):
@@ -27,6 +30,47 @@ def test_the_verdict_and_its_reasons_come_first(saved):
     ):
         assert part in page.text
     assert "the bundled demo server at http://127.0.0.1" in page.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"thresholds": [MISSED]}, "FAIL The threshold reset.p95<1ms was not met"),
+        ({"thresholds": [MISSED, MISSED]}, "FAIL 2 thresholds were not met"),
+        (
+            {"verdict": "pass", "stopped_early": True},
+            "PASS 9 episodes succeeded and none failed (the run was stopped early)",
+        ),
+        ({"verdict": "pass", "warnings": [{"code": "a", "message": "Look."}] * 2}, "PASS with 2 warnings 9 episodes"),
+    ],
+)
+def test_the_headline_says_what_decided_the_verdict(saved, changes, words):
+    episodes = {**saved.read("summary.json")["episodes"], "failed": 0}
+    saved.update("summary.json", episodes=episodes, reasons=[], **changes)
+    text = saved.report().text
+    assert words in text
+    assert text.count("Warning (a): Look.") == len(changes.get("warnings", ()))
+
+
+def test_each_cause_of_failure_is_shown_once_with_its_own_words(saved):
+    failed = next(episode for episode in saved.read("episodes.jsonl") if episode["outcome"] == "failed")
+    causes = [("first", f"KeyError: 'cart{i}'") for i in range(24)] + [("second", "disk full")] * 4
+    episodes = [
+        {
+            **failed,
+            "index": i,
+            "step": 1 + i // 3,
+            "end_s": 10 + i,
+            "failure": {**failed["failure"], "reason": reason, "detail": detail},
+        }
+        for i, (reason, detail) in enumerate(causes)
+    ]
+    saved.write("episodes.jsonl", episodes)
+    text = saved.report().text
+    assert "24 episodes failed in tool_call between 10 s and 33 s, in RL steps 1, 2, 3, 4, 5, 6 and 2 more." in text
+    assert "4 episodes failed in tool_call between 34 s and 37 s, in RL steps 9 and 10." in text
+    assert "and 23 more like it: KeyError: 'cart0'" in text
+    assert (text.count("KeyError"), text.count("disk full")) == (1, 1)
 
 
 def test_a_server_that_was_not_watched_is_not_shown_as_zero(saved):
@@ -109,6 +153,12 @@ def test_a_write_that_fails_halfway_leaves_the_old_report(saved):
     assert not list(saved.path.glob("*.partial"))
 
 
+def as_drawn(series):
+    if series["style"] != "spans":
+        return [series["x"], series["y"]]
+    return [[x for span in series["x"] for x in (*span, None)], [y for row in series["y"] for y in (row, row, None)]]
+
+
 def test_the_report_opens_offline_and_markup_stays_text(cli):
     locustfile = cli.write(
         "markup.py",
@@ -141,8 +191,25 @@ def test_the_report_opens_offline_and_markup_stays_text(cli):
         waterfalls.locator("select").select_option(index=1)
         waterfalls.locator("figure").nth(1).locator(".legendtext", has_text="straggler").wait_for()
 
+        assert "blamed on the agent" in page.locator("article", has_text="does not list this tool").inner_text()
+        for figure in page.locator("figure:has(.js-plotly-plot)").all():
+            chart = json.loads(figure.locator("script").text_content())
+            drawn = figure.locator(".plot").evaluate("plot => plot.data.map(trace => [trace.x, trace.y])")
+            assert drawn == [as_drawn(series) for series in chart["series"] if set(series["y"]) - {None}]
+
+        percentiles = page.locator("figure", has_text="Percentiles of the whole run").locator(".plot")
+        percentiles.evaluate(
+            "plot => void Plotly.relayout(plot, {'xaxis.range': [0.4, 0.6], 'yaxis.range': [0.4, 0.6]})"
+        )
+        expect(percentiles.locator(".xtick")).to_have_text(["p61.98", "p68.38", "p73.7"])
+        assert percentiles.locator(".ytick").count() >= 2
+
         strips = "[...document.querySelectorAll('.strip .js-plotly-plot')]"
         page.evaluate(f"void Plotly.relayout({strips}[0], {{'xaxis.range': [0.01, 0.02]}})")
         assert page.evaluate(f"{strips}.at(-1).layout.xaxis.range") == [0.01, 0.02]
+
+        page.set_viewport_size({"width": 400, "height": 900})
+        browser.open_file(run.out / "report.html")
+        assert browser.overlaps() == []
         assert browser.console_errors == []
         assert browser.outside_requests == []

@@ -44,6 +44,9 @@ class Ui:
     def wait_until_stopped(self):
         wait_for(lambda: self.get("/stats/requests").json()["state"] == "stopped", timeout_s=60)
 
+    def status(self):
+        return self.get("/envusers/status").json()["status"]
+
     def tab(self, key):
         """The tab's rows by their figure."""
         tabs = self.get("/stats/requests").json()["extended_stats"]

@@ -1,4 +1,5 @@
 import json
+import signal
 
 import pytest
 from running import think, turns
@@ -52,3 +53,36 @@ def test_users_go_up_and_down_and_a_second_run_starts_clean(cli, open_ui, worker
         assert 'envusers_episodes_total{outcome="ok"} 4.0' in ui.get("/metrics").text
         assert ui.get("/envusers/report").content == (cli.folder / "out0-2" / "report.html").read_bytes()
         assert "Traceback" not in ui.process.output
+
+
+def test_the_status_tells_the_plan_and_a_hang_and_an_edit_keeps_the_run_time(open_ui):
+    with serve() as server:
+        ui = open_ui("--host", server.url, *think(0.1), *turns(3000))
+        ui.start(2)
+        wait_for(lambda: ui.status()["badge"] == "PASS so far")
+        assert ui.status()["sentences"] == [
+            "It started as a pool of 2 sessions, at most 256 resets at once. "
+            "Episodes: 3000 turns, think uniform 0.1-0.1 s.",
+            "The first episodes should end after about 5 min 0 s.",
+        ]
+
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            wait_for(lambda: ui.status()["tone"] != "pass")
+            status, verdict = ui.status(), ui.get("/envusers/rows").json()["verdict"]
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert (status["badge"], verdict) == ("WAITING", None)
+        assert status["sentences"][0].startswith("2 calls are waiting for a reply. The oldest (")
+        wait_for(lambda: ui.status()["tone"] == "pass")
+        ui.stop()
+        last = ui.process.rows[-1]
+        assert (last["sessions"], last["server"]["sessions"], last["longest_wait_s"]) == (0, 0, {})
+        row = next(row for row in ui.get("/stats/requests").json()["stats"] if row["name"] == "tool_call")
+        ms = ui.process.summary["ops"]["tool_call"]["ms"]
+        for column, key in (("min_response_time", "min"), ("median_response_time", "p50")):
+            assert row[column] == float(f"{ms[key]:.3g}") > 0
+
+        ui.start(2, run_time="2s")
+        ui.start(3)
+        ui.wait_until_stopped()

@@ -11,6 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from running import ROOT, find_tool, free_port, think, turns
 from servers import serve, wait_for
 
+from envusers.core.warnings import verdict_in_words
+
 DASHBOARD = json.loads((ROOT / "dashboards/grafana/dashboards/envusers.json").read_text())
 RULES = ROOT / "dashboards/prometheus/alerts.yml"
 
@@ -33,15 +35,14 @@ def metrics_url(process):
 
 def test_every_dashboard_query_returns_data(cli, open_ui):
     prometheus, address = find_tool("prometheus"), f"127.0.0.1:{free_port()}"
-    ui = open_ui(*think(0.05), *turns(3), "--rl-steps", 10**6)
+    ui = open_ui(*turns(3), "--rl-steps", 10**6)
     assert samples(ui.get("/metrics").text) == {("envusers_running",): 0}
     cli.command("dashboards", "copy").wait()
     config, instance = cli.folder / "copy/prometheus/prometheus.yml", f"127.0.0.1:{ui.port}"
     config.write_text(config.read_text().replace("127.0.0.1:9646", instance).replace(": 2s", ": 250ms"))
     cli.spawn(prometheus, f"--config.file={config}", "--storage.tsdb.path=data", f"--web.listen-address={address}")
-    ui.start(4)
 
-    def has_data(query):
+    def has_data(query, **labels):
         query = query.replace("$instance", instance).replace("$__rate_interval_ms", "60000")
         query = query.replace("$__rate_interval", "1m")
         now = time.time()
@@ -51,7 +52,16 @@ def test_every_dashboard_query_returns_data(cli, open_ui):
             return False
         assert reply.status_code in (200, 503), reply.text
         found = reply.json()["data"]["result"] if reply.ok else ()
-        return any(value != "NaN" for series in found for _, value in series["values"])
+        found = [series for series in found if labels.items() <= series["metric"].items()]
+        return any(value not in ("NaN", "0" if labels else "") for series in found for _, value in series["values"])
+
+    # These resets come in one burst, so their counters are never seen to rise.
+    ui.start(4, think_min=600, think_max=600)
+    for panel in DASHBOARD["panels"]:
+        if panel["title"] in ("Calls a second", "p50 by operation"):
+            wait_for(lambda panel=panel: has_data(panel["targets"][0]["expr"], operation="reset"), timeout_s=60)
+    ui.stop()
+    ui.start(4, think_min=0.05, think_max=0.05)
 
     queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
     for query in queries:
@@ -62,7 +72,8 @@ def test_every_dashboard_query_returns_data(cli, open_ui):
     wait_for(lambda: has_data(next(query for query in queries if "envusers_verdict" in query)), timeout_s=60)
 
     after = ui.get("/metrics").text
-    final, summary = samples(after), ui.process.summary
+    final, summary = samples(after), json.loads((cli.folder / "out0-2/summary.json").read_text())
+    assert final["envusers_verdict_info", verdict_in_words(summary["verdict"], summary["warnings"])] == 1
     assert final["envusers_episodes_total", "ok"] == summary["episodes"]["ok"]
     assert final["envusers_turns_total",] == summary["turns"]["count"]
     assert ("envusers_server_rss_bytes",) not in final
