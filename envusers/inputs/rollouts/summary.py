@@ -95,7 +95,7 @@ class LogSummary:
         return self._hash.hexdigest()
 
     def add_episode(self, episode: LoggedEpisode, format_name: str, caveat: str | None) -> None:
-        self._hash.update(orjson.dumps(episode.to_plain()))
+        self._hash.update(orjson.dumps(episode.to_plain(), option=orjson.OPT_SORT_KEYS))
         self.formats[format_name] += 1
         self.episodes += 1
         self.episodes_with_reset += episode.reset is not None
