@@ -6,14 +6,17 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+
+import orjson
 
 from envusers.core.errors import SetupError
 from envusers.core.secrets import WITHHELD, may_hold_a_secret
 from envusers.inputs.tables import (
     MAX_ROWS,
     Cell,
+    Column,
     DataError,
     Table,
     is_number,
@@ -167,12 +170,21 @@ def _decode(text: str, start: int) -> tuple[Any, int]:
         raise DataError("a number has thousands of digits; put it in quotes to send it as text") from None
 
 
-def _check_sendable(value: Any, where: str, depth: int = 0) -> None:
+def _check_sendable(value: Any, where: str) -> None:
+    """orjson quickly clears most values. It refuses large integers and broken Unicode, and writes NaN as null."""
+    with suppress(TypeError):
+        text = orjson.dumps(value)
+        if b"null" not in text and text.count(b"{") + text.count(b"[") <= MAX_DEPTH:
+            return
+    _check_each_part(value, where)
+
+
+def _check_each_part(value: Any, where: str, depth: int = 0) -> None:
     if depth > MAX_DEPTH:
         raise DataError(f"{where} nests deeper than {MAX_DEPTH} levels; flatten it")
     if isinstance(value, dict | list):
         for inner in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check_sendable(inner, where, depth + 1)
+            _check_each_part(inner, where, depth + 1)
     elif isinstance(value, float) and not math.isfinite(value):
         raise DataError(f"{where} holds {_show(value)}, which JSON cannot carry; write a finite number or null")
     elif isinstance(value, int) and not -(2**63) <= value < 2**64:
@@ -194,30 +206,39 @@ def _show(value: Any) -> str:
 def _table_rows(table: Table, note: Callable[[str], object]) -> list[dict[str, Any]]:
     if "" in table.columns:
         raise table.columns[""][0].error("has no header above it; start with a line of column names, such as task_idx")
-    rows: dict[int, dict[str, Any]] = defaultdict(dict)
+    typed = {}
     for name, cells in table.columns.items():
-        values = _typed(cells, table.delimiter)
+        values = typed[name] = _typed(cells, table.delimiter)
         if values and isinstance(values[0], str) and (spoiler := spoils_numbers(cells)):
             note(f"the column {name!r} is sent as text, because line {spoiler.line} has no plain number in it.")
-        for cell, value in zip(cells, values, strict=True):
-            _check_sendable(value, f"line {cell.line}")
-            rows[cell.line][name] = value
+    first, *others = table.columns.values()
+    if all(column.lines == first.lines for column in others):
+        return [dict(zip(typed, values, strict=False)) for values in zip(*typed.values(), strict=True)]
+    rows: dict[int, dict[str, Any]] = defaultdict(dict)
+    for name, cells in table.columns.items():
+        for line, value in zip(cells.lines, typed[name], strict=True):
+            rows[line][name] = value
     return [rows[line] for line in sorted(rows)]
 
 
-def _typed(cells: list[Cell], delimiter: str) -> list[Any]:
+def _typed(cells: Column, delimiter: str) -> list[Any]:
     """Return a column's values, as text unless every cell is of one other type."""
-    if all(cell.text.lower() in _BOOLEANS for cell in cells):
-        return [_BOOLEANS[cell.text.lower()] for cell in cells]
-    if all(_JSON_START.match(cell.text) for cell in cells):
+    if all(text.lower() in _BOOLEANS for text in cells.texts):
+        return [_BOOLEANS[text.lower()] for text in cells.texts]
+    if all(map(_JSON_START.match, cells.texts)):
         values = [_json_cell(cell) for cell in cells]
         if None not in values:
+            for line, value in zip(cells.lines, values, strict=True):
+                _check_sendable(value, f"line {line}")
             return values
         # Text may start with a bracket, as in "[urgent] call back"; a broken object is a mistake.
         broken = cells[values.index(None)]
         if any(value is not None for value in values) or re.match(r"""[\[{]\s*['"\u201c]""", broken.text):
             raise broken.error("is not valid JSON; use double quotes in it, doubled, and quotes around the whole cell")
-    return read_numbers(cells, delimiter) or [cell.text for cell in cells]
+    if (numbers := read_numbers(cells, delimiter)) is None:
+        return cells.texts
+    _check_sendable(lowest := min(numbers), f"line {cells.lines[numbers.index(lowest)]}")
+    return numbers
 
 
 def _json_cell(cell: Cell) -> Any:
@@ -241,8 +262,9 @@ def _table_times(table: Table) -> list[float]:
         if not is_number(cell.text):
             raise cell.error("is not a time; write seconds, as in 2.5, or delete the line")
     column_unit = "ms" if _MILLISECONDS.search(header) else "s"
+    numbers = read_numbers(Column(table.columns[name].lines, [cell.text for cell in cells]), table.delimiter)
     times = []
-    for cell, cell_unit, number in zip(cells, units, read_numbers(list(cells), table.delimiter) or (), strict=True):
+    for cell, cell_unit, number in zip(cells, units, numbers or (), strict=True):
         times.append(number / (1000 if (cell_unit or column_unit) == "ms" else 1))
         if not 0 <= times[-1] <= MAX_THINK_S:
             raise cell.error(f"is not from 0 to {MAX_THINK_S:,.0f} s; for milliseconds, name the column think_ms")
@@ -267,7 +289,7 @@ def _time_column(table: Table) -> str:
     return candidates[0]
 
 
-def _counts_rows(cells: list[Cell]) -> bool:
+def _counts_rows(cells: Column) -> bool:
     return any(all(cell.text == str(number) for number, cell in enumerate(cells, first)) for first in (0, 1))
 
 

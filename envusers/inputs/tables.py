@@ -9,8 +9,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import dropwhile, filterfalse, islice
 from typing import NamedTuple
 
 from envusers.core.secrets import WITHHELD, may_hold_a_secret
@@ -18,6 +18,7 @@ from envusers.core.secrets import WITHHELD, may_hold_a_secret
 MAX_ROWS = 1_000_000
 
 _HEAD_ROWS = 50  # The delimiter and the header are chosen from this many filled rows.
+_BATCH_ROWS = 200  # A batch of rows in which every cell is filled is added to the columns in one step.
 _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\x1f"
 _SEP_LINE = re.compile(r'\A"?sep=(.)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
@@ -40,6 +41,9 @@ def _number_syntax(mark: str, grouping: str) -> re.Pattern[str]:
 
 
 _POINT_NUMBER, _COMMA_NUMBER = _number_syntax(".", ","), _number_syntax(",", ".")
+_ANY_NUMBER = re.compile(re.sub(r"\?P<\w+>", "?:", f"{_POINT_NUMBER.pattern}|{_COMMA_NUMBER.pattern}"), re.ASCII)
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+_PLAIN_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})\.[0-9]+")
 
 
 class DataError(Exception):
@@ -57,11 +61,32 @@ class Cell(NamedTuple):
         return DataError(f"line {self.line}: {shorten(self.text)!r} {problem}")
 
 
+@dataclass
+class Column:
+    """The filled cells of a column. A file can have millions, so each `Cell` is made only when it is asked for."""
+
+    lines: list[int] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __iter__(self) -> Iterator[Cell]:
+        return map(Cell, self.lines, self.texts)
+
+    def __getitem__(self, index: int) -> Cell:
+        return Cell(self.lines[index], self.texts[index])
+
+    def append(self, line: int, text: str) -> None:
+        self.lines.append(line)
+        self.texts.append(text)
+
+
 @dataclass(frozen=True)
 class Table:
     """The filled cells of each column. A single column of numbers may lack a header, and is then named ""."""
 
-    columns: dict[str, list[Cell]]
+    columns: dict[str, Column]
     delimiter: str
 
 
@@ -71,7 +96,7 @@ class _Row(NamedTuple):
 
     @property
     def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell]
+        return list(filter(None, self.cells))
 
     @property
     def could_be_header(self) -> bool:
@@ -95,41 +120,54 @@ def read_table(text: str) -> Table:
         raise DataError("it is empty; add at least one row")
     header = _find_header(head)
     names = [_key(cell) for cell in header.cells]
-    columns: dict[str, list[Cell]] = {}
+    columns: dict[str, Column] = {}
     for cell, name in zip(header.cells, names, strict=True):
         if name in columns:
             raise Cell(header.line, cell).error(f"is a second column named {name!r}; rename or delete one")
         if name:
-            columns[name] = []
+            columns[name] = Column()
 
-    for count, row in enumerate(row for row in _rows(text, delimiter) if row.line > header.line):
-        if count == MAX_ROWS:
+    rows, count = dropwhile(lambda row: row.line <= header.line, _rows(text, delimiter)), 0
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        if (count := count + len(batch)) > MAX_ROWS:
             raise DataError(f"it has more than {MAX_ROWS:,} rows; keep a sample of them")
-        if row.filled == header.filled and len(columns) > 1:
-            continue  # Files joined end to end repeat their header.
-        if len(row.cells) == 1 < len(columns):
-            raise Cell(row.line, row.cells[0]).error(
-                f"is one value, but there are {len(columns)} columns; delete the line, or separate with {delimiter!r}"
-            )
-        for index, cell in enumerate(row.cells):
-            if not cell:
-                continue
-            if columns.keys() <= {""} and len(row.filled) == 1:
-                columns.setdefault("", []).append(Cell(row.line, cell))
-            elif index < len(names) and names[index]:
-                columns[names[index]].append(Cell(row.line, cell))
-            else:
-                raise Cell(row.line, cell).error(
-                    f"is in column {index + 1}, which has no name; "
-                    f"name it in the header, or put quotes around a value that contains {delimiter!r}"
-                )
+        lines, cells = zip(*batch, strict=True)
+        is_regular = set(map(len, cells)) == {len(columns)} == {len(names)} and all(map(all, cells))
+        if is_regular and header.cells not in cells:
+            for column, texts in zip(columns.values(), zip(*cells, strict=True), strict=True):
+                column.lines += lines
+                column.texts += texts
+            continue
+        for row in batch:
+            # Files that are joined end to end repeat their header.
+            if row.filled != header.filled or len(columns) < 2:
+                _add_row(row, names, columns, delimiter)
     if not any(columns.values()):
         raise DataError(f"line {header.line} was read as the header, and no rows follow it; add at least one")
     _refuse_total_row(columns)
     return Table(columns, delimiter)
 
 
-def _refuse_total_row(columns: dict[str, list[Cell]]) -> None:
+def _add_row(row: _Row, names: list[str], columns: dict[str, Column], delimiter: str) -> None:
+    if len(row.cells) == 1 < len(columns):
+        raise Cell(row.line, row.cells[0]).error(
+            f"is one value, but there are {len(columns)} columns; delete the line, or separate with {delimiter!r}"
+        )
+    for index, cell in enumerate(row.cells):
+        if not cell:
+            continue
+        if index < len(names) and names[index]:
+            columns[names[index]].append(row.line, cell)
+        elif columns.keys() <= {""} and len(row.filled) == 1:
+            columns.setdefault("", Column()).append(row.line, cell)
+        else:
+            raise Cell(row.line, cell).error(
+                f"is in column {index + 1}, which has no name; "
+                f"name it in the header, or put quotes around a value that contains {delimiter!r}"
+            )
+
+
+def _refuse_total_row(columns: dict[str, Column]) -> None:
     """Raise if the last row is a spreadsheet's summary: a label such as Total, then nothing but numbers."""
     last_line = max(cells[-1].line for cells in columns.values() if cells)
     label, *figures = (cells[-1] for cells in columns.values() if cells and cells[-1].line == last_line)
@@ -145,7 +183,7 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
     try:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
         for cells in reader:
-            row = _Row(line, [cell.strip() for cell in cells])
+            row = _Row(line, list(map(str.strip, cells)))
             if any(row.cells) and not row.cells[0].startswith("# "):
                 yield row
             line = reader.line_num + 1
@@ -241,33 +279,35 @@ def _key(name: str) -> str:
 
 def is_number(text: str) -> bool:
     """Whether ``text`` is a number with either decimal mark. An id such as ``007`` is not."""
-    return bool(_POINT_NUMBER.fullmatch(text) or _COMMA_NUMBER.fullmatch(text))
+    return _ANY_NUMBER.fullmatch(text) is not None
 
 
-def spoils_numbers(cells: list[Cell]) -> Cell | None:
+def spoils_numbers(cells: Column) -> Cell | None:
     """The first cell that keeps a column from being numbers, if it was perhaps meant as numbers."""
-    if any(_PADDED_ID.fullmatch(cell.text) for cell in cells):
+    # No cell holds a NUL, and one pass over the joined column is much quicker than one for each cell.
+    bare = _ORNAMENTS.sub("", unicodedata.normalize("NFKC", "\0".join(cells.texts))).split("\0")
+    if not any(map(_ANY_NUMBER.fullmatch, bare)) or any(map(_PADDED_ID.fullmatch, cells.texts)):
         return None
-    bare = (_ORNAMENTS.sub("", unicodedata.normalize("NFKC", cell.text)) for cell in cells)
-    return next((cell for cell in cells if not is_number(cell.text)), None) if any(map(is_number, bare)) else None
+    return next((cell for cell in cells if not is_number(cell.text)), None)
 
 
-def read_numbers(cells: list[Cell], delimiter: str) -> list[int | float] | None:
+def read_numbers(cells: Column, delimiter: str) -> list[int | float] | None:
     """Return a column as numbers, or None if it holds text. The column as a whole settles its decimal mark."""
-    others = [cell for cell in cells if not is_number(cell.text)]
-    if others:
+    if all(map(_PLAIN_INTEGER.fullmatch, cells.texts)):
+        return list(map(int, cells.texts))
+    if others := list(filterfalse(_ANY_NUMBER.fullmatch, cells.texts)):
         # One slip would otherwise turn the whole column into text, without a word.
-        gaps = len(others) < len(cells) and all(_NOT_A_NUMBER.fullmatch(cell.text) for cell in others)
-        slips = len(others) * 4 <= len(cells) and not any(_PADDED_ID.fullmatch(cell.text) for cell in others)
+        gaps = len(others) < len(cells) and all(map(_NOT_A_NUMBER.fullmatch, others))
+        slips = len(others) * 4 <= len(cells) and not any(map(_PADDED_ID.fullmatch, others))
         if gaps or slips:
-            raise others[0].error(
+            raise cells[cells.texts.index(others[0])].error(
                 "is in a column of numbers; write a number or leave the cell empty, or use JSON to mix in text"
             )
         return None
-    with_point = [_number(cell, _POINT_NUMBER) for cell in cells]
+    with_point = _numbers(cells, _POINT_NUMBER)
     # Commas and semicolons are the signs of a locale that writes 1,5 and 1.000.
-    if delimiter == ";" or None in with_point or any("," in cell.text for cell in cells):
-        with_comma = [_number(cell, _COMMA_NUMBER) for cell in cells]
+    if delimiter == ";" or None in with_point or any("," in text for text in cells.texts):
+        with_comma = _numbers(cells, _COMMA_NUMBER)
         if None in with_point and None in with_comma:
             odd = cells[max(with_point.index(None), with_comma.index(None))]
             raise odd.error("has another decimal mark than the numbers above it; use the same one throughout")
@@ -283,6 +323,12 @@ def read_numbers(cells: list[Cell], delimiter: str) -> list[int | float] | None:
     if all(number % 1 == 0 and abs(number) < 2**53 for number in numbers):
         return [int(number) for number in numbers]
     return numbers
+
+
+def _numbers(cells: Column, syntax: re.Pattern[str]) -> list[int | float | None]:
+    if syntax is _POINT_NUMBER and all(map(_PLAIN_DECIMAL.fullmatch, cells.texts)):
+        return list(map(float, cells.texts))
+    return [_number(cell, syntax) for cell in cells]
 
 
 def _number(cell: Cell, syntax: re.Pattern[str]) -> int | float | None:

@@ -173,9 +173,13 @@ class Launcher:
         self._say(self.without_secrets(line))
 
     def without_secrets(self, data: Any) -> Any:
-        inputs = self.arguments.files.inputs
         of_targets = (secret for target in self.targets for secret in target.secrets)
-        return hide(data, worth_hiding([*secrets_in([inputs.reset_rows, inputs.action_rows]), *of_targets]))
+        return hide(data, worth_hiding([*self._secrets_in_files, *of_targets]))
+
+    @cached_property
+    def _secrets_in_files(self) -> set[str]:
+        inputs = self.arguments.files.inputs
+        return set(secrets_in([inputs.reset_rows, inputs.action_rows]))
 
     def _keep_warnings(self, run: ChildRun, wanted: Callable[[dict[str, Any]], bool]) -> None:
         for warning in run.summary.get("warnings", ()) if run.summary and wanted(run.summary) else ():
