@@ -12,6 +12,7 @@ from envusers.inputs.rollouts.store import RolloutStore
 from envusers.protocols.registry import protocol_of
 from envusers.protocols.visit import visit
 from envusers.transport.target import Target
+from envusers.workload.actions import Tool
 
 _NAMED_TOOLS = 10
 _LONGEST_VISIT_S = 60.0
@@ -77,22 +78,24 @@ class Replay:
                 yield f"The logged rewards cannot be checked, because {protocol.title} carries no reward."
 
     def check_tools(self, user_class: Any, target: Target, reset_data: dict[str, Any]) -> Iterator[str]:
-        """Name the logged tools that the server does not list. Many servers list theirs only in a session, so this
-        opens one, for the first logged task or else with `reset_data`.
-        """
+        """Name the logged tools that the server does not list. `reset_data` is for logs that have no task."""
         if not (called := self.store.tools_of_first_scenario - {"verify", "done"}) or self._settings.only_episode:
             return
         reset_data = self.store.episode_at(0).get("reset", reset_data)
-        timeout_s = min(self._settings.client_timeout, _LONGEST_VISIT_S)
         try:
-            with visit(user_class.client_class, target, timeout_s) as session:
-                session.call(session.client.reset, reset_data)
-                tools = session.call(session.client.list_tools)
+            tools = target.facts.get("tools") or self._tools_of_a_session(user_class, target, reset_data)
         except EnvFailure as failure:
             reason = one_line(failure.reason, 120, worth_hiding([*target.secrets, *secrets_in(reset_data)]))
             yield f"The logged tools were not checked, because {target.name} did not list its own: {reason}."
             return
-        if tools is not None and (unknown := sorted(called - {tool.name for tool in tools})):
+        if tools is not None and (unknown := sorted(called - {name for name, _ in tools})):
             names = [one_line(name, 80) for name in unknown[:_NAMED_TOOLS]]
             names += [f"{len(unknown) - _NAMED_TOOLS:,} more"] * (len(unknown) > _NAMED_TOOLS)
             yield f"The logs call {counted(len(unknown), 'tool')} that {target.name} does not list: {listed(names)}."
+
+    def _tools_of_a_session(self, user_class: Any, target: Target, reset_data: dict[str, Any]) -> list[Tool] | None:
+        """Many servers list their tools only after a reset."""
+        with visit(user_class.client_class, target, min(self._settings.client_timeout, _LONGEST_VISIT_S)) as session:
+            session.call(session.client.reset, reset_data)
+            tools: list[Tool] | None = session.call(session.client.list_tools)
+        return tools
