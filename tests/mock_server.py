@@ -152,7 +152,9 @@ class Peer(socketserver.StreamRequestHandler):
         def correct(result):
             return {"jsonrpc": "2.0", "id": message["id"], "result": result}
 
-        if message["method"] == "initialize":
+        if "method" not in message:
+            self.send(http(202))
+        elif message["method"] == "initialize":
             body = json.dumps(correct({"protocolVersion": "2025-11-25"})).encode()
             self.send(http(200, body, "Mcp-Session-Id: abc"))
         elif message["method"] == "tools/list":
