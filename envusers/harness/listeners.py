@@ -132,7 +132,7 @@ class Harness:
         if coordinator is None or coordinator.run is None:
             return False
         coordinator.run.spoil(verdict, reason)
-        if verdict == "invalid" and coordinator.may_have_been_ending(greenlet) and not self._exiting:
+        if verdict == "invalid" and coordinator.was_to_end_the_run(greenlet) and not self._exiting:
             # Nothing else might end the run. The results are written as the process exits.
             self._exiting = True
             signals.interrupt_main(SystemExit(ExitCode.INVALID))

@@ -63,6 +63,7 @@ class Coordinator:
         self._opening = Semaphore()
         self._ticker: gevent.Greenlet[..., None] | None = None
         self._ender: gevent.Greenlet[..., None] | None = None
+        self._stopper: object = None
         self.exit_code = 0
         """The exit code that the last run has earned."""
         self._drained: Event | None = None
@@ -177,9 +178,9 @@ class Coordinator:
             self._ticker = gevent.spawn(self._tick, run)
             self._ender = gevent.spawn(self._end_when_finished, run)
 
-    def may_have_been_ending(self, greenlet: object) -> bool:
-        """Whether a greenlet that has died may be the one that was to end the run."""
-        return greenlet is self._ender or (self.run is not None and self.run.scheduler.stopped)
+    def was_to_end_the_run(self, greenlet: object) -> bool:
+        """Whether this greenlet is the one that was to end the run."""
+        return greenlet in (self._ender, self._stopper)
 
     def spawned(self, **_: Any) -> None:
         if self.run is not None:
@@ -277,6 +278,7 @@ class Coordinator:
             self._drained.wait()
             return
         drained = self._drained = Event()
+        self._stopper = gevent.getcurrent()
         try:
             run.stop()
             if self.distributed:

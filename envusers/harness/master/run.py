@@ -160,7 +160,7 @@ class Run:
         elif self._quitters and not measured.invalid_because:
             quit_early = counted(self._quitters, "user")
             measured.invalid_because.append(f"{quit_early} quit early, so the load was less than was asked.")
-        elif self._was_interrupted(short):
+        elif self._was_interrupted(short) and not measured.invalid_because:
             measured.warnings.append(
                 warning(
                     "stopped_early",
