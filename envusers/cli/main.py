@@ -10,6 +10,7 @@ COMMANDS = {
     "run": "play episodes against a server, or against the bundled one",
     "serve": "start the bundled server",
     "check": "does this server work, and what should be run next?",
+    "preflight": "is it ready for my training run: go or no go?",
     "init": "write a locustfile for a server",
     "capacity": "how many sessions does it hold, and what breaks first?",
     "soak": "will it last, or does it leak?",

@@ -1,14 +1,12 @@
 """The command line of every study: it parses the arguments, handles signals, and prints."""
 
 import argparse
-import contextlib
-import os
-import signal
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from envusers.cli.console import say, signals_as_interrupts
 from envusers.core.errors import EXIT_CODES
 from envusers.launch.command import LOCUSTFILES, respell
+from envusers.runs.console import wrapped
 from envusers.runs.directory import REPORT
 from envusers.studies.base import run_study, study_named
 
@@ -33,35 +31,7 @@ def study_main(name: str, argv: Sequence[str]) -> int:
     with signals_as_interrupts():
         summary, directory = run_study(study, study.options.from_options(vars(parsed)), locustfile, run_arguments, say)
     say(f"\nResults: {directory / f'{name}.json'} and {REPORT} beside it\n")
-    for warning in summary["warnings"]:
+    for warning in () if study.composite else summary["warnings"]:
         say(f"Warning ({warning['code']}): {warning['message']}")
-    say("\n".join(summary["answer"]))
+    say("\n".join(wrapped(line, indent="   ") if study.composite else line for line in summary["answer"]))
     return EXIT_CODES[summary["verdict"]]
-
-
-def say(line: str) -> None:
-    """Print a line. If the terminal or pipe has closed, the command goes on without output and writes its files."""
-    try:
-        print(line, flush=True)
-    except OSError:
-        # Python flushes the stream again at exit, and would change the exit code if that failed.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-@contextlib.contextmanager
-def signals_as_interrupts() -> Iterator[None]:
-    """Treat the first SIGTERM or SIGHUP as Ctrl-C. Later ones are ignored, since they often arrive in pairs."""
-    raised = False
-
-    def interrupt(*_: object) -> None:
-        nonlocal raised
-        if not raised:
-            raised = True
-            raise KeyboardInterrupt
-
-    with contextlib.ExitStack() as stack:
-        for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
-            # `nohup` makes a command ignore SIGHUP, and that must stay so.
-            if signal.getsignal(number) != signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, interrupt))
-        yield

@@ -17,6 +17,7 @@ import orjson
 from envusers.core.errors import SetupError, Verdict
 from envusers.core.results import FORMAT
 from envusers.core.warnings import strict_reasons, warning
+from envusers.launch.child import LOG
 from envusers.runs.directory import REPORT, RUN, claim_directory
 from envusers.runs.page import Section, write_page
 from envusers.studies.launcher import CutShort, Launcher
@@ -29,8 +30,8 @@ class StudyData:
 
     cut_short: str | None = None
     """Why the study ended early, as a clause such as "it was interrupted"."""
-    server_lost: bool = False
-    """Whether the server stopped listening. The study then fails, with a first sentence that says when."""
+    server_lost: str | None = None
+    """A sentence that says when the server stopped listening, if it did. The study then fails."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Study(Generic[OptionsT, DataT]):
     """This makes the sections of the page from the content of the JSON file."""
     own_locustfile: str | None = None
     """The path of the locustfile that the study always plays, if it takes none from the user."""
+    composite: bool = False
+    """Whether the study is made of others. Its own answer and page then cover a lost server and every warning."""
 
 
 class StudyResult(NamedTuple):
@@ -103,30 +106,37 @@ def run_study(
     if locustfile and study.own_locustfile:
         raise SetupError(f"{study.name} takes no locustfile: give the server as --host URL")
     arguments = RunArguments(study.name, run_arguments, study.controlled)
+    options = options.model_copy(update={"strict": options.strict or arguments.settings.strict})
     launcher = Launcher(study.name, options, study.own_locustfile or locustfile, arguments, say)
-    data, interrupted = study.data(), False
     with launcher.servers(study.most_users(options)):
         directory = launcher.directory = claim_directory(options.directory(), study.name, f"{study.name}.json")
         try:
             for note in arguments.notes:
                 launcher.say(f"Note: {note}")
-            study.drive(launcher, options, data)
-        except CutShort as cause:
-            data.cut_short = str(cause)
-        except KeyboardInterrupt:
-            data.cut_short, interrupted = "it was interrupted", True
+            return StudyResult(play(study, options, launcher, study.data())[0], directory)
         except SetupError:
-            if not any(directory.glob(f"*/{RUN}")):
+            if not any(directory.rglob(RUN)):
                 # Nothing was measured, so the corrected command may use the same --out.
-                (directory / f"{study.name}.json").unlink()
-                with contextlib.suppress(OSError):
-                    directory.rmdir()
+                _discard(directory, f"{study.name}.json", launcher.run_directories)
             raise
-    data.server_lost = launcher.server_lost is not None
+
+
+def play(
+    study: Study[OptionsT, DataT], options: OptionsT, launcher: Launcher, data: DataT
+) -> tuple[dict[str, Any], Findings]:
+    """Drive and judge a study whose servers and directory are ready. Write its files, and return its summary."""
+    launcher.command, interrupted = study.name, False
+    try:
+        study.drive(launcher, options, data)
+    except CutShort as cause:
+        data.cut_short = str(cause)
+    except KeyboardInterrupt:
+        data.cut_short, interrupted = "it was interrupted", True
+    data.server_lost = lost = launcher.server_lost
     findings = study.judge(options, data)
-    if lost := launcher.server_lost:
-        sentences = [lost, "Look in its own log, and in the kernel's log for an out-of-memory kill."]
-        answer, reasons = [" ".join(sentences), *findings.answer], [lost, *findings.reasons]
+    if lost and not study.composite:
+        first = f"{lost} Look in its own log, and in the kernel's log for an out-of-memory kill."
+        answer, reasons = [first, *findings.answer], [lost, *findings.reasons]
         findings = replace(findings, verdict="fail", headline="The server went away", answer=answer, reasons=reasons)
     summary = {
         "format": FORMAT,
@@ -134,10 +144,12 @@ def run_study(
         "hosts": [target.name for target in launcher.targets],
         "bundled_server": launcher.bundled is not None,
         "interrupted": interrupted,
-        **conclude(findings, launcher.warnings, strict=options.strict or arguments.settings.strict),
+        **conclude(findings, launcher.warnings, strict=options.strict),
         **findings.details,
     }
-    return _write(study, launcher.without_secrets(summary), directory, say)
+    summary = launcher.without_secrets(summary)
+    _write(study, summary, launcher)
+    return summary, findings
 
 
 def conclude(findings: Findings, run_warnings: Mapping[str, str], *, strict: bool) -> dict[str, Any]:
@@ -158,14 +170,26 @@ def conclude(findings: Findings, run_warnings: Mapping[str, str], *, strict: boo
     }
 
 
-def _write(study: Study[Any, Any], summary: dict[str, Any], directory: Path, say: Callable[[str], None]) -> StudyResult:
-    title = f"envusers {study.name}: {', '.join(summary['hosts'])}"
-    verdict, headline, sentences = summary["verdict"], summary["headline"], summary["answer"]
+def _write(study: Study[Any, Any], summary: dict[str, Any], launcher: Launcher) -> None:
+    directory, title = launcher.directory, f"envusers {study.name}: {', '.join(summary['hosts'])}"
+    sentences = () if study.composite else summary["answer"]
     try:
         text = orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
         (directory / f"{study.name}.json").write_bytes(text)
-        write_page(directory / REPORT, title, verdict, headline, sentences, study.report(summary), summary["warnings"])
+        sections, warnings = study.report(summary), summary["warnings"]
+        write_page(directory / REPORT, title, summary["verdict"], summary["headline"], sentences, sections, warnings)
     except OSError as error:
-        say("\n".join(sentences))
+        launcher.say("\n".join(summary["answer"]))
         raise SetupError(f"cannot write to {directory} ({error.strerror}): free some space") from None
-    return StudyResult(summary, directory)
+
+
+def _discard(directory: Path, marker: str, runs: Sequence[Path]) -> None:
+    """Remove what a study that could not start has made, and nothing that was there before."""
+    with contextlib.suppress(OSError):
+        (directory / marker).unlink()
+        for run in runs:
+            (run / LOG).unlink()
+            run.rmdir()
+            if run.parent != directory:
+                run.parent.rmdir()
+        directory.rmdir()

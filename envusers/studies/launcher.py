@@ -1,15 +1,17 @@
 """Finds or starts a study's server, and starts the study's runs."""
 
 import contextlib
+import copy
 import errno
 import math
 import socket
+import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from envusers.core.errors import SetupError
 from envusers.core.options import split_list
@@ -25,9 +27,16 @@ from envusers.studies.options import EMPTY_HOST, RunArguments, StudyOptions
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
 
+_LEAST_RUN_START_S = 1.0
+
 
 class CutShort(Exception):
     """The study cannot go on, and reports what it has. The text says why, as a clause."""
+
+
+class _PartLimits(NamedTuple):
+    most_sessions: int
+    guard: Callable[[], None] | None
 
 
 class Launcher:
@@ -52,17 +61,50 @@ class Launcher:
         self.given_locustfile = locustfile = locustfile or arguments.configured_locustfile
         """The name or path that the user gave, if any."""
         self.locustfile = find_locustfile(locustfile or LOCUSTFILES[0])
+        self.detected = False
+        """Whether `locustfile` already follows from the server's protocol."""
         self.targets: list[Target] = []
         """The servers, for requests beside the load."""
         self.bundled: BundledServer | None = None
         self.warnings: dict[str, str] = {}
         """The first message of each warning code in the runs so far."""
+        self._starts_s: list[float] = []
+        self.run_directories: list[Path] = []
         self.server_lost: str | None = None
         """A sentence that says when the server stopped listening, if it did."""
-        self._command, self._options, self._say = command, options, say
+        self.command = command
+        """The study's name, which is also that of its package."""
+        self._options, self._say = options, say
         self._server_options: list[str] = []
         self._classes: dict[str, list[UserClass]] = {}
         self._deadline = time.monotonic() + (options.time_limit or math.inf)
+        self._part: _PartLimits | None = None
+
+    def for_part(
+        self, name: str, arguments: RunArguments, limit_s: float, most_sessions: int, guard: Callable[[], None] | None
+    ) -> Self:
+        """Return a launcher for one part of a larger study, on the same servers and in the folder `name`.
+
+        Its runs open at most `most_sessions`, and always shorten long episodes. `guard` is called ten times a second
+        during them, and may raise CutShort.
+        """
+        part = copy.copy(self)
+        part.directory, part.arguments, part.settings = self.directory / name, arguments, arguments.settings
+        part.warnings, part._deadline = {}, time.monotonic() + limit_s
+        part._part, part._say = _PartLimits(most_sessions, guard), lambda line: self._say(textwrap.indent(line, "  "))
+        if part.directory.is_file() or any(part.directory.glob("*")):
+            raise SetupError(f"{str(part.directory)!r} is in use, and is never overwritten: choose another --out")
+        part.directory.mkdir(exist_ok=True)
+        return part
+
+    @property
+    def run_start_s(self) -> float:
+        """How long a run takes apart from its load, going by the latest runs."""
+        return max([_LEAST_RUN_START_S, *self._starts_s[-3:]])
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
 
     @contextlib.contextmanager
     def servers(self, users: int) -> Iterator[None]:
@@ -88,7 +130,7 @@ class Launcher:
 
     def choose_locustfile(self) -> None:
         """Detect the protocol if the user gave a host and no locustfile, and say what was found."""
-        if self.given_locustfile or (self.bundled and "--env" not in (self._options.fixture or "")):
+        if self.given_locustfile or self.detected or (self.bundled and "--env" not in (self._options.fixture or "")):
             return
         if found := self.detect():
             self.say(f"The server speaks {found.title}.")
@@ -103,7 +145,7 @@ class Launcher:
     @property
     def classes(self) -> list[UserClass]:
         if self.locustfile not in self._classes:
-            self._classes[self.locustfile] = user_classes(self.locustfile)
+            self._classes[self.locustfile] = user_classes(self.locustfile, self.settings)
         return self._classes[self.locustfile]
 
     @property
@@ -111,7 +153,7 @@ class Launcher:
         """The protocol of the locustfile's users."""
         keys = sorted({user_class.protocol for user_class in self.classes})
         if len(keys) > 1:
-            raise SetupError(f"{self._command} asks about one protocol, and these users speak {' and '.join(keys)}")
+            raise SetupError(f"{self.command} asks about one protocol, and these users speak {' and '.join(keys)}")
         return protocol_named(keys[0])
 
     @cached_property
@@ -128,16 +170,17 @@ class Launcher:
     def short_episodes(self, turns: tuple[int, int], think_s: tuple[float, float]) -> list[object]:
         """Options for these turns and think times, unless the user has set some or the locustfile has fewer turns."""
         options: list[object] = []
-        gave = self.arguments.gave
-        if not gave("--min-turns", "--max-turns") and any(user.most_turns > turns[1] for user in self.classes):
+        many_turns = any(user.most_turns > turns[1] for user in self.classes)
+        long_thinks = any(user.think_mean_s > think_s[1] for user in self.classes)
+        if many_turns and (self._part or not self.arguments.gave("--min-turns", "--max-turns")):
             options += ["--min-turns", turns[0], "--max-turns", turns[1]]
-        if not gave("--think", "--think-min", "--think-max"):
-            options += ["--think-min", think_s[0], "--think-max", think_s[1]]
+        if (self._part and long_thinks) or not self.arguments.gave("--think", "--think-min", "--think-max"):
+            options += [*["--think="] * bool(self.settings.think), "--think-min", think_s[0], "--think-max", think_s[1]]
         return options
 
     def with_probe(self) -> str:
         """The locustfile followed by the study's `probe.py`, which adapts its users to the study."""
-        return f"{self.locustfile},{files(f'envusers.studies.{self._command}') / 'probe.py'}"
+        return f"{self.locustfile},{files(f'envusers.studies.{self.command}') / 'probe.py'}"
 
     def run(
         self,
@@ -155,18 +198,31 @@ class Launcher:
         `options` override the user's. `limit_s`, `should_stop` and `env` are as for `run_child`. `label` names the
         run in messages. The run's warnings become the study's, unless `keep_warnings` refuses its summary.
         """
+
+        def must_stop() -> bool:
+            if self._part and self._part.guard:
+                self._part.guard()
+            return should_stop is not None and should_stop()
+
         if self.server_lost:
             raise CutShort("the server went away")
-        if (left_s := self._deadline - time.monotonic()) > 0:
-            argv = [locustfile or self.locustfile, *self._server_options, *self.arguments.words, *map(str, options)]
+        if (left_s := self.seconds_left) > 0:
+            words = [*self.arguments.words, *self._server_options, *self._within_limits(list(map(str, options)))]
+            argv = [locustfile or self.locustfile, *words]
             # Warnings fail the study as a whole, and must not change the outcome of one of its runs.
             env = {**env, "LOCUST_STRICT": "false"}
-            run = run_child(argv, self.directory / name, limit_s=min(limit_s, left_s), should_stop=should_stop, env=env)
+            began = time.monotonic()
+            run = run_child(argv, self.directory / name, limit_s=min(limit_s, left_s), should_stop=must_stop, env=env)
+            if run.summary:
+                self._starts_s.append(time.monotonic() - began - run.summary["wall_s"])
+            self.run_directories.append(self.directory / name)
             self._keep_warnings(run, keep_warnings)
             self._look_for_lost_server(run, label or f"the run {name!r}")
-            if not run.stopped or time.monotonic() < self._deadline:
+            if not run.stopped or self.seconds_left > 0:
                 return run
-        raise CutShort(f"--time-limit {self._options.time_limit} s was reached")
+        if self._part:
+            raise CutShort("its share of --time-limit was used up")
+        raise CutShort(f"--time-limit {self._options.time_limit:g} s was reached")
 
     def say(self, line: str) -> None:
         """Show a line of progress."""
@@ -180,6 +236,14 @@ class Launcher:
     def _secrets_in_files(self) -> set[str]:
         inputs = self.arguments.files.inputs
         return set(secrets_in([inputs.reset_rows, inputs.action_rows]))
+
+    def _within_limits(self, options: list[str]) -> list[str]:
+        """Lower the number of users, if the run is for a part that may not open so many sessions."""
+        if self._part is None:
+            return options
+        most = max(1, self._part.most_sessions // self.episodes_per_user)
+        pairs = zip(["", *options], options, strict=False)
+        return [str(min(int(word), most)) if before in ("-u", "--users") else word for before, word in pairs]
 
     def _keep_warnings(self, run: ChildRun, wanted: Callable[[dict[str, Any]], bool]) -> None:
         for warning in run.summary.get("warnings", ()) if run.summary and wanted(run.summary) else ():
@@ -214,7 +278,7 @@ class Launcher:
                 tuple(server_arguments(user.name, options_for and options_for(episodes), (), user.fixture, given))
             )
         if len(needed) > 1:
-            raise SetupError(f"these users need different bundled servers, and {self._command} asks about one")
+            raise SetupError(f"these users need different bundled servers, and {self.command} asks about one")
         self.bundled = BundledServer(needed.pop())
         stack.callback(self.bundled.stop)
         self._server_options = ["--host", self.bundled.url, "--server-pid", str(self.bundled.pid), "--fixture="]

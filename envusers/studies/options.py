@@ -1,6 +1,7 @@
 """The options that every study has, and the options of `envusers run` that it passes on to its runs."""
 
 import argparse
+import copy
 import itertools
 import os
 import re
@@ -8,17 +9,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.errors import SetupError
 from envusers.core.options import Options, flag, option
 from envusers.core.settings import Settings
+from envusers.core.units import parse_quantity
 from envusers.inputs.option_files import read_files
 from envusers.launch.command import LOCUSTFILES, find_locustfile, respell
 from envusers.launch.configuration import configured_options
 
+
+def _as_seconds(value: object) -> object:
+    return parse_quantity(value, "s") if isinstance(value, str) else value
+
+
 Number = Annotated[int, Field(ge=1, le=10**7)]
+TimeLimit = Annotated[float, BeforeValidator(_as_seconds), Field(gt=0, le=10**7)]
 
 SHAPE_OPTIONS = (
     *("--shape", "--rl-steps", "--train-time", "--hold", "--keep", "--abort-style", "--episodes", "--arrival-rate"),
@@ -37,7 +45,9 @@ _LONG_OF_SHORT = {"-u": "--users", "-t": "--run-time", "-f": "--locustfile"}
 
 
 def time_limit_option(default: int | None) -> Any:
-    return option(default, "SECONDS", "End the study after this long, and report what is known by then.")
+    return option(
+        default, "SECONDS", "End the study after this long, as in 90 or 15m, and report what is known by then."
+    )
 
 
 class StudyOptions(Options):
@@ -47,7 +57,7 @@ class StudyOptions(Options):
     fixture: str | None = option(None, "ARGS", "Options for the bundled server; see `envusers serve -h`.")
     out: str | None = option(None, "DIR", "Where the results go (runs/<time>-<command>).")
     strict: bool = option(False, None, "Fail if there is any warning.")
-    time_limit: Number | None = time_limit_option(None)
+    time_limit: TimeLimit | None = time_limit_option(None)
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
@@ -66,6 +76,7 @@ class RunArguments:
     def __init__(self, command: str, words: Sequence[str], controlled: Mapping[str, str]) -> None:
         # openenv-scaling calls --hosts --urls.
         self.words = respell([re.sub(r"^--urls(?==|$)", "--hosts", word) for word in words])
+        self._command = command
         self._given = {_option_name(word) for word in self.words}
         self._configured = configured_options(self.words)
         refused = {**_ALWAYS_CONTROLLED, **controlled}
@@ -80,10 +91,22 @@ class RunArguments:
             if name in set_options
         ]:
             raise SetupError("; ".join(mistakes))
-        self.settings = self._read_settings(command)
+        self.settings = self._read_settings()
         parse_thresholds(self.settings.threshold)
         self.files = read_files(self.settings)
         self.notes = list(itertools.chain(*self.files.notes.values()))
+
+    def changed(self, more_words: Sequence[str], *, keep_thresholds: bool) -> Self:
+        """Return a copy with further options, which reads no file again."""
+        changed = copy.copy(self)
+        changed.words = [*self.words, *more_words]
+        changed._given = self._given | {_option_name(word) for word in more_words}
+        if not keep_thresholds:
+            parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+            parser.add_argument("--threshold")
+            changed.words = parser.parse_known_args(changed.words)[1]
+        changed.settings = changed._read_settings()
+        return changed
 
     def gave(self, *options: str) -> bool:
         """Whether the user set any of these long options, as an argument or in Locust's configuration."""
@@ -111,10 +134,12 @@ class RunArguments:
         """The study's own default for an option, or nothing if the user has set it."""
         return [] if self.gave(option) else [option, value]
 
-    def _read_settings(self, command: str) -> Settings:
+    def _read_settings(self) -> Settings:
         """Unknown options are left for Locust, which checks them in the first run."""
-        usage = f"envusers {command} [NAME|FILE] [options]"
-        parser = argparse.ArgumentParser(f"envusers {command}", usage, add_help=False, allow_abbrev=False)
+        command = f"envusers {self._command}"
+        parser = argparse.ArgumentParser(
+            command, f"{command} [NAME|FILE] [options]", add_help=False, allow_abbrev=False
+        )
         Settings.add_to(parser)
         options = vars(parser.parse_known_args(self.words)[0])
         for name in Settings.model_fields:

@@ -33,7 +33,7 @@ class Experiment:
     file: Path
     run: str
     arguments: tuple[str, ...]
-    """For `envusers run`, less the host."""
+    """These are the options for `envusers run`, apart from the host."""
     host: str | None
     server: Server | None
     retries: int
@@ -48,10 +48,10 @@ def load_suites(paths: Sequence[str]) -> list[Experiment]:
     for path in _find_files(paths):
         for name, node in _entries(path, mistakes):
             try:
-                _claim(name, node, places)
+                _reserve_name(name, node, places)
                 for experiment in _read_experiment(name, node, path, mistakes):
                     if experiment.name != name:
-                        _claim(experiment.name, node, places)
+                        _reserve_name(experiment.name, node, places)
                     experiments.append(experiment)
             except SetupError as error:
                 mistakes.append(error)
@@ -94,7 +94,7 @@ def _entries(path: Path, mistakes: list[SetupError]) -> list[tuple[str, Node]]:
     return entries
 
 
-def _claim(name: str, node: Node, places: dict[str, str]) -> None:
+def _reserve_name(name: str, node: Node, places: dict[str, str]) -> None:
     if name in places:
         raise node.mistake(f"the name {name!r} is taken by {places[name]}: rename one")
     places[name] = node.place
@@ -141,7 +141,7 @@ def _read_retries(node: Node) -> int:
 
 
 def _read_stop(node: Node) -> tuple[Options, list[str]]:
-    """RLlib's pass rule as options and thresholds."""
+    """Turn RLlib's `stop` rule into options and thresholds."""
     fields = node.fields("stop", _STOP_KEYS)
     texts = {key: whole(value.text(key)) for key, value in fields.items()}
     limits, conditions = {}, []
@@ -162,7 +162,7 @@ def _read_stop(node: Node) -> tuple[Options, list[str]]:
 
 
 def _cells(matrix: Options, node: Node) -> Iterator[tuple[str, Options]]:
-    """Each combination, with the suffix of its name."""
+    """Yield each combination of the matrix, with the suffix of its name."""
     axes = {name: values.items() for name, values in matrix.items()}
     for name, values in axes.items():
         if not values:
@@ -176,14 +176,14 @@ def _cells(matrix: Options, node: Node) -> Iterator[tuple[str, Options]]:
 
 
 def _label(name: str, position: int, node: Node) -> str:
-    """The value itself if it is short and cannot hold a secret, and else its position."""
+    """Return the value itself if it is short and cannot hold a secret, and otherwise its position."""
     text = node.value
     fit = isinstance(text, str) and text == without_credentials(one_line(text, _LONGEST_LABEL)) and "{" not in text
     return str(text) if fit and not any(secrets_of({name: node})) else f"#{position}"
 
 
 def _with_host(options: Options, server: Server | None, node: Node) -> Options:
-    """With the host at which the experiment's server will listen."""
+    """Add the host at which the experiment's server will listen."""
     host = options.get("host")
     takes_port = server is not None and server.takes_port
     if host is not None and (PORT in host.text("--host")) != takes_port:

@@ -1,4 +1,4 @@
-"""An experiment's `options` as the arguments of `envusers run`, checked as a run would check them."""
+"""Turns an experiment's `options` into arguments of `envusers run`, and checks them as a run would."""
 
 import re
 import shlex
@@ -29,7 +29,7 @@ Options = dict[str, Node]
 
 _OURS = Settings.model_fields
 _KNOWN = (*_OURS, "users", "host", "run_time")
-"""Checked here. Locust is asked about the others."""
+"""These options are checked here. Locust is asked about the others."""
 _SHORT = {"u": "users", "t": "run_time", "h": "host", "r": "spawn_rate", "f": "locustfile", "thresholds": "threshold"}
 _RESERVED = {
     "out": "the suite gives each attempt a directory below its own --out",
@@ -45,7 +45,7 @@ _LOCUST_TIMEOUT_S = 120
 
 
 def read_options(node: Node, what: str) -> Options:
-    """By each option's own name, whichever spelling was used."""
+    """Return the options by their own names, whichever spelling was used."""
     options: Options = {}
     for typed, value in node.fields(what).items():
         name = _SHORT.get(typed) or respell([flag(typed)])[0][2:].replace("-", "_")
@@ -69,7 +69,7 @@ def arguments_of(name: str, node: Node) -> list[str]:
 
 
 def whole(text: str) -> str:
-    """`1e3` as `1000`, which an option that counts can read. Any other text as it is."""
+    """Turn `1e3` into `1000`, which an option that counts can read. Any other text is returned as it is."""
     if re.fullmatch(r"\d+(\.\d*)?e\+?\d{1,2}", text, re.I | re.ASCII) and float(text).is_integer():
         return str(int(float(text)))
     return text
@@ -100,7 +100,7 @@ def _value_of(name: str, node: Node) -> bool | str | list[str]:
 
 
 def check_options(run: Node, options: Options, folder: Path) -> Iterator[SetupError]:
-    """Every mistake that can be found without a server."""
+    """Yield every mistake that can be found without a server."""
     mistakes = []
     for name, node in options.items():
         try:
@@ -158,7 +158,7 @@ def _check_meaning(name: str, text: str) -> None:
         case "ca_file" if not Path(text).expanduser().is_file():
             raise SetupError(f"--ca-file {text!r} is not a file")
         case "fixture":
-            # By name, because the linters do not follow the package mapping that puts it there.
+            # It is imported by name, because the linters do not follow the package mapping that puts it there.
             fixture = import_module("envusers.server_fixture.options")
             try:
                 # The locustfile chooses the env, and the default one goes with every option.
@@ -198,7 +198,7 @@ def _check_with_locust(run: Node, others: Options, folder: Path) -> Iterator[Set
 
 @cache
 def _ask_locust(name: str, arguments: tuple[str, ...], folder: Path) -> str | None:
-    """Its complaint, if it has one."""
+    """Return Locust's error message, or None if it accepts the locustfile and the options."""
     try:
         with chdir(folder):
             command = locust_command([name, "--list", *arguments])

@@ -25,10 +25,10 @@ _NOT_RUN = "not run"
 @dataclass(frozen=True)
 class Attempt:
     verdict: Verdict
-    """A run's own, or `error` if it could not start."""
+    """This is the run's verdict, or `error` if the run could not start."""
     reasons: list[str]
     directory: str
-    """Below the suite's own."""
+    """The path is relative to the suite's directory."""
     time_taken: float
     figures: dict[str, Any] | None
     warnings: list[RunWarning] = field(default_factory=list)
@@ -73,7 +73,7 @@ def exit_code(results: Sequence[Result]) -> ExitCode:
 
 
 def as_json(results: Sequence[Result], time_taken_s: float) -> dict[str, Any]:
-    """With the keys of RLlib's release tests. As there, `failures` counts attempts, also those before a pass."""
+    """The keys are those of RLlib's release tests. As there, `failures` also counts attempts before a pass."""
     attempts = [attempt for result in results for attempt in result.attempts]
     states = Counter("ERROR" if attempt.verdict in ("error", "interrupted") else "TERMINATED" for attempt in attempts)
     states.update("PENDING" for result in results if not result.attempts)
@@ -91,7 +91,7 @@ def as_json(results: Sequence[Result], time_taken_s: float) -> dict[str, Any]:
 
 
 def as_junit(results: Sequence[Result]) -> bytes:
-    """One suite for each file. An experiment that was not run is an error, so that a cut-off suite cannot pass."""
+    """Each file is a suite. An experiment that was not run is an error, so that a cut-off suite cannot pass."""
     root = ElementTree.Element("testsuites", name="envusers")
     suites: dict[str, ElementTree.Element] = {}
     for result in results:

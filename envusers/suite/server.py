@@ -1,4 +1,4 @@
-"""The server of an experiment: started, awaited, and stopped with its whole process group."""
+"""Starts an experiment's server, waits until it listens, and stops it with its whole process group."""
 
 import contextlib
 import os
@@ -41,7 +41,7 @@ class Server:
 
 
 def read_server(node: Node, folder: Path) -> Server:
-    """From a command, or a mapping of `command` and `timeout`. Raises SetupError."""
+    """Read a command, or a mapping of `command` and `timeout`. Raises SetupError."""
     if sys.platform == "win32":
         raise node.mistake("'server' needs a POSIX system: start the server yourself, and give 'host' under 'options'")
     fields = node.fields("server", ("command", "timeout")) if isinstance(node.value, dict) else {"command": node}
@@ -108,7 +108,7 @@ def _is_bare_port(item: Node) -> bool:
 
 
 def _search_path() -> str:
-    """With our own scripts' folder, so that `envusers serve` works from an environment that is not activated."""
+    """Add our scripts' folder to PATH, so that `envusers serve` works in an environment that is not activated."""
     return os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
 
 

@@ -1,4 +1,4 @@
-"""YAML as a tree that remembers its lines, and in which a scalar stays the text that was typed.
+"""Reads YAML as a tree in which each node knows its line, and a scalar stays the text that was typed.
 
 YAML 1.1 reads `1:30` as 90, `no` as false and `007` as 7, but `1e3` as text. Here the key's meaning decides.
 """
@@ -29,7 +29,7 @@ _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d{1,2})?", re.
 class Node:
     value: "str | list[Node] | dict[str, Node]"
     place: str
-    """`file:line`. For the value of a key, the key's line."""
+    """This is `file:line`. The value of a key has the key's line."""
     plain: bool = False
     """Whether it is a scalar without quotes."""
 
@@ -50,7 +50,7 @@ class Node:
         return [] if self.null else self.value if isinstance(self.value, list) else [self]
 
     def fields(self, what: str, known: tuple[str, ...] | None = None) -> dict[str, "Node"]:
-        """A mapping whose keys are ours, in lower case and with underscores. `known` lists the only valid ones."""
+        """Return a mapping's keys in lower case and with underscores. `known` lists the only valid ones."""
         if self.null:
             return {}
         if not isinstance(self.value, dict):
@@ -67,7 +67,7 @@ class Node:
         return fields
 
     def data(self) -> Any:
-        """As JSON data. Only what JSON itself would read as a number, a boolean or null becomes one."""
+        """Convert to JSON data. Only what JSON itself would read as a number, a boolean or null becomes one."""
         if isinstance(self.value, dict):
             return {key: node.data() for key, node in self.value.items()}
         if isinstance(self.value, list):
@@ -87,7 +87,7 @@ class _Composer(yaml.BaseLoader):
 
 
 def read_documents(path: Path) -> list[Node]:
-    """The file's documents, less the empty ones. Nothing is constructed from tags. Raises SetupError."""
+    """Return the file's documents that are not empty. Nothing is constructed from tags. Raises SetupError."""
     try:
         with path.open("rb") as file:
             content = file.read(_LARGEST_FILE + 1)

@@ -29,8 +29,8 @@ def drive(launcher: Launcher, options: CapacityOptions, data: CapacityData) -> N
     launcher.choose_locustfile()
     search, most = Search(launcher, options.max_memory, data), options.max_users
     gave, thinks_s = launcher.arguments.gave, [user.think_mean_s for user in launcher.classes]
-    if not gave("--think", "--think-min", "--think-max", "--replay") and None not in thinks_s:
-        data.own_think_s = min(think_s or 0 for think_s in thinks_s)
+    if not gave("--think", "--think-min", "--think-max", "--replay") and all(thinks_s):
+        data.own_think_s = min(thinks_s)
     if gave("--client-timeout"):
         data.deadline_s = launcher.settings.client_timeout
     if launcher.traits.pool_size is not None:

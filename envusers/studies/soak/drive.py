@@ -30,6 +30,7 @@ THINK_S = (0.0, 0.05)
 CLIENT_TIMEOUT_S = 60
 
 _WAVES = "waves"
+_STARTS_AFTER_SILENCE = 3
 _SILENCE_POLL_S = 0.5
 
 
@@ -96,6 +97,7 @@ class _Soak:
         """The first is from before any load, and each other one from after a step."""
         self._silent_since: float | None = None
         self._silent_sessions = 0
+        self._silent_wait_s = options.silent_wait
         self._next_look = 0.0
         self._longest_turn_s = 0.0
         self._out_of_memory = False
@@ -171,16 +173,19 @@ class _Soak:
         return False
 
     def _silence_is_over(self) -> bool:
-        launcher, data, wait_s = self._launcher, self._data, self._options.silent_wait
+        launcher, data = self._launcher, self._data
         if self._silent_since is None:
             episodes = read_lines(launcher.directory / _WAVES)
             if len(episodes) < data.batch * len(self._steps):
                 return False
             self._silent_since = time.monotonic()
             self._silent_sessions = sum(episode["outcome"] == "aborted" for episode in episodes[-data.batch :])
-            launcher.say(f"Waiting up to {wait_s:g} s for the server to end the silent sessions")
+            # The wait leaves time before the time limit to start one more run, and to stop both.
+            spare_s = max(0, int(launcher.seconds_left - _STARTS_AFTER_SILENCE * launcher.run_start_s))
+            self._silent_wait_s = min(self._silent_wait_s, spare_s)
+            launcher.say(f"Waiting up to {self._silent_wait_s:g} s for the server to end the silent sessions")
         waited_s, ended = time.monotonic() - self._silent_since, self._silent_sessions_have_ended()
-        if not ended and waited_s <= wait_s:
+        if not ended and waited_s <= self._silent_wait_s:
             return False
         if self._silent_sessions:
             data.silence = {"sessions": self._silent_sessions, "waited_s": waited_s, "ended": ended, "admitted": None}

@@ -1,4 +1,4 @@
-"""openenv-scaling's two files. As there, they are appended to, so that several sweeps can share a folder."""
+"""Writes openenv-scaling's two files. They are appended to, so that several sweeps can share a folder."""
 
 import csv
 import io

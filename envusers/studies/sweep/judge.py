@@ -58,7 +58,7 @@ def _problems(options: SweepOptions, data: SweepData) -> Iterator[str]:
 
 
 def series_of(cells: Sequence[Row]) -> list[Row]:
-    """For each mode and wait: its sizes, and the largest whose valid repetitions succeed 95% of the time."""
+    """For each mode and wait, list its sizes and the largest whose valid repetitions succeed 95% of the time."""
     grouped: dict[tuple[str, float], dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for cell in cells:
         grouped[cell["mode"], cell["wait_seconds"]][cell["num_requests"]].append(cell)
@@ -99,7 +99,7 @@ def title_of(series: Mapping[str, Any]) -> str:
 
 
 def _size(size: int, repetitions: Sequence[Row]) -> Row:
-    """Means over the valid repetitions. With none, `passed` and the figures are None."""
+    """Take means over the valid repetitions. If there are none, `passed` and the figures are None."""
     valid = [cell for cell in repetitions if not cell["invalid_because"]]
 
     def mean(name: str) -> float | None:

@@ -26,7 +26,7 @@ Row = dict[str, Any]
 
 
 def raw_rows(cell: Cell, records: Sequence[Mapping[str, Any]], began: datetime, hardware: str) -> list[Row]:
-    """One line of `raw.jsonl` for each episode. `began` is the run's start, in UTC."""
+    """Return one line of `raw.jsonl` for each episode. `began` is the run's start, in UTC."""
     rows = []
     for record in sorted(records, key=lambda record: record["index"]):
         op_s, info, ok = record.get("op_s", {}), record.get("info", {}), record["outcome"] == "ok"
@@ -52,7 +52,7 @@ def raw_rows(cell: Cell, records: Sequence[Mapping[str, Any]], began: datetime, 
 
 
 def summary_row(cell: Cell, raw: Sequence[Row], wall_s: float, url: str, began: datetime, hardware: str) -> Row:
-    """One row of `summary.csv`. Latencies are of the successes only."""
+    """Return one row of `summary.csv`. Latencies are of the successes only."""
     good, asked = [row for row in raw if row["success"]], cell.num_requests
     totals = sorted(row["total_latency"] for row in good)
     row = {
@@ -80,7 +80,7 @@ def summary_row(cell: Cell, raw: Sequence[Row], wall_s: float, url: str, began: 
 
 
 def percentile(ordered: Sequence[float], percent: float) -> float:
-    """Interpolated linearly."""
+    """Return a percentile, with linear interpolation."""
     if not ordered:
         return 0.0
     below, share = divmod((len(ordered) - 1) * percent / 100, 1)
@@ -89,7 +89,7 @@ def percentile(ordered: Sequence[float], percent: float) -> float:
 
 
 def with_nulls(row: Row) -> Row:
-    """A summary row for our own files, in which a latency that was not measured is null."""
+    """Return a summary row for our own files, in which a latency that was not measured is null."""
     timed = tuple(f"{phase}_" for phase in (*_PHASES, "total"))
     unmeasured = [name for name in row if name.startswith(timed) and name != "total_wall_time"]
     return row if row["successful"] else {**row, **dict.fromkeys(unmeasured)}

@@ -1,0 +1,7 @@
+"""The command `envusers preflight`."""
+
+from envusers.cli.study import study_main
+
+
+def main(argv: list[str]) -> int:
+    return study_main("preflight", argv)

@@ -1,0 +1,223 @@
+"""Plays the parts of a preflight one after another, each within its share of the time."""
+
+import json
+import time
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any
+
+from envusers.core.errors import SetupError
+from envusers.core.text import counted
+from envusers.runs.directory import SUMMARY
+from envusers.runs.load import read_lines
+from envusers.studies.base import Study, StudyData, play, study_named
+from envusers.studies.capacity.drive import CapacityData
+from envusers.studies.integrity.drive import why_not_applicable
+from envusers.studies.launcher import CutShort, Launcher
+from envusers.studies.options import StudyOptions
+from envusers.studies.preflight.options import PreflightOptions
+from envusers.studies.preflight.plan import (
+    PARTS,
+    Latency,
+    PartName,
+    Workload,
+    plan_idle,
+    plan_soak,
+    plan_step,
+    time_share,
+)
+from envusers.studies.preflight.results import Part, PreflightData
+from envusers.studies.server_reader import ServerReader
+
+HARD_LIMITS = ("session_cap", "descriptors", "memory")
+"""The limits of a capacity search that do not depend on how long sessions think."""
+
+_FINISH_S = 2.0
+_LEAST_PART_S = 2.0
+_SOAK_USERS = _INTEGRITY_USERS = 32
+_SAMPLED_EPISODES = 500
+_AGENT_POLL_S = 2.0
+_SLOW_CALL_MS = 2000
+_SLOW_CALL_FACTOR = 20
+
+
+def drive(launcher: Launcher, options: PreflightOptions, data: PreflightData) -> None:
+    parts = _Parts(launcher, options, data)
+    launcher.say(
+        f"envusers preflight: {counted(options.sessions, 'session')} on {launcher.targets[0].name}, "
+        f"within {options.time_limit:g} s"
+    )
+    players = (parts.check, parts.capacity, parts.step, parts.integrity, parts.soak, parts.idle)
+    for name, player in zip(PARTS, players, strict=True):
+        parts.play(name, player)
+
+
+class _Parts:
+    """Each public method but `play` plays one part with a launcher of its own, in about `planned_s` seconds."""
+
+    def __init__(self, launcher: Launcher, options: PreflightOptions, data: PreflightData) -> None:
+        self._launcher, self._options, self._data = launcher, options, data
+        self._server = ServerReader(launcher)
+        self._words = [] if options.no_official_client else ["--official-client"]
+        self._sessions = options.sessions
+        """The most sessions that later parts may open. It falls to what the server is found to admit."""
+        self._reset_s = self._turn_s = 0.0
+        self._why_skipped: str | None = None
+        self._next_look = 0.0
+
+    def play(self, name: PartName, player: Callable[[Launcher, Part, float], None]) -> None:
+        launcher, began = self._launcher, time.monotonic()
+        part = self._data.parts[name] = Part(skipped=self._why_skipped)
+        share = time_share(name, launcher.seconds_left - _FINISH_S, self._options.time_limit, launcher.run_start_s)
+        if not part.skipped and share.most_s < _LEAST_PART_S:
+            part.skipped = "no time was left for it"
+        if part.skipped:
+            return
+        launcher.say(f"[{PARTS.index(name) + 1}/{len(PARTS)}] {name}, with {launcher.seconds_left:.0f} s left")
+        # A threshold describes the full load, which only these two parts play.
+        arguments = launcher.arguments.changed(self._words, keep_thresholds=name in ("capacity", "step"))
+        # The capacity search watches the memory itself, because running out of it is one of its answers.
+        guard = None if name == "capacity" else self._stop_if_memory_is_short
+        own = launcher.for_part(name, arguments, share.most_s, self._sessions, guard)
+        try:
+            player(own, part, share.planned_s)
+        except CutShort as cause:
+            part.cut_short = str(cause)
+        except KeyboardInterrupt:
+            part.cut_short = "it was interrupted"
+            raise
+        except SetupError as error:
+            if name == PARTS[0]:
+                raise
+            part.skipped = f"it could not start ({error})"
+        finally:
+            part.seconds = time.monotonic() - began
+            self._read_runs(name, own)
+        if own.server_lost:
+            launcher.server_lost, self._why_skipped = own.server_lost, "the server went away"
+
+    def check(self, own: Launcher, part: Part, planned_s: float) -> None:
+        summary = self._study("check", own, part)
+        self._launcher.locustfile, self._launcher.detected = own.locustfile, True
+        if summary["verdict"] != "pass":
+            self._why_skipped = "the check did not pass"
+            return
+        if summary["reset_data"]:
+            self._words += ["--reset-data", json.dumps(summary["reset_data"])]
+        if (client := own.protocol.official_client) and not self._options.no_official_client:
+            self._data.official_client = client.name
+        if self._sessions < own.episodes_per_user:
+            raise SetupError(f"--sessions {self._sessions} is less than --envs-per-user: raise it")
+        self._data.workload = _workload(own)
+
+    def capacity(self, own: Launcher, part: Part, planned_s: float) -> None:
+        options, users = self._options, self._users(own)
+        data = CapacityData(own_think_s=self._workload.think_mean_s)
+        sizes = {"replica_memory": options.replica_memory, "replica_cores": options.replica_cores}
+        start = min(users, max(16, users // 8))
+        summary = self._study(
+            "capacity", own, part, data, max_users=users, start=start, target=options.sessions, **sizes
+        )
+        failed = [trial for trial in data.trials if data.summaries[trial].get("failure_rows")]
+        self._data.failed_trial = data.summaries[min(failed, key=lambda trial: trial.users)] if failed else None
+        passed = [trial for trial in summary["trials"] if trial["outcome"] == "pass"]
+        if best := max(passed, key=lambda trial: trial["users"], default=None):
+            self._reset_s, self._turn_s = (best["reset_p95_ms"] or 0) / 1000, (best["turn_p95_ms"] or 0) / 1000
+        if summary["limit"] in HARD_LIMITS:
+            self._sessions = min(self._sessions, summary["max_sessions"] or 0)
+        if not self._users(own):
+            self._why_skipped = "the server held no session"
+
+    def step(self, own: Launcher, part: Part, planned_s: float) -> None:
+        plan = self._data.step_plan = plan_step(self._users(own), self._workload, self._latency, planned_s)
+        think = () if plan.think_max_s is None else ("--think=", "--think-min", 0, "--think-max", plan.think_max_s)
+        own.say(f"Playing {counted(plan.steps, 'RL step')} of {counted(plan.users, 'user')}")
+        try:
+            run = own.run("run", "-u", plan.users, "--rl-steps", plan.steps, *think, label="the RL steps")
+        finally:
+            # A run that was stopped has still measured something.
+            if (path := own.directory / "run" / SUMMARY).exists():
+                part.summary = json.loads(path.read_bytes())
+        if run.summary is None:
+            raise SetupError(run.error)
+
+    def integrity(self, own: Launcher, part: Part, planned_s: float) -> None:
+        part.skipped = why_not_applicable(own) or ("the server held only one session" if self._sessions < 2 else None)
+        if not part.skipped:
+            # Each script is played alone twice, with about ten turns, and that may take a third of the time.
+            scripts = max(2, min(8, int(planned_s / 6 / max(0.01, self._latency.of_episode(10)))))
+            users = min(self._sessions, max(_INTEGRITY_USERS, self._sessions // 8))
+            self._study("integrity", own, part, users=users, scripts=scripts)
+
+    def soak(self, own: Launcher, part: Part, planned_s: float) -> None:
+        silent = "silent" in own.traits.endings and own.traits.has_sessions
+        waves = plan_soak(self._latency, planned_s, waits_for_silence=silent)
+        # The soak opens a second batch while the silent one is still open, so each has half of the sessions.
+        users = max(1, min(_SOAK_USERS, self._users(own) // 2))
+        self._study("soak", own, part, users=users, waves=waves, settle=1)
+
+    def idle(self, own: Launcher, part: Part, planned_s: float) -> None:
+        if (gap_s := plan_idle(self._sessions, self._workload, self._latency, planned_s)) < 1:
+            part.skipped = "no time was left for it"
+            return
+        summary = self._study("check", own, part, idle_max=gap_s)
+        part.applies = own.traits.has_sessions or bool(summary.get("idle_connection"))
+
+    @property
+    def _latency(self) -> Latency:
+        return Latency(self._reset_s, self._turn_s, self._launcher.run_start_s)
+
+    @property
+    def _workload(self) -> Workload:
+        assert self._data.workload is not None
+        return self._data.workload
+
+    def _users(self, own: Launcher) -> int:
+        return self._sessions // own.episodes_per_user
+
+    def _study(
+        self, name: str, own: Launcher, part: Part, data: StudyData | None = None, **options: object
+    ) -> dict[str, Any]:
+        study: Study[StudyOptions, StudyData] = study_named(name)
+        data = data or study.data()
+        part.summary, findings = play(study, study.options.from_options(options), own, data)
+        part.evidence, part.cut_short = findings.reasons, data.cut_short
+        if part.summary["interrupted"]:
+            raise KeyboardInterrupt
+        return part.summary
+
+    def _stop_if_memory_is_short(self) -> None:
+        short = self._server.memory_is_short()
+        if not self._server.local and time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + _AGENT_POLL_S
+            short = (self._server.spare_bytes() or 0) < 0
+        if short:
+            raise CutShort("the server's machine was nearly out of memory")
+
+    def _read_runs(self, name: PartName, own: Launcher) -> None:
+        """Keep what only shows across parts: the rewards in their order, and the slowest call."""
+        data = self._data
+        for path in sorted(own.directory.glob(f"*/{SUMMARY}"), key=lambda path: path.stat().st_mtime_ns):
+            episodes = (each for each in read_lines(path.parent) if each["outcome"] == "ok")
+            if name not in ("check", "idle"):
+                data.rewards += [(each["turns"], each["reward"]) for each in episodes if each.get("reward") is not None]
+            for op, calls in json.loads(path.read_bytes())["ops"].items():
+                slowest_ms, median_ms = calls["ms"]["max"] or 0, calls["ms"]["p50"] or 0
+                least_ms = data.slow_call["slowest_ms"] if data.slow_call else _SLOW_CALL_MS
+                if slowest_ms > max(least_ms, _SLOW_CALL_FACTOR * median_ms) and not calls["failed"]:
+                    data.slow_call = {"op": op, "slowest_ms": slowest_ms, "median_ms": median_ms, "part": name}
+
+
+def _workload(launcher: Launcher) -> Workload:
+    """Describe the episodes that a run with the user's locustfile and options would play."""
+    classes, logs = launcher.classes, launcher.arguments.files.rollouts
+    turns = max(user.most_turns for user in classes)
+    mean_s, long_s = fmean(user.think_mean_s for user in classes), max(user.think_long_s for user in classes)
+    if logs is None:
+        return Workload(turns, mean_s, long_s)
+    positions = range(0, len(logs), 1 + len(logs) // _SAMPLED_EPISODES)
+    episodes = [[call for call in logs.episode_at(at)["calls"] if not call.get("same_turn")] for at in positions]
+    thinks_s = sorted(call["think_s"] for calls in episodes for call in calls if call.get("think_s") is not None)
+    if thinks_s and not launcher.arguments.gave("--think", "--think-min", "--think-max"):
+        mean_s, long_s = fmean(thinks_s), thinks_s[len(thinks_s) * 99 // 100]
+    return Workload(max(map(len, episodes)), mean_s, long_s)

@@ -1,0 +1,199 @@
+"""Turns the findings of a preflight into go, no go or cannot tell, and writes the answer that fits on one screen."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from envusers.core.errors import Verdict
+from envusers.core.text import counted, duration, listed, one_line, size
+from envusers.studies.base import Findings
+from envusers.studies.capacity.limit import timeout_advice
+from envusers.studies.preflight.findings import findings_of, severities_of
+from envusers.studies.preflight.options import PreflightOptions
+from envusers.studies.preflight.plan import PARTS, PartName
+from envusers.studies.preflight.remedies import REMEDIES
+from envusers.studies.preflight.results import (
+    Check,
+    Finding,
+    Part,
+    PreflightData,
+    PreflightResult,
+    Status,
+    StepCost,
+    TrainerSetting,
+)
+
+SEVERITY_WORDS = {"fail": "No go", "invalid": "Cannot tell", "warning": "Warning"}
+STATUS_WORDS: dict[Status, str] = {
+    "pass": "passed",
+    "fail": "failed",
+    "invalid": "could not tell",
+    "cut_short": "was cut short",
+    "skipped": "was skipped",
+    "not_applicable": "does not apply",
+}
+
+_SHOWN_FINDINGS = 5
+_SHOWN_EVIDENCE = 400
+
+
+def judge(options: PreflightOptions, data: PreflightData) -> Findings:
+    checks = [_check(name, data, options.sessions) for name in PARTS]
+    findings = findings_of(data, options.sessions)
+    if data.server_lost:
+        findings.insert(0, _server_lost(data, data.server_lost))
+    failures = sum(finding["severity"] == "fail" for finding in findings)
+    findings[failures:failures] = _unfinished(checks, already_failed=failures > 0)
+    worst = findings[0]["severity"] if findings else "warning"
+    verdict: Verdict = "pass" if worst == "warning" else worst
+    if verdict == "pass" and findings and options.strict:
+        verdict = "fail"
+    capacity = data.summary_of("capacity") or {}
+    result: PreflightResult = {
+        "decision": "go" if verdict == "pass" else "no_go" if verdict == "fail" else "cannot_tell",
+        "sessions": options.sessions,
+        "official_client": data.official_client,
+        "checks": checks,
+        "findings": findings,
+        "replicas": capacity.get("replicas"),
+        "sizing": capacity.get("sizing"),
+        "session_cost": capacity.get("session_cost"),
+        "step_cost": _step_cost(data),
+        "trainer_settings": list(_trainer_settings(data)),
+    }
+    headline = f"{result['decision'].replace('_', ' ').capitalize()} for {counted(options.sessions, 'session')}"
+    reasons = [finding["evidence"] for finding in findings if finding["severity"] == worst]
+    warnings = {finding["code"]: finding["evidence"] for finding in findings if finding["severity"] == "warning"}
+    return Findings(verdict, headline, [f"{headline}.", *_screen(result)], reasons, result, warnings)
+
+
+def _server_lost(data: PreflightData, sentence: str) -> Finding:
+    last = [name for name, part in data.parts.items() if not part.skipped][-1]
+    remedy = REMEDIES["server_lost"]
+    return {"severity": "fail", "code": "server_lost", "part": last, "evidence": sentence, "remedy": remedy}
+
+
+def _check(name: PartName, data: PreflightData, sessions: int) -> Check:
+    part = data.parts.get(name, Part(skipped=data.cut_short))
+    severities = severities_of(name, data, sessions)
+    status: Status
+    if part.skipped:
+        status, result = "skipped", f"It was skipped, because {part.skipped}."
+    elif part.summary is None or (part.cut_short and "fail" not in severities):
+        status, result = "cut_short", f"It was cut short, because {part.cut_short}."
+    elif not part.applies:
+        status, result = "not_applicable", "This protocol has no session to keep alive."
+    else:
+        status = "fail" if "fail" in severities else "invalid" if "invalid" in severities else "pass"
+        result = _describe(name, part.summary, data)
+        result += f" It was cut short, because {part.cut_short}." if part.cut_short else ""
+    directory = None if part.summary is None else f"{name}/run" if name == "step" else name
+    return {"name": name, "status": status, "result": result, "seconds": part.seconds, "directory": directory}
+
+
+def _describe(name: PartName, summary: Mapping[str, Any], data: PreflightData) -> str:
+    """Say what a part found, and how far it looked."""
+    if name == "step":
+        episodes = summary["episodes"]
+        return f"{episodes['ok']:,} of {counted(episodes['started'], 'episode')} were ok."
+    if name == "idle" and summary["idle"] and data.workload:
+        tried_s, long_s = next(iter(summary["idle"].values()))["rungs"][-1]["gap_s"], data.workload.think_long_s
+        beyond = (
+            f" Your workload thinks for up to {long_s:.0f} s, which did not fit." if round(long_s) > tried_s else ""
+        )
+        return f"Idle gaps of up to {tried_s:g} s were tried.{beyond}"
+    return f"{summary['headline']}{' in ' + counted(summary['episodes'], 'episode') if name == 'soak' else ''}."
+
+
+def _unfinished(checks: list[Check], *, already_failed: bool) -> Iterator[Finding]:
+    """Yield one finding for each cause that kept parts from being played to their end."""
+    by_cause: dict[str, list[PartName]] = {}
+    for check in checks:
+        if check["status"] in ("skipped", "cut_short"):
+            by_cause.setdefault(check["result"], []).append(check["name"])
+    for result, names in by_cause.items():
+        yield {
+            "severity": "invalid",
+            "code": "part_unfinished",
+            "part": names[0],
+            "evidence": f"The preflight did not finish {listed(names)}. {result}",
+            "remedy": "Mend the findings above, and repeat." if already_failed else REMEDIES["part_unfinished"],
+        }
+
+
+def _step_cost(data: PreflightData) -> StepCost | None:
+    summary, plan = data.summary_of("step"), data.step_plan
+    # A failed episode ends early, so a step that has many of them seems cheaper than it is.
+    if summary is None or plan is None or not (cost := summary["step_cost"]) or summary["verdict"] == "invalid":
+        return None
+    if 2 * summary["episodes"]["failed"] > summary["episodes"]["started"]:
+        return None
+    return {
+        "sessions": summary["rl_steps"][0]["episodes"],
+        "steps": len(summary["rl_steps"]),
+        "env_cost_s": cost["env_cost_mean_s"],
+        "wall_s": cost["wall_mean_s"],
+        "think_shortened": plan.think_max_s is not None,
+        "idle_gpu_hours_per_1000_steps": cost["idle_gpu_hours_per_1000_steps"],
+    }
+
+
+def _trainer_settings(data: PreflightData) -> Iterator[TrainerSetting]:
+    capacity, check, idle = (data.summary_of(name) or {} for name in ("capacity", "check", "idle"))
+    # The RL steps play the whole workload, so their slowest calls may be slower than those of the trials.
+    step = data.summary_of("step")
+    advised = [each for each in (capacity.get("timeouts"), step and timeout_advice(step)) if each]
+    for key, name, words in (
+        ("connect_s", "connect_timeout_s", "a connection"),
+        ("client_s", "reply_timeout_s", "a reply"),
+    ):
+        if advised:
+            seconds = max(each[key] for each in advised)
+            yield {"name": name, "value": seconds, "advice": f"wait at least {seconds:g} s for {words}"}
+    if resets := capacity.get("reset_rate"):
+        most = resets["concurrency"]
+        yield {"name": "reset_concurrency", "value": most, "advice": f"start at most {most:,} rollouts at once"}
+    unanswered = (idle.get("idle") or {}).get("unanswered")
+    if unanswered and unanswered["shortest_fatal_s"]:
+        safe_s = min(unanswered["longest_survived_s"] or 0, unanswered["shortest_fatal_s"])
+        advice = f"never block the event loop for more than {safe_s:g} s" if safe_s else "never block the event loop"
+        yield {"name": "longest_block_s", "value": safe_s, "advice": advice}
+    if example := check.get("reset_data"):
+        yield {"name": "reset_data", "value": example, "advice": f"reset with data like {json.dumps(example)}"}
+
+
+def figures_in_words(result: PreflightResult) -> Iterator[str]:
+    """Yield a line each for the replicas, a session's cost, a step's cost and the trainer's settings."""
+    if sizing := result["sizing"]:
+        extrapolated = " That is extrapolated." if sizing["extrapolated"] else ""
+        yield f"Replicas: {result['replicas'] or 'cannot tell'}. {sizing['sentences'][0]}{extrapolated}"
+    else:
+        yield "Replicas: cannot tell, because neither a limit nor the cost of a session was measured."
+    if (cost := result["session_cost"]) and cost["memory_bytes"] is not None and cost["cpu_s"] is not None:
+        cpu = duration(cost["cpu_s"] * 1000)
+        yield f"Cost per session: {size(cost['memory_bytes'])} of memory, and {cpu} of CPU time for a short episode."
+    if step := result["step_cost"]:
+        how = "think times shortened to fit" if step["think_shortened"] else "your own think times"
+        hours = step["idle_gpu_hours_per_1000_steps"]
+        yield (
+            f"Cost per step: the env adds {duration(step['env_cost_s'] * 1000)} to an RL step of "
+            f"{counted(step['sessions'], 'episode')}, with {how}."
+            + (f" That is {hours:,.1f} idle GPU-hours in 1,000 steps." if hours is not None else "")
+        )
+    else:
+        yield "Cost per step: cannot tell, because no RL step was played properly to its end."
+    if settings := result["trainer_settings"]:
+        yield f"In the trainer: {listed([setting['advice'] for setting in settings])}."
+
+
+def _screen(result: PreflightResult) -> Iterator[str]:
+    findings = result["findings"]
+    for number, finding in enumerate(findings[:_SHOWN_FINDINGS], 1):
+        yield f"{number}. {SEVERITY_WORDS[finding['severity']]}: {one_line(finding['evidence'], _SHOWN_EVIDENCE)}"
+        yield f"   Remedy: {finding['remedy']}"
+    if rest := findings[_SHOWN_FINDINGS:]:
+        yield f"The report has {counted(len(rest), 'more finding')}: {listed([each['code'] for each in rest])}."
+    yield from figures_in_words(result)
+    for check in result["checks"]:
+        ended_early = check["status"] in ("skipped", "cut_short")
+        yield f"  {check['name']} {STATUS_WORDS[check['status']]}.{'' if ended_early else ' ' + check['result']}"

@@ -1,0 +1,128 @@
+"""Plays a suite's experiments one after another, and saves the results after each."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from time import monotonic
+
+import orjson
+
+from envusers.core.errors import SetupError
+from envusers.core.secrets import worth_hiding
+from envusers.core.text import one_line
+from envusers.launch.child import ChildRun, run_child
+from envusers.launch.command import free_port
+from envusers.runs.directory import claim_directory, replace_file
+from envusers.suite.experiments import Experiment
+from envusers.suite.results import (
+    Attempt,
+    Result,
+    Verdict,
+    as_json,
+    as_junit,
+    figures_of,
+)
+from envusers.suite.server import PORT, SERVER_LOG, running
+from envusers.transport.address import parse_address
+from envusers.transport.headers import auth_headers
+
+RESULTS = "suite.json"
+JUNIT = "junit.xml"
+
+
+class Suite:
+    """`say` is given the lines of progress. Raises SetupError if the results cannot be written."""
+
+    def __init__(
+        self, experiments: Sequence[Experiment], out: str | None, junit: str | None, say: Callable[[str], None]
+    ) -> None:
+        self.results = [Result(experiment.name, one_line(str(experiment.file))) for experiment in experiments]
+        self.directory = claim_directory(out, "suite", RESULTS)
+        self._experiments, self._say = experiments, say
+        self._began = monotonic()
+        copy = os.environ.get("TEST_OUTPUT_JSON")
+        self._json_paths = [self.directory / RESULTS, *([Path(copy)] if copy else [])]
+        self._junit_path = Path(junit) if junit else self.directory / JUNIT
+        try:
+            self._save()
+        except SetupError:
+            (self.directory / RESULTS).unlink()
+            raise
+
+    def run(self) -> None:
+        """Retries come after all first attempts, so that a brief disturbance is more likely to be over."""
+        for number in range(1, max(experiment.retries for experiment in self._experiments) + 2):
+            for position, (experiment, result) in enumerate(zip(self._experiments, self.results, strict=True), 1):
+                if result.verdict != "pass" and number <= experiment.retries + 1:
+                    again = f", attempt {number} of {experiment.retries + 1}" if number > 1 else ""
+                    self._say(f"[{position}/{len(self.results)}] {experiment.name}{again}")
+                    slug = re.sub(r"[^A-Za-z0-9_]+", "-", experiment.name)[:80].strip("-")
+                    self._attempt(experiment, result, f"{position:02}-{slug}/attempt-{number}")
+
+    def _attempt(self, experiment: Experiment, result: Result, folder: str) -> None:
+        began, figures, warnings = monotonic(), None, []
+        verdict: Verdict = "interrupted"
+        reasons = ["The suite was stopped during this experiment."]
+        try:
+            run, died = _play(experiment, self.directory / folder)
+            if run.summary is None:
+                verdict, reasons = "error", [run.error]
+            else:
+                verdict, reasons, figures = run.summary["verdict"], run.summary["reasons"], figures_of(run.summary)
+                warnings = run.summary["warnings"]
+            if verdict == "pass" and (died or run.exit_code):
+                verdict, reasons = "fail", [] if died else [f"The run exited with code {run.exit_code}: {run.error}"]
+            if died:
+                reasons = [f"The server exited during the run: see {SERVER_LOG}.", *reasons]
+        except (SetupError, OSError) as error:
+            verdict, reasons = "error", [str(error)]
+        finally:
+            reasons = [one_line(reason, 1000, secrets_of(experiment)) for reason in reasons]
+            for warning in warnings:
+                warning["message"] = one_line(warning["message"], 1000, secrets_of(experiment))
+            attempt = Attempt(verdict, reasons, folder, monotonic() - began, figures, warnings)
+            result.attempts.append(attempt)
+            self._save()
+        self._say("\n    ".join([f"  {attempt.verdict_text} in {attempt.time_taken:.1f} s", *attempt.sentences]))
+
+    def _save(self) -> None:
+        results = orjson.dumps(as_json(self.results, monotonic() - self._began), option=orjson.OPT_INDENT_2) + b"\n"
+        for path in self._json_paths:
+            _write(path, results)
+        _write(self._junit_path, as_junit(self.results))
+
+
+def _play(experiment: Experiment, directory: Path) -> tuple[ChildRun, bool]:
+    """Return the run, and whether its server exited during it."""
+    directory, folder = directory.absolute(), experiment.file.absolute().parent
+    directory.mkdir(parents=True)
+    argv, host, server = [experiment.run, *experiment.arguments], experiment.host, None
+    with contextlib.ExitStack() as stack:
+        if experiment.server is not None and host is not None:
+            port = free_port()
+            host = host.replace(PORT, str(port))
+            log = directory / SERVER_LOG
+            server = stack.enter_context(running(experiment.server, port, parse_address(host), folder, log))
+            argv.append(f"--server-pid={server.pid}")
+        with contextlib.chdir(folder):
+            run = run_child([*argv, *([f"--host={host}"] if host else [])], directory)
+        return run, server is not None and server.poll() is not None
+
+
+def _write(path: Path, content: bytes) -> None:
+    """A link or a device such as /dev/stdout is written through, and not replaced."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            path.write_bytes(content)
+        else:
+            replace_file(path, content)
+    except OSError as error:
+        raise SetupError(f"cannot write {path} ({error.strerror}): choose another place for it") from None
+
+
+def secrets_of(experiment: Experiment) -> list[str]:
+    headers = auth_headers(os.environ).values()
+    return worth_hiding([*experiment.secrets, *(value.rpartition(" ")[2] for value in headers)])
