@@ -16,7 +16,7 @@ from envusers.transport.address import URL_SAFE
 from envusers.transport.clock import CallClock
 from envusers.transport.events import Event
 from envusers.transport.http import Connection, Response
-from envusers.transport.messages import json_of, malformed, parse_json, unexpected_status
+from envusers.transport.messages import decode, encode, json_of, malformed, parse_json, unexpected_status
 from envusers.transport.target import Target
 
 _FACTS_TIMEOUT_S = 60.0
@@ -101,14 +101,25 @@ class HttpClient(Client):
 
     @classmethod
     def inspect(cls, target: Target) -> dict[str, Any]:
+        if cls.read_facts is HttpClient.read_facts:
+            return {}
+        secrets = worth_hiding(target.secrets)
         try:
             with visit_unconnected(cls, target, min(_FACTS_TIMEOUT_S, target.settings.client_timeout)) as session:
-                return session.call(session.client.read_facts)
+                # The facts travel to the workers, so they must be plain data.
+                return decode(encode(session.call(session.client.read_facts)))
         except EnvFailure as failure:
-            detail = one_line(failure.detail, 200, worth_hiding(target.secrets))
+            detail = one_line(failure.detail, 200, secrets)
             problem = f"{failure.reason} ({detail})" if detail else failure.reason
             message = f"{target.name} could not be asked what it serves: {problem}. {remedy_for(failure.code)}"
             raise SetupError(message.strip()) from None
+        except SetupError:
+            raise
+        except Exception as error:
+            words = one_line(f"{type(error).__name__}: {error}", 200, secrets)
+            raise SetupError(
+                f"{cls.__name__}.read_facts must return a dict of plain data, but raised {words}"
+            ) from None
 
     def read_facts(self) -> dict[str, Any]:
         """This runs once before the load, on a client of its own. Every session finds the result in `target.facts`.

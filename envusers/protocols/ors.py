@@ -85,7 +85,7 @@ class OrsClient(HttpClient):
         """A row that holds only the fields of `/create` is its body. Any other row is the task itself."""
         facts = self.target.facts
         task = {"env_name": facts["env"], **(data if data.keys() <= _CREATE_FIELDS else {"task_spec": data})}
-        if "task_spec" in task:
+        if "task_spec" in task or {"split", "index"} <= task.keys():
             return task
         return {**(facts.get("reset_data") or [{"task_spec": {}}])[0], **task}
 

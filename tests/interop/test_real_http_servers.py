@@ -68,8 +68,8 @@ def test_8_swe_rex_episodes_give_the_servers_counts_and_leave_nothing_open(cli, 
 def test_nemo_gyms_own_counter_replays_its_rollouts_but_loses_state_between_workers_and_keeps_sessions(cli):
     data = real_servers.nemo_gym_counter_data()
     with real_servers.nemo_gym_bundled_counter(workers=2) as server:
-        replay = cli.run("--host", server.url, "--replay", data / "example_rollouts.jsonl", "--episodes", 5, *FAST)
         options = ("--host", server.url, "--reset-data", data / "example.jsonl", "--seed", 0)
+        replay = cli.run(*options, "--replay", data / "example_rollouts.jsonl", "--episodes", 5, *FAST)
         integrity = cli.run(*options, "-u", 8, "--scripts", 2, command="integrity")
         soak = cli.run(*options, "-u", 4, "--waves", 2, "--endings", "normal", command="soak")
     assert (replay.code, replay.summary["replay"]["compared"], replay.summary["replay"]["mismatched"]) == (0, 5, 0)

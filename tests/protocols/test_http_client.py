@@ -72,6 +72,15 @@ def test_the_token_goes_only_in_the_clients_header_and_stays_out_of_messages(mon
     assert not re.search("very-secret|for-the-gateway", str(raised.value))
 
 
+def test_a_mistake_in_read_facts_is_named():
+    class Careless(HttpClient):
+        def read_facts(self):
+            return self.get("/about")["levels"]
+
+    with scripted(lambda _: (200, {})) as server, pytest.raises(SetupError, match=r"Careless\.read_facts.*KeyError"):
+        Careless.inspect(target_for(server.url))
+
+
 @pytest.mark.parametrize("module", [ors, nemo_gym, swe_rex])
 def test_our_own_http_clients_use_only_what_is_exported_and_documented(module):
     tree = ast.parse(inspect.getsource(module))
