@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.failures import remedy_for
@@ -12,7 +12,6 @@ from envusers.core.text import one_line
 from envusers.protocols.client import Client, KeepAlive
 from envusers.protocols.replies import check_result, read_reward
 from envusers.protocols.visit import visit_unconnected
-from envusers.transport.address import URL_SAFE
 from envusers.transport.clock import CallClock
 from envusers.transport.events import Event
 from envusers.transport.http import Connection, Response
@@ -27,7 +26,7 @@ class HttpResponse:
 
     def __init__(self, response: Response) -> None:
         self.status = response.status
-        self.is_stream = self.status == 200 and response.header("content-type").startswith("text/event-stream")
+        self.is_stream = response.is_stream
         self._response = response
         self._body = None if self.is_stream else response.body()
 
@@ -93,7 +92,6 @@ class HttpClient(Client):
     def __init__(self, target: Target, link: CallClock) -> None:
         super().__init__(target, link)
         self._connection = Connection(target, link, self.token_header)
-        self._has_sent = False
         self.headers: dict[str, str] = {}
         """These are sent with every request of this session."""
         self.cookies = self._connection.cookies
@@ -145,12 +143,9 @@ class HttpClient(Client):
         A `message` of bytes is sent as it is, None sends no body, and anything else is sent as JSON.
         """
         fields = {**self.headers, **headers} if headers else self.headers
-        path, _, query_text = quote(route, URL_SAFE + "[]", errors="replace").partition("?")
         if query:
-            query_text += "&" * bool(query_text) + urlencode(query, doseq=True)
-        resource = self.target.address.route(path, query_text)
-        self._connection.open()
-        self._has_sent = True
+            route += ("&" if "?" in route else "?") + urlencode(query, doseq=True)
+        resource = self.target.resource(route)
         return HttpResponse(self._connection.request(method.upper(), resource, message, fields))
 
     def get(self, route: str, query: Mapping[str, Any] | None = None) -> Any:
@@ -186,4 +181,4 @@ class HttpClient(Client):
 
     @property
     def outlives_connection(self) -> bool:
-        return self._has_sent and type(self).close is not Client.close
+        return self._connection.has_sent and type(self).close is not Client.close

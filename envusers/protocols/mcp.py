@@ -1,9 +1,12 @@
 """Standard MCP, in its versions that have a handshake and sessions, and in the later stateless one."""
 
 import base64
+import functools
 import re
 from importlib.metadata import version
 from typing import Any
+
+import orjson
 
 from envusers.core.errors import EnvFailure
 from envusers.core.official_client import OfficialClient
@@ -22,11 +25,16 @@ from envusers.workload.actions import Tool
 _HANDSHAKE_VERSION = "2025-11-25"
 _STATELESS_VERSION = "2026-07-28"
 _CLIENT_INFO = {"name": "envusers", "version": version("envusers")}
-_META = {
-    "io.modelcontextprotocol/protocolVersion": _STATELESS_VERSION,
-    "io.modelcontextprotocol/clientCapabilities": {},
-    "io.modelcontextprotocol/clientInfo": _CLIENT_INFO,
-}
+_META = orjson.Fragment(
+    orjson.dumps(
+        {
+            "io.modelcontextprotocol/protocolVersion": _STATELESS_VERSION,
+            "io.modelcontextprotocol/clientCapabilities": {},
+            "io.modelcontextprotocol/clientInfo": _CLIENT_INFO,
+        }
+    )
+)
+"""Every stateless request carries this, so it is encoded only once."""
 _PLAIN = re.compile(r"[\x21-\x7e]([\x20-\x7e]*[\x21-\x7e])?")
 _TOKEN = re.compile(r"[\w.-]+", re.ASCII)
 
@@ -171,7 +179,8 @@ def _mirrored_arguments(tool: Tool) -> dict[tuple[str, ...], str]:
     return headers
 
 
-def _header_value(value: object) -> str:
+@functools.lru_cache(maxsize=256, typed=True)
+def _header_value(value: str | float) -> str:
     """Text that would not survive as a header travels in base64, as the protocol prescribes."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
     if _PLAIN.fullmatch(text) and not text.startswith("=?base64?"):

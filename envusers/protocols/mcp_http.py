@@ -59,7 +59,7 @@ class StreamableClient(jsonrpc.ToolClient):
 
     def _read(self, response: Response) -> dict[str, Any]:
         """Return the response to our request, from a JSON body or from among the messages of an event stream."""
-        if _is_stream(response):
+        if response.is_stream:
             return self._read_stream(response)
         body = response.body()
         if response.status == 404 and "Mcp-Session-Id" in self._headers:
@@ -91,7 +91,7 @@ class StreamableClient(jsonrpc.ToolClient):
                 raise EnvFailure("disconnected", "the event stream ended before the result")
             self.link.wait_for_server(retry_ms / 1000)
             response, resumed = self._request("GET", None, {**self._headers, "Last-Event-ID": last_id}), True
-            if not _is_stream(response):
+            if not response.is_stream:
                 return self._read(response)
 
     def _answer(self, request: dict[str, Any]) -> None:
@@ -111,7 +111,3 @@ class StreamableClient(jsonrpc.ToolClient):
 
     def drop(self, *, reset: bool = False) -> None:
         self._connection.drop(reset)
-
-
-def _is_stream(response: Response) -> bool:
-    return response.status == 200 and response.header("content-type").lower().startswith("text/event-stream")

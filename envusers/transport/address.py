@@ -47,6 +47,11 @@ class Address:
         """The request target for one of the server's routes, below any path prefix."""
         return self.with_query(re.sub(r"/(ws|mcp)$", "", self.path) + route, query)
 
+    def resource(self, route: str) -> str:
+        """The request target for a route that may have a query, and characters that a URL must escape."""
+        path, _, query = quote(route, URL_SAFE + "[]", errors="replace").partition("?")
+        return self.route(path, query)
+
     def with_query(self, path: str, query: str = "") -> str:
         joined = "&".join(filter(None, (self.query, query)))
         return f"{path}?{joined}" if joined else path

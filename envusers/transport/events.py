@@ -39,7 +39,7 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[list[str]]:
         if after_cr:
             chunk = chunk.removeprefix(b"\n")
         after_cr = chunk.endswith(b"\r")
-        if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
+        if end := len(chunk) if chunk.endswith(b"\n") else max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
             unfinished.append(chunk[:end])
             text = b"".join(unfinished).decode(errors="replace").removeprefix("\ufeff")
             unfinished, chunk = [], chunk[end:]

@@ -91,6 +91,11 @@ class Response:
         """The last value of the header whose lower-case name is given, or "" if there is none."""
         return self._headers.get(name.encode(), b"").decode("latin-1").strip()
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether this is a successful response of server-sent events."""
+        return self.status == 200 and self._headers.get(b"content-type", b"")[:17].lower() == b"text/event-stream"
+
     def body(self) -> bytes:
         pieces = self._pieces
         if self._ended and len(pieces) == 1 and b"content-encoding" not in self._headers:
@@ -185,7 +190,7 @@ def _decompressed(chunks: Iterator[bytes], limit: int) -> Iterator[bytes]:
 class Connection:
     """One keep-alive connection, which is opened when it is first needed, and the cookies of its session."""
 
-    __slots__ = ("_head", "_head_is_for", "_headers", "_idle_since", "clock", "cookies", "socket", "target")
+    __slots__ = ("_head", "_head_is_for", "_headers", "_idle_since", "clock", "cookies", "has_sent", "socket", "target")
 
     def __init__(self, target: Target, clock: CallClock, token_header: str | None = None) -> None:
         self.target = target
@@ -193,6 +198,7 @@ class Connection:
         self._headers = target.headers_with_token_in(token_header)
         self.cookies = Cookies(value_of(self._headers, "cookie"))
         self.socket: TimedSocket | None = None
+        self.has_sent = False
         self._idle_since: float | None = None
         """This is None while a response is unread, so that a call that was given up never leaves a usable socket."""
         self._head = b""
@@ -238,7 +244,7 @@ class Connection:
         cookies = self.cookies.header_line(resource) if self.cookies else b""
         length = b"Content-Length: %d\r\n" % len(body) if body or method not in ("GET", "HEAD") else b""
         socket = self.open()
-        self._idle_since = None
+        self._idle_since, self.has_sent = None, True
         socket.send(b"".join((self._head, cookies, length, b"\r\n", body)))
         return Response(self, method, resource)
 

@@ -1,6 +1,7 @@
 """A server, and everything that this process needs in order to reach it."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import os
@@ -49,6 +50,8 @@ class Target:
         """Sentences for the summary about how the server is reached."""
         self.imitated: OfficialClient | None = None
         """With --official-client, this is the client whose pings and reuse of connections are copied."""
+        self.resource = functools.lru_cache(maxsize=256)(address.resource)
+        """This is `Address.resource`, which is too slow to repeat for every call."""
         self.sources: Iterator[str] | None = None
         if address.query:
             # At --loglevel DEBUG, `requests` logs each URL that it fetches.
