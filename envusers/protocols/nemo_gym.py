@@ -15,6 +15,7 @@ from envusers.workload.actions import Tool
 
 _OWN_ROUTES = frozenset({"seed_session", "close_session", "verify", "aggregate_metrics"})
 _COMPONENT = "#/components/schemas/"
+_SMALLEST_ROW = {"responses_create_params": {"input": "hi"}}
 _EMPTY_RESPONSE = {
     "id": "envusers",
     "created_at": 0,
@@ -32,8 +33,7 @@ class NemoGymClient(HttpClient):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._row: dict[str, Any] = {"responses_create_params": {"input": "hi"}}
-        """It starts as the smallest row that a server accepts."""
+        self._row: dict[str, Any] = _SMALLEST_ROW
         self._trajectory: list[dict[str, Any]] = []
         self._has_cookie = False
 
@@ -48,7 +48,7 @@ class NemoGymClient(HttpClient):
                 raise EnvFailure("protocol", "/openapi.json lists no routes", other)
 
     def reset(self, data: dict[str, Any]) -> Reply:
-        self._row = {**self._row, **data}
+        self._row = {**_SMALLEST_ROW, **data}
         response = self._send("/seed_session", self._row)
         if response.status == 422:
             raise EnvFailure(

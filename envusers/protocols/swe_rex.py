@@ -154,7 +154,7 @@ SWE_REX = Protocol(
     lambda target: with_lasting_sessions(Traits()),
     user="SweRexUser",
     official_client=OfficialClient(
-        "SWE-ReX's RemoteRuntime", reply_s=300, reply_setting="the timeout of its aiohttp sessions"
+        "SWE-ReX's RemoteRuntime", reply_s=300, idle_reuse_s=0, reply_setting="the timeout of its aiohttp sessions"
     ),
     gives_rewards=False,
     bundled_server=lambda episodes: ["--env", "swe-rex"],

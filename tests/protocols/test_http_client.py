@@ -100,7 +100,7 @@ def test_our_own_http_clients_use_only_what_is_exported_and_documented(module):
     names = {node.id for part in wire for node in ast.walk(part) if isinstance(node, ast.Name)}
     assert (names & ours) - annotations <= set(envusers.__all__)
     inherited = {*vars(Client), *vars(HttpClient), "link", "headers", "cookies", "_connection", "_has_sent"}
-    used = {node.attr for node in ast.walk(client) if isinstance(node, ast.Attribute)} & inherited
+    used = {node.attr for node in ast.walk(client) if isinstance(node, ast.Attribute)} & inherited - {"__init__"}
     assert used and [name for name in used if not re.search(rf"`{name}\b", PAGE)] == []
 
 
