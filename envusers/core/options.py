@@ -116,8 +116,12 @@ def _choices(annotation: Any) -> tuple[str, ...]:
     return get_args(literal)
 
 
+_PLAINER = {"int_parsing": "should be a whole number", "float_parsing": "should be a number"}
+
+
 def _describe(mistake: Mapping[str, Any]) -> str:
     if mistake["type"] == "missing":
         return f"{flag(mistake['loc'][0])} is required"
     problem = mistake["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    problem = _PLAINER.get(mistake["type"], problem)
     return f"{flag(mistake['loc'][0])} {mistake['input']!r}: {problem}"

@@ -77,16 +77,18 @@ def judge(options: IntegrityOptions, data: IntegrityData) -> Findings:
     if data.cut_short:
         problems.append(f"The check was cut short, because {data.cut_short}.")
     verdict: Verdict
-    if found.mismatches or sightings:
-        verdict, headline = "fail", "Sessions are not sound"
+    if sightings:
+        verdict, headline = "fail", "Sessions can see each other's data"
+    elif found.mismatches:
+        verdict, headline = "fail", "The server gave wrong replies to some sessions"
     elif reuse.kept_state:
         verdict, headline = "fail", "A reset keeps the last episode's state"
     elif any(summary["verdict"] == "fail" for summary in data.summaries.values()):
-        verdict, headline = "fail", "The scripts did not pass"
+        verdict, headline = "fail", "The server failed while the scripts were played"
     elif problems or found.unconfirmed or not found.compared:
-        verdict, headline = "invalid", "Cannot tell"
+        verdict, headline = "invalid", "This check cannot tell whether load changes the server's replies"
     else:
-        verdict, headline = "pass", "The same under load as alone"
+        verdict, headline = "pass", "The server gives the same replies under load as it does to one session alone"
     reasons = [*_findings(result, verdict), *problems]
     was_lost = "loaded" in data.summaries and data.summaries["loaded"]["failures"]["session_lost"]
     if data.changed_connections and (found.mismatches or was_lost):

@@ -37,13 +37,14 @@ def judge_replay(runs: ReplayRuns, cut_short: str | None) -> Findings:
         problems.append(f"The check was cut short, because {cut_short}.")
     verdict: Verdict
     if found.under_load and not found.may_be_chance:
-        verdict, headline = "fail", "Episodes differ under load"
+        verdict, headline = "fail", "Some episodes get another reward under load than alone"
     elif any(summary["verdict"] == "fail" for summary in runs.summaries.values()):
-        verdict, headline = "fail", "The replay did not pass"
+        verdict, headline = "fail", "The server failed while the log was replayed"
     elif problems or found.under_load or found.varies_alone or found.unchecked or not totals["compared"]:
-        verdict, headline = "invalid", "Cannot tell"
+        verdict, headline = "invalid", "This check cannot tell whether load changes the server's replies"
     else:
-        verdict, headline = "pass", "The same under load as alone" if found.alone_too else "The same as in the log"
+        verdict = "pass"
+        headline = f"Episodes get the same rewards under load as {'alone' if found.alone_too else 'in the log'}"
     reasons = [*_findings(found, totals), *problems]
     played = len({play.replay["position"] for play in runs.loaded})
     coverage = f"The check compared {counted(totals['compared'], 'reward')} with the log, from {played:,} of its "

@@ -65,6 +65,7 @@ def kept_sessions_leak(batch: int) -> Leak:
         "every_ending": False,
         "per_step": batch,
         "runs_out_at_step": None,
+        "limit": None,
     }
 
 

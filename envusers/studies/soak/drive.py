@@ -21,7 +21,7 @@ from envusers.studies.server_reader import ServerReader
 from envusers.studies.soak.abandoned import Silence
 from envusers.studies.soak.closed_sessions import KeptState, ask_about_closed_sessions
 from envusers.studies.soak.latency import step_latencies_ms
-from envusers.studies.soak.leaks import ENDINGS, Part, Reading
+from envusers.studies.soak.leaks import ENDINGS, Part, Reading, Room
 from envusers.studies.soak.options import SoakOptions
 from envusers.studies.soak.readings import QuietReading, read, read_when_quiet, room
 
@@ -41,7 +41,7 @@ class SoakData(StudyData):
     parts: list[Part] = field(default_factory=list)
     """The steps after which the server was read."""
     summary: dict[str, Any] | None = None
-    room: dict[str, float | None] = field(default_factory=dict)
+    room: dict[str, Room] = field(default_factory=dict)
     """What the server had to spare at the start, by resource, where that is known."""
     why_unmeasured: str = ""
     """A clause that says why the server's processes may not be visible."""

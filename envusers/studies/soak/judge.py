@@ -66,7 +66,7 @@ def judge(options: SoakOptions, data: SoakData) -> Findings:
             f"The server has no /stats, so slots were judged by admission: {data.admitted_at_end:,} of {data.batch:,} "
             "sessions at the end. Only a -u at its limit shows every lost slot, and the ending that lost it."
         )
-    verdict, headline, reasons = _verdict(data, findings)
+    verdict, headline, reasons = _verdict(data, findings, leaks)
     result: SoakResult = {
         "leaks": leaks,
         "waves": options.waves,
@@ -92,7 +92,7 @@ def judge(options: SoakOptions, data: SoakData) -> Findings:
     return Findings(verdict, headline, [*reasons, *answer, *notes], all_reasons, result, warnings)
 
 
-def _verdict(data: SoakData, findings: dict[str, Finding]) -> tuple[Verdict, str, list[str]]:
+def _verdict(data: SoakData, findings: dict[str, Finding], leaks: list[Leak]) -> tuple[Verdict, str, list[str]]:
     """Return the verdict, its headline, and the sentences that must come before any finding."""
     reasons = [f"The soak was cut short, because {data.cut_short}."] if data.cut_short else []
     reasons += data.summary["reasons"] if data.summary else []
@@ -100,25 +100,31 @@ def _verdict(data: SoakData, findings: dict[str, Finding]) -> tuple[Verdict, str
     if leaking := leaking + ["sessions"] * bool(data.kept_state):
         leaked = [name for name in leaking if name != "latency"]
         faults = [f"leaks {listed(leaked)}"] if leaked else []
-        return "fail", f"It {', and '.join(faults + ['gets slower'] * ('latency' in leaking))}", reasons
+        headline = f"The server {', and '.join(faults + ['gets slower'] * ('latency' in leaking))}"
+        if ends := [(leak["runs_out_at_step"], leak["resource"]) for leak in leaks if leak["runs_out_at_step"]]:
+            step, resource = min(ends)
+            headline += f", and would run out of {resource} in training step {step:,}"
+        return "fail", headline, reasons
     if data.parts and data.parts[0].refused:
         admitted = (
             f"The server admitted only {data.parts[0].episodes:,} of {data.batch:,} sessions from the start: lower -u."
         )
-        return "fail", "The waves were refused", [admitted]
+        return "fail", "The server refused sessions from the start, so leaks could not be judged", [admitted]
     if data.summary and data.summary["verdict"] == "fail":
-        return "fail", "The waves did not pass", reasons
+        return "fail", "The server failed under the soak's load", reasons
     if reasons or findings["memory"].growth is None or any(finding.too_short for finding in findings.values()):
-        return "invalid", "Cannot tell", reasons
+        return "invalid", "This soak cannot tell whether the server leaks", reasons
     if data.silence and not data.silence["ended"]:
-        return "info", "No leak was proven, but silent sessions were kept", []
+        return "info", "No leak was proven, but the server kept the sessions of silent clients", []
     unclear = any(finding.status == "unclear" for finding in findings.values())
-    return ("info", "No leak was proven", []) if unclear else ("pass", "No leak", [])
+    if unclear:
+        return "info", "No leak was proven, but one could not be ruled out either", []
+    return "pass", "The server showed no leak", []
 
 
 def _leak_sentence(leak: Leak, batch: int) -> str:
     resource, interval = leak["resource"], leak["interval"]
-    sentence = f"It leaks {resource}: {amount(resource, leak['per_episode'])} an episode"
+    sentence = f"The server leaks {resource}: {amount(resource, leak['per_episode'])} an episode"
     if interval and amount(resource, interval[0]) != amount(resource, interval[1]):
         sentence += f" (95% interval {amount(resource, interval[0])} to {amount(resource, interval[1])})"
     if leak["every_ending"]:
@@ -126,19 +132,19 @@ def _leak_sentence(leak: Leak, batch: int) -> str:
     elif leak["endings"]:
         sentence += f" whose ending is {listed(leak['endings'], 'or')}."
     else:
-        sentence += "; cannot tell by which ending."
+        sentence += ". The soak cannot tell which way of ending an episode causes it."
     if leak["runs_out_at_step"] is None:
-        return f"{sentence} Its limit is not known, so cannot tell when that runs out."
+        return f"{sentence} The limit on {resource} is not known, so the soak cannot tell when it is reached."
     whole = leak["every_ending"] or math.isclose(leak["per_step"], leak["per_episode"] * batch)
     mix = "" if whole else ", split evenly between the endings"
     step = f"training step {leak['runs_out_at_step']:,}"
-    return f"{sentence} With {counted(batch, 'episode')} a step{mix}, that runs out in {step}."
+    return f"{sentence} With {counted(batch, 'episode')} a step{mix}, the leak uses up {leak['limit']} in {step}."
 
 
 def _slowdown_sentence(leak: Leak, slowdown: Slowdown, batch: int) -> str:
     low, high = (amount("latency", bound) for bound in leak["interval"] or ())
     return (
-        f"It gets slower the more it has served: a {slowdown.operation} went from {duration(slowdown.first_ms)} to "
+        f"The server slows down with use: a {slowdown.operation} went from {duration(slowdown.first_ms)} to "
         f"{duration(slowdown.last_ms)}. Each episode adds {amount('latency', leak['per_episode'])} of latency (95% "
         f"interval {low} to {high}). With {counted(batch, 'episode')} a step, each {slowdown.operation} would take "
         f"{duration(1000 * leak['per_step'])} longer after 1,000 training steps. Look for something that each episode "
@@ -170,7 +176,7 @@ def _other_sentences(findings: dict[str, Finding], data: SoakData, episodes: int
     if (growth := findings["latency"].growth) is None:
         yield "Cannot tell whether it gets slower: that takes four steps whose calls were all answered."
     elif findings["latency"].status == "steady":
-        yield "Its calls did not get steadily slower."
+        yield "The server's calls did not get steadily slower."
     elif findings["latency"].status == "unclear":
         yield (
             f"Cannot tell whether it gets slower: latency grew by {amount('latency', growth.per_episode)} an episode, "

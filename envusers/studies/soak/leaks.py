@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Literal, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 from envusers.core.text import size
 from envusers.studies.soak.growth import Growth, fit_growth
@@ -66,6 +66,13 @@ class Finding:
     """Whether the status is `unclear` because the soak played too few episodes to see a leak."""
 
 
+class Room(NamedTuple):
+    """How much of a resource a fresh server has to spare, and the name of the limit that decides this."""
+
+    spare: float
+    limit: str
+
+
 class Leak(TypedDict):
     """This is an entry of `leaks` in `soak.json`."""
 
@@ -76,6 +83,7 @@ class Leak(TypedDict):
     every_ending: bool
     per_step: float
     runs_out_at_step: int | None
+    limit: str | None
 
 
 def amount(resource: str, value: float) -> str:
@@ -139,8 +147,8 @@ def judge_admission(parts: Sequence[Part], admitted_at_end: int | None) -> Findi
     return Finding("slots", "leaks", None, endings, rate)
 
 
-def describe_leak(finding: Finding, parts: Sequence[Part], batch: int, room: float | None) -> Leak:
-    """`room` is what a fresh server has to spare, and a training step has `batch` episodes."""
+def describe_leak(finding: Finding, parts: Sequence[Part], batch: int, room: Room | None) -> Leak:
+    """Project when the leak uses up `room`, if a training step has `batch` episodes."""
     assert finding.per_episode is not None
     played = {part.ending for part in parts}
     share = len(finding.endings) / len(played) if finding.endings else 1
@@ -152,7 +160,8 @@ def describe_leak(finding: Finding, parts: Sequence[Part], batch: int, room: flo
         "endings": list(finding.endings),
         "every_ending": set(finding.endings) >= played - {"silent"} and len(finding.endings) > 1,
         "per_step": per_step,
-        "runs_out_at_step": None if room is None else math.floor(max(0, room) / per_step) + 1,
+        "runs_out_at_step": None if room is None else math.floor(max(0, room.spare) / per_step) + 1,
+        "limit": room.limit if room else None,
     }
 
 

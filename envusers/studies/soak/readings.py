@@ -3,8 +3,9 @@
 import time
 from typing import NamedTuple
 
+from envusers.core.text import counted, size
 from envusers.studies.server_reader import ServerReader
-from envusers.studies.soak.leaks import RESOURCES, Reading
+from envusers.studies.soak.leaks import RESOURCES, Reading, Room
 
 _LEAST_WAIT_S = 0.25
 # An agent's sample can be a second old.
@@ -58,12 +59,22 @@ def read_when_quiet(
     return QuietReading(reading, freed_late, time.monotonic() - began)
 
 
-def room(server: ServerReader) -> dict[str, float | None]:
-    """Return what the server has to spare of each resource. It is None where the limit is not known."""
+def room(server: ServerReader) -> dict[str, Room]:
+    """Return what the server has to spare of each resource whose limit is known."""
     tree, (taken, most) = server.tree(), server.slots()
-    used, ratio = tree.descriptors, tree.descriptors_used_ratio
-    return {
-        "memory": tree.system_available_bytes,
-        "slots": None if taken is None or most is None else most - taken,
-        "descriptors": used / ratio - used if used and ratio else None,
-    }
+    found = {}
+    memory = [
+        Room(spare, f"the {size(spare)} of memory that {where}")
+        for spare, where in (
+            (tree.system_available_bytes, "was free on the server's machine"),
+            (tree.memory_spare_bytes, "was left under the server's cgroup limit"),
+        )
+        if spare is not None
+    ]
+    if memory:
+        found["memory"] = min(memory)
+    if taken is not None and most is not None:
+        found["slots"] = Room(most - taken, f"the server's limit of {counted(most, 'session')}")
+    if (used := tree.descriptors) and (ratio := tree.descriptors_used_ratio):
+        found["descriptors"] = Room(used / ratio - used, "the server's limit on open files (ulimit -n)")
+    return found

@@ -25,10 +25,12 @@ def sections_of(result: SoakResult) -> list[Section]:
                 growth and amount(name, growth["per_episode"]),
                 growth and f"{amount(name, growth['low'])} to {amount(name, growth['high'])}",
                 (leak and ", ".join(leak["endings"])) or None,
+                leak and leak["limit"],
                 leak and leak["runs_out_at_step"],
             ]
         )
-    header = ["Resource", "Finding", "Per episode, all endings", "95% interval", "Leaking endings", "Runs out in step"]
+    header = ["Resource", "Finding", "Per episode, all endings", "95% interval", "Leaking endings"]
+    header += ["Limit", "Reached in training step"]
     # What leaks comes first.
     names = sorted(result["resources"], key=lambda name: name not in leaks)
     charts = [_latency_chart(result["steps"]) if name == "latency" else _chart(name, result["steps"]) for name in names]

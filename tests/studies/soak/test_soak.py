@@ -32,6 +32,7 @@ def test_memory_is_measured_and_the_ending_that_keeps_slots_named(cli):
     assert leaks["memory"]["per_episode"] == pytest.approx(100_000, rel=0.25) and leaks["memory"]["every_ending"]
     assert (leaks["slots"]["endings"], leaks["slots"]["per_episode"]) == (["rst", "mid_call"], 1)
     assert leaks["slots"]["runs_out_at_step"] and "whose ending is rst or mid_call" in process.output
+    assert f"uses up {leaks['slots']['limit']} in" in (process.out / "soak.json").read_text()
     assert_has_released_keys("soak.json", json.loads((process.out / "soak.json").read_text()))
 
 

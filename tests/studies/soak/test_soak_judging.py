@@ -6,7 +6,7 @@ import pytest
 from envusers.studies.soak.abandoned import describe_kept_calls
 from envusers.studies.soak.growth import fit_growth
 from envusers.studies.soak.latency import judge_latency
-from envusers.studies.soak.leaks import Part, describe_leak, judge_admission, judge_resource
+from envusers.studies.soak.leaks import Part, Room, describe_leak, judge_admission, judge_resource
 
 WAVE = ("normal", "close", "fin", "rst")
 MB = 1_000_000
@@ -117,7 +117,7 @@ def test_slots_are_judged_by_admission_where_nothing_counts_them(admitted, at_en
 @pytest.mark.parametrize(("room", "step"), [(1000, 201), (3, 1), (None, None)])
 def test_the_step_that_runs_out_is_projected(room, step):
     parts = soak("slots", lambda _, ending: 20 * (ending == "rst"))
-    leak = describe_leak(judge_resource("slots", parts), parts, 20, room)
+    leak = describe_leak(judge_resource("slots", parts), parts, 20, room and Room(room, "the limit"))
     assert (leak["per_step"], leak["runs_out_at_step"], leak["every_ending"]) == (5, step, False)
 
 
