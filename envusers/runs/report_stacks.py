@@ -12,7 +12,7 @@ from envusers.runs.timeline import Timeline
 
 TITLE = "Hot lines"
 
-_NARROWEST_SHARE = 0.002
+_NARROWEST_SHARE = 0.01
 _MOST_LEVELS = 60
 
 

@@ -132,3 +132,17 @@ def test_replicas_add_up_but_shares_take_the_highest():
     total = TreeSample(rss_bytes=3, cpu_percent=120, busiest_cpu_percent=40, system_cpu_percent=20)
     assert combine([first, second]) == total
     assert combine([]) == TreeSample()
+
+
+def test_a_proxy_that_was_found_by_its_port_is_named_and_not_measured(start):
+    proxy = start("open('/proc/self/comm', 'w').write('nginx'); print(); input()")
+    found, given = (TreeSampler([proxy.pid], found_by_port=by_port).sample() for by_port in (True, False))
+    assert found.watched == given.watched == ({"name": "nginx", "pid": proxy.pid, "proxy": True},)
+    assert found.rss_bytes is None and given.rss_bytes > 0
+
+
+def test_a_zombie_counts_as_unreaped_only_once_it_has_stayed(start, monkeypatch):
+    sampler = TreeSampler([start(FAMILY, 1).pid])
+    first = sampler.sample()
+    monkeypatch.setattr(tree, "UNREAPED_AFTER_S", 1e-9)
+    assert (first.zombies, first.unreaped, sampler.sample().unreaped) == (1, 0, 1)

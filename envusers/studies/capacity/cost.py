@@ -127,8 +127,9 @@ def describe_cost(cost: SessionCost, readings: CostReadings, turns: float) -> li
         )
     if (cpu := cost["cpu_interval_s"]) and cost["cpu_s"] is not None:
         estimate, low, high = (duration(seconds * 1000) for seconds in (cost["cpu_s"], *cpu))
-        sentences.append(
-            f"An episode of {turns:.3g} turn{'s' * (turns != 1)} takes {estimate} of CPU time ({low} to {high}), on "
-            f"top of the {cost['idle_cores']:.0%} of a core that the idle server uses."
+        idle = f", on top of the {cost['idle_cores']:.0%} of a core that the idle server uses" * bool(
+            cost["idle_cores"]
         )
+        episode = f"An episode of {turns:.3g} turn{'s' * (turns != 1)}"
+        sentences.append(f"{episode} takes {estimate} of CPU time ({low} to {high}){idle}.")
     return sentences

@@ -7,6 +7,7 @@ from envusers.launch.child import ChildRun
 from envusers.runs.directory import TIMESERIES
 from envusers.runs.load import read_lines
 from envusers.studies.capacity.cost import CostReadings, CpuUse, OpenSessions
+from envusers.studies.capacity.limit import episodes_reset
 from envusers.studies.server_reader import ServerReader
 
 _IDLE_S = 0.6
@@ -34,7 +35,7 @@ class CostMeter:
             return CpuUse(0, after_s - before_s, time.monotonic() - began)
         # The run misses what the server does after its end. Our two samples miss children that nobody waited for.
         cpu_s = max(after_s - before_s, summary["server"]["cpu_s"] or 0)
-        episodes = summary["episodes"]["started"]
+        episodes = episodes_reset(summary)
         return CpuUse(episodes, cpu_s, time.monotonic() - began) if episodes else None
 
     def measure_idle(self) -> None:

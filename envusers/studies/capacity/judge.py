@@ -200,11 +200,6 @@ def _warned(summary: Mapping[str, Any], code: str) -> list[str]:
 def _advice(result: CapacityResult, data: CapacityData, workload: Workload) -> Iterator[str]:
     for line in (data.hot_lines or [])[:_SHOWN_LINES]:
         yield f"It spent {line['share']:.0%} of its working time at {describe_line(line)}."
-    if data.saturation:
-        yield (
-            f"Sessions thought for {workload['think_mean_s']:.2g} s a turn. If yours think longer, it holds more: "
-            "give --think-min and --think-max."
-        )
     timeouts, resets = result["timeouts"], result["reset_rate"]
     assert timeouts is not None
     use = f"--connect-timeout {timeouts['connect_s']} --client-timeout {timeouts['client_s']}"
@@ -220,4 +215,9 @@ def _advice(result: CapacityResult, data: CapacityData, workload: Workload) -> I
         yield (
             f"Cannot tell how many replicas {counted(result['target'], 'session')} need, because neither a limit nor "
             "the cost of a session was measured."
+        )
+    if data.saturation:
+        yield (
+            f"The limit was measured with sessions that thought for {workload['think_mean_s']:.2g} s a turn. If yours "
+            "think longer, a server holds more of them: give --think-min and --think-max."
         )

@@ -150,10 +150,18 @@ def describe_saturation(seen: Saturation) -> str:
     return f"With no think time, {'; '.join(parts)}."
 
 
+def episodes_reset(summary: Mapping[str, Any]) -> int:
+    """Count the episodes that got past their reset. Where resets are slow, a timed run ends before most of them do."""
+    resets = summary["ops"].get("reset", {"count": 0, "unanswered": 0})
+    # One call may reset a batch of episodes.
+    return int(max(summary["episodes"]["ok"], resets["count"] - resets["unanswered"]))
+
+
 def reset_advice(baseline: Mapping[str, Any], resets: Mapping[str, Any], users: int) -> ResetRate | None:
-    """From a pool of `users` whose episodes have no turn. None if it failed, or no episode ended."""
-    if resets["episodes"]["failed"] or not (rate := resets["rates"]["episodes_per_second"]):
+    """`resets` is the summary of a pool of `users` whose episodes have no turn. Return None if it failed."""
+    if resets["episodes"]["failed"] or not (done := episodes_reset(resets)) or not resets["wall_s"]:
         return None
+    rate = done / resets["wall_s"]
     alone_s, loaded_s = (
         sum(_means(run).get(op, 0) for op in ("connect", "reset")) / 1000 for run in (baseline, resets)
     )

@@ -180,11 +180,11 @@ def _descriptors(evidence: Evidence) -> Iterator[_Found]:
 
 def _reset_burst(evidence: Evidence) -> Iterator[_Found]:
     """An RL step resets all of its sessions at once, and the last of them must be answered within the deadline."""
-    if (resets := evidence.resets) is None or not evidence.deadline_s:
-        return
-    rates = [] if resets["at_least"] else [resets["per_second"]]
-    use, here, there = evidence.readings.resets, _cores(evidence, None), _cores(evidence, evidence.cores)
-    cpu = cpu_per_episode([use] if use else [], evidence.readings.idle)
+    resets, readings = evidence.resets, evidence.readings
+    rates = [resets["per_second"]] if resets and not resets["at_least"] else []
+    here, there = _cores(evidence, None), _cores(evidence, evidence.cores)
+    # Without a run of resets alone, all of an episode's CPU time is taken to be its reset's.
+    cpu = cpu_per_episode([readings.resets] if readings.resets else readings.trials, readings.idle)
     if cpu and cpu[0] and here and there:
         if rates and rates[0] * cpu[0] >= _BOUND_BY_CPU * here[0]:
             rates = [rates[0] * there[0] / here[0]]

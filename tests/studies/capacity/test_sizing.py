@@ -17,7 +17,7 @@ READINGS = CostReadings(
 
 
 def sizing(readings=READINGS, target=10_000, **changes):
-    given = {"held": 128, "limit": None, "declared_cap": None, "resets": None, "deadline_s": 60}
+    given = {"held": 128, "limit": None, "declared_cap": None, "resets": None, "deadline_s": 600}
     given |= {"turns": 10, "think_s": 100, "alone_s": 2, **changes}
     return size_replica(Evidence(cost=session_cost(readings), readings=readings, **given), target)
 
@@ -51,7 +51,7 @@ def test_a_size_that_only_passed_gives_no_replicas():
 
 
 SLOW_RESETS = {"per_second": 2, "at_least": False}
-CPU_BOUND_RESETS = {"per_second": 12, "at_least": False}
+BUSY_RESETS = {"per_second": 12, "at_least": False}
 WITH_RESET_CPU = replace(READINGS, resets=CpuUse(100, 101, 10))
 IN_A_CGROUP = replace(READINGS, at_rest=replace(MACHINE, memory_limit_bytes=4 * GB, cpu_limit_cores=2))
 FEW_DESCRIPTORS = replace(READINGS, open_sessions=[OpenSessions(0, GB, 0.05), OpenSessions(128, 2 * GB, 0.55)])
@@ -75,10 +75,11 @@ FEW_DESCRIPTORS = replace(READINGS, open_sessions=[OpenSessions(0, GB, 0.05), Op
         ({"limit": "memory", "memory_bytes": 32 * GB}, "memory", (0.8 * 32_000 - 200) / 72),
         ({"declared_cap": 300}, "session_cap", 300),
         ({"readings": FEW_DESCRIPTORS}, "descriptors", 192),
-        ({"resets": SLOW_RESETS}, "reset_burst", 0.8 * 2 * 60),
+        ({"resets": SLOW_RESETS, "deadline_s": 60}, "reset_burst", 0.8 * 2 * 60),
         ({"resets": {**SLOW_RESETS, "at_least": True}, "memory_bytes": 16 * GB}, "memory", 175),
-        ({"readings": WITH_RESET_CPU, "resets": SLOW_RESETS, "cores": 32}, "reset_burst", 0.8 * 2 * 60),
-        ({"readings": WITH_RESET_CPU, "resets": CPU_BOUND_RESETS, "cores": 8}, "reset_burst", 0.8 * 6 * 60),
+        ({"readings": WITH_RESET_CPU, "resets": SLOW_RESETS, "cores": 32, "deadline_s": 60}, "reset_burst", 96),
+        ({"readings": WITH_RESET_CPU, "resets": BUSY_RESETS, "cores": 8, "deadline_s": 60}, "reset_burst", 288),
+        ({"cores": 3, "deadline_s": 10}, "reset_burst", 0.8 * 3 / 1.2 * 10),
     ],
 )
 def test_a_replica_is_sized_by_what_binds_first(changes, bound_by, sessions):
