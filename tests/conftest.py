@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 from running import Commands
-from without_processes import pytest_addoption, pytest_collection_finish  # noqa: F401
+from without_processes import pytest_addoption, pytest_collection_finish, pytest_runtest_makereport  # noqa: F401
 
 # Hundreds of processes start, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

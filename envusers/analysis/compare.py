@@ -220,13 +220,12 @@ def _latencies(a: Side, b: Side, limits: Limits) -> Iterator[Finding]:
         usual = wide if burst and op not in TURN_OPERATIONS else limits
         median = _latency_change(before, after, _ESTIMATES["p50"], usual, burst)
         failing = ratio_change((before.failed, before.ms.count), (after.failed, after.ms.count), 0.0) == "worse"
-        found = []
+        found, statistics = [], (before.ms.statistics(), after.ms.statistics())
         for statistic, estimate in _ESTIMATES.items():
             change = _latency_change(before, after, estimate, usual, burst)
             if change != median:
                 change = _latency_change(before, after, estimate, wide, burst)
-            values = before.ms.statistics()[statistic], after.ms.statistics()[statistic]
-            found.append(Finding(name, statistic, kind, *values, change))
+            found.append(Finding(name, statistic, kind, statistics[0][statistic], statistics[1][statistic], change))
         for finding in (*found, *_slow_calls(name, kind, before.ms, after.ms, limits)):
             # A call that fails is often quicker than one that works.
             yield replace(finding, change="unclear") if failing and finding.change == "better" else finding
