@@ -23,7 +23,7 @@ def upper_bound_warnings(ops: Mapping[str, CallTally]) -> Iterator[RunWarning]:
         yield warning(
             "latency_upper_bound",
             f"The replies to {' and '.join(shares)} calls were too large to arrive while the generator was busy, so "
-            f"their latency includes its delay and the server is quicker than shown. {_REMEDY}",
+            f"their latency includes its delay and the server may be quicker than shown. {_REMEDY}",
         )
 
 
