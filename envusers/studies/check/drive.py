@@ -1,10 +1,10 @@
-"""Plays the runs of `envusers check`: one episode, a few sessions at once, and the idle tests."""
+"""This module plays the runs of `envusers check`: one episode, a few sessions at once, and the idle tests."""
 
 import contextlib
 import json
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from envusers.core.records import describe_failure
 from envusers.core.text import counted
 from envusers.launch.command import LOCUSTFILES
 from envusers.protocols.detect import REPLY_TIMEOUT_S
+from envusers.protocols.http_client import HttpClient
 from envusers.protocols.visit import visit
 from envusers.runs.load import read_lines
+from envusers.studies.check.idle_connection import IdleConnection
 from envusers.studies.check.judge import verdict_of
 from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import (
@@ -56,8 +58,8 @@ def drive(launcher: Launcher, options: CheckOptions, data: CheckData) -> None:
     admitted = runs.open_sessions(len(tests) or SESSIONS)
     if verdict_of(data)[0] == "pass":
         data.next_command = _next_command(launcher, options, data, admitted)
-        if tests:
-            runs.idle(tests, admitted)
+        if options.longest_idle_s is not None:
+            runs.idle(tests, admitted, options.longest_idle_s)
 
 
 class CheckRuns:
@@ -107,16 +109,42 @@ class CheckRuns:
         if longest_s is None:
             return []
         if not self._launcher.traits.has_sessions:
-            self._data.notes.append("--idle does not apply: this protocol has no session to keep alive.")
+            self._data.notes.append("No session was left idle, because this protocol has no session to keep alive.")
             return []
         return idle_tests(longest_s, pings=self._launcher.traits.on_one_socket)
 
-    def idle(self, tests: Sequence[IdleTest], users: int) -> None:
-        gaps = [test.gap_s for test in tests]
+    def idle(self, tests: Sequence[IdleTest], users: int, longest_s: float) -> None:
+        """Play the idle tests. Over HTTP, watch an idle connection at the same time."""
+        launcher = self._launcher
+        if launcher.traits.on_one_socket or launcher.settings.new_connection_per_call:
+            self._idle_sessions(tests, users, lambda: None)
+            return
+        launcher.say(f"Watching an idle HTTP connection for up to {longest_s:g} s")
+        ours = launcher.protocol.client
+        token_header = ours.token_header if issubclass(ours, HttpClient) else None
+        connection = IdleConnection(launcher.targets[0], self._reply_s, longest_s, token_header)
+        with contextlib.closing(connection):
+            self._idle_sessions(tests, users, connection.look)
+            connection.watch_to_the_end()
+        if not connection.answered:
+            self._data.notes.append("Cannot tell when it closes an idle HTTP connection: GET /health failed.")
+            return
+        client = launcher.protocol.official_client
+        self._data.idle_connection = {
+            "closed_after_s": connection.closed_after_s,
+            "watched_s": connection.watched_s,
+            "client": client.name if client and client.idle_reuse_s else None,
+            "client_reuses_for_s": (client.idle_reuse_s or None) if client else None,
+        }
+
+    def _idle_sessions(self, tests: Sequence[IdleTest], users: int, meanwhile: Callable[[], None]) -> None:
+        if not (gaps := [test.gap_s for test in tests]):
+            return
         idle_s = max(gaps) if users >= len(tests) else min(sum(gaps), sum(gaps) / users + max(gaps))
         self._launcher.say(f"Idling: {len(tests)} gaps on {counted(users, 'session')}, about {math.ceil(idle_s)} s")
         try:
-            self._run("idle", {"probe": "idle", "idle_tests": tests}, users, "--episodes", len(tests), idle_s=idle_s)
+            plan: dict[str, object] = {"probe": "idle", "idle_tests": tests}
+            self._run("idle", plan, users, "--episodes", len(tests), idle_s=idle_s, meanwhile=meanwhile)
         finally:
             # The tests that ended before an interrupt still count.
             self._data.idle = read_idle(tests, read_lines(self._launcher.directory / "idle"))
@@ -130,10 +158,25 @@ class CheckRuns:
         return self._data.episode
 
     def _run(
-        self, name: str, plan: dict[str, object], users: int, *more: object, turns: int = 1, idle_s: float = 0.0
+        self,
+        name: str,
+        plan: dict[str, object],
+        users: int,
+        *more: object,
+        turns: int = 1,
+        idle_s: float = 0.0,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> dict[str, Any]:
-        """Play one run with the probe, and return its summary. `probe.py` says what the plan holds."""
+        """Play one run with the probe, and return its summary. `probe.py` says what the plan holds.
+
+        `meanwhile` is called ten times a second while the run lasts.
+        """
         launcher, unless_given = self._launcher, self._launcher.arguments.unless_given
+
+        def carry_on() -> bool:
+            meanwhile()
+            return False
+
         run = launcher.run(
             name,
             *(*more, *_reset_options(self._data), "--users", users, "--client-timeout", self._reply_s),
@@ -143,6 +186,7 @@ class CheckRuns:
             *unless_given("--max-lag-ms", 0),
             locustfile=launcher.with_probe(),
             limit_s=_START_S + idle_s + (_OPERATIONS_PER_EPISODE + turns) * self._reply_s,
+            should_stop=carry_on,
             env={"ENVUSERS_CHECK": json.dumps(plan)},
         )
         if run.summary is None:

@@ -1,4 +1,4 @@
-"""Turns what `envusers check` found into its verdict and its sentences."""
+"""This module turns what `envusers check` found into its verdict and its sentences."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from envusers.core.text import counted, duration
 from envusers.protocols.descriptor import Traits
 from envusers.protocols.detect import explain_unknown
 from envusers.studies.base import Findings
+from envusers.studies.check.idle_connection import closes_too_soon, describe_idle_connection
 from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import (
     WAYS,
@@ -37,12 +38,16 @@ def judge(options: CheckOptions, data: CheckData) -> Findings:
         "tools": data.tools,
         "sessions": data.sessions,
         "idle": data.idle,
+        "idle_connection": data.idle_connection,
         "reset_data": data.reset_data,
         "next_command": data.next_command,
         "seen": data.seen,
         "notes": data.notes,
     }
-    return Findings(verdict, headline, answer, reasons, result)
+    warnings = {}
+    if data.idle_connection and closes_too_soon(data.idle_connection):
+        warnings["idle_connections_dropped"] = describe_idle_connection(data.idle_connection)
+    return Findings(verdict, headline, answer, reasons, result, warnings)
 
 
 def verdict_of(data: CheckData) -> tuple[Verdict, str]:
@@ -81,6 +86,8 @@ def _sentences(data: CheckData) -> tuple[list[str], list[str]]:
     if data.idle:
         last = [describe_idle(way, found) for way, found in data.idle.items()]
         answer += last
+    if data.idle_connection and not closes_too_soon(data.idle_connection):
+        answer.append(describe_idle_connection(data.idle_connection))
     if data.next_command:
         answer.append(f"Try next: {data.next_command}")
     return answer, last

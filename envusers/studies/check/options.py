@@ -12,7 +12,7 @@ _IDLE_MAX_S = 60.0
 
 class CheckOptions(StudyOptions):
     idle: bool = option(
-        False, None, "Also find the longest idle gap that a session survives, with and without pings answered."
+        False, None, "Also find how long a session can be idle, and when the server closes an idle HTTP connection."
     )
     idle_max: Annotated[Time, Field(ge=0.1)] | None = option(
         None, "TIME", f"The longest gap to try ({_IDLE_MAX_S:g} s). Implies --idle."

@@ -1,4 +1,4 @@
-"""What `envusers check` finds, in the form that `check.json` has, and how that is read from its runs."""
+"""This module defines what `check.json` holds, and reads it from the runs of `envusers check`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ from envusers.core.records import FailureRecord
 from envusers.protocols.descriptor import Protocol, Traits
 from envusers.protocols.detect import Seen
 from envusers.studies.base import StudyData
+from envusers.studies.check.idle_connection import IdleConnectionResult
 
 WAYS = {"answered": "With pings answered", "unanswered": "With pings unanswered", "no_pings": "Left idle"}
 """The ways of idling, each with the words that begin its sentence."""
@@ -81,6 +82,7 @@ class CheckResult(TypedDict):
     tools: ToolsResult | None
     sessions: SessionsResult | None
     idle: dict[str, IdleResult] | None
+    idle_connection: IdleConnectionResult | None
     reset_data: dict[str, Any] | None
     next_command: str | None
     seen: list[Seen]
@@ -97,6 +99,7 @@ class CheckData(StudyData):
     tools: ToolsResult | None = None
     sessions: SessionsResult | None = None
     idle: dict[str, IdleResult] | None = None
+    idle_connection: IdleConnectionResult | None = None
     reset_data: dict[str, Any] | None = None
     """Reset data that the check found by itself, because the server would not reset without any."""
     next_command: str | None = None

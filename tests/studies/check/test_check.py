@@ -13,13 +13,14 @@ from websockets.sync.server import serve as serve_websockets
 from envusers.core.settings import Settings
 from envusers.protocols.detect import Detector
 from envusers.protocols.registry import protocols
+from envusers.studies.check.idle_connection import IdleConnection, closes_too_soon
 from envusers.studies.check.results import idle_tests, read_idle
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
 
 
-def check(cli, *arguments):
-    process = cli.run(*arguments, command="check")
+def check(cli, *arguments, env=None):
+    process = cli.run(*arguments, env=env, command="check")
     return process, json.loads((process.out / "check.json").read_text())
 
 
@@ -53,6 +54,31 @@ def test_a_server_with_one_session_is_named_and_the_suggestion_fits_it(cli):
         assert process.code == 0 and "admits only one session" in process.output
         assert "Actions were generated from /schema" in process.output
         run_suggestion(cli, result["next_command"])
+
+
+def test_a_server_that_closes_idle_connections_before_its_client_does_is_warned_of(cli):
+    process, result = check(
+        cli,
+        "--idle-max",
+        1,
+        "--fixture",
+        "--env ors --auth-token abc123xyz --keep-alive 0.3",
+        env={"ENVUSERS_TOKEN": "abc123xyz"},
+    )
+    found = result["idle_connection"]
+    assert (process.code, [each["code"] for each in result["warnings"]]) == (0, ["idle_connections_dropped"])
+    assert found["closed_after_s"] >= 0.25 and found["client_reuses_for_s"] == 15
+
+
+def test_a_connection_that_stays_open_or_outlasts_the_clients_pool_is_not_warned_of():
+    with serve() as server:
+        target = Target(parse_address(server.url), Settings())
+        target.reach()
+        with contextlib.closing(IdleConnection(target, 30, 0.2)) as connection:
+            connection.watch_to_the_end()
+    assert (connection.answered, connection.closed_after_s) == (True, None)
+    for closed_s, reused_s in ((None, 15), (0, 15), (30, 15), (4.98, 5), (1, None)):
+        assert not closes_too_soon({"closed_after_s": closed_s, "client_reuses_for_s": reused_s})
 
 
 def test_a_broken_server_fails(cli):
