@@ -77,13 +77,13 @@ def closes_too_soon(found: IdleConnectionResult) -> bool:
 def describe_idle_connection(found: IdleConnectionResult) -> str:
     closed_s, reused_s, client = found["closed_after_s"], found["client_reuses_for_s"], found["client"]
     if closed_s == 0:
-        return "It closes each HTTP connection after one request, so no call can meet a stale one."
+        return "The server closes each HTTP connection after one request, so no call can meet a stale one."
     if closed_s is None:
         still_open = f"An idle HTTP connection was still open after {found['watched_s']:.1f} s."
         if reused_s and found["watched_s"] < reused_s:
             return f"{still_open} Cannot tell whether it lasts the {reused_s:g} s for which {client} reuses one."
         return still_open + (f" That outlasts the {reused_s:g} s for which {client} reuses one." if reused_s else "")
-    closes = f"It closes an idle HTTP connection after {closed_s:.1f} s"
+    closes = f"The server closes an idle HTTP connection after {closed_s:.1f} s"
     if reused_s is None:
         return f"{closes}. A trainer's connection pool must give connections up sooner than that."
     if not closes_too_soon(found):

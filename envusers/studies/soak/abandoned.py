@@ -30,7 +30,7 @@ def describe_silence(silence: Silence, batch: int) -> str:
         "gone silent, as happens when a trainer's machine dies."
     ]
     if admitted is not None and admitted < batch:
-        sentences.append(f"It then admitted only {admitted:,} of {batch:,} new sessions, so a restarted trainer fails.")
+        sentences.append(f"It then admitted {admitted:,} of {batch:,} new sessions, so a restarted trainer would fail.")
     elif admitted is not None:
         sentences.append(f"It still admitted a full batch of {batch:,} beside them.")
     if waited_s < _USUAL_PING_TIMEOUT_S:

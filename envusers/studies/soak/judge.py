@@ -174,12 +174,12 @@ def _other_sentences(findings: dict[str, Finding], data: SoakData, episodes: int
                 "less and less, as a warm-up does. More --waves would settle it."
             )
     if (growth := findings["latency"].growth) is None:
-        yield "Cannot tell whether it gets slower: that takes four steps whose calls were all answered."
+        yield "Cannot tell whether the server gets slower: that takes four steps whose calls were all answered."
     elif findings["latency"].status == "steady":
         yield "The server's calls did not get steadily slower."
     elif findings["latency"].status == "unclear":
         yield (
-            f"Cannot tell whether it gets slower: latency grew by {amount('latency', growth.per_episode)} an episode, "
+            f"Cannot tell whether the server gets slower: latency grew by {amount('latency', growth.per_episode)} an episode, "
             "but by less than a fifth in all. More --waves would settle it."
         )
     if unmeasured := [name for name in having("unmeasured") if name != "slots"]:

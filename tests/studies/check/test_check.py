@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shlex
 import socket
