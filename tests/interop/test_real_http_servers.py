@@ -20,6 +20,7 @@ def test_200_ors_episodes_give_the_servers_counts_and_leave_nothing_open(cli):
     with real_servers.ors(crash_every=23, setup_crash_every=31) as server:
         run = cli.run("--host", server.url, "-u", 20, "--episodes", 200, *FAST, *turns(4), *ONLY_PLANTED)
         counts = server.counts()
+    with real_servers.ors() as server:
         long_text = json.dumps({"tool_name": "echo", "arguments": {"text": "a b  " * 3000}})
         calls = f'[{long_text}, {{"tool_name": "nope"}}, {{"tool_name": "add", "arguments": {{"amount": 0}}}}]'
         mistaken = cli.run("ors", "--host", server.url, *FAST, *turns(3), "--action", calls)
@@ -29,7 +30,7 @@ def test_200_ors_episodes_give_the_servers_counts_and_leave_nothing_open(cli):
     assert (ops["reset"]["count"], ops["tool_call"]["count"]) == (counts.setups, counts.calls)
     assert (counts.opened, counts.still_open, run.summary["agent_errors"]) == (200, 0, 0)
     assert (ops["ping"]["count"], ops["ping"]["failed"]) == (200, 0)
-    assert mistaken.summary["agent_errors"] == 2
+    assert (mistaken.code, mistaken.summary["agent_errors"]) == (0, 2)
 
 
 def test_200_nemo_gym_episodes_give_the_servers_counts_and_leave_nothing_open(cli):

@@ -90,7 +90,8 @@ def find_kept_state(
         with visit(client_class, target, _TIMEOUT_S) as session:
             client = session.client
             session.call(client.reset, reset_data)
-            calls = calls or _generate(session.call(client.list_tools) or [], target)
+            tools = session.call(client.list_tools)
+            calls = calls or _generate(tools or [], target)
             _play(session, calls)
             session.call(client.verify, {})
             session.call(client.close)
