@@ -6,16 +6,18 @@ import shlex
 import sys
 
 import pytest
+from option_tables import with_current_tables
 from running import FAST, ROOT
 
 from envusers.cli.main import main
 from envusers.core.catalogue import LATENCY_STATISTICS, METRICS
 from envusers.core.errors import FAILURE_KINDS
-from envusers.core.options import flag
-from envusers.core.records import OPERATIONS, OUTCOMES
-from envusers.core.settings import Settings
+from envusers.core.records import OPERATIONS, OUTCOMES, EpisodeRecord, FailureRecord
+from envusers.core.results import CallSummary, RunDescription, StepSummary, Summary, TimeRow
+from envusers.core.server_figures import PEAK_FIGURES, SERVER_FIGURES
 
-PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path.name: path for path in (*sorted(ROOT.glob("docs/*.md")), ROOT / "README.md", ROOT / "CONTRIBUTING.md")}
+INDEX = PAGES["index"] = ROOT / "docs/README.md"
 
 
 def blocks(page, language):
@@ -47,7 +49,7 @@ def test_every_run_command_has_valid_options(cli):
         from envusers import OpenEnvUser
         from locust.argument_parser import get_parser
         from envusers.analysis.thresholds import parse_thresholds
-        from envusers.cli.run import locust_command
+        from envusers.launch.command import locust_command
         from envusers.core.settings import Settings
         from envusers.workload.schedule import choose_schedule
 
@@ -75,9 +77,36 @@ def test_every_other_command_has_the_options_that_the_docs_give_it(capsys):
         assert [word for word in words if re.fullmatch(r"--[\w-]+", word) and word not in known] == []
 
 
-def test_the_references_name_every_option_and_metric():
-    options = re.findall(r"^\| `(--[\w-]+)", PAGES["options.md"].read_text(), re.M)
-    assert options == [flag(name) for name, _ in Settings.arguments()]
+def test_the_examples_from_python_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOCUST_MAX_LAG_MS", "0")
+    names = {}
+    exec("\n".join(blocks("python.md", "python")), names)
+    assert len(names["episodes"]) == 16
+
+
+def test_the_help_leads_with_the_first_commands_and_lists_them_all(capsys):
+    main([])
+    listed = re.findall(r"^  (\w+)  +\w", capsys.readouterr().out, re.M)
+    assert listed[:3] == ["check", "run", "preflight"]
+    assert set(listed) == {"serve"} | {
+        path.stem for path in ROOT.glob("envusers/cli/*.py") if "\ndef main(" in path.read_text()
+    } - {"main"}
+
+
+def test_the_tables_of_options_are_those_of_the_code():
+    page = PAGES["options.md"].read_text()
+    assert page == with_current_tables(page), "run `make docs`"
+
+
+def test_the_page_on_files_names_every_key():
+    named = set(re.findall(r"`(\w+)`", PAGES["files.md"].read_text()))
+    types = (RunDescription, Summary, CallSummary, StepSummary, TimeRow, EpisodeRecord, FailureRecord)
+    keys = {*(key for each in types for key in each.__annotations__), *PEAK_FIGURES, *(f.key for f in SERVER_FIGURES)}
+    assert keys - named == set()
+
+
+def test_the_reference_names_every_metric():
     names = set(re.findall(r"`(\w+\.\w+)`", "".join(re.findall(r"^\| `[^|]*", PAGES["metrics.md"].read_text(), re.M))))
     for word, values in {
         "OPERATION": OPERATIONS,
@@ -89,9 +118,17 @@ def test_the_references_name_every_option_and_metric():
     assert names == set(METRICS)
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere_and_the_index_lists_every_page():
+    broken = []
     for path in PAGES.values():
-        links = re.findall(r"\]\((?!https?:|#)([^)#]+)", path.read_text())
-        assert [link for link in links if not (path.parent / link).exists()] == []
-    readme = PAGES["README.md"].read_text()
-    assert [name for name in PAGES if name != "README.md" and f"{name})" not in readme] == []
+        for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text()):
+            target = path.parent / (link or path.name)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{path.name}: {link}#{anchor}")
+    assert broken == []
+    assert [name for name in PAGES if name not in ("README.md", "index") and f"{name})" not in INDEX.read_text()] == []

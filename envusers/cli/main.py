@@ -6,37 +6,55 @@ from importlib import import_module
 
 from envusers.core.errors import ExitCode, SetupError, did_you_mean
 
-COMMANDS = {
-    "run": "play episodes against a server, or against the bundled one",
-    "serve": "start the bundled server",
-    "check": "does this server work, and what should be run next?",
-    "preflight": "is it ready for my training run: go or no go?",
-    "init": "write a locustfile for a server",
-    "capacity": "how many sessions does it hold, and what breaks first?",
-    "soak": "will it last, or does it leak?",
-    "integrity": "are rewards the same under load as alone?",
-    "sweep": "run openenv-scaling's grid and write its files",
-    "suite": "run the experiments of YAML files",
-    "rollouts": "say what a trainer's rollout logs hold, or convert them",
-    "report": "rebuild a run's report.html",
-    "compare": "compare two runs",
-    "agent": "serve a server's process statistics to another machine",
-    "dashboards": "copy out the Grafana and Prometheus files",
+_GROUPS = {
+    "start here": {
+        "check": "does this server work, and what should be run next?",
+        "run": "play episodes against a server, and give a verdict",
+        "preflight": "is the server ready for my training run: go or no go?",
+    },
+    "answer one question": {
+        "capacity": "how many sessions does it hold, and what breaks first?",
+        "soak": "will it last, or does it leak?",
+        "integrity": "are rewards the same under load as alone?",
+        "compare": "is one run worse than another?",
+    },
+    "describe a workload": {
+        "init": "write a locustfile for a server's tools",
+        "rollouts": "say what a trainer's rollout logs hold, or convert them",
+        "suite": "run the experiments of YAML files",
+        "sweep": "run openenv-scaling's grid and write its files",
+    },
+    "other tools": {
+        "serve": "start the bundled demo server",
+        "agent": "serve a server's process statistics to another machine",
+        "report": "rebuild a run's report.html",
+        "dashboards": "copy out the Grafana and Prometheus files",
+    },
 }
+COMMANDS = [name for group in _GROUPS.values() for name in group]
+_EXAMPLES = """examples:
+  envusers run -u 16 --think-max 0.2                         try it on the bundled demo server
+  envusers check --host localhost:8000
+  envusers preflight --host localhost:8000 --sessions 512
+
+`envusers COMMAND --help` lists a command's options."""
 _INTERRUPTED = 130
 
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if not argv or argv[0].startswith("-"):
-        from importlib.metadata import version  # Slow to load, and only needed here.
+        from importlib.metadata import version  # This is slow to load, and is needed only here.
 
         parser = argparse.ArgumentParser(
             prog="envusers",
             usage="envusers COMMAND [options]",
-            description="Load tests for the servers that host RL environments.\n\ncommands:\n"
-            + "\n".join(f"  {name:<12}{text}" for name, text in COMMANDS.items()),
-            epilog="`envusers COMMAND --help` lists a command's options.",
+            description="Load tests for the servers that host RL environments."
+            + "".join(
+                f"\n\n{title}:" + "".join(f"\n  {name:<12}{text}" for name, text in group.items())
+                for title, group in _GROUPS.items()
+            ),
+            epilog=_EXAMPLES,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         parser.add_argument("--version", action="version", version=f"envusers {version('envusers')}")

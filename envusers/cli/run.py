@@ -1,4 +1,4 @@
-"""`envusers run`: Locust with our locustfile and defaults."""
+"""`envusers run` starts Locust with our locustfile and defaults."""
 
 import argparse
 import os
@@ -15,13 +15,13 @@ def main(argv: list[str]) -> int:
     command = locust_command(argv)
     if sys.platform == "win32":
         return subprocess.call(command)
-    # Becoming Locust, and not its parent, means that signals and exit codes need no relaying.
+    # This process is replaced by Locust's, so signals and exit codes do not have to be passed on.
     sys.stdout.flush()
     os.execv(command[0], command)
 
 
 def _parser() -> argparse.ArgumentParser:
-    """For --help alone. Locust's own help is printed before it has seen our options."""
+    """This parser only prints the help. Locust prints its own help before our options have been added."""
     from envusers.core.settings import Settings  # Loading pydantic would delay every run by a tenth of a second.
 
     parser = argparse.ArgumentParser(
@@ -33,7 +33,9 @@ def _parser() -> argparse.ArgumentParser:
         "Exit codes: 0 pass, 1 fail, 2 could not start, 3 invalid.",
     )
     parser.add_argument(
-        "NAME|FILE", nargs="?", help=f"A locustfile, or one of {', '.join(LOCUSTFILES)}. The first is the default."
+        "NAME|FILE",
+        nargs="?",
+        help=f"A locustfile, or one of {', '.join(LOCUSTFILES)}. With none, the host's protocol is detected.",
     )
     parser.add_argument(
         "-H", "--host", "--url", metavar="URL", help="The server. With none, the bundled one is started."

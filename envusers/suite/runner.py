@@ -39,7 +39,7 @@ class Suite:
         self, experiments: Sequence[Experiment], out: str | None, junit: str | None, say: Callable[[str], None]
     ) -> None:
         self.results = [Result(experiment.name, one_line(str(experiment.file))) for experiment in experiments]
-        self.directory = claim_directory(out, "suite", RESULTS)
+        self.directory = claim_directory(out, "suite", RESULTS, *([] if junit else [JUNIT]))
         self._experiments, self._say = experiments, say
         self._began = monotonic()
         copy = os.environ.get("TEST_OUTPUT_JSON")

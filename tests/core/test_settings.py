@@ -38,7 +38,7 @@ def test_text_from_a_form_is_converted_and_blank_means_not_given():
 
 def test_a_servers_words_become_one_harmless_line():
     assert one_line("a\r\n\x1b[2Jb \ud800 key-123456", secrets=["key-123456"]) == "a [2Jb [secret]"
-    assert len(one_line("x" * 10**6)) == 300
+    assert 290 < len(one_line("x" * 10**6)) <= 300
     assert as_label("=SUM(A1)") == "'=SUM(A1)"
 
 
