@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -10,11 +11,16 @@ from envusers.core.errors import SetupError
 from envusers.core.text import counted
 from envusers.runs.directory import SUMMARY
 from envusers.runs.load import read_lines
-from envusers.studies.base import Study, StudyData, play, study_named
+from envusers.studies.base import Study, StudyData, play
 from envusers.studies.capacity.drive import CapacityData
+from envusers.studies.capacity.study import STUDY as CAPACITY
+from envusers.studies.check.drive import CheckRuns
+from envusers.studies.check.options import CheckOptions
+from envusers.studies.check.results import CheckData
+from envusers.studies.check.study import STUDY as CHECK
 from envusers.studies.integrity.drive import why_not_applicable
+from envusers.studies.integrity.study import STUDY as INTEGRITY
 from envusers.studies.launcher import CutShort, Launcher
-from envusers.studies.options import StudyOptions
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import (
     PARTS,
@@ -28,6 +34,7 @@ from envusers.studies.preflight.plan import (
 )
 from envusers.studies.preflight.results import Part, PreflightData
 from envusers.studies.server_reader import ServerReader
+from envusers.studies.soak.study import STUDY as SOAK
 
 HARD_LIMITS = ("session_cap", "descriptors", "memory")
 """The limits of a capacity search that do not depend on how long sessions think."""
@@ -62,6 +69,7 @@ class _Parts:
         self._sessions = options.sessions
         """The most sessions that later parts may open. It falls to what the server is found to admit."""
         self._reset_s = self._turn_s = 0.0
+        self._checked = CheckData()
         self._why_skipped: str | None = None
         self._next_look = 0.0
 
@@ -97,7 +105,7 @@ class _Parts:
             launcher.server_lost, self._why_skipped = own.server_lost, "the server went away"
 
     def check(self, own: Launcher, part: Part, planned_s: float) -> None:
-        summary = self._study("check", own, part)
+        summary = self._study(CHECK, own, part, self._checked)
         self._launcher.locustfile, self._launcher.detected = own.locustfile, True
         if summary["verdict"] != "pass":
             self._why_skipped = "the check did not pass"
@@ -115,9 +123,7 @@ class _Parts:
         data = CapacityData(own_think_s=self._workload.think_mean_s)
         sizes = {"replica_memory": options.replica_memory, "replica_cores": options.replica_cores}
         start = min(users, max(16, users // 8))
-        summary = self._study(
-            "capacity", own, part, data, max_users=users, start=start, target=options.sessions, **sizes
-        )
+        summary = self._study(CAPACITY, own, part, data, max_users=users, start=start, target=options.sessions, **sizes)
         failed = [trial for trial in data.trials if data.summaries[trial].get("failure_rows")]
         self._data.failed_trial = data.summaries[min(failed, key=lambda trial: trial.users)] if failed else None
         passed = [trial for trial in summary["trials"] if trial["outcome"] == "pass"]
@@ -147,21 +153,29 @@ class _Parts:
             # Each script is played alone twice, with about ten turns, and that may take a third of the time.
             scripts = max(2, min(8, int(planned_s / 6 / max(0.01, self._latency.of_episode(10)))))
             users = min(self._sessions, max(_INTEGRITY_USERS, self._sessions // 8))
-            self._study("integrity", own, part, users=users, scripts=scripts)
+            self._study(INTEGRITY, own, part, users=users, scripts=scripts)
 
     def soak(self, own: Launcher, part: Part, planned_s: float) -> None:
         silent = "silent" in own.traits.endings and own.traits.has_sessions
         waves = plan_soak(self._latency, planned_s, waits_for_silence=silent)
         # The soak opens a second batch while the silent one is still open, so each has half of the sessions.
         users = max(1, min(_SOAK_USERS, self._users(own) // 2))
-        self._study("soak", own, part, users=users, waves=waves, settle=1)
+        self._study(SOAK, own, part, users=users, waves=waves, settle=1)
 
     def idle(self, own: Launcher, part: Part, planned_s: float) -> None:
         if (gap_s := plan_idle(self._sessions, self._workload, self._latency, planned_s)) < 1:
             part.skipped = "no time was left for it"
             return
-        summary = self._study("check", own, part, idle_max=gap_s)
-        part.applies = own.traits.has_sessions or bool(summary.get("idle_connection"))
+
+        def drive_idle(launcher: Launcher, options: CheckOptions, data: CheckData) -> None:
+            runs = CheckRuns(launcher, data)
+            tests = runs.plan_idle_tests(gap_s)
+            runs.idle(tests, min(len(tests), self._sessions), gap_s)
+
+        # The episode and the sessions of the first check are not played again.
+        data = replace(self._checked, notes=[], next_command=None)
+        summary = self._study(replace(CHECK, drive=drive_idle), own, part, data, idle_max=gap_s)
+        part.applies = own.traits.has_sessions or bool(summary["idle_connection"])
 
     @property
     def _latency(self) -> Latency:
@@ -176,9 +190,8 @@ class _Parts:
         return self._sessions // own.episodes_per_user
 
     def _study(
-        self, name: str, own: Launcher, part: Part, data: StudyData | None = None, **options: object
+        self, study: Study[Any, Any], own: Launcher, part: Part, data: StudyData | None = None, **options: object
     ) -> dict[str, Any]:
-        study: Study[StudyOptions, StudyData] = study_named(name)
         data = data or study.data()
         part.summary, findings = play(study, study.options.from_options(options), own, data)
         part.evidence, part.cut_short = findings.reasons, data.cut_short

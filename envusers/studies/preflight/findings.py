@@ -62,7 +62,7 @@ def _of_part(name: PartName, data: PreflightData, sessions: int) -> Iterator[Fin
     elif summary["verdict"] == "invalid" and not part.cut_short:
         yield _finding("invalid", "part_invalid", name, f"The part {name} cannot tell. {reasons}")
     for warning in summary.get("warnings", ()):
-        if warning["code"] != "stopped_early":
+        if warning["code"] not in ("stopped_early", *(finding["code"] for finding in own)):
             yield _finding("warning", warning["code"], name, warning["message"])
 
 
@@ -139,6 +139,13 @@ def _soak(summary: Summary, sentences: Sequence[str]) -> Iterator[Finding]:
     for leak, sentence in zip(summary["leaks"], sentences, strict=False):
         resource = leak["resource"]
         yield _finding("fail", f"leaks_{resource}", "soak", sentence, LEAK_REMEDIES[resource])
+    silence = summary["silence"]
+    if silence and not silence["ended"] and silence["waited_s"] < 2 * _USUAL_PING_TIMEOUT_S:
+        evidence = (
+            f"The server still held {counted(silence['sessions'], 'session')} {silence['waited_s']:.0f} s after their "
+            "clients had gone silent. The usual pings take 40 s to end them, and there was no time to wait for that."
+        )
+        yield _finding("warning", "silent_sessions_kept", "soak", evidence, "Repeat with a longer --time-limit.")
     if summary["verdict"] == "info":
         unclear = [name for name, finding in summary["resources"].items() if finding["status"] == "unclear"]
         evidence = f"The soak saw {listed(unclear)} grow, but unevenly or less and less, as in a warm-up."

@@ -81,8 +81,8 @@ def time_share(part: PartName, left_s: float, limit_s: float, run_start_s: float
     """Time that earlier parts did not use passes to the later ones, and a shortage is shared among them all."""
     needs_s = [min(need.share * limit_s, need.most_s) for need in _NEEDS.values()][PARTS.index(part) :]
     later_s = sum(needs_s[1:]) * min(1.0, left_s / sum(needs_s))
-    # The idle test is the last part, and needs time to start its three runs.
-    idle_s = 0 if part == PARTS[-1] else min(_LEAST_GAP_S + 5 * run_start_s, left_s / 3)
+    # The idle test is the last part, and needs time to start its run.
+    idle_s = 0 if part == PARTS[-1] else min(_LEAST_GAP_S + 2 * run_start_s, left_s / 3)
     return TimeShare(left_s - max(later_s, idle_s), left_s - max((1 - _OVERRUN_SHARE) * later_s, idle_s))
 
 
@@ -108,5 +108,5 @@ def plan_soak(latency: Latency, planned_s: float, *, waits_for_silence: bool) ->
 def plan_idle(sessions: int, workload: Workload, latency: Latency, planned_s: float) -> float:
     """Return the longest gap to try. With fewer sessions than tests, some tests wait for others."""
     gaps = 1 if sessions >= _IDLE_TESTS else min(_IDLE_TESTS_IN_GAPS, 1 + _IDLE_TESTS_IN_GAPS / sessions)
-    fitting_s = (planned_s - 4 * latency.run_start_s - 3 * latency.of_episode(3)) / gaps
+    fitting_s = (planned_s - 2 * latency.run_start_s - 3 * latency.of_episode(3)) / gaps
     return math.floor(min(max(USUAL_GAP_S, 2 * workload.think_long_s), fitting_s))

@@ -1,0 +1,116 @@
+import json
+import random
+
+import pytest
+from running import FAST, turns
+from servers import serve
+
+from envusers.studies.preflight.findings import findings_of
+from envusers.studies.preflight.judge import judge
+from envusers.studies.preflight.options import PreflightOptions
+from envusers.studies.preflight.plan import PARTS, Latency, Workload, plan_idle, plan_soak, plan_step, time_share
+from envusers.studies.preflight.results import Part, PreflightData
+
+DEFAULT_WORKLOAD = Workload(20, 10.5, 19.8)
+QUICK = Latency(0.01, 0.002, 1.0)
+PASSED = {"verdict": "pass", "headline": "Fine", "reasons": [], "warnings": []}
+OWN_KEYS = {
+    "check": {"reset_data": None},
+    "capacity": {"max_sessions": 64, "limit": "not_reached", "at_least": True, "hot_lines": None},
+    "step": {"episodes": {"ok": 64, "started": 64, "failed": 0}, "ops": {}},
+    "integrity": {"foreign_markers": 0, "mismatches": 0},
+    "soak": {"leaks": [], "episodes": 640, "silence": None},
+    "idle": {"idle": None},
+}
+
+
+def preflight_with(**changes):
+    """Judge a preflight whose parts all passed, apart from the given parts or keys of their summaries."""
+    parts = {name: Part({**PASSED, **OWN_KEYS[name]}) for name in PARTS}
+    for name, change in changes.items():
+        parts[name] = change if isinstance(change, Part) else Part({**parts[name].summary, **change}, ["It is so."])
+    return judge(PreflightOptions(sessions=64), PreflightData(parts=parts, workload=DEFAULT_WORKLOAD))
+
+
+def slow(limit):
+    return {"capacity": {"max_sessions": 20, "limit": limit, "at_least": False}}
+
+
+def dies(way, gap_s):
+    gap = {"gap_s": gap_s, "survived": False, "failure": {"reason": "closed", "detail": ""}}
+    return {"idle": {"idle": {way: {"longest_survived_s": None, "shortest_fatal_s": gap_s, "rungs": [gap]}}}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict", "codes"),
+    [
+        ({}, "pass", []),
+        ({"soak": Part(skipped="no time was left for it")}, "invalid", ["part_unfinished"]),
+        ({"step": Part(cut_short="it was interrupted")}, "invalid", ["part_unfinished"]),
+        ({"soak": Part({**PASSED, **OWN_KEYS["soak"]}, cut_short="time ran out")}, "invalid", ["part_unfinished"]),
+        ({"soak": {"verdict": "invalid"}}, "invalid", ["part_invalid"]),
+        ({"integrity": {"verdict": "fail"}}, "fail", ["part_failed"]),
+        ({"integrity": {"verdict": "fail", "foreign_markers": 3}}, "fail", ["shared_state"]),
+        ({"soak": {"verdict": "fail", "leaks": [{"resource": "slots"}]}}, "fail", ["leaks_slots"]),
+        (slow("session_cap"), "fail", ["session_cap"]),
+        (slow("blocked_loop"), "fail", ["blocked_loop"]),
+        (slow("cpu"), "pass", ["slow_at_target"]),
+        (dies("answered", 30), "fail", ["idle_sessions_die"]),
+        (dies("answered", 120), "pass", ["idle_sessions_die"]),
+        (dies("unanswered", 5), "pass", ["short_ping_timeout"]),
+        (dies("unanswered", 45), "pass", []),
+        (
+            {**slow("cpu"), "soak": {"verdict": "invalid"}, **dies("no_pings", 5)},
+            "fail",
+            ["idle_sessions_die", "part_invalid", "slow_at_target"],
+        ),
+    ],
+)
+def test_the_verdict_follows_the_worst_finding(changes, verdict, codes):
+    found = preflight_with(**changes)
+    assert (found.verdict, [finding["code"] for finding in found.details["findings"]]) == (verdict, codes)
+    assert all(finding["remedy"] for finding in found.details["findings"])
+    assert all(check["status"] == "pass" for check in found.details["checks"]) == (verdict == "pass")
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.1, 0.9])
+def test_rewards_that_stop_are_told_from_sparse_ones(share):
+    for seed in range(50):
+        rng = random.Random(seed)
+        long_ones = [(rng.randint(8, 20), 1.0) for _ in range(200)]
+        short_ones = [(3, float(rng.random() < share)) for _ in range(600)]
+        assert not findings_of(PreflightData(rewards=[*short_ones[:200], *long_ones, *short_ones[200:]]), 64)
+    stopped = findings_of(PreflightData(rewards=[*short_ones[:200], *[(3, 0.0)] * 400]), 64)
+    assert [finding["code"] for finding in stopped] == ["rewards_stopped"] * (share >= 0.1)
+
+
+@pytest.mark.parametrize("limit_s", [30, 120, 900, 7200])
+def test_parts_that_all_overrun_still_leave_time_for_the_last(limit_s):
+    left_s = limit_s
+    for part in PARTS:
+        share = time_share(part, left_s, limit_s, 1.0)
+        assert 0 < share.planned_s <= share.most_s <= left_s
+        left_s -= share.most_s
+
+
+def test_the_parts_are_sized_to_their_time():
+    assert plan_step(64, DEFAULT_WORKLOAD, QUICK, 500).think_max_s is None
+    short = plan_step(64, DEFAULT_WORKLOAD, QUICK, 10)
+    assert short.steps * 20 * short.think_max_s / 2 < 10
+    assert plan_soak(QUICK, 60, waits_for_silence=True) < plan_soak(QUICK, 60, waits_for_silence=False)
+    assert plan_idle(2, DEFAULT_WORKLOAD, QUICK, 30) < plan_idle(64, DEFAULT_WORKLOAD, QUICK, 30) < 30
+    assert plan_idle(64, DEFAULT_WORKLOAD, QUICK, 900) == 60
+
+
+def test_a_whole_preflight_names_the_faults_and_stays_within_its_sessions(cli, monkeypatch):
+    monkeypatch.setattr("envusers.studies.preflight.drive.plan_soak", lambda *_, **__: 2)
+    monkeypatch.setattr("envusers.studies.preflight.drive.plan_idle", lambda *_: 1)
+    with serve("--leak-descriptors", "--ping-interval", 0.2, "--ping-timeout", 1.5) as server:
+        study = cli.run("--host", server.url, "--sessions", 8, *turns(2), *FAST, command="preflight")
+    result = json.loads((study.out / "preflight.json").read_text())
+    assert (study.code, result["decision"], result["findings"][0]["code"]) == (1, "no_go", "leaks_descriptors")
+    assert [check["name"] for check in result["checks"] if check["status"] != "pass"] == ["soak"]
+    peaks = [json.loads(path.read_text())["sessions"]["peak"] for path in study.out.rglob("summary.json")]
+    assert max(peaks) == 8 == result["step_cost"]["sessions"] and result["official_client"]
+    assert result["findings"][0]["remedy"] in " ".join(study.output.split())
+    assert "No go for 8 sessions" in (study.out / "report.html").read_text()
