@@ -19,7 +19,7 @@ PATIENT = ("--threshold", "episodes.fail_ratio==0")
 
 
 def capacity(cli, *arguments):
-    process = cli.start(*arguments, command="capacity").wait(170)
+    process = cli.run(*arguments, command="capacity")
     return process, json.loads((process.out / "capacity.json").read_text())
 
 
