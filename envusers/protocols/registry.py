@@ -20,7 +20,7 @@ ENTRY_POINT = "envusers.protocols"
 BUILT_IN = (VECTOR, OPENENV, OPENENV_HTTP, ORS, NEMO_GYM, SWE_REX, MCP)
 """Detection tries them in this order."""
 DEFAULT = OPENENV
-UNREGISTERED = Protocol("custom", "a protocol of the locustfile's own", Client, "")
+UNREGISTERED = Protocol("custom", "a custom protocol", Client, "")
 
 
 @cache
