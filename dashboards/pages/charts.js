@@ -56,7 +56,7 @@ function axis(label, log, values) {
   const [least, most] = [Math.min, Math.max].map((pick) => known.reduce((a, b) => pick(a, b), known[0]));
   const common = {
     title: { text: label, standoff: 8, font: { size: 12 } }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", automargin: true,
-    ticklabelstandoff: 4, exponentformat: "none", separatethousands: true,
+    ticklabelstandoff: 4, autotickangles: [0, 90], exponentformat: "none", separatethousands: true,
   };
   if (log) return { ...common, type: "log", minorloglabels: "complete", ...logTicks(Math.log10(least), Math.log10(most)) };
   const counts = known.length > 0 && known.every(Number.isInteger) && most < 6 && least > -6;

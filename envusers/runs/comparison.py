@@ -1,4 +1,4 @@
-"""Two runs side by side, as text and as a page."""
+"""Shows two runs side by side, as text and as a page."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from envusers.analysis.compare import Comparison, Finding, Side
 from envusers.core.errors import Verdict
 from envusers.core.records import OPERATIONS
 from envusers.core.text import duration, one_line, size
+from envusers.core.warnings import verdict_in_words
 from envusers.runs.console import table
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Chart, Choice, Color, Mark, Section, Table, write_page
@@ -35,7 +36,7 @@ def side_of(run: SavedRun) -> Side:
 
 
 def format_comparison(a: SavedRun, b: SavedRun, comparison: Comparison) -> str:
-    names = [f"{name}  {run.path}: {run.description['plan']} ({run.summary['verdict']})" for name, run in _named(a, b)]
+    names = [f"{name}  {run.path}: {run.description['plan']} ({_verdict_mark(run).text})" for name, run in _named(a, b)]
     rows = [_HEADER, *map(_row, _worth_showing(comparison)), *([*row, "not judged"] for row in _context(a, b))]
     ending = [
         *(f"Warning: {warning}" for warning in _warnings(a, b, comparison)),
@@ -90,7 +91,7 @@ def _named(a: SavedRun, b: SavedRun) -> list[tuple[str, SavedRun]]:
 
 
 def _verdict_mark(run: SavedRun) -> Mark:
-    return Mark(run.summary["verdict"], run.summary["verdict"])
+    return Mark(verdict_in_words(run.summary["verdict"], run.summary.get("warnings", [])), run.summary["verdict"])
 
 
 def _warnings(a: SavedRun, b: SavedRun, comparison: Comparison) -> Iterator[str]:
@@ -141,7 +142,7 @@ def _row(finding: Finding) -> list[str]:
 
 
 def _context(a: SavedRun, b: SavedRun) -> Iterator[list[str]]:
-    """Figures that a run gives only once, so that their noise is unknown."""
+    """Yield the figures that are not judged. A run gives one value of each, so their noise is unknown."""
     for name, group, key, show in (
         ("turns a second", "turns", "per_second", "{:,.1f}".format),
         ("sessions at once", "sessions", "peak", "{:,}".format),

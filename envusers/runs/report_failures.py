@@ -14,7 +14,7 @@ from envusers.runs.load import SavedRun
 from envusers.runs.page import Block, Card, Chart, Section
 from envusers.runs.timeline import TIME_LABEL, Timeline
 
-_QUOTED_ERRORS = 3
+_QUOTED_ERRORS = 10
 _TONES: dict[str, Verdict] = {"server": "fail", "unclear": "invalid", "agent": "info"}
 
 

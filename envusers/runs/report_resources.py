@@ -21,7 +21,7 @@ _MOST_POINTS = 1000
 
 @dataclass(frozen=True)
 class Rise:
-    """Sessions and bytes at the start of a run, and when the sessions first came near their peak."""
+    """Each pair holds the value at the start of the run, and the value when the sessions first neared their peak."""
 
     sessions: tuple[int, int]
     memory_bytes: tuple[int, int]
@@ -32,7 +32,7 @@ class Rise:
 
 
 def first_rise(samples: Sequence[tuple[int, int]], sessions_peak: int) -> Rise | str:
-    """The rise in `samples` of (sessions, bytes), or the reason why they cannot tell what a session costs.
+    """Find the first rise in `samples` of (sessions, bytes), or return why they cannot tell what a session costs.
 
     A line through all samples would mislead: allocators keep what closed sessions free, and leaks grow with time.
     """
@@ -46,7 +46,7 @@ def first_rise(samples: Sequence[tuple[int, int]], sessions_peak: int) -> Rise |
     settled = samples[first : first + _SETTLING_ROWS]
     (low, low_bytes), (high, high_bytes) = samples[0], map(max, zip(*settled, strict=True))
     if high - low < _FEWEST_SESSIONS:
-        return f"it takes a rise of at least {_FEWEST_SESSIONS} sessions"
+        return f"that needs at least {_FEWEST_SESSIONS} sessions open at once"
     if high_bytes - low_bytes < max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH_SHARE * low_bytes):
         return f"memory hardly moved when {counted(high - low, 'session')} opened"
     return Rise((low, high), (low_bytes, high_bytes))
@@ -81,7 +81,7 @@ def _memory(run: SavedRun, timeline: Timeline) -> list[Block]:
     shown = sorted({*samples[:: len(samples) // _MOST_POINTS + 1], *peaks})
     series = [Series("samples", [n for n, _ in shown], [round(count / 1e6, 2) for _, count in shown], "markers")]
     if isinstance(rise, str):
-        finding = f"Cannot tell what one session costs: {rise}."
+        finding = f"This run cannot tell how much memory a session takes: {rise}."
     else:
         series.append(Series("first rise", rise.sessions, [count / 1e6 for count in rise.memory_bytes], "dashed"))
         finding = (
@@ -102,7 +102,7 @@ def generator_section(run: SavedRun, timeline: Timeline) -> Section:
             duration(worker["cpu_s"] * 1000),
             f"{worker['cpu_peak_percent']:.0f}%" if worker["cpu_peak_percent"] else None,
             size(worker["rss_peak_bytes"] or None),
-            Mark("lost", "invalid") if worker["lost"] else "stayed",
+            Mark("lost", "invalid") if worker["lost"] else "ok",
         ]
         for worker in generator["workers"]
     ]
@@ -112,7 +112,7 @@ def generator_section(run: SavedRun, timeline: Timeline) -> Section:
     return Section(
         "Generator",
         [
-            f"Lag is how late the generator's own timers fire. {rule}",
+            f"The generator makes the load. Its lag is how late its timers fire, which shows how busy it is. {rule}",
             *([Table(header, rows)] if rows else []),
             Chart("Longest lag of each second", TIME_LABEL, "ms", [lag]),
             Chart("CPU of the busiest worker", TIME_LABEL, "% of a core", [cpu]),

@@ -78,7 +78,7 @@ def test_a_server_that_was_not_watched_is_not_shown_as_zero(saved):
     saved.update("summary.json", server=dict.fromkeys(saved.read("summary.json")["server"]))
     page = saved.report()
     assert "Server memory - not measured" in page.text
-    assert "Cannot tell what one session costs: the server's memory was not measured" in page.text
+    assert "cannot tell how much memory a session takes: the server's memory was not measured" in page.text
     assert not page.charts.keys() & {"Server memory", "Server CPU", "Server children"}
 
 
