@@ -56,6 +56,11 @@ class Process:
         return self.log.read_text(errors="replace")
 
     @property
+    def words(self):
+        """The output on one line. The console may wrap a sentence at any space."""
+        return " ".join(self.output.split())
+
+    @property
     def code(self):
         return self.process.returncode
 

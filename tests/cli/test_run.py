@@ -114,7 +114,7 @@ def test_a_full_disk_is_a_clear_error_and_the_results_are_still_printed(cli):
         pytest.skip("mounting a small disk needs root")
     mounted = ("unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64k none disk && exec "$@"', "sh")
     run = cli.command("run", "--episodes", 400, "-u", 20, *FAST, *turns(1), "--out", "disk/run", prefix=mounted).wait()
-    assert (run.code, "No space left on device" in run.output, "400 ok" in run.output) == (3, True, True)
+    assert (run.code, "No space left on device" in run.words, "400 ok" in run.words) == (3, True, True)
 
 
 def test_locusts_json_output_stays_json_and_config_files_work(cli):
@@ -139,7 +139,7 @@ def test_without_linuxs_features_a_run_works_and_says_what_it_lacks(cli):
     summary = run.summary
     assert (run.code, summary["ops"]["reset"]["clock"], summary["server"]["pss_peak_bytes"]) == (0, "timer", None)
     assert summary["server"]["rss_peak_bytes"] > 0
-    assert all(words in run.output for words in ("Latency was timed by the generator", "PSS was not measured"))
+    assert all(words in run.words for words in ("Latency was timed by the generator", "PSS was not measured"))
 
 
 def test_help_shows_our_options(cli):

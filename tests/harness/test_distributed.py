@@ -191,7 +191,7 @@ def test_a_remote_worker_reaches_the_bundled_server_or_is_told_why_not(cli, netw
     worker = cli.command("run", "--worker", "--master-host", master_ip, prefix=network.host("worker")[1])
     assert master.wait().code == code
     for process in (master, worker.wait()):
-        assert ("--fixture '--host 0.0.0.0'" in process.output) == bool(code)
+        assert ("--fixture '--host 0.0.0.0'" in process.words) == bool(code)
 
 
 def test_running_out_of_ports_is_named_and_source_addresses_cure_it(cli, network):

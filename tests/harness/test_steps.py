@@ -41,7 +41,7 @@ def test_failures_damage_their_groups(cli):
     listed = run.summary["failed_episodes"][0]
     assert [listed[key] for key in ("scenario", "phase", "turn", "kind")] == ["missing", "reset", 0, "reset_failed"]
     assert "not found" in listed["detail"]
-    assert listed["detail"] in run.output
+    assert listed["detail"] in run.words
 
 
 def test_short_groups_and_a_doubtful_column_are_noted(cli):

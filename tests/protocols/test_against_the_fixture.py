@@ -59,7 +59,7 @@ def test_failed_resets_and_refused_sessions_equal_the_servers_own(cli):
 def test_a_server_that_admits_one_session_is_named(cli):
     run = cli.run("-u", 2, "--hold", *FAST, "--fixture", "--max-sessions 1")
     assert run.code == 1
-    assert "only one session. One is OpenEnv's default" in run.output
+    assert "only one session. One is OpenEnv's default" in run.words
 
 
 @pytest.mark.parametrize(("mode", "words"), [("production", "OPENENV_MODE=production"), ("awm", "use /ws")])
@@ -83,7 +83,7 @@ def test_the_handshake_era_is_detected_and_a_new_connection_per_call_exposes_mis
         options = ("mcp_tools", "--host", server.url, "-u", 10, *FAST, *turns(5))
         sticky, spread = cli.run(*options), cli.run(*options, "--new-connection-per-call")
     assert (sticky.code, spread.code) == (0, 1)
-    assert "handshake (detected)" in sticky.output
+    assert "handshake (detected)" in sticky.words
     assert spread.summary["failures"]["session_lost"] == spread.summary["episodes"]["failed"]
 
 

@@ -229,4 +229,4 @@ def test_oversampling_does_not_hide_a_hung_call(cli, allowance, code):
     with MockServer(behaviours) as server:
         run = cli.run("--hosts", server.hosts, "-u", 2, "--keep", 1, *FAST, *turns(1), *allowance)
     assert (run.code, kinds(run)) == (code, {"hangs": "aborted", "works": "ok"})
-    assert ("may have stalled" in run.output) == bool(code)
+    assert ("may have stalled" in run.words) == bool(code)

@@ -154,4 +154,4 @@ def test_a_remote_host_goes_through_the_proxy_and_its_memory_is_not_measured(cli
         proxy.shutdown()
     assert (run.code, asked) == (0, [b"env.invalid:81"])
     assert run.summary["server"]["rss_peak_bytes"] is None
-    assert "memory is not measured" in run.output
+    assert "memory is not measured" in run.words

@@ -65,7 +65,7 @@ def test_departures_are_named_and_the_content_of_the_log_stays_out_of_the_result
     ]
     assert [each["code"] for each in run.summary["warnings"]] == ["reward_differs_from_log"]
     assert (run.episodes[0]["think_s"], run.summary["ops"]["verify"]["count"]) == (0.01, 5)
-    assert run.output.index("does not list: teleport.") < run.output.index("Ramping")
+    assert run.output.index("does not list: teleport.") < run.output.index("Operation")
     assert [path.name for path in run.out.iterdir() if b"private words" in path.read_bytes()] == []
 
 
