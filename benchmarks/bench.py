@@ -5,6 +5,7 @@ import contextlib
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
@@ -104,7 +105,7 @@ class Bench:
         """Latency of 10 MB replies: 16 users, and a lone user in another process beside them"""
         pace = ("--think-min", 0, "--think-max", 0.1, "-t", self.scaled(8))
         for peer in self.chosen((*ENGINES, "envusers")):
-            with rig.serve(*LARGE) as server:
+            with rig.start_server([sys.executable, HERE / "cheap_server.py"]) as server:
                 many, one = (peers.command(peer, Load(users, 3), server.url, "", *pace) for users in (16, 1))
                 with rig.Generator(many) as group, rig.Generator(one, core=rig.SERVER_CORE) as lone:
                     summaries = group.finish().summary, lone.finish().summary

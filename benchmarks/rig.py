@@ -51,14 +51,18 @@ class Server:
         return served["step"] + served["tool_call"]
 
 
-@contextlib.contextmanager
-def serve(*options: object) -> Iterator[Server]:
+def serve(*options: object) -> contextlib.AbstractContextManager[Server]:
     """Start the bundled server. It sends no pings and closes no idle connection, since a generator may be paused."""
     patient = ("--keep-alive", 600, "--ping-interval", 0)
     command = [sys.executable, "-m", "envusers", "serve", "--env", "benchmark", "--port", 0, "--exit-with-stdin"]
-    with subprocess.Popen(
-        pinned(SERVER_CORE, [*command, *patient, *options]), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as process:
+    return start_server([*command, *patient, *options])
+
+
+@contextlib.contextmanager
+def start_server(command: Sequence[object]) -> Iterator[Server]:
+    """The server must print its URL when it is ready, and stop when its stdin closes."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(pinned(SERVER_CORE, command), text=True, **pipes) as process:
         yield Server(process.stdout.readline().split()[-1], process.pid)
 
 

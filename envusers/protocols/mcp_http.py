@@ -7,7 +7,7 @@ from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.failures import known_failure
 from envusers.protocols import jsonrpc
 from envusers.transport.address import URL_SAFE, parse_address
-from envusers.transport.clock import CallClock
+from envusers.transport.clock import LARGE_REPLY, CallClock
 from envusers.transport.http import Connection, Response
 from envusers.transport.messages import decode, json_of, malformed
 from envusers.transport.target import Target
@@ -80,6 +80,8 @@ class StreamableClient(jsonrpc.ToolClient):
                     retry_ms = event.retry_ms
                 if event.name != "message" or not event.data or event.data.isspace():
                     continue
+                if len(event.data) >= LARGE_REPLY:
+                    self.link.wait_to_parse()
                 # Notifications and the server's own requests have a method. A response has none.
                 if "method" not in (message := decode(event.data)):
                     # A server may keep a resumed stream open, so its end is not awaited.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from envusers.core.errors import EnvFailure
-from envusers.transport.clock import CallClock
+from envusers.transport.clock import LARGE_REPLY, CallClock
 from envusers.transport.cookies import Cookies
 from envusers.transport.engine_websocket_client import WebsocketClientEngine
 from envusers.transport.engine_websockets import WebsocketsEngine
@@ -19,7 +19,7 @@ Refusal = Callable[[dict[str, Any]], EnvFailure | None]
 
 
 class Channel:
-    """Replies carry no id, so a message that nobody asked for would shift every later reply by one. It fails the call.
+    """Replies are matched to requests by their order, so a message that nobody asked for fails the call.
 
     `refusal` recognises the errors that a server may send unasked, such as being full.
     """
@@ -43,12 +43,15 @@ class Channel:
         socket.send(text)
         # The encoder allocates kilobytes for the shortest message, and thousands of calls can be in flight.
         del text
-        reply = decode(socket.receive())
+        data = socket.receive()
         self._awaiting_reply = False
+        if len(data) >= LARGE_REPLY:
+            clock.wait_to_parse()
+        reply = decode(data)
         if clock.answered_early():
             raise self._unprompted(reply)
         if socket.has_unread:
-            # The kernel gives bytes that it has merged the stamp of the last, here that of a later ping.
+            # The kernel keeps one timestamp for bytes that it has merged, and here that is the time of a later ping.
             clock.by_kernel = False
         return reply
 
@@ -58,7 +61,7 @@ class Channel:
     def close(self, message: object = None) -> None:
         """Send `message`, or else a close frame, and wait for the server's close frame.
 
-        Behind a call that was given up, both are sent and nothing is awaited.
+        After a call that was given up, both are sent and nothing is awaited.
         """
         if message is None:
             self._clock.sending()

@@ -1,10 +1,12 @@
 """Times one user's calls and keeps their deadlines. Every wait of a user goes through here."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from math import inf
 from time import perf_counter, time_ns
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from gevent import GreenletExit, Timeout, get_hub, getcurrent
 
@@ -13,11 +15,15 @@ from envusers.core.errors import EnvFailure
 STOP_GRACE_S = 2.0
 """How long a stopped user still waits for the reply in flight, and then for its session to close."""
 
+LARGE_REPLY = 2**20
+
 _CLOCK_STEP_S = 0.001
 _CLOCK_SLEW = 0.001
 _SHORTEST_DELAYED_ACK_NS = 30_000_000
 _HARMLESS_HOLD_S = 0.001
 _HARMLESS_HOLD_SHARE = 0.1
+_waiting_to_parse: "WeakKeyDictionary[Any, deque[CallClock]]" = WeakKeyDictionary()
+"""For each event loop, the users who hold a large reply that they have not parsed yet."""
 
 
 class Expired(BaseException):
@@ -259,6 +265,26 @@ class CallClock:
                 self.pause(None, began + seconds)
         finally:
             self.add_round_trip(min(seconds, perf_counter() - began), True)
+
+    def wait_to_parse(self) -> None:
+        """Call this before parsing a LARGE_REPLY. Such replies are parsed one at a time, with other work in between.
+
+        Otherwise sockets would lie unread for many parses in a row, and the users' next requests would leave in a
+        burst and queue up in the server.
+        """
+        if not self.stamp_ns:
+            # Without the kernel's timestamp, the wait would count as latency.
+            return
+        queue = _waiting_to_parse.setdefault(self._hub, deque())
+        queue.append(self)
+        try:
+            while queue[0] is not self:
+                self.pause()
+            self.pause(None, perf_counter())
+        finally:
+            queue.remove(self)
+            if queue:
+                queue[0].wake()
 
     def wake(self) -> None:
         """Have the waiting user look at `aborted` and `until` again."""

@@ -10,7 +10,7 @@ from time import monotonic
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from envusers.core.errors import EnvFailure
-from envusers.transport.clock import CallClock
+from envusers.transport.clock import LARGE_REPLY, CallClock
 from envusers.transport.cookies import Cookies
 from envusers.transport.events import Event, read_events
 from envusers.transport.headers import header_lines, value_of
@@ -102,7 +102,9 @@ class Response:
             if len(pieces[0]) > (limit := self._connection.target.settings.max_reply_size):
                 raise too_large(limit)
             return pieces.pop()
-        return b"".join(self.chunks())
+        if len(body := b"".join(self.chunks())) >= LARGE_REPLY:
+            self._connection.clock.wait_to_parse()
+        return body
 
     def events(self) -> Iterator[Event]:
         """Read the body as server-sent events. Call `finish` if you stop before the stream ends."""

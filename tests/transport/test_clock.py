@@ -1,10 +1,12 @@
 """The call's clock and the timed socket, with a fake socket, a fake event loop and fake clocks."""
 
+import contextlib
 import math
 import socket
 import struct
 from types import SimpleNamespace
 
+import gevent
 import pytest
 from gevent import GreenletExit
 
@@ -277,3 +279,20 @@ def test_a_pong_is_late_by_its_arrival_and_not_by_when_it_is_read(world, arrives
     else:
         pinger.receive_pong(world.sent[0][1], world.clock.arrived_at())
         assert pinger.due == 140
+
+
+def test_large_replies_are_parsed_one_at_a_time_with_other_work_in_between():
+    happened = []
+
+    def user(number):
+        clock = CallClock()
+        clock.begin(20)
+        clock.stamp_ns, clock.aborted = 1, number == 1
+        with contextlib.suppress(Aborted):
+            clock.wait_to_parse()
+            happened.append(f"parse {number}")
+            gevent.spawn(happened.append, f"request {number}")
+        clock.close()
+
+    gevent.joinall([gevent.spawn(user, number) for number in range(4)], raise_error=True)
+    assert happened[:5] == ["parse 0", "request 0", "parse 2", "request 2", "parse 3"]
