@@ -213,7 +213,8 @@ class Launcher:
             env = {**env, "LOCUST_STRICT": "false"}
             began = time.monotonic()
             run = run_child(argv, self.directory / name, limit_s=min(limit_s, left_s), should_stop=must_stop, env=env)
-            if run.summary:
+            # A run that lingers waits on purpose after its load, and that wait is no cost of starting a run.
+            if run.summary and "--linger" not in options:
                 self._starts_s.append(time.monotonic() - began - run.summary["wall_s"])
             self.run_directories.append(self.directory / name)
             self._keep_warnings(run, keep_warnings)
