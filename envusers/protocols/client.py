@@ -82,7 +82,7 @@ class Client:
     def state(self) -> Reply:
         raise self._lacks("state")
 
-    def verify(self, arguments: dict[str, Any]) -> Reply:
+    def verify_episode(self, arguments: dict[str, Any]) -> Reply:
         """Have the episode scored. If a subclass defines this, it is called after the last turn of every episode.
 
         The arguments are empty, unless a task or a replay has called the tool `verify` with some.

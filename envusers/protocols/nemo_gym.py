@@ -82,7 +82,7 @@ class NemoGymClient(HttpClient):
         result = response.json() if is_json else response.text
         return self.check_result(result, Reply(_as_observation(result)))
 
-    def verify(self, arguments: dict[str, Any]) -> Reply:
+    def verify_episode(self, arguments: dict[str, Any]) -> Reply:
         """The `final_answer` of the arguments, if there is one, is sent as the policy's last message."""
         output = list(self._trajectory)
         if (answer := arguments.get("final_answer")) is not None:

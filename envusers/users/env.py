@@ -40,7 +40,7 @@ class Env:
         self._episode = episode
         self._picker: ToolPicker | None = None
         self._said_done = self._verified = False
-        self._has_verify_step = type(session.client).verify is not Client.verify
+        self._has_verify_step = type(session.client).verify_episode is not Client.verify_episode
         self.observation = {}
         session.accepted, session.tools = {}, ()
         self.agent_error = None
@@ -71,7 +71,7 @@ class Env:
         if name not in _OWN_OPERATIONS:
             return self._play("tool_call", self._episode.run.tool_label(name), method, name, arguments)
         if name == "verify" and self._has_verify_step:
-            result = self._play(name, None, self._session.client.verify, arguments)
+            result = self._play(name, None, self._session.client.verify_episode, arguments)
             self._verified = True
             return result
         result = self._play(name, None, method, name, arguments)

@@ -114,7 +114,7 @@ def test_each_reply_is_put_down_to_its_cause_and_the_session_is_closed(protocol,
             session.call(client.reset, {})
             seen = "agent" if session.call(client.call_tool, "bash", {"command": "ls"}).agent_error else "ok"
             if protocol is NEMO_GYM:
-                session.call(client.verify, {})
+                session.call(client.verify_episode, {})
         except EnvFailure as failure:
             seen = getattr(failure, "mark", failure.kind)
     assert seen == expected
@@ -166,7 +166,7 @@ def test_nemo_gym_verifies_the_row_with_the_whole_trajectory():
         session.call(session.client.call_tool, "add", {"n": 1})
         with pytest.raises(EnvFailure):
             session.call(session.client.call_tool, "nope", {})
-        assert session.call(session.client.verify, {"final_answer": "one"}).reward == 1
+        assert session.call(session.client.verify_episode, {"final_answer": "one"}).reward == 1
     body = requests[-1].json
     *calls, answer = body.pop("response")["output"]
     assert body == requests[0].json == {"responses_create_params": {"input": "hi"}, "expected": 1}

@@ -14,6 +14,7 @@ from envusers.core.secrets import without_credentials
 from envusers.core.settings import Settings
 from envusers.launch.command import LOCUSTFILES, find_locustfile
 
+_LONGEST_COMMAND = 1000
 _WITHOUT_EFFECT = {
     *("shape", "rl_steps", "train_time", "hold", "keep", "abort_style", "episodes", "arrival_rate"),
     *("stop_after_turns", "linger", "reset_concurrency", "threshold", "strict", "max_lag_ms", "gpus"),
@@ -56,7 +57,9 @@ def episode_command(environment: Environment, settings: Mapping[str, Any], seed:
     for name, field in Settings.model_fields.items():
         if name not in _WITHOUT_EFFECT and (value := settings[name]) != field.default:
             words += _option_words(flag(name), value)
-    return shlex.join([*words, "--seed", str(seed)])
+    # Inline JSON can be pages long.
+    command = shlex.join(words)
+    return f"{command if len(command) <= _LONGEST_COMMAND else 'envusers run [the same arguments]'} --seed {seed}"
 
 
 def _option_words(option: str, value: Any) -> list[str]:

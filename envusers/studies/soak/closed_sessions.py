@@ -93,7 +93,7 @@ def find_kept_state(
             tools = session.call(client.list_tools)
             calls = calls or _generate(tools or [], target)
             _play(session, calls)
-            session.call(client.verify, {})
+            session.call(client.verify_episode, {})
             session.call(client.close)
             closed = _play(session, calls)
         unknown, again = (_play_without_reset(client_class, target, calls) for _ in range(2))
@@ -134,5 +134,5 @@ def _play_without_reset(
         observations = _play(session, calls)
         # The calls have opened a session, which some servers free only when it is verified.
         with suppress(EnvFailure):
-            session.call(session.client.verify, {})
+            session.call(session.client.verify_episode, {})
         return observations
