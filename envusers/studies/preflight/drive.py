@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from envusers.core.errors import SetupError
+from envusers.core.records import TURN_OPERATIONS
 from envusers.core.text import counted
 from envusers.runs.directory import SUMMARY
 from envusers.runs.load import read_lines
@@ -23,6 +24,7 @@ from envusers.studies.integrity.study import STUDY as INTEGRITY
 from envusers.studies.launcher import CutShort, Launcher
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import (
+    LEAST_GAP_S,
     PARTS,
     Latency,
     PartName,
@@ -70,12 +72,12 @@ class _Parts:
         """The most sessions that later parts may open. It falls to what the server is found to admit."""
         self._reset_s = self._turn_s = 0.0
         self._checked = CheckData()
-        self._why_skipped: str | None = None
+        self._why_skipped: dict[PartName, str] = {}
         self._next_look = 0.0
 
     def play(self, name: PartName, player: Callable[[Launcher, Part, float], None]) -> None:
         launcher, began = self._launcher, time.monotonic()
-        part = self._data.parts[name] = Part(skipped=self._why_skipped)
+        part = self._data.parts[name] = Part(skipped=self._why_skipped.get(name))
         share = time_share(name, launcher.seconds_left - _FINISH_S, self._options.time_limit, launcher.run_start_s)
         if not part.skipped and share.most_s < _LEAST_PART_S:
             part.skipped = "no time was left for it"
@@ -101,14 +103,20 @@ class _Parts:
         finally:
             part.seconds = time.monotonic() - began
             self._read_runs(name, own)
+        if name == "capacity" and part.cut_short and self._data.slow_call:
+            self._why_skipped.setdefault("step", "very slow calls had already used up the time of the capacity search")
         if own.server_lost:
-            launcher.server_lost, self._why_skipped = own.server_lost, "the server went away"
+            launcher.server_lost, self._why_skipped = own.server_lost, dict.fromkeys(PARTS, "the server went away")
 
     def check(self, own: Launcher, part: Part, planned_s: float) -> None:
         summary = self._study(CHECK, own, part, self._checked)
         self._launcher.locustfile, self._launcher.detected = own.locustfile, True
         if summary["verdict"] != "pass":
-            self._why_skipped = "the check did not pass"
+            self._why_skipped = dict.fromkeys(PARTS, "the check did not pass")
+            failure = self._checked.episode and self._checked.episode["failure"]
+            if failure and failure["kind"] == "timeout" and failure["phase"] in TURN_OPERATIONS:
+                # The part `integrity` can tell a reply that comes one request late from one that never comes.
+                del self._why_skipped["integrity"]
             return
         if summary["reset_data"]:
             self._words += ["--reset-data", json.dumps(summary["reset_data"])]
@@ -132,7 +140,7 @@ class _Parts:
         if summary["limit"] in HARD_LIMITS:
             self._sessions = min(self._sessions, summary["max_sessions"] or 0)
         if not self._users(own):
-            self._why_skipped = "the server held no session"
+            self._why_skipped = dict.fromkeys(PARTS, "the server held no session")
 
     def step(self, own: Launcher, part: Part, planned_s: float) -> None:
         plan = self._data.step_plan = plan_step(self._users(own), self._workload, self._latency, planned_s)
@@ -175,6 +183,8 @@ class _Parts:
         # The episode and the sessions of the first check are not played again.
         data = replace(self._checked, notes=[], next_command=None)
         summary = self._study(replace(CHECK, drive=drive_idle), own, part, data, idle_max=gap_s)
+        if gap_s < min(LEAST_GAP_S, self._workload.think_long_s):
+            part.cut_short = part.cut_short or f"the time that was left allowed only gaps of up to {gap_s:g} s"
         part.applies = own.traits.has_sessions or bool(summary["idle_connection"])
 
     @property

@@ -146,8 +146,8 @@ def _soak(summary: Summary, sentences: Sequence[str]) -> Iterator[Finding]:
             "clients had gone silent. The usual pings take 40 s to end them, and there was no time to wait for that."
         )
         yield _finding("warning", "silent_sessions_kept", "soak", evidence, "Repeat with a longer --time-limit.")
-    if summary["verdict"] == "info":
-        unclear = [name for name, finding in summary["resources"].items() if finding["status"] == "unclear"]
+    unclear = [name for name, finding in summary["resources"].items() if finding["status"] == "unclear"]
+    if unclear and summary["verdict"] == "info":
         evidence = f"The soak saw {listed(unclear)} grow, but unevenly or less and less, as in a warm-up."
         yield _finding("warning", "growth_unclear", "soak", evidence)
 

@@ -102,7 +102,8 @@ def _describe(name: PartName, summary: Mapping[str, Any], data: PreflightData) -
             f" Your workload thinks for up to {long_s:.0f} s, which did not fit." if round(long_s) > tried_s else ""
         )
         return f"Idle gaps of up to {tried_s:g} s were tried.{beyond}"
-    return f"{summary['headline']}{' in ' + counted(summary['episodes'], 'episode') if name == 'soak' else ''}."
+    played = f" It played {counted(summary['episodes'], 'episode')}." if name == "soak" else ""
+    return f"{summary['headline']}.{played}"
 
 
 def _unfinished(checks: list[Check], *, already_failed: bool) -> Iterator[Finding]:
@@ -150,7 +151,7 @@ def _trainer_settings(data: PreflightData) -> Iterator[TrainerSetting]:
         if advised:
             seconds = max(each[key] for each in advised)
             yield {"name": name, "value": seconds, "advice": f"wait at least {seconds:g} s for {words}"}
-    if resets := capacity.get("reset_rate"):
+    if (resets := capacity.get("reset_rate")) and resets["concurrency"] < (capacity["max_sessions"] or 0):
         most = resets["concurrency"]
         yield {"name": "reset_concurrency", "value": most, "advice": f"start at most {most:,} rollouts at once"}
     unanswered = (idle.get("idle") or {}).get("unanswered")

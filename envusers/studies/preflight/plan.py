@@ -8,6 +8,8 @@ PartName = Literal["check", "capacity", "step", "integrity", "soak", "idle"]
 
 USUAL_GAP_S = 60.0
 """A long generation can leave a session idle for this long, whatever the usual think time."""
+LEAST_GAP_S = 10.0
+"""An idle test that is shorter than both this and the workload's think times does not count as passed."""
 
 
 class _Need(NamedTuple):
@@ -37,7 +39,6 @@ _SOAK_STEP_S = 0.45
 _SOAK_WAVES = (3, 16)
 _SILENT_WAIT_S = 45
 """This outlasts the usual ping timeout of 40 s."""
-_LEAST_GAP_S = 5
 _IDLE_TESTS = 10
 _IDLE_TESTS_IN_GAPS = 5.2
 """All idle tests together last this many times the longest gap."""
@@ -82,7 +83,7 @@ def time_share(part: PartName, left_s: float, limit_s: float, run_start_s: float
     needs_s = [min(need.share * limit_s, need.most_s) for need in _NEEDS.values()][PARTS.index(part) :]
     later_s = sum(needs_s[1:]) * min(1.0, left_s / sum(needs_s))
     # The idle test is the last part, and needs time to start its run.
-    idle_s = 0 if part == PARTS[-1] else min(_LEAST_GAP_S + 2 * run_start_s, left_s / 3)
+    idle_s = 0 if part == PARTS[-1] else min(LEAST_GAP_S + 3 * run_start_s, left_s / 2)
     return TimeShare(left_s - max(later_s, idle_s), left_s - max((1 - _OVERRUN_SHARE) * later_s, idle_s))
 
 

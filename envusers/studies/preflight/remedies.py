@@ -47,5 +47,5 @@ LEAK_REMEDIES = {
     "threads": "Stop a session's threads or its executor however it ends.",
     "children": "End a session's child processes however it ends.",
     "zombies": "Wait for each child process after it exits, or run the server under an init such as tini.",
-    "latency": "Look for a list or a table that each reset adds to and each call searches.",
+    "latency": "Find the growing call with `envusers run --stacks`. Until it is mended, restart on a schedule.",
 }

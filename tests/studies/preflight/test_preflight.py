@@ -19,7 +19,7 @@ OWN_KEYS = {
     "capacity": {"max_sessions": 64, "limit": "not_reached", "at_least": True, "hot_lines": None},
     "step": {"episodes": {"ok": 64, "started": 64, "failed": 0}, "ops": {}},
     "integrity": {"foreign_markers": 0, "mismatches": 0},
-    "soak": {"leaks": [], "episodes": 640, "silence": None},
+    "soak": {"leaks": [], "episodes": 640, "silence": None, "resources": {}},
     "idle": {"idle": None},
 }
 
@@ -52,6 +52,12 @@ def dies(way, gap_s):
         ({"integrity": {"verdict": "fail"}}, "fail", ["part_failed"]),
         ({"integrity": {"verdict": "fail", "foreign_markers": 3}}, "fail", ["shared_state"]),
         ({"soak": {"verdict": "fail", "leaks": [{"resource": "slots"}]}}, "fail", ["leaks_slots"]),
+        ({"soak": {"verdict": "info", "resources": {"memory": {"status": "unclear"}}}}, "pass", ["growth_unclear"]),
+        (
+            {"soak": {"verdict": "info", "silence": {"sessions": 8, "waited_s": 9, "ended": False}}},
+            "pass",
+            ["silent_sessions_kept"],
+        ),
         (slow("session_cap"), "fail", ["session_cap"]),
         (slow("blocked_loop"), "fail", ["blocked_loop"]),
         (slow("cpu"), "pass", ["slow_at_target"]),
