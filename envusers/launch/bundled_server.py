@@ -19,7 +19,7 @@ _STOP_TIMEOUT_S = 15
 def server_arguments(
     class_name: str, of_protocol: Sequence[str] | None, sizing: Sequence[str], of_class: str | None, given: str | None
 ) -> list[str]:
-    """The server's options for a user class. Later ones override earlier ones. Raises SetupError."""
+    """Return the server's options for a user class. Later ones override earlier ones. Raises SetupError."""
     if of_protocol is None and not of_class:
         raise SetupError(f"{class_name} has no bundled server: give --host")
     return [*(of_protocol or ()), *sizing, *_split(of_class), *_split(given)]
@@ -38,7 +38,7 @@ class BundledServer:
     def __init__(self, arguments: Sequence[str]) -> None:
         command = [*_COMMAND, "--port", "0", *arguments, "--exit-with-stdin"]
         with tempfile.TemporaryFile() as errors:
-            # In a session of its own, so that a Ctrl-C leaves it up while the users close their sessions.
+            # The new process session keeps a Ctrl-C from stopping it while the users close their sessions.
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, start_new_session=True
             )
@@ -70,7 +70,7 @@ class BundledServer:
 
 
 class BundledServers:
-    """The servers of one run, one for each set of arguments."""
+    """This holds the servers of one run. There is one for each set of arguments."""
 
     def __init__(self) -> None:
         self._running: dict[tuple[str, ...], BundledServer] = {}

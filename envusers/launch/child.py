@@ -30,7 +30,7 @@ class ChildRun:
     directory: Path
     exit_code: int
     summary: dict[str, Any] | None
-    """None if the run could not start, or was killed."""
+    """This is None if the run could not start, or was killed."""
     stopped: bool
     """Whether the time limit or `should_stop` ended it."""
 

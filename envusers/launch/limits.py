@@ -1,4 +1,4 @@
-"""The open-file limit, which bounds the sessions of one process."""
+"""Raises and checks the limit on open files, which limits the sessions of one process."""
 
 import contextlib
 import math

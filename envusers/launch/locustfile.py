@@ -13,6 +13,7 @@ from typing import Any
 from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.inputs.datafiles import read_think_times
+from envusers.patching import child_environment
 from envusers.workload.plans import Inputs, make_template
 from envusers.workload.think import parse_think
 
@@ -43,7 +44,13 @@ def user_classes(locustfile: str, settings: Settings) -> list[UserClass]:
     command = [sys.executable, "-P", "-m", __name__, locustfile, settings.model_dump_json(include=_PLAN_OPTIONS)]
     try:
         loaded = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_LOAD_TIMEOUT_S
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=child_environment(),
+            timeout=_LOAD_TIMEOUT_S,
         )
     except subprocess.TimeoutExpired:
         raise SetupError(f"{locustfile} did not load within {_LOAD_TIMEOUT_S} s") from None

@@ -47,7 +47,7 @@ def format_comparison(a: SavedRun, b: SavedRun, comparison: Comparison) -> str:
 
 
 def write_comparison(path: Path, a: SavedRun, b: SavedRun, comparison: Comparison) -> None:
-    """Raises OSError."""
+    """Write the page that compares the runs. Raises OSError."""
     runs = _named(a, b)
     timelines = {name: Timeline(run) for name, run in runs}
 

@@ -1,4 +1,4 @@
-"""The summary of a run that never wrote one."""
+"""Builds a summary for a run that was killed before it wrote one."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
@@ -42,9 +42,9 @@ def recover_summary(
         measured.wall_s = max(measured.wall_s, row["t_s"])
     if checkpoint:
         measured.server.include(checkpoint["server"])
-    # Episodes are written just ahead of the row that counts them.
+    # An episode is written just before the row that counts it, so the rows may be behind.
     measured.started = max(measured.started, totals.outcomes.total())
-    # Short groups, of several classes, are known only as far as the checkpoint counted them.
+    # With several user classes some groups are short. Only the checkpoint counts those exactly.
     measured.groups = max(measured.groups, -(-measured.started // description["settings"]["group_size"]))
 
     summary = summarise(measured, Settings(), ())

@@ -4,6 +4,7 @@ import hashlib
 import math
 import platform
 import random
+import re
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -17,7 +18,7 @@ from envusers.core.errors import SetupError
 from envusers.core.official_client import OfficialClient, as_official
 from envusers.core.options import flag, split_list
 from envusers.core.results import FORMAT, RunDescription
-from envusers.core.secrets import WITHHELD, secrets_in, without_credentials
+from envusers.core.secrets import MASK, WITHHELD, secrets_in, without_credentials
 from envusers.core.settings import Settings
 from envusers.harness.master.replay import Replay
 from envusers.harness.master.user_checks import check_pool_sizes, check_user_class
@@ -179,6 +180,9 @@ class Setup:
         settings["monitor_url"] = [without_credentials(url) for url in settings["monitor_url"]]
         for name in _options_with_secrets(self.settings):
             settings[name] = WITHHELD
+        settings["fixture"] = settings["fixture"] and re.sub(
+            r"(--auth[\w-]*[ =]+)\S+", rf"\1{MASK}", settings["fixture"]
+        )
         return settings
 
     def describe(self, run_time_s: float | None) -> RunDescription:
