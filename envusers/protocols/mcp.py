@@ -115,6 +115,7 @@ class McpClient(Client):
     """Making one of these gives the client of the dialect that `inspect` has found."""
 
     request_type = "MCP"
+    keeps_deadline = True
 
     def __new__(cls, target: Target, link: CallClock) -> Any:
         return _DIALECTS[target.facts["dialect"]](target, link)

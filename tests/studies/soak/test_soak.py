@@ -63,6 +63,7 @@ def test_failed_episodes_are_no_pass(cli):
 def test_an_ending_that_the_protocol_lacks_is_refused(cli):
     process = cli.run("mcp_tools", "--mcp-dialect", "handshake", "--endings", "rst", command="soak")
     assert process.code == 2 and "outlive their connections" in process.output
+    assert "choose from normal, close, mid_call" in " ".join(process.output.split())
 
 
 def test_the_shape_is_the_soaks_own(capsys):
