@@ -47,7 +47,12 @@ def _count(key: str, label: str, chart: str | None = None, *, judged: bool = Tru
     return ServerFigure(key, label, peak_key=peak, threshold=peak if judged else None, gauge=key, chart=chart)
 
 
-_MEMORY, _CPU, _CHILDREN = "Server memory", "Server CPU", "Server children"
+def _share(name: str, label: str, chart: str | None = None) -> ServerFigure:
+    key = f"{name}_ratio"
+    return ServerFigure(key, label, "ratio", max, f"{name}_peak_ratio", gauge=key, chart=chart)
+
+
+_MEMORY, _CPU, _CHILDREN, _LIMITS = "Server memory", "Server CPU", "Server children", "Limits of the server's cgroup"
 SERVER_FIGURES = (
     ServerFigure("pss_bytes", "Memory (PSS)", "bytes", sum, "pss_peak_bytes", "pss_peak", "pss_bytes", _MEMORY),
     ServerFigure("rss_bytes", "Memory (RSS)", "bytes", sum, "rss_peak_bytes", "rss_peak", "rss_bytes", _MEMORY),
@@ -60,14 +65,7 @@ SERVER_FIGURES = (
     ServerFigure("unreaped", "Zombies that stayed for seconds", peak_key="unreaped_peak"),
     _count("threads", "Threads"),
     _count("descriptors", "Descriptors"),
-    ServerFigure(
-        "descriptors_used_ratio",
-        "Share of the descriptor limit",
-        "ratio",
-        max,
-        "descriptors_used_peak_ratio",
-        gauge="descriptors_used_ratio",
-    ),
+    _share("descriptors_used", "Share of the descriptor limit"),
     _count("sessions", "Sessions, by its own count", "Sessions", judged=False),
     _count("queue_depth", "Queue depth", "Vector queue depth", judged=False),
     *(
@@ -89,12 +87,12 @@ SERVER_FIGURES = (
     # The rest come from the server's cgroup. They are None where it has no such limit.
     ServerFigure("memory_limit_bytes", "Memory limit", "bytes", min, "memory_limit_bytes"),
     ServerFigure("memory_spare_bytes", "Memory left under the limit", "bytes", min),
-    ServerFigure("memory_used_ratio", "Share of the memory limit", "ratio", max, "memory_used_peak_ratio"),
+    _share("memory_used", "Share of the memory limit", _LIMITS),
     ServerFigure("oom_kills", "Processes killed for lack of memory", cumulative=True),
     ServerFigure("cpu_limit_cores", "CPU limit, in cores", "number", min, "cpu_limit_cores"),
-    ServerFigure("cpu_throttled_ratio", "Share of CPU periods throttled", "ratio", max, "cpu_throttled_peak_ratio"),
+    _share("cpu_throttled", "Share of CPU periods throttled", _LIMITS),
     ServerFigure("cpu_throttled_s", "Time throttled", "s", cumulative=True),
-    ServerFigure("tasks_used_ratio", "Share of the limit on processes", "ratio", max, "tasks_used_peak_ratio"),
+    _share("tasks_used", "Share of the limit on processes", _LIMITS),
     ServerFigure("tasks_refused", "Processes and threads refused", cumulative=True),
 )
 CUMULATIVE_FIGURES = tuple(figure.key for figure in SERVER_FIGURES if figure.cumulative)

@@ -1,4 +1,4 @@
-"""Which processes of this machine are the servers under test."""
+"""Finds which processes of this machine are the servers under test."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ def is_here(target: Target) -> bool:
 
 
 def find_servers(targets: Sequence[Target]) -> tuple[list[int], Target | None]:
-    """The root pids of all the servers; or no pids, and the first server that was not found.
+    """Return the root pids of all the servers, or else no pids and the first server that was not found.
 
     No pids are given then, because a total over only some of the servers would be mistaken for the whole.
     """
@@ -25,7 +25,7 @@ def find_servers(targets: Sequence[Target]) -> tuple[list[int], Target | None]:
 
 
 def why_unseen(*, local: bool) -> str:
-    """Why a server's processes are not measured, with the remedy, as a clause."""
+    """Return a clause that says why a server's processes are not measured, and gives the remedy."""
     if local:
         return "its process was not found: give --server-pid"
     return "it is remote: run `envusers agent` there and give --monitor-url"

@@ -3,6 +3,7 @@ import os
 import psutil
 import pytest
 
+from envusers.core.server_figures import SERVER_FIGURES
 from envusers.monitor import tree
 from envusers.monitor.sample import TreeSample, combine
 from envusers.monitor.tree import TreeSampler
@@ -146,3 +147,7 @@ def test_a_zombie_counts_as_unreaped_only_once_it_has_stayed(start, monkeypatch)
     first = sampler.sample()
     monkeypatch.setattr(tree, "UNREAPED_AFTER_S", 1e-9)
     assert (first.zombies, first.unreaped, sampler.sample().unreaped) == (1, 0, 1)
+
+
+def test_a_sample_has_every_declared_figure_but_the_servers_own_counts():
+    assert {figure.key for figure in SERVER_FIGURES} == {*TreeSample().figures(), "sessions", "queue_depth"}

@@ -13,7 +13,6 @@ from envusers.analysis.server import ServerTotals
 from envusers.analysis.stacks import Stacks
 from envusers.core.errors import SetupError
 from envusers.core.secrets import without_credentials
-from envusers.core.server_figures import CUMULATIVE_FIGURES
 from envusers.harness.master.setup import Setup
 from envusers.monitor.process import SamplerProcess
 from envusers.monitor.remote import MonitorError, fetch_sample, fetch_stacks
@@ -109,9 +108,10 @@ class ServerWatch:
     def _update_tree(self) -> None:
         sample = combine(self._trees.values())
         self._totals.watched = list(sample.watched) or self._totals.watched
-        figures = sample.figures()
-        # After the load, only the totals are brought up to date. The last row keeps its own figures.
-        self._update({key: figures[key] for key in CUMULATIVE_FIGURES} if self._closing.is_set() else figures)
+        if self._closing.is_set():
+            self._totals.add(sample.figures())  # The figures that are shown as the latest stay those of the load.
+        else:
+            self._update(sample.figures())
 
     def _update(self, figures: dict[str, Any]) -> None:
         self.figures.update(figures)

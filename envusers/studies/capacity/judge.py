@@ -51,15 +51,19 @@ class _Cause(NamedTuple):
 
 def judge(options: CapacityOptions, data: CapacityData) -> Findings:
     limit, evidence, verdict = _cause(options, data)
-    best = bracket(data.trials).low
+    ends = bracket(data.trials)
+    best = ends.low
     if best is None and verdict == "info":
         verdict = "fail"
     held = best.held if best else 0 if verdict == "fail" and not data.server_lost else None
     at_least = limit == "not_reached" or verdict == "invalid"
     cost, sizing = session_cost(data.cost), None
-    if best is not None and not data.server_lost:
-        sizing = size_replica(_evidence(options, data, best, None if at_least else limit, cost), options.target)
     warnings, notes = _unsteady(data)
+    # After a size has stopped passing, one earlier pass does not show what the server holds now.
+    if best is not None and not data.server_lost and (not warnings or is_confirmed(data.trials)):
+        # A search that was cut short may not have named the limit, although it saw a larger size fail.
+        reached = not at_least or (ends.high is not None and ends.high.outcome in ("fail", "memory"))
+        sizing = size_replica(_evidence(options, data, best, limit if reached else None, cost), options.target)
     notes += data.notes
     result: CapacityResult = {
         "max_sessions": held,
@@ -213,8 +217,8 @@ def _advice(result: CapacityResult, data: CapacityData, workload: Workload) -> I
         yield from result["sizing"]["sentences"]
     elif result["target"]:
         yield (
-            f"Cannot tell how many replicas {counted(result['target'], 'session')} need, because neither a limit nor "
-            "the cost of a session was measured."
+            f"Cannot tell how many replicas {counted(result['target'], 'session')} need. That takes a steady limit, or "
+            "the cost of a session."
         )
     if data.saturation:
         yield (

@@ -48,7 +48,7 @@ class Saturation:
     alone_ms: float
     loaded_ms: float
     per_second: float
-    """The plateau: that operation's throughput."""
+    """The throughput at which that operation levelled off."""
     at_once: float
     """How many calls were being served at a time: throughput times the latency alone, over all operations."""
     probe_alone_ms: float | None
@@ -61,7 +61,7 @@ class Saturation:
 
 
 def saturating_users(users: int, summary: Mapping[str, Any]) -> int:
-    """How many users with no think time press harder than a trial did. Thousands would saturate the generator first."""
+    """Return enough users with no think time to load the server more than a trial did, but not the generator too."""
     waited_s = sum(calls["count"] * (calls["ms"]["mean"] or 0) for calls in summary["ops"].values()) / 1000
     return min(users, max(64, math.ceil(4 * waited_s / summary["wall_s"])))
 
@@ -73,7 +73,7 @@ def read_saturation(
     probes_ms: tuple[Sequence[float], Sequence[float]],
     generator_failed: bool,
 ) -> Saturation | None:
-    """From two summaries, the loaded run's time series, and the probe's times alone and under that load."""
+    """`rows` is the loaded run's time series. `probes_ms` has the times of `/health` alone and under that load."""
     alone, under_load = _means(baseline), _means(loaded)
     if not loaded["wall_s"] or not (ops := [op for op in under_load if op in alone]):
         return None
@@ -100,7 +100,7 @@ def read_saturation(
 
 
 def diagnose(seen: Saturation) -> tuple[Limit, str]:
-    """The limit, and a sentence that says what it is or why that cannot be told."""
+    """Return the limit, and a sentence that says what it is or why that cannot be told."""
     queued_ms, cpu = seen.loaded_ms - seen.alone_ms, seen.cpu_percent
     if queued_ms < max(_QUEUEING_MS, seen.alone_ms / 4):
         return "unknown", "Cannot tell what the limit is: with no think time, calls hardly queued."
@@ -117,8 +117,8 @@ def diagnose(seen: Saturation) -> tuple[Limit, str]:
     if seen.probe_alone_ms is None or seen.probe_loaded_ms is None:
         return "unknown", "Cannot tell what the limit is: no probe was timed beside the load."
     probe_share = (seen.probe_loaded_ms - seen.probe_alone_ms) / queued_ms
-    # On a full machine the probe also waits for a core. Several calls served at once, by about as many threads, then
-    # outweigh it: a blocked loop serves one.
+    # On a full machine the probe also waits for a core, so a slow probe proves little. A blocked loop serves one call
+    # at a time, so several at once, on about as many threads, still show a pool.
     crowded = (seen.machine_cpu_percent or 0) >= _MACHINE_FULL_PERCENT
     pooled = _SMALLEST_POOL <= seen.at_once <= (seen.threads or 0) <= 3 * seen.at_once
     if probe_share <= _PROBE_QUICK or (crowded and pooled):
@@ -175,7 +175,7 @@ def reset_advice(baseline: Mapping[str, Any], resets: Mapping[str, Any], users: 
 
 
 def timeout_advice(summary: Mapping[str, Any]) -> dict[str, float]:
-    """Round deadlines in seconds, well above the slowest calls of a trial that passed."""
+    """Return round deadlines in seconds that are well above the slowest calls of a trial that passed."""
     slowest_s = {op: (calls["ms"]["max"] or 0) / 1000 for op, calls in summary["ops"].items()}
     needed = {"connect_s": slowest_s.pop("connect", 0), "client_s": max(slowest_s.values(), default=0)}
     return {

@@ -46,7 +46,7 @@ class Bracket:
 
 
 def default_thresholds(baseline: Mapping[str, Any]) -> list[str]:
-    """Turns must not collapse against those of one session alone. The margin keeps jitter from failing a fast env."""
+    """Limit the turns' p95 by that of one session alone. The margin keeps jitter from failing a fast env."""
     alone = {op: baseline["ops"][op]["ms"]["p95"] for op in TURN_OPERATIONS if op in baseline["ops"]}
     return [
         f"{op}.p95<{math.ceil(COLLAPSE_FACTOR * ms + COLLAPSE_MARGIN_MS)}ms"
@@ -65,7 +65,7 @@ def generator_failed(summary: Mapping[str, Any], max_lag_ms: float) -> bool:
 
 
 def read_trial(users: int, summary: Mapping[str, Any], max_lag_ms: float) -> Trial:
-    """A trial that was played to its end. One with a refusal fails whatever the thresholds allow: it was not held."""
+    """Judge a trial that was played to its end. If the server refused a session, it fails whatever the thresholds."""
     server, held = summary["server"], summary["sessions"]["peak"]
     full: Literal["session_cap", "descriptors"] | None = None
     if summary["failures"]["capacity"]:
@@ -124,7 +124,11 @@ def later_failures(trials: Sequence[Trial]) -> list[tuple[Trial, Trial]]:
 
 
 def next_size(trials: Sequence[Trial], start: int, most: int, affordable: float = math.inf) -> int | None:
-    """Double, bisect, confirm. None when the search is over. No new size is above `most` or `affordable`."""
+    """Return the size of the next trial, or None when the search is over.
+
+    The size doubles until a trial fails, is then bisected, and is tried again to confirm it. No new size is above
+    `most` or `affordable`.
+    """
     found = bracket(trials)
     low, high = found.users, found.high
     if high is None:
@@ -159,7 +163,7 @@ def _narrow(trials: Sequence[Trial], low: int, high: Trial) -> int | None:
         return high.users
     if high.users - low > max(1, low * (_ROUGH_TOLERANCE if unjudged else TOLERANCE)):
         return (low + high.users) // 2
-    # A single failure may have been a hiccup of the machine. A refusal is the server's own word.
+    # A single failure may have been chance, so it is tried again. A refusal by the server needs no second trial.
     failures = sum(trial.outcome == "fail" and trial.users >= high.users for trial in trials)
     return high.users if high.outcome == "fail" and not high.full and failures < 2 and votes.total() < 3 else None
 

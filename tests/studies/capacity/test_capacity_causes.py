@@ -8,7 +8,7 @@ from envusers.studies.capacity.search import Trial
 
 def judged(*trials, failed=0, warning=None, **more):
     """Each trial is a number of users, which is negative if it failed."""
-    data = CapacityData(search_complete=True, baseline={"episode": {"ms": {"mean": 5}}}, **more)
+    data = CapacityData(search_complete="cut_short" not in more, baseline={"episode": {"ms": {"mean": 5}}}, **more)
     for users in trials:
         data.trials.append(trial := Trial(abs(users), "pass" if users > 0 else "fail", abs(users)))
         data.workloads[trial] = {"turns_mean": 3, "think_mean_s": 1}
@@ -19,7 +19,7 @@ def judged(*trials, failed=0, warning=None, **more):
             "ops": {},
             **{key: [] for key in ("reasons", "thresholds", "failure_rows")},
         }
-    return judge(CapacityOptions(max_users=1000), data)
+    return judge(CapacityOptions(max_users=1000, target=100), data)
 
 
 @pytest.mark.parametrize(
@@ -44,3 +44,8 @@ def test_a_limit_of_the_cgroup_is_named_as_the_cause(warning, lost, limit):
     found = judged(16, 16, -17, warning=warning, server_lost=lost)
     assert found.details["limit"] == limit
     assert f"The {warning} happened." in found.answer
+
+
+@pytest.mark.parametrize(("trials", "replicas"), [((10, -20), 13), ((10, 20, -20, -20, -11), None), ((10, 20), None)])
+def test_a_search_that_was_cut_short_sizes_only_by_a_steady_limit(trials, replicas):
+    assert judged(*trials, failed=1, cut_short="it was interrupted").details["replicas"] == replicas
