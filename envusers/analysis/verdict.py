@@ -49,7 +49,7 @@ def _failures(summary: Summary, settings: Settings, measured: "Measurements") ->
     if episodes["failed"] and not any(threshold["metric"] == "episodes.fail_ratio" for threshold in thresholds):
         yield f"{episodes['failed']:,} of {counted(episodes['started'], 'episode')} failed."
         for row in summary["failure_rows"][:_NAMED_CAUSES]:
-            cause = f"{row['count']:,} in {row['phase']}, {row['kind']}: {row['reason']}."
+            cause = f"{counted(row['count'], 'episode')} failed in {row['phase']}: {row['reason']} ({row['kind']})."
             yield f"{cause} {remedy_for(row['code'], row['phase']) or _timeout_advice(row, measured)}".rstrip()
 
 

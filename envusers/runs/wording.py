@@ -133,8 +133,8 @@ def describe_step_cost(cost: Figures) -> str:
     wall, ideal, env = (duration(cost[f"{name}_mean_s"] * 1000) for name in ("wall", "ideal", "env_cost"))
     words = f"The env adds {env} ({cost['overhead'] or 0:.1%}) to a step of {wall}. Think time alone takes {ideal}."
     if cost["gpus"]:
-        hours = cost["idle_gpu_hours_per_1000_steps"]
-        words += f" That costs {hours:,.1f} idle GPU-hours per 1,000 steps on {counted(cost['gpus'], 'GPU')}."
+        hours, gpus = cost["idle_gpu_hours_per_1000_steps"], counted(cost["gpus"], "GPU")
+        words += f" Waiting for the env costs {hours:,.1f} idle GPU-hours per 1,000 steps on {gpus}."
     return words
 
 

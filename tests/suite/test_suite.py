@@ -103,3 +103,11 @@ def test_any_text_stays_valid_xml():
     text = "\0\x1b]]><&\ud800\ufffe"
     root = ElementTree.fromstring(as_junit([Result(text, text, [Attempt("fail", [text], "d", 0, None)])]))
     assert root.find(".//failure").text.strip() == "]]><&"
+
+
+def test_junit_shows_the_warnings_of_a_pass():
+    warnings = [{"code": "mostly_refused", "message": "Look."}, {"code": "reward_shift", "message": "Look again."}]
+    case = ElementTree.fromstring(as_junit([Result("a", "f", [Attempt("pass", [], "d", 0, None, warnings)])]))[0][0]
+    assert [child.tag for child in case] == ["properties", "system-out"]
+    assert case.find(".//property[@name='verdict']").get("value") == "PASS with 2 warnings"
+    assert case.findtext("system-out").startswith("d: PASS with 2 warnings. Warning (mostly_refused): Look.")

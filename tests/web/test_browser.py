@@ -54,6 +54,7 @@ def test_a_run_from_the_browser(cli, open_ui):
 
         banner = page.locator("#status")
         banner.get_by_text(f"Testing {server.url}").wait_for()
+        assert banner.bounding_box()["y"] > page.get_by_role("button", name="Stop").bounding_box()["y"]
         page.get_by_role("cell", name="episode (ms)").wait_for()
         assert "(MB)" not in page.locator("table").inner_text()
         page.get_by_role("tab", name="Episodes").click()

@@ -77,10 +77,12 @@ class _Pages:
         # Locust's page polls only while the state is spawning or running, and it has to get the final figures.
         if state in (STATE_CLEANUP, STATE_STOPPING) or (coordinator.run is not None and state != STATE_SPAWNING):
             state = STATE_RUNNING
-        if (phase := (state, coordinator.results)) != self._phase:
+        # Locust's cached counts would be older than our latencies, which change with each row.
+        results = coordinator.results
+        if (phase := (state, results, results and results.rows and results.rows[-1]["t_s"])) != self._phase:
             self._phase = phase
             forget_cached_stats(stats)
-        report, results = stats().json, coordinator.results
+        report = stats().json
         was_reset = results is self._reset_during or coordinator.options["reset_stats"]
         rows = readable_rows(report["stats"], None if was_reset else results)
         tabs = tab_rows(results, last_refusal(self._web_ui))
