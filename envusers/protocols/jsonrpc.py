@@ -60,7 +60,7 @@ class ToolClient(Client, ABC):
     _number = 0
 
     @abstractmethod
-    def _send(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    def send_request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         """Send the request that `_next` makes, and return the response."""
 
     def _next(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class ToolClient(Client, ABC):
         tools: list[Tool] = []
         params: dict[str, Any] = {}
         for _ in range(_MOST_PAGES):
-            page = result_of(self._send("tools/list", params), self._number)
+            page = result_of(self.send_request("tools/list", params), self._number)
             tools += read_tools(page.get("tools"))
             if (cursor := page.get("nextCursor")) is None:
                 return tools
@@ -82,7 +82,7 @@ class ToolClient(Client, ABC):
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
         """A server may ask for the call to be repeated with a state that it gives. All rounds are timed as one call."""
-        message = self._send("tools/call", params := {"name": name, "arguments": arguments})
+        message = self.send_request("tools/call", params := {"name": name, "arguments": arguments})
         rounds = 0
         while isinstance(result := message.get("result"), dict) and result.get("resultType") == "input_required":
             if questions := result_of(message, self._number).get("inputRequests"):
@@ -92,7 +92,7 @@ class ToolClient(Client, ABC):
             if rounds == len(_WAITS_BEFORE_REPEATS_S):
                 raise EnvFailure("server_error", f"the call was still unfinished after {rounds} repeats")
             self.link.wait_for_server(_WAITS_BEFORE_REPEATS_S[rounds])
-            message, rounds = self._send("tools/call", {**params, "requestState": state}), rounds + 1
+            message, rounds = self.send_request("tools/call", {**params, "requestState": state}), rounds + 1
         return _read_call(message, self._number)
 
 

@@ -55,7 +55,7 @@ class HandshakeClient(StreamableClient):
         else:
             raise jsonrpc.failure_of(self._read(response)) or malformed("the server refused to finish the handshake")
 
-    def _send(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    def send_request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         return self._read(self._request("POST", self._next(method, params), self._headers))
 
     def close(self) -> None:
@@ -83,14 +83,14 @@ class StatelessClient(StreamableClient):
         self._connection.open()
 
     def discover(self) -> dict[str, Any]:
-        return self._send("server/discover", {})
+        return self.send_request("server/discover", {})
 
     def list_tools(self) -> list[Tool]:
         tools = super().list_tools()
         self._mirrored = {tool.name: mirrored for tool in tools if (mirrored := _mirrored_arguments(tool))}
         return tools
 
-    def _send(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    def send_request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         headers = {**self._headers, "MCP-Protocol-Version": _STATELESS_VERSION, "Mcp-Method": method}
         if method == "tools/call":
             headers["Mcp-Name"] = _header_value(params["name"])

@@ -88,7 +88,7 @@ class _Frames(websocket.frame_buffer):
 
 
 class WebsocketClientEngine(WebSocket):
-    def _handshake(self, target: Target, url: str, upgrade: Upgrade) -> None:
+    def handshake(self, target: Target, url: str, upgrade: Upgrade) -> None:
         sock = _HandshakeSocket(upgrade)
         try:
             cast(Any, websocket.WebSocket(enable_multithread=False)).connect(
@@ -136,7 +136,7 @@ class WebsocketClientEngine(WebSocket):
             else:
                 raise bad_frame(f"opcode {opcode} out of place")
 
-    def _send_ping(self, payload: bytes) -> None:
+    def send_ping(self, payload: bytes) -> None:
         self.socket.send_aside(ABNF.create_frame(payload, ABNF.OPCODE_PING).format())
 
     def send_close(self) -> None:

@@ -32,7 +32,7 @@ _LOGGER = logging.Logger("envusers.websockets", logging.ERROR)
 
 
 class WebsocketsEngine(WebSocket):
-    def _handshake(self, target: Target, url: str, upgrade: Upgrade) -> None:
+    def handshake(self, target: Target, url: str, upgrade: Upgrade) -> None:
         extensions = _DEFLATE if target.settings.ws_compression else None
         protocol = ClientProtocol(_parse_uri(url), extensions=extensions, max_size=self._limit, logger=_LOGGER)
         protocol.send_request(protocol.connect())
@@ -94,7 +94,7 @@ class WebsocketsEngine(WebSocket):
             elif opcode is Opcode.PONG:
                 self._receive_pong(bytes(frame.data))
 
-    def _send_ping(self, payload: bytes) -> None:
+    def send_ping(self, payload: bytes) -> None:
         if self._protocol.state is _OPEN:
             self._protocol.send_ping(payload)
             self.socket.send_aside(b"".join(self._protocol.data_to_send()))

@@ -54,15 +54,15 @@ class WebSocket(ABC):
         try:
             lines = header_lines({"Host": target.address.netloc}, given) + cookies.header_line(resource)
             url = f"ws{'s' * target.address.tls}://{target.address.netloc}{resource}"
-            self._handshake(target, url, partial(self._upgrade, lines))
+            self.handshake(target, url, partial(self._upgrade, lines))
         except BaseException:
             self.socket.close()
             raise
         if (official := target.imitated) is not None and official.ping_s:
-            self.socket.pinger = Pinger(self._send_ping, official.ping_s, official.pong_s or inf)
+            self.socket.pinger = Pinger(self.send_ping, official.ping_s, official.pong_s or inf)
 
     @abstractmethod
-    def _handshake(self, target: Target, url: str, upgrade: Upgrade) -> None: ...
+    def handshake(self, target: Target, url: str, upgrade: Upgrade) -> None: ...
 
     @abstractmethod
     def send(self, text: bytes) -> None:
@@ -73,7 +73,7 @@ class WebSocket(ABC):
         """The next text message, undecoded. Answers pings, and can be called again after Expired or Woken."""
 
     @abstractmethod
-    def _send_ping(self, payload: bytes) -> None: ...
+    def send_ping(self, payload: bytes) -> None: ...
 
     @abstractmethod
     def send_close(self) -> None:

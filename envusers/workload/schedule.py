@@ -36,39 +36,41 @@ class Schedule:
     only: tuple[int, ...] = ()
     """The indexes of --only-episode. If there are any, just these episodes are played."""
 
-    def check_size(self, seats: int) -> None:
-        """Raises SetupError unless a step of `seats` episodes fits this schedule."""
+    def check_size(self, episodes: int) -> None:
+        """Raises SetupError unless a step of this many episodes fits this schedule."""
         if self.shape == "pool":
             return
-        if seats < 1:
+        if episodes < 1:
             raise SetupError("an RL step needs at least one user: give -u N")
-        if self.keep is not None and self.keep > seats:
-            raise SetupError(f"--keep {self.keep} is more than the {seats} episodes of a step: raise -u or keep fewer")
-        if seats % self.group_size:
-            whole = seats + -seats % self.group_size
-            raise SetupError(f"{seats} episodes do not make whole groups of {self.group_size}: start {whole}")
+        if self.keep is not None and self.keep > episodes:
+            raise SetupError(
+                f"--keep {self.keep} is more than the {episodes} episodes of a step: raise -u or keep fewer"
+            )
+        if episodes % self.group_size:
+            whole = episodes + -episodes % self.group_size
+            raise SetupError(f"{episodes} episodes do not make whole groups of {self.group_size}: start {whole}")
 
-    def short_groups(self, seats_by_class: Mapping[str, int]) -> list[str]:
+    def short_groups(self, episodes_by_class: Mapping[str, int]) -> list[str]:
         """A note for each class that cannot fill its last group, since no group spans two classes."""
         return [
-            f"{name} plays {counted(seats, 'episode')} a step, so its last group has {seats % self.group_size} and not "
+            f"{name} plays {counted(count, 'episode')} a step, so its last group has {count % self.group_size} and not "
             f"{self.group_size}. For whole groups, give each class a fixed_count."
-            for name, seats in seats_by_class.items()
-            if self.shape != "pool" and seats % self.group_size
+            for name, count in episodes_by_class.items()
+            if self.shape != "pool" and count % self.group_size
         ]
 
-    def describe(self, seats: int) -> str:
+    def describe(self, episodes: int) -> str:
         if self.only:
             return f"only episode {self.only[0]}" if len(self.only) == 1 else f"{len(self.only):,} episodes, one by one"
         if self.shape == "pool":
-            parts = [f"a pool of {counted(seats, 'session')}"]
+            parts = [f"a pool of {counted(episodes, 'session')}"]
             if self.episodes:
                 parts.append(f"{counted(self.episodes, 'episode')} in all")
             if self.arrival_rate:
                 parts.append(f"{self.arrival_rate:g} arrivals a second")
         else:
             steps = counted(self.steps, "RL step") if self.steps else "RL steps"
-            parts = [f"{steps} of {counted(seats, 'episode')} ({self.shape})"]
+            parts = [f"{steps} of {counted(episodes, 'episode')} ({self.shape})"]
             if self.keep:
                 parts.append(f"keeping the first {self.keep:,}")
             if self.hold:

@@ -22,7 +22,7 @@ Command = tuple[Any, ...]
 
 @dataclass(slots=True, eq=False)
 class ScheduledUser:
-    """One Locust user. It has a seat for each episode that it can play at once."""
+    """One Locust user."""
 
     worker: int
     id: int
@@ -30,7 +30,7 @@ class ScheduledUser:
     """The position of its class among the run's classes."""
     slot: int
     """The lowest number that no other present user has."""
-    seats: int
+    episodes_at_once: int
     episodes: set[int] = field(default_factory=set)
     left: bool = False
 
@@ -60,7 +60,7 @@ class Scheduler(ABC):
         """The time for which permits were held, summed."""
         self._classes = classes
         self._users: dict[tuple[int, int], ScheduledUser] = {}
-        self._seats = [0] * len(classes)
+        self._episodes_at_once = [0] * len(classes)
         self._joined = 0
         self._expected: list[int] | None = None
         self._free_slots: list[int] = []
@@ -82,7 +82,7 @@ class Scheduler(ABC):
         """When to call `advance` even if nothing happens."""
 
     @abstractmethod
-    def _plan(self, now_s: float) -> None:
+    def decide(self, now_s: float) -> None:
         """Start, release or abort episodes."""
 
     @property
@@ -93,16 +93,16 @@ class Scheduler(ABC):
         """Locust has finished spawning this many users."""
         self._expected = list(users_by_class)
 
-    def join(self, worker: int, user_id: int, name: str, seats: int, now_s: float) -> None:
+    def join(self, worker: int, user_id: int, name: str, at_once: int, now_s: float) -> None:
         slot = heapq.heappop(self._free_slots) if self._free_slots else self._next_slot
         self._next_slot = max(self._next_slot, slot + 1)
-        user = self._users[worker, user_id] = ScheduledUser(worker, user_id, self._classes.index(name), slot, seats)
+        user = self._users[worker, user_id] = ScheduledUser(worker, user_id, self._classes.index(name), slot, at_once)
         self._joined += 1
-        self._seats[user.kind] += seats
-        self._free[user.kind].extend([(user, now_s)] * seats)
+        self._episodes_at_once[user.kind] += at_once
+        self._free[user.kind].extend([(user, now_s)] * at_once)
 
     def ready(self, worker: int, user_id: int, now_s: float) -> None:
-        """One of the user's seats is free again."""
+        """The user can begin one more episode."""
         user = self._users[worker, user_id]
         self._free[user.kind].append((user, now_s))
 
@@ -119,7 +119,7 @@ class Scheduler(ABC):
 
     def _remove(self, user: ScheduledUser, now_s: float) -> None:
         user.left = True
-        self._seats[user.kind] -= user.seats
+        self._episodes_at_once[user.kind] -= user.episodes_at_once
         for index in sorted(user.episodes):
             self.end(index, "incomplete", {}, now_s)
 
@@ -164,7 +164,7 @@ class Scheduler(ABC):
     def advance(self, now_s: float) -> dict[int, list[Command]]:
         """The commands to send now, by worker."""
         if not self.stopped:
-            self._plan(now_s)
+            self.decide(now_s)
             limit = self.schedule.reset_concurrency
             while self._queue and (not limit or len(self._permits) < limit):
                 episode = self._queue.popleft()
@@ -178,14 +178,14 @@ class Scheduler(ABC):
         return self._expected is not None and self._joined >= sum(self._expected)
 
     def all_left(self) -> bool:
-        return self._all_joined() and not any(self._seats)
+        return self._all_joined() and not any(self._episodes_at_once)
 
-    def _take_seat(self, kind: int) -> tuple[ScheduledUser, float] | None:
-        """The longest-free seat of a class, and since when it is free."""
+    def _take_free_user(self, kind: int) -> tuple[ScheduledUser, float] | None:
+        """Return the user of a class that has been free the longest, and since when."""
         free = self._free[kind]
         while free:
-            if not (seat := free.popleft())[0].left:
-                return seat
+            if not (taken := free.popleft())[0].left:
+                return taken
         return None
 
     def _start(

@@ -72,7 +72,7 @@ class Stepped(Scheduler):
             self._next_s = step.holder["end_s"] + self.schedule.train_time_s
         return record
 
-    def _plan(self, now_s: float) -> None:
+    def decide(self, now_s: float) -> None:
         if self._step is None:
             if not self.finished and self._all_joined() and now_s >= self._next_s and self._all_free():
                 self._begin(now_s)
@@ -87,10 +87,10 @@ class Stepped(Scheduler):
                     self._go(episode, now_s)
 
     def _all_free(self) -> bool:
-        seats = sum(self._seats)
-        if sum(map(len, self._free)) < seats:
+        step_size = sum(self._episodes_at_once)
+        if sum(map(len, self._free)) < step_size:
             return False
-        return sum(not user.left for free in self._free for user, _ in free) == seats
+        return sum(not user.left for free in self._free for user, _ in free) == step_size
 
     def _begin(self, now_s: float) -> None:
         self._begun += 1
@@ -101,14 +101,14 @@ class Stepped(Scheduler):
             self._ordinals[kind] += -self._ordinals[kind] % self.schedule.group_size
             users = [user for user, _ in free if not user.left]
             free.clear()
-            # Workers join one after the other. Dealing their users out in turn shares the permits between them.
+            # Workers join one after the other. Taking their users in turn shares the permits between them.
             users.sort(key=lambda user: (user.id, user.worker))
             places += [(rank / len(users), self._start(user, now_s, self._begun)) for rank, user in enumerate(users)]
         self._queue.extend(episode for _, episode in sorted(places, key=lambda place: place[0]))
 
 
 class Pool(Scheduler):
-    """Each free seat gets a new episode: at once, or at the next Poisson arrival."""
+    """Each free user gets a new episode: at once, or at the next Poisson arrival."""
 
     def __init__(self, schedule: Schedule, classes: Sequence[str]) -> None:
         super().__init__(schedule, classes)
@@ -142,17 +142,17 @@ class Pool(Scheduler):
         assert self.schedule.arrival_rate
         self._arrival_s = after_s + self._rng.expovariate(self.schedule.arrival_rate)
 
-    def _plan(self, now_s: float) -> None:
+    def decide(self, now_s: float) -> None:
         paced = self.schedule.arrival_rate is not None
         if paced and self._arrival_s is None:
             if not self._all_joined():
                 return
             self._draw_arrival(now_s)
         while self._has_budget() and (self._arrival_s is None or self._arrival_s <= now_s):
-            seat = next(filter(None, map(self._take_seat, self._open_kinds())), None)
-            if seat is None:
+            taken = next(filter(None, map(self._take_free_user, self._open_kinds())), None)
+            if taken is None:
                 return
-            user, free_since_s = seat
+            user, free_since_s = taken
             late_s = None
             if self._arrival_s is not None:
                 late_s = now_s - self._arrival_s
@@ -170,7 +170,7 @@ class Pool(Scheduler):
         if len(kinds) == 1 or not users or not any(users):
             return kinds
         behind = sorted((kind for kind in kinds if users[kind]), key=lambda kind: self._ordinals[kind] / users[kind])
-        if budget is None or not all(self._seats[kind] for kind in behind):
+        if budget is None or not all(self._episodes_at_once[kind] for kind in behind):
             return behind
         bounds = [budget * sum(users[:kind]) // sum(users) for kind in range(len(users) + 1)]
         return [kind for kind in behind if self._ordinals[kind] < bounds[kind + 1] - bounds[kind]]
@@ -179,12 +179,12 @@ class Pool(Scheduler):
 class OnlyEpisodes(Pool):
     """Plays the episodes of --only-episode, one after the other."""
 
-    def _plan(self, now_s: float) -> None:
+    def decide(self, now_s: float) -> None:
         if not self.running and self._has_budget():
             ordinal, kind = divmod(self.schedule.only[self.started], len(self._classes))
-            if seat := self._take_seat(kind):
+            if taken := self._take_free_user(kind):
                 self._ordinals[kind] = ordinal
-                self._queue.append(self._start(seat[0], now_s))
+                self._queue.append(self._start(taken[0], now_s))
                 self.groups = self.started
 
 

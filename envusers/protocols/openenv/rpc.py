@@ -52,7 +52,7 @@ class OpenEnvPostClient(jsonrpc.ToolClient):
     def connect(self) -> None:
         self._session.create()
 
-    def _send(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    def send_request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         return self._session.post(self._next(method, {**params, "session_id": self._session.id}))
 
     def close(self) -> None:
@@ -72,7 +72,7 @@ class OpenEnvSocketClient(jsonrpc.ToolClient):
     def connect(self) -> None:
         self._channel = Channel(self.target, self.link, self.target.address.route("/mcp"), jsonrpc.failure_of)
 
-    def _send(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    def send_request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         assert self._channel is not None
         return self._channel.request(self._next(method, params))
 
