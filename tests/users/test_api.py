@@ -262,8 +262,11 @@ def test_the_public_names_are_these_and_importing_the_package_loads_nothing(cli)
     bare, names = json.loads(cli.spawn(sys.executable, "-c", script).wait().output)
     assert bare
     assert names == [
-        *("Client", "EnvFailure", "EnvUser", "HttpClient", "McpUser", "OpenEnvHttpUser", "OpenEnvUser", "Reply"),
-        *("VectorEnvUser", "exponential", "lognormal", "sampled", "tag", "task", "uniform"),
+        *("Client", "EnvFailure", "EnvUser", "HttpClient", "McpUser", "NemoGymUser", "OfficialClient"),
+        *("OpenEnvHttpUser", "OpenEnvUser", "OrsUser", "Protocol", "Reply", "ReportedError", "Result", "RunResult"),
+        *("SetupError", "SweRexUser", "Tool", "Traits", "VectorEnvUser", "capacity", "check", "exponential"),
+        *("integrity", "load_run", "lognormal", "preflight", "run", "sampled", "soak", "tag", "task", "uniform"),
     ]
-    docs = (ROOT / "docs/users.md").read_text() + (ROOT / "docs/new-protocol.md").read_text()
+    pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("users", "new-protocol", "python"))
+    docs = pages.replace("`envusers.", "`")
     assert [name for name in names if f"`{name}" not in docs and f"`@{name}" not in docs] == []
