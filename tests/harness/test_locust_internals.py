@@ -1,6 +1,6 @@
 """The private parts of Locust that could change without an error, and so need more than a run that ends well.
 
-The web UI's are exercised in `tests/web`, and a worker's reports in `test_endings.py` and `test_distributed.py`.
+The web UI's are exercised in `web/`, and a worker's reports in `test_endings.py` and `test_distributed.py`.
 """
 
 import sys

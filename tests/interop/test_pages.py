@@ -3,9 +3,9 @@
 import pytest
 import trustme
 from browser import browser_page
+from harness.web.conftest import Ui
 from interop.test_real_servers import real
 from running import think, turns
-from web.conftest import Ui
 
 
 def start(page, ui, users, host=""):
