@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 
+import master
 import peers
 import psutil
 import rig
@@ -178,6 +179,18 @@ class Bench:
             f"in {summary['wall_s']:.1f} s; generator RSS {summary['generator']['rss_peak_bytes'] / 1e6:.0f} MB"
         )
 
+    def master_cpu(self) -> None:
+        """CPU per short episode in the master and in its one worker"""
+        show([master.cpu_per_episode(self.scaled(20_000)) for _ in range(self.options.rounds)], "us", "worker")
+
+    def million(self) -> None:
+        """One RL step of a million episodes through a real master, with 64 stand-in workers"""
+        master.play_with_stand_ins(self.scaled(1_000_000))
+
+    def long_file(self) -> None:
+        """The start of a run with 500,000 rows of --reset-data"""
+        master.start_with_long_file(self.scaled(500_000))
+
     def server(self) -> None:
         """The server's CPU per step, with 500 sessions"""
         with socket.create_server(("127.0.0.1", 0)) as holder:
@@ -209,6 +222,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
         *(Bench.turns, Bench.turns_16kb, Bench.http, Bench.http_stream),
         *(Bench.large_cpu, Bench.large_memory, Bench.large_latency),
         *(Bench.memory, Bench.burst, Bench.flat_cpu, Bench.flat_memory, Bench.latency, Bench.scale, Bench.server),
+        *(Bench.master_cpu, Bench.million, Bench.long_file),
     )
 }
 _PARTS_WITH_K6 = {"turns", "turns-16kb", "http", "http-stream", "memory"}

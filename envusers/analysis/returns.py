@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from statistics import fmean, median_low
+from statistics import median_low
 
 from envusers.analysis.change_point import find_change_point
 from envusers.core.records import EpisodeRecord
@@ -21,21 +21,30 @@ def return_of(episode: EpisodeRecord) -> float | None:
     return episode.get("reward") if episode["outcome"] == "ok" else None
 
 
-def describe_returns(episodes: Sequence[EpisodeRecord]) -> dict[str, float | None]:
-    """Return the keys about returns in a step's entry. They are None if no episode has a return."""
-    by_group = defaultdict(list)
-    for episode in episodes:
-        if (value := return_of(episode)) is not None:
-            by_group[episode["group"]].append(value)
-    if not by_group:
-        return {"reward_mean": None, "groups_all_zero": None}
-    return {
-        "reward_mean": fmean(value for values in by_group.values() for value in values),
-        "groups_all_zero": sum(not any(values) for values in by_group.values()),
-    }
+class StepReturns:
+    """This sums up the returns of one RL step."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._total = 0.0
+        self._is_all_zero: dict[int, bool] = {}
+        """This has an entry for each group in which some episode has a return."""
+
+    def add(self, episodes: Sequence[EpisodeRecord]) -> None:
+        for episode in episodes:
+            if (value := return_of(episode)) is not None:
+                self._count += 1
+                self._total += value
+                self._is_all_zero[episode["group"]] = not value and self._is_all_zero.get(episode["group"], True)
+
+    def describe(self) -> dict[str, float | None]:
+        """Return the keys about returns in a step's entry. They are None if no episode has a return."""
+        if not self._count:
+            return {"reward_mean": None, "groups_all_zero": None}
+        return {"reward_mean": self._total / self._count, "groups_all_zero": sum(self._is_all_zero.values())}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Block:
     """This sums up the returns of neighbouring groups. The step is that of the first episode."""
 
@@ -80,8 +89,16 @@ class _History:
         self._blocks: dict[int, _Block] = {}
         self._groups_per_block = 1
 
-    def add(self, group: int, block: _Block) -> None:
-        self._put(group // self._groups_per_block, block)
+    def add(self, episode: EpisodeRecord, value: float) -> None:
+        key, index, scenario = episode["group"] // self._groups_per_block, episode["index"], episode.get("scenario")
+        # This is the usual case, and it runs for every episode of a run.
+        if (block := self._blocks.get(key)) and block.first_index < index and block.scenario in (scenario, None):
+            block.last_start_s = max(block.last_start_s, episode["start_s"])
+            block.count += 1
+            block.zeros += value == 0
+            block.total += value
+            return
+        self._put(key, _Block(index, episode["step"], episode["start_s"], scenario, 1, value == 0, value))
         if len(self._blocks) > _MOST_BLOCKS:
             narrower, self._blocks = self._blocks, {}
             self._groups_per_block *= 2
@@ -111,14 +128,16 @@ class ReturnHistory:
 
     def add(self, episode: EpisodeRecord) -> None:
         value, group = return_of(episode), episode["group"]
-        self._open_groups[group].append(value)
-        if len(self._open_groups[group]) == self._group_size:
-            self._all_zero_groups += _all_zero(self._open_groups.pop(group))
+        if self._group_size > 1:
+            self._open_groups[group].append(value)
+            if len(self._open_groups[group]) == self._group_size:
+                self._all_zero_groups += _all_zero(self._open_groups.pop(group))
+        else:
+            self._all_zero_groups += value == 0
         if value is not None:
             start_s, end_s = episode["start_s"], episode["end_s"]
             self._longest_s, self._last_end_s = max(self._longest_s, end_s - start_s), max(self._last_end_s, end_s)
-            block = _Block(episode["index"], episode["step"], start_s, episode.get("scenario"), 1, value == 0, value)
-            self._by_class[episode["user"]].add(group, block)
+            self._by_class[episode["user"]].add(episode, value)
 
     def all_zero_groups(self) -> int | None:
         """Count the groups in which every return so far is 0. Return None if no episode has a return."""

@@ -1,11 +1,13 @@
 """What the env cost one RL step, and all of them."""
 
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from statistics import fmean
 from typing import Any
 
-from envusers.analysis.returns import describe_returns
+from envusers.analysis.returns import StepReturns
 from envusers.core.records import EpisodeRecord
 from envusers.workload.schedule import Schedule
 from envusers.workload.shapes import Step
@@ -24,59 +26,83 @@ _PART_OF_OPERATION = {
 PARTS = ("queue", "connect", "reset", "turns", "verify", "done", "think", "generator")
 
 
-def describe_step(step: Step, schedule: Schedule) -> dict[str, Any]:
-    """One entry of the summary's `rl_steps`. The parts of `split_s` add up to `wall_s - ideal_s`.
+class StepTotals:
+    """Sums up the episodes of one RL step as they end, so that their records need not be kept."""
 
-    `think` is the holder's think time less the ideal. It is negative when the env turned a short episode into
-    the last one. `generator` is what no measured latency explains, and is not in `env_cost_s`.
-    """
-    holder, episodes = step.holder, step.episodes
-    assert holder is not None
-    wall_s = holder["end_s"] - step.start_s
-    ideal_s = _ideal_s(episodes, schedule)
-    split = dict.fromkeys(PARTS, 0.0)
-    # In lockstep every call of every episode holds the step.
-    for episode in episodes if schedule.shape == "lockstep" else [holder]:
-        for op, seconds in episode.get("op_s", {}).items():
+    def __init__(self, schedule: Schedule) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self._schedule = schedule
+        self._op_s: defaultdict[str, float] = defaultdict(float)
+        self._longest_think_s = 0.0
+        self._longest_by_turn_s: list[float] = []
+        """In lockstep, this has the longest think time of each turn."""
+        self._planned_thinks_s = array("d")
+        """When oversampling, this has the whole think time of each episode that could have been kept."""
+        self._damaged_groups: set[int] = set()
+        self._returns = StepReturns()
+
+    def add(self, episodes: Sequence[EpisodeRecord]) -> None:
+        op_s, in_lockstep = self._op_s, self._schedule.shape == "lockstep"
+        self.outcomes.update([episode["outcome"] for episode in episodes])
+        self._returns.add(episodes)
+        self._longest_think_s = max(self._longest_think_s, *[episode.get("think_s", 0.0) for episode in episodes])
+        for episode in episodes:
+            for op, seconds in episode.get("op_s", {}).items():
+                op_s[op] += seconds
+            if episode["outcome"] == "failed":
+                self._damaged_groups.add(episode["group"])
+            elif self._schedule.keep is not None and episode["outcome"] != "incomplete":
+                self._planned_thinks_s.append(episode.get("think_planned_s", episode.get("think_s", 0.0)))
+            if in_lockstep:
+                by_turn = zip_longest(self._longest_by_turn_s, episode.get("thinks_s", ()), fillvalue=0.0)
+                self._longest_by_turn_s = list(map(max, by_turn))
+
+    def describe(self, step: Step) -> dict[str, Any]:
+        """Return one entry of the summary's `rl_steps`. The parts of `split_s` add up to `wall_s - ideal_s`.
+
+        `think` is the holder's think time less the ideal. It is negative when the env turned a short episode into
+        the last one. `generator` is what no measured latency explains, and is not in `env_cost_s`.
+        """
+        holder, in_lockstep = step.holder, self._schedule.shape == "lockstep"
+        assert holder is not None
+        wall_s = holder["end_s"] - step.start_s
+        ideal_s = self._ideal_s()
+        split = dict.fromkeys(PARTS, 0.0)
+        # In lockstep every call of every episode holds the step.
+        for op, seconds in (self._op_s if in_lockstep else holder.get("op_s", {})).items():
             split[_PART_OF_OPERATION[op]] += seconds
-    if schedule.shape != "lockstep":
-        split["queue"] = holder["queue_s"] * _env_share_of_permits(step)
-        split["think"] = holder.get("think_s", 0.0) - ideal_s
-    explained_s = sum(split.values())
-    split["generator"] = wall_s - ideal_s - explained_s
-    failed = [episode for episode in episodes if episode["outcome"] == "failed"]
-    return {
-        "step": step.number,
-        "start_s": step.start_s,
-        "wall_s": wall_s,
-        "ideal_s": ideal_s,
-        "env_cost_s": max(0.0, min(explained_s, wall_s - ideal_s)),
-        "split_s": split,
-        "held_by": {key: holder.get(key) for key in ("index", "user", "scenario", "outcome", "turns", "slowest")},
-        "episodes": len(episodes),
-        "failed": len(failed),
-        "groups": len({episode["group"] for episode in episodes}),
-        "groups_damaged": len({episode["group"] for episode in failed}),
-        **describe_returns(episodes),
-    }
+        if not in_lockstep:
+            split["queue"] = holder["queue_s"] * self._env_share_of_permits(step)
+            split["think"] = holder.get("think_s", 0.0) - ideal_s
+        explained_s = sum(split.values())
+        split["generator"] = wall_s - ideal_s - explained_s
+        return {
+            "step": step.number,
+            "start_s": step.start_s,
+            "wall_s": wall_s,
+            "ideal_s": ideal_s,
+            "env_cost_s": max(0.0, min(explained_s, wall_s - ideal_s)),
+            "split_s": split,
+            "held_by": {key: holder.get(key) for key in ("index", "user", "scenario", "outcome", "turns", "slowest")},
+            "episodes": self.outcomes.total(),
+            "failed": self.outcomes["failed"],
+            "groups": step.groups,
+            "groups_damaged": len(self._damaged_groups),
+            **self._returns.describe(),
+        }
 
+    def _ideal_s(self) -> float:
+        keep = self._schedule.keep
+        if self._schedule.shape == "lockstep":
+            return float(sum(self._longest_by_turn_s))
+        if keep is None or len(self._planned_thinks_s) < keep:
+            return self._longest_think_s
+        return sorted(self._planned_thinks_s)[keep - 1]
 
-def _ideal_s(episodes: Sequence[EpisodeRecord], schedule: Schedule) -> float:
-    if schedule.shape == "lockstep":
-        return float(sum(map(max, zip_longest(*(episode.get("thinks_s", ()) for episode in episodes), fillvalue=0.0))))
-    thinks_s = [episode.get("think_s", 0.0) for episode in episodes]
-    candidates = [episode for episode in episodes if episode["outcome"] in ("ok", "aborted")]
-    if schedule.keep is None or len(candidates) < schedule.keep:
-        return max(thinks_s)
-    return sorted(episode.get("think_planned_s", episode.get("think_s", 0.0)) for episode in candidates)[
-        schedule.keep - 1
-    ]
-
-
-def _env_share_of_permits(step: Step) -> float:
-    """The queue moves as permits come back. Only the share of their time spent waiting on the env is its cost."""
-    opening_s = sum(episode.get("op_s", {}).get(op, 0.0) for episode in step.episodes for op in ("connect", "reset"))
-    return min(1.0, opening_s / step.permit_s) if step.permit_s else 0.0
+    def _env_share_of_permits(self, step: Step) -> float:
+        """The queue moves as permits come back. Only the share of their time spent waiting on the env is its cost."""
+        opening_s = self._op_s["connect"] + self._op_s["reset"]
+        return min(1.0, opening_s / step.permit_s) if step.permit_s else 0.0
 
 
 def step_cost(steps: Sequence[Mapping[str, Any]], gpus: int | None) -> dict[str, Any] | None:

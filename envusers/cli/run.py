@@ -42,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("-u", "--users", "--scale", metavar="N", help="Users, each playing one episode at a time (1).")
     parser.add_argument("-t", "--run-time", metavar="TIME", help="Stop after this long, as in 30s or 2h.")
-    parser.add_argument("--processes", metavar="N", help="Worker processes on this machine.")
+    parser.add_argument("--processes", metavar="N", help="Worker processes on this machine: a number, or auto.")
     parser.add_argument("--web", action="store_true", help="Open Locust's web UI and wait for Start.")
     parser.add_argument("--verbose", action="store_true", help="Print more detail, and Locust's tables and log lines.")
     parser.add_argument("--concurrency", metavar="N", help="Another spelling of --reset-concurrency.")

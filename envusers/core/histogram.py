@@ -1,8 +1,10 @@
 """A histogram whose percentiles are within 0.5% and whose merges are exact."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any, Self
 
 _GROWTH = 1.01
@@ -49,12 +51,17 @@ class Histogram:
         seen = 0
         for bucket in sorted(self.buckets):
             seen += self.buckets[bucket]
-            yield min(max(_GROWTH ** (bucket - 0.5), self.min), self.max), seen
+            yield self._value_of(bucket), seen
+
+    def _value_of(self, bucket: int) -> float:
+        return min(max(math.pow(_GROWTH, bucket - 0.5), self.min), self.max)
 
     def percentile(self, percent: float) -> float | None:
         """The nearest-rank percentile, or None when there are no values."""
         rank = max(1, math.ceil(self.count * percent / 100 - 1e-9))
-        return next((value for value, seen in self.cumulative() if seen >= rank), None)
+        buckets = sorted(self.buckets)
+        place = bisect_left(list(accumulate(map(self.buckets.__getitem__, buckets))), rank)
+        return self._value_of(buckets[place]) if place < len(buckets) else None
 
     def statistics(self) -> dict[str, float | None]:
         """min, p50, p90, p95, p99, max and mean; each None when there are no values."""

@@ -1,12 +1,14 @@
 """Every use of a private part of Locust. `pyproject.toml` bounds its version for the sake of this module."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import locust.stats
 from locust import User
-from locust.runners import Runner, WorkerRunner
-from locust.stats import RequestStats, StatsError
+from locust.runners import HEARTBEAT_LIVENESS, STATE_MISSING, MasterRunner, Runner, WorkerRunner
+from locust.stats import RequestStats, StatsEntry, StatsError
 from locust.user.task import LOCUST_STATE_RUNNING, LOCUST_STATE_STOPPING, LOCUST_STATE_WAITING
 
 from envusers.core.tally import MAX_NAMES, OTHER
@@ -41,6 +43,26 @@ def filter_tasks_by_tags(environment: Any) -> None:
 def send_stats_now(runner: WorkerRunner) -> None:
     """Workers report every 3 s, and a quitting master waits just 0.5 s for the last report."""
     runner._send_stats()
+
+
+def count_as_heartbeat(runner: MasterRunner, worker_id: str) -> None:
+    """Count a worker as alive for a few more seconds, unless it has been given up."""
+    if (worker := runner.clients.get(worker_id)) is not None and worker.state != STATE_MISSING:
+        worker.heartbeat = HEARTBEAT_LIVENESS
+
+
+def log_many(entry: StatsEntry, times_ms: Sequence[float]) -> None:
+    """Do what `entry.log(time_ms, 0)` would for each time, at a fraction of the cost."""
+    entry.log(times_ms[0], 0)  # type: ignore[arg-type]
+    row: Any = entry
+    others = times_ms[1:]
+    row.num_requests += len(others)
+    row.num_reqs_per_sec[int(row.last_request_timestamp)] += len(others)
+    row.total_response_time += sum(others)
+    row.min_response_time = min(row.min_response_time, min(times_ms))
+    row.max_response_time = max(row.max_response_time, max(times_ms))
+    for bucket, count in Counter(map(locust.stats.bucket_response_time, others)).items():
+        row.response_times[bucket] += count
 
 
 def shift_report_times(report: dict[str, Any], seconds: int) -> None:

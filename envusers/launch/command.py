@@ -1,5 +1,6 @@
 """Builds the command line that starts Locust with our locustfile and defaults."""
 
+import argparse
 import contextlib
 import random
 import socket
@@ -9,6 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from envusers.core.errors import SetupError, did_you_mean
+from envusers.launch.configuration import configured_options
+from envusers.launch.limits import automatic_processes
 from envusers.patching import without_patching
 
 LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector", "ors", "nemo_gym", "swe_rex")
@@ -23,7 +26,7 @@ def locust_command(argv: Sequence[str]) -> list[str]:
     If the first word names no locustfile, the new process chooses one: see `harness/default_locustfile.py`.
     """
     name, arguments = (argv[0], argv[1:]) if argv and not argv[0].startswith("-") else (None, argv)
-    arguments = respell(arguments)
+    arguments = _with_processes_chosen(respell(arguments))
     given = {argument.partition("=")[0] for argument in arguments}
     defaults = [] if name is None else ["-f", find_locustfile(name)]
     if "--web" in given:
@@ -35,6 +38,20 @@ def locust_command(argv: Sequence[str]) -> list[str]:
         port = str(free_port())
         defaults += ["--master-bind-host", "127.0.0.1", "--master-bind-port", port, "--master-port", port]
     return [sys.executable, "-P", "-m", "envusers.harness.main", *defaults, *arguments]
+
+
+def _with_processes_chosen(arguments: list[str]) -> list[str]:
+    """Replace `--processes auto` with a number, or leave it out if one process is enough."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--processes", nargs="?")
+    given, others = parser.parse_known_args(arguments)
+    if given.processes != "auto":
+        return arguments
+    parser.add_argument("-u", "--users", nargs="?", default=configured_options(arguments).get("--users"))
+    unknown = None if {"--web", "--worker"} & set(arguments) else 1
+    users = str(parser.parse_known_args(arguments)[0].users)
+    processes = automatic_processes(int(users) if users.isdecimal() else unknown)
+    return [*others, "--processes", str(processes)] if processes > 1 else others
 
 
 def respell(arguments: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ A scheduler is told what happened, with the time. `advance` then returns the com
 
     ("start", user, index, ordinal, slot, step)   begin this episode, and wait for "go" before connecting
     ("go", user, index)                           the episode may proceed: to its reset, or past a barrier
+    ("go_all",)                                   all of the worker's episodes may go past their barrier
     ("abort", user, index)                        give the episode up
 """
 
@@ -11,7 +12,7 @@ import heapq
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from envusers.core.records import EpisodeRecord, Outcome, PlayedEpisode
@@ -31,14 +32,13 @@ class ScheduledUser:
     slot: int
     """The lowest number that no other present user has."""
     episodes_at_once: int
-    episodes: set[int] = field(default_factory=set)
+    episodes: tuple[int, ...] = ()
     left: bool = False
 
 
 @dataclass(slots=True)
 class Running:
     index: int
-    group: int
     user: ScheduledUser
     step: int | None
     start_s: float
@@ -55,11 +55,14 @@ class Scheduler(ABC):
         self.running: dict[int, Running] = {}
         self.ended: list[EpisodeRecord] = []
         """Records that the caller has not taken yet."""
+        self.queued = 0
+        """How many episodes wait for a permit or at a barrier."""
         self.stopped = False
         self.permit_s = 0.0
         """The time for which permits were held, summed."""
         self._classes = classes
-        self._users: dict[tuple[int, int], ScheduledUser] = {}
+        self._users: defaultdict[int, dict[int, ScheduledUser]] = defaultdict(dict)
+        """By worker, and then by the user's id."""
         self._episodes_at_once = [0] * len(classes)
         self._joined = 0
         self._expected: list[int] | None = None
@@ -85,10 +88,6 @@ class Scheduler(ABC):
     def decide(self, now_s: float) -> None:
         """Start, release or abort episodes."""
 
-    @property
-    def queued(self) -> int:
-        return sum(episode.waiting_since_s is not None for episode in self.running.values())
-
     def expect(self, users_by_class: Sequence[int]) -> None:
         """Locust has finished spawning this many users."""
         self._expected = list(users_by_class)
@@ -96,31 +95,31 @@ class Scheduler(ABC):
     def join(self, worker: int, user_id: int, name: str, at_once: int, now_s: float) -> None:
         slot = heapq.heappop(self._free_slots) if self._free_slots else self._next_slot
         self._next_slot = max(self._next_slot, slot + 1)
-        user = self._users[worker, user_id] = ScheduledUser(worker, user_id, self._classes.index(name), slot, at_once)
+        user = self._users[worker][user_id] = ScheduledUser(worker, user_id, self._classes.index(name), slot, at_once)
         self._joined += 1
         self._episodes_at_once[user.kind] += at_once
         self._free[user.kind].extend([(user, now_s)] * at_once)
 
     def ready(self, worker: int, user_id: int, now_s: float) -> None:
         """The user can begin one more episode."""
-        user = self._users[worker, user_id]
+        user = self._users[worker][user_id]
         self._free[user.kind].append((user, now_s))
 
     def leave(self, worker: int, user_id: int, now_s: float) -> None:
-        user = self._users.pop((worker, user_id))
+        user = self._users[worker].pop(user_id)
         self._remove(user, now_s)
         heapq.heappush(self._free_slots, user.slot)
 
     def lose(self, worker: int, now_s: float) -> None:
         """Its slots are not given out again: a stalled worker may still use the envs that go with them."""
-        for key in [key for key in self._users if key[0] == worker]:
-            self._remove(self._users.pop(key), now_s)
+        for user in self._users.pop(worker, {}).values():
+            self._remove(user, now_s)
         self._commands.pop(worker, None)
 
     def _remove(self, user: ScheduledUser, now_s: float) -> None:
         user.left = True
         self._episodes_at_once[user.kind] -= user.episodes_at_once
-        for index in sorted(user.episodes):
+        for index in user.episodes:
             self.end(index, "incomplete", {}, now_s)
 
     def release(self, index: int, now_s: float) -> None:
@@ -131,20 +130,24 @@ class Scheduler(ABC):
     def wait(self, index: int, now_s: float) -> None:
         """The episode has reached a barrier."""
         self.release(index, now_s)
-        self.running[index].waiting_since_s = now_s
+        episode = self.running[index]
+        self.queued += episode.waiting_since_s is None
+        episode.waiting_since_s = now_s
 
     def end(self, index: int, outcome: Outcome, played: PlayedEpisode, now_s: float) -> EpisodeRecord:
-        self.release(index, now_s)
+        if index in self._permits:
+            self.release(index, now_s)
         episode = self.running.pop(index)
-        self._stop_waiting(episode, now_s)
-        user = episode.user
-        user.episodes.remove(index)
+        if episode.waiting_since_s is not None:
+            self._stop_waiting(episode, now_s)
+        user, kinds = episode.user, len(self._classes)
+        user.episodes = tuple(other for other in user.episodes if other != index) if user.episodes[1:] else ()
         record: EpisodeRecord = {
             "index": index,
             "user": self._classes[user.kind],
             "worker": user.worker,
             "step": episode.step,
-            "group": episode.group,
+            "group": index // kinds // self.schedule.group_size * kinds + user.kind,
             # One that finished while the abort was on its way is still not among those kept.
             "outcome": "aborted" if episode.aborted and outcome == "ok" else outcome,
             "start_s": episode.start_s,
@@ -195,9 +198,9 @@ class Scheduler(ABC):
         kinds, ordinal = len(self._classes), self._ordinals[user.kind]
         self._ordinals[user.kind] += 1
         index = ordinal * kinds + user.kind
-        group = ordinal // self.schedule.group_size * kinds + user.kind
-        episode = self.running[index] = Running(index, group, user, step, now_s, late_s, now_s)
-        user.episodes.add(index)
+        episode = self.running[index] = Running(index, user, step, now_s, late_s, now_s)
+        user.episodes += (index,)
+        self.queued += 1
         self.started += 1
         self.groups += ordinal % self.schedule.group_size == 0
         self._commands[user.worker].append(("start", user.id, index, ordinal, user.slot, step))
@@ -212,8 +215,15 @@ class Scheduler(ABC):
         self._stop_waiting(episode, now_s)
         self._commands[episode.user.worker].append(("abort", episode.user.id, episode.index))
 
-    @staticmethod
-    def _stop_waiting(episode: Running, now_s: float) -> None:
+    def _go_all(self, now_s: float) -> None:
+        """Every running episode must be at the barrier."""
+        for episode in self.running.values():
+            self._stop_waiting(episode, now_s)
+        for worker in self._users:
+            self._commands[worker].append(("go_all",))
+
+    def _stop_waiting(self, episode: Running, now_s: float) -> None:
         if episode.waiting_since_s is not None:
             episode.queue_s += now_s - episode.waiting_since_s
             episode.waiting_since_s = None
+            self.queued -= 1

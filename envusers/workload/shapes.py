@@ -1,19 +1,24 @@
 """The ways in which trainers load a server: in steps (batch, oversample, lockstep) or as a pool."""
 
+import heapq
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import count
+from operator import attrgetter, itemgetter
 
 from envusers.core.records import EpisodeRecord, Outcome, PlayedEpisode
 from envusers.workload.schedule import Schedule
-from envusers.workload.scheduler import Running, Scheduler
+from envusers.workload.scheduler import Scheduler
+
+_FEW_WORKERS = 8
 
 
 @dataclass
 class Step:
     number: int
     start_s: float
-    episodes: list[EpisodeRecord] = field(default_factory=list)
+    groups: int = 0
     kept: int = 0
     barriers: int = 0
     holder: EpisodeRecord | None = None
@@ -32,7 +37,7 @@ class Stepped(Scheduler):
         self._begun = 0
         self._step: Step | None = None
         self._next_s = 0.0
-        self._at_barrier: dict[int, Running] = {}
+        self._at_barrier: set[int] = set()
 
     @property
     def finished(self) -> bool:
@@ -50,13 +55,12 @@ class Stepped(Scheduler):
     def wait(self, index: int, now_s: float) -> None:
         if not self.running[index].aborted:
             super().wait(index, now_s)
-            self._at_barrier[index] = self.running[index]
+            self._at_barrier.add(index)
 
     def end(self, index: int, outcome: Outcome, played: PlayedEpisode, now_s: float) -> EpisodeRecord:
         record, step = super().end(index, outcome, played, now_s), self._step
         assert step is not None
-        self._at_barrier.pop(index, None)
-        step.episodes.append(record)
+        self._at_barrier.discard(index)
         if record["outcome"] == "ok":
             step.kept += 1
             if step.kept == self.schedule.keep:
@@ -77,14 +81,13 @@ class Stepped(Scheduler):
             if not self.finished and self._all_joined() and now_s >= self._next_s and self._all_free():
                 self._begin(now_s)
         elif len(self._at_barrier) == len(self.running):
-            waiting = [self._at_barrier.pop(index) for index in sorted(self._at_barrier)]
+            self._at_barrier.clear()
             self._step.barriers += 1
             # In lockstep two barriers alternate: all leave the first together to think, and the second one by one.
             if self.schedule.shape == "lockstep" and self._step.barriers % 2 == 0:
-                self._queue.extend(waiting)
+                self._queue.extend(self.running[index] for index in sorted(self.running))
             else:
-                for episode in waiting:
-                    self._go(episode, now_s)
+                self._go_all(now_s)
 
     def _all_free(self) -> bool:
         step_size = sum(self._episodes_at_once)
@@ -95,16 +98,23 @@ class Stepped(Scheduler):
     def _begin(self, now_s: float) -> None:
         self._begun += 1
         self._step = Step(self._begun, now_s)
-        places = []
+        by_class, groups_before = [], self.groups
+        # Workers take turns in the queue, so that they share the permits. Many workers take them in blocks, because
+        # a message for every few permits would keep the master busy.
+        block = max(1, self.schedule.reset_concurrency // _FEW_WORKERS) if len(self._users) > _FEW_WORKERS else 1
         for kind, free in enumerate(self._free):
             # A group never spans two steps.
             self._ordinals[kind] += -self._ordinals[kind] % self.schedule.group_size
             users = [user for user, _ in free if not user.left]
             free.clear()
-            # Workers join one after the other. Taking their users in turn shares the permits between them.
-            users.sort(key=lambda user: (user.id, user.worker))
-            places += [(rank / len(users), self._start(user, now_s, self._begun)) for rank, user in enumerate(users)]
-        self._queue.extend(episode for _, episode in sorted(places, key=lambda place: place[0]))
+            users.sort(key=attrgetter("id"))
+            users.sort(key=attrgetter("worker"))
+            users.sort(key=lambda user: user.id // block)
+            by_class.append([self._start(user, now_s, self._begun) for user in users])
+        self._step.groups = self.groups - groups_before
+        # The classes take turns in the queue, in proportion to their sizes.
+        places = (zip(count(0, 1 / len(episodes)), episodes) for episodes in by_class if episodes)
+        self._queue.extend(episode for _, episode in heapq.merge(*places, key=itemgetter(0)))
 
 
 class Pool(Scheduler):
@@ -149,8 +159,10 @@ class Pool(Scheduler):
                 return
             self._draw_arrival(now_s)
         while self._has_budget() and (self._arrival_s is None or self._arrival_s <= now_s):
-            taken = next(filter(None, map(self._take_free_user, self._open_kinds())), None)
-            if taken is None:
+            for kind in self._open_kinds():
+                if taken := self._take_free_user(kind):
+                    break
+            else:
                 return
             user, free_since_s = taken
             late_s = None

@@ -5,7 +5,7 @@ import pytest
 
 from envusers.analysis.change_point import find_change_point
 from envusers.analysis.drops import SessionDrops
-from envusers.analysis.returns import ReturnHistory, describe_returns
+from envusers.analysis.returns import ReturnHistory, StepReturns
 
 
 def episode(index, reward, *, group_size=1, step_size=None, start_s=0.0, length_s=1.0, **more):
@@ -84,8 +84,11 @@ def test_a_group_is_all_zero_only_by_the_returns_of_its_ok_episodes():
     for each in episodes:
         history.add(each)
     assert history.all_zero_groups() == 3
-    assert describe_returns(episodes[:4]) == {"reward_mean": 0.0, "groups_all_zero": 1}
-    assert describe_returns(episodes[4:6]) == {"reward_mean": None, "groups_all_zero": None}
+    step = StepReturns()
+    step.add(episodes[4:6])
+    assert step.describe() == {"reward_mean": None, "groups_all_zero": None}
+    step.add(episodes[:4])
+    assert step.describe() == {"reward_mean": 0.0, "groups_all_zero": 1}
 
 
 @pytest.mark.parametrize("drop_rate", [0, 0.02, 0.3])

@@ -99,12 +99,12 @@ def test_a_worker_with_another_locustfile_is_refused(cli):
     cli.start(cli.write("old.py", source.replace("weight = 3", "weight = 2")), "--worker", "--master-port", port)
     bind = ("--master-bind-host", "127.0.0.1", "--master-bind-port", port)
     master = cli.run(cli.write("new.py", source), "-u", 2, *FAST, "--master", *bind)
-    assert (master.code, master.episodes) == (2, []) and "differs from the master's" in master.output
+    assert (master.code, master.episodes) == (2, []) and "differs from the master's" in master.summary["reasons"][0]
 
 
 def test_a_master_that_is_interrupted_while_it_waits_for_workers_is_invalid(cli):
     master = cli.start(*master_options(free_port()))
-    master.wait_for_output("results in")
+    master.wait_for_output("with seed")
     master.send(signal.SIGINT)
     assert (master.wait().code, master.summary["reasons"]) == (3, ["No episode started."])
 

@@ -51,6 +51,15 @@ SCRIPT = """
     assert (len(stats.errors), stats.total.num_failures) == (MAX_NAMES + 1, 0)
     assert sum(error["occurrences"] for error in stats.serialize_errors().values()) == MAX_NAMES + 50
 
+    times_ms = [3.4, 114.6, 0.2, 5678.0, 114.6]
+    one_by_one, at_once = (locust.stats.StatsEntry(stats, "episode", "EPISODE") for _ in range(2))
+    for time_ms in times_ms:
+        one_by_one.log(time_ms, 0)
+    internals.log_many(at_once, times_ms)
+    for name in ("num_requests", "min_response_time", "max_response_time", "response_times"):
+        assert getattr(at_once, name) == getattr(one_by_one, name)
+    assert (sum(at_once.num_reqs_per_sec.values()), round(at_once.avg_response_time, 2)) == (5, 1182.16)
+
     stats.log_request("WS", "reset", 5, 0)
     [second] = stats.total.num_reqs_per_sec
     report = {"stats": stats.serialize_stats(), "stats_total": stats.total.get_stripped_report()}

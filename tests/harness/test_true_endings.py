@@ -41,7 +41,7 @@ ENDINGS = {
     "events.test_stopping.add_listener(lambda **_: sys.exit(0))": "invalid",
     "events.test_stop.add_listener(lambda **_: sys.exit(0))": "pass",
     "gevent.spawn(lambda: 1 / 0).join()": "fail",
-    "self._episode_runner.run._sender.kill(ZeroDivisionError)": "invalid",
+    "self._episode_runner.run._outbox._sender.kill(ZeroDivisionError)": "invalid",
 }
 FAULTS = ["", "--error-rate 0.2", "--error-rate 1", "--disconnect-rate 0.2", "--malformed-rate 0.2"]
 STOPS = ["episodes", "time", signal.SIGINT, signal.SIGTERM, signal.SIGHUP]

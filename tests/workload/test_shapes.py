@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envusers.analysis.steps import describe_step
+from envusers.analysis.steps import StepTotals
 from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.workload.schedule import Schedule, choose_schedule
@@ -19,6 +19,12 @@ def staffed(users, workers=1, **schedule):
         scheduler.join(user % workers, user, "A", 1, 0.0)
     scheduler.expect([users])
     return scheduler
+
+
+def described(scheduler):
+    totals = StepTotals(scheduler.schedule)
+    totals.add(scheduler.ended)
+    return totals.describe(scheduler.completed[0])
 
 
 def told(scheduler, verb, now_s=0.0):
@@ -84,9 +90,9 @@ def test_a_failure_does_not_hang_the_hold_barrier():
     scheduler.advance(0)
     scheduler.wait(0, 1)
     scheduler.wait(1, 1)
-    assert told(scheduler, "go") == []
+    assert (scheduler.advance(1), scheduler.queued) == ({}, 2)
     scheduler.end(2, "failed", {}, 2)
-    assert told(scheduler, "go") == [0, 1]
+    assert (scheduler.advance(2), scheduler.queued) == ({0: [("go_all",)]}, 0)
 
 
 def test_oversampling_keeps_exactly_the_first_good_ones():
@@ -97,7 +103,7 @@ def test_oversampling_keeps_exactly_the_first_good_ones():
     assert told(scheduler, "abort") == [3, 4]
     assert scheduler.end(3, "ok", {"think_s": 3}, 4)["outcome"] == "aborted"
     scheduler.end(4, "aborted", {"think_s": 0.1, "think_planned_s": 1.5}, 4)
-    step = describe_step(scheduler.completed[0], scheduler.schedule)
+    step = described(scheduler)
     assert (step["wall_s"], step["ideal_s"], step["held_by"]["index"]) == (2.5, 1.5, 2)
 
 
@@ -119,7 +125,7 @@ def test_queueing_that_the_generator_caused_is_not_the_envs_cost():
     for index in (0, 1):
         scheduler.advance(index * 4)
         scheduler.end(index, "ok", {"op_s": {"reset": 1.0}}, index * 4 + 4)
-    step = describe_step(scheduler.completed[0], scheduler.schedule)
+    step = described(scheduler)
     assert (step["env_cost_s"], step["split_s"]["queue"], step["split_s"]["generator"]) == (2, 1, 6)
 
 
@@ -144,7 +150,11 @@ def test_every_episode_gets_one_outcome_and_nothing_hangs_under_any_order_of_fau
     active, now_s = set(), 0
     while not scheduler.finished and users:
         now_s += 1
-        active |= {c[2] for commands in scheduler.advance(now_s).values() for c in commands if c[0] != "start"}
+        for worker, commands in scheduler.advance(now_s).items():
+            active |= {command[2] for command in commands if command[0] in ("go", "abort")}
+            if ("go_all",) in commands:
+                active |= {index for index, episode in scheduler.running.items() if episode.user.worker == worker}
+        assert scheduler.queued == sum(episode.waiting_since_s is not None for episode in scheduler.running.values())
         active &= set(scheduler.running)
         assert len(scheduler._permits) <= schedule.reset_concurrency
         assert active

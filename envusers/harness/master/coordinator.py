@@ -20,14 +20,15 @@ from envusers.core.settings import Settings
 from envusers.core.text import counted
 from envusers.harness.locust_internals import filter_tasks_by_tags
 from envusers.harness.master.only_episode import episode_command, play_with_one_user
+from envusers.harness.master.pacing import Pacing
 from envusers.harness.master.printer import Printer
 from envusers.harness.master.results import RunResults
 from envusers.harness.master.run import Commands, Run
 from envusers.harness.master.setup import Setup
 from envusers.harness.supervision import OUTSIDE_AN_EPISODE
 from envusers.harness.worker.connection import DOWN, UP, env_user_classes
+from envusers.harness.worker.outbox import unpacked
 from envusers.inputs.option_files import Files, read_files
-from envusers.launch.limits import check_file_limit
 
 logger = logging.getLogger("envusers")
 
@@ -60,6 +61,7 @@ class Coordinator:
         self._class_hosts: dict[type, str | None] = {}
         self._imposed_hosts: set[str] = set()
         self._run_id = ""
+        self._pacing = Pacing(runner)
         self._opening = Semaphore()
         self._ticker: gevent.Greenlet[..., None] | None = None
         self._ender: gevent.Greenlet[..., None] | None = None
@@ -111,7 +113,8 @@ class Coordinator:
     def _open(self, setup: Setup, users: int) -> Run:
         hosts = {user_class.__name__: self._host_of(user_class) for user_class in setup.user_classes}
         expected = self.options.get("expect_workers", 1) if self.headless else 1
-        setup.connect(hosts, users, max(self.runner.worker_count, expected, 1) if self.distributed else 1)
+        processes = max(self.runner.worker_count, expected, 1) if self.distributed else 1
+        setup.connect(hosts, users, processes, local=not self.distributed or bool(self.options.get("processes")))
         numbered = self.results is not None
         self.results = results = RunResults(
             setup, self.runner.stats, self.options.get("run_time"), distributed=self.distributed, numbered=numbered
@@ -147,7 +150,7 @@ class Coordinator:
         try:
             self.run.setup.check_users(users)
             if not self.distributed:
-                check_file_limit(self.run.setup.connections(users), 1)
+                self.run.setup.check_machine(users, 1)
         except SetupError as error:
             return str(error)
         return None
@@ -196,8 +199,14 @@ class Coordinator:
         if run is None:
             return
         if "hello" not in msg.data:
-            if msg.data["run"] == self._run_id:
+            if msg.data["run"] != self._run_id:
+                return
+            if self.distributed:
+                run.receive(msg.node_id, unpacked(msg.data["events"]))
+                self._pacing.after_message(msg.node_id, run.advance)
+            else:
                 run.receive(msg.node_id, msg.data["events"])
+                run.advance()
         elif not run.scheduler.stopped and run.enrol(msg.node_id).present:
             own = {} if self.distributed else {"targets": run.setup.targets}
             self._tell(msg.node_id, {"config": run.setup.for_workers(), **own})

@@ -14,7 +14,7 @@ from envusers.core.errors import SetupError
 from envusers.core.histogram import Histogram
 from envusers.core.records import OPERATIONS, OUTCOMES, EpisodeRecord
 from envusers.core.tally import CallTally, Tally
-from envusers.harness.locust_internals import add_error_row
+from envusers.harness.locust_internals import add_error_row, log_many
 from envusers.harness.master.server_watch import ServerWatch
 from envusers.harness.master.setup import Setup
 from envusers.harness.worker.recorder import Usage
@@ -23,6 +23,7 @@ from envusers.runs.directory import RunDirectory
 
 _MOST_TOOL_NAMES = 100_000
 _RECENT_ROWS = 3600
+_EPISODES_IN_A_BATCH = 500
 _TOOLS_IN_A_ROW = 20
 _CHECKPOINT_SHARE = 0.005
 _MEMORY_ROWS = {"rss_bytes": "server RSS (MB)", "pss_bytes": "server PSS (MB)"}
@@ -40,8 +41,9 @@ class RunResults:
         self.measured.replay = ReplayTotals() if setup.replay else None
         self.measured.official_clients = setup.official_clients()
         self.description = setup.describe(run_time_s)
-        self.ended: list[EpisodeRecord] = []
-        """Episodes that have ended since the last row."""
+        self._ended: list[EpisodeRecord] = []
+        self._failed: list[EpisodeRecord] = []
+        """The episodes that have failed since the last row."""
         self.rows: deque[dict[str, Any]] = deque(maxlen=_RECENT_ROWS)
         """The latest rows of the time series."""
         self.final: dict[str, Any] | None = None
@@ -104,8 +106,9 @@ class RunResults:
         """Close the current interval: write its episodes and its row of the time series."""
         measured = self.measured
         answered_s, self._answered_s = self._answered_s, {}
-        measured.outages.add(answered_s, self.ended, gauges["sessions"])
         self._book_episodes()
+        measured.outages.add(answered_s, self._failed, gauges["sessions"])
+        self._failed.clear()
         if measured.master is not None:
             measured.master.add(Histogram(), *self._usage.take())
         interval, self._interval = self._interval, Tally()
@@ -139,24 +142,30 @@ class RunResults:
                 self._stats.get(name, "SERVER").log(count / 1e6, 0)
         return row
 
+    def add_episodes(self, ended: list[EpisodeRecord]) -> None:
+        """Records are booked in batches: with each row, and sooner if there are many."""
+        self._ended += ended
+        if len(self._ended) >= _EPISODES_IN_A_BATCH:
+            self._book_episodes()
+
     def _book_episodes(self) -> None:
-        ended, self.ended = self.ended, []
+        ended, self._ended = self._ended, []
         self.measured.totals.add(ended)
         if self.measured.replay is not None:
             self.measured.replay.add(ended)
         self.directory.append(files.EPISODES, ended)
+        if not (played := [record for record in ended if record["outcome"] in ("ok", "failed")]):
+            return
         # Rows that are logged directly show in Locust's tables and stay out of Aggregated.
-        for record in ended:
-            if record["outcome"] in ("ok", "failed"):
-                row = self._stats.get("episode (ms)", "EPISODE")
-                row.log((record["end_s"] - record["start_s"]) * 1000, 0)  # type: ignore[arg-type]
-                self._stats.get("queue wait (ms)", "EPISODE").log(record["queue_s"] * 1000, 0)  # type: ignore[arg-type]
-                if failure := record.get("failure"):
-                    row.log_error(None)
-                    if failure["phase"] not in OPERATIONS:
-                        add_error_row(
-                            self._stats, "EPISODE", failure["phase"], f"{failure['kind']}: {failure['reason']}"
-                        )
+        row = self._stats.get("episode (ms)", "EPISODE")
+        log_many(row, [(record["end_s"] - record["start_s"]) * 1000 for record in played])
+        log_many(self._stats.get("queue wait (ms)", "EPISODE"), [record["queue_s"] * 1000 for record in played])
+        for record in played:
+            if failure := record.get("failure"):
+                self._failed.append(record)
+                row.log_error(None)
+                if failure["phase"] not in OPERATIONS:
+                    add_error_row(self._stats, "EPISODE", failure["phase"], f"{failure['kind']}: {failure['reason']}")
 
     def summary(self) -> dict[str, Any]:
         """The final summary, or what it would be if the run stopped now."""

@@ -9,7 +9,7 @@ import gevent
 from gevent.event import Event
 
 from envusers.analysis.generator import WorkerHealth
-from envusers.analysis.steps import describe_step
+from envusers.analysis.steps import StepTotals
 from envusers.core.text import counted, duration
 from envusers.core.warnings import warning
 from envusers.harness.master.results import RunResults
@@ -55,6 +55,8 @@ class Run:
         self._reported = Event()
         self._first_start_s: float | None = None
         self._outbox: list[tuple[str, Commands]] = []
+        self._answers: list[tuple[str, Commands]] = []
+        self._step = StepTotals(setup.schedule)
         self._sending = False
         self._timer_due_s: float | None = None
 
@@ -73,50 +75,52 @@ class Run:
         self.advance()
 
     def receive(self, worker_id: str, events: Sequence[Sequence[Any]]) -> None:
+        """Apply a worker's events. The caller must then advance."""
         member, scheduler, now_s = self.members.get(worker_id), self.scheduler, self.results.now_s()
         if member is None or not member.present:
             return
         worker, measured = member.health.number, self.results.measured
-        synced: Commands = []
-        for kind, *data in events:
-            match kind:
+        # The most frequent events come first.
+        for event in events:
+            match event[0]:
                 case "sessions":
-                    member.sessions += data[0]
-                    self._sessions += data[0]
-                    measured.sessions_peak = max(measured.sessions_peak, self._sessions)
+                    member.sessions += event[1]
+                    self._sessions += event[1]
+                    if self._sessions > measured.sessions_peak:
+                        measured.sessions_peak = self._sessions
                 case "release":
-                    scheduler.release(data[0], now_s)
+                    scheduler.release(event[1], now_s)
                 case "end":
-                    scheduler.end(data[0], data[1], data[2], now_s)
+                    scheduler.end(event[1], event[2], event[3], now_s)
                 case "ready":
-                    scheduler.ready(worker, data[0], now_s)
+                    scheduler.ready(worker, event[1], now_s)
                 case "wait":
-                    scheduler.wait(data[0], now_s)
+                    scheduler.wait(event[1], now_s)
                 case "join":
-                    scheduler.join(worker, data[0], data[1], data[2], now_s)
+                    scheduler.join(worker, event[1], event[2], event[3], now_s)
                 case "leave":
-                    self._quitters += data[1] and not scheduler.stopped
-                    scheduler.leave(worker, data[0], now_s)
+                    self._quitters += event[2] and not scheduler.stopped
+                    scheduler.leave(worker, event[1], now_s)
                 case "sync":
-                    synced.append(("synced", data[0]))
+                    self._answers.append((worker_id, [("synced", event[1])]))
                 case "report":
-                    self.results.add_report(member.health, data[0])
+                    self.results.add_report(member.health, event[1])
                     self._unreported.discard(worker_id)
                     if not self._unreported:
                         self._reported.set()
                 case "say":
-                    self._say(data[0])
+                    self._say(event[1])
                 case "spoil":
-                    self.spoil(data[0], data[1])
+                    self.spoil(event[1], event[2])
                 case "refuse":
-                    self.refusal = self.refusal or f"worker {worker} cannot take part: {data[0]}"
+                    self.refusal = self.refusal or f"worker {worker} cannot take part: {event[1]}"
                     member.drained = True
                     self.finished.set()
                 case "drained" if scheduler.stopped:
                     member.drained = True
                 case "drained":
                     self.lose(worker_id, "was stopped")
-        self.advance((worker_id, synced))
+        self._collect_ended(now_s)
 
     def lose(self, worker_id: str, how: str) -> None:
         member = self.members[worker_id]
@@ -199,21 +203,16 @@ class Run:
     def advance(self, *also: tuple[str, Commands]) -> None:
         """Book what has ended, and send the scheduler's commands, followed by `also`."""
         scheduler, measured, now_s = self.scheduler, self.results.measured, self.results.now_s()
+        self._collect_ended(now_s)
         self._outbox += [(self._ids[worker], commands) for worker, commands in scheduler.advance(now_s).items()]
-        self._outbox += [message for message in also if message[1]]
+        self._outbox += [*self._answers, *also]
+        self._answers.clear()
         measured.started, measured.groups = scheduler.started, scheduler.groups
         if self._first_start_s is None and scheduler.started:
             self._first_start_s = now_s
-        if scheduler.ended or (scheduler.running and not scheduler.stopped):
+        if scheduler.running and not scheduler.stopped:
             self._extend_wall(now_s)
-        self.results.ended += scheduler.ended
-        scheduler.ended.clear()
-        if isinstance(scheduler, Stepped):
-            # A step that lost episodes to a stop or with a worker says nothing about how long a step takes.
-            whole = [step for step in scheduler.completed if all(e["outcome"] != "incomplete" for e in step.episodes)]
-            measured.steps += [describe_step(step, scheduler.schedule) for step in whole]
-            scheduler.completed.clear()
-        elif isinstance(scheduler, Pool) and scheduler.schedule.arrival_rate:
+        if isinstance(scheduler, Pool) and scheduler.schedule.arrival_rate:
             offered = scheduler.started + scheduler.never_started
             measured.arrivals = {
                 "offered": offered,
@@ -224,6 +223,22 @@ class Run:
             self.finished.set()
         self._set_timer(now_s)
         self._flush()
+
+    def _collect_ended(self, now_s: float) -> None:
+        """Take the records of ended episodes from the scheduler. They all belong to the same RL step."""
+        scheduler = self.scheduler
+        if not (ended := scheduler.ended):
+            return
+        scheduler.ended = []
+        self._extend_wall(now_s)
+        self.results.add_episodes(ended)
+        if isinstance(scheduler, Stepped):
+            self._step.add(ended)
+            if scheduler.completed:
+                step, totals, self._step = scheduler.completed.pop(), self._step, StepTotals(scheduler.schedule)
+                # A step that lost episodes to a stop or with a worker says nothing about how long a step takes.
+                if not totals.outcomes["incomplete"]:
+                    self.results.measured.steps.append(totals.describe(step))
 
     def _extend_wall(self, now_s: float) -> None:
         if self._first_start_s is not None:

@@ -27,7 +27,7 @@ from envusers.harness.sources import source_digest
 from envusers.inputs.datafiles import read_rows
 from envusers.inputs.option_files import Files, inputs_for
 from envusers.launch.bundled_server import BundledServers, server_arguments
-from envusers.launch.limits import check_file_limit, raise_file_limit
+from envusers.launch.limits import check_machine, raise_file_limit
 from envusers.protocols.registry import protocol_of
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
@@ -81,12 +81,15 @@ class Setup:
         self.processes = 1
         self._urls: dict[str, list[tuple[str, bool]]] = {}
 
-    def connect(self, hosts: Mapping[str, str | None], users: int, processes: int) -> None:
-        """Find or start the server of each class. `hosts` gives Locust's host by class name."""
+    def connect(self, hosts: Mapping[str, str | None], users: int, processes: int, *, local: bool) -> None:
+        """Find or start the server of each class. `hosts` gives Locust's host by class name.
+
+        `local` says that all processes are on this machine. Otherwise each worker checks its own machine.
+        """
         self.users, self.processes = users, processes
         self.schedule.check_size(users * self.episodes_per_user)
-        if processes == 1:
-            check_file_limit(self.connections(users), 1)
+        if local:
+            self.check_machine(users, processes)
         known: dict[tuple[type, str], Target] = {}
         for user_class in self.user_classes:
             name, client_class = user_class.__name__, user_class.client_class
@@ -111,6 +114,13 @@ class Setup:
         """Raises SetupError if the servers cannot take this many users."""
         for user_class in self.user_classes:
             check_pool_sizes(protocol_of(user_class.client_class), self.targets[user_class.__name__], users)
+
+    def check_machine(self, users: int, processes: int) -> None:
+        """Raises SetupError if these processes of this machine cannot hold this many users."""
+        # Each class may have a server of its own.
+        servers = len(split_list(self.settings.hosts)) or len(self.user_classes)
+        sources = len(split_list(self.settings.source_addresses))
+        check_machine(self.connections(users), processes, servers=servers, source_addresses=sources)
 
     def connections(self, users: int) -> int:
         each = max(protocol_of(user_class.client_class).connections for user_class in self.user_classes)

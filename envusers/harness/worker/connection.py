@@ -13,12 +13,14 @@ from locust.env import Environment
 from locust.runners import STATE_RUNNING, WorkerRunner
 
 from envusers.core.errors import SetupError
+from envusers.core.options import split_list
 from envusers.core.settings import Settings
 from envusers.harness.locust_internals import send_stats_now, shift_report_times
 from envusers.harness.run_config import RunConfig, ServerConfig
 from envusers.harness.sources import source_digest
+from envusers.harness.worker.outbox import Events, packed
 from envusers.harness.worker.run import WorkerRun
-from envusers.launch.limits import check_file_limit
+from envusers.launch.limits import check_file_limit, check_machine
 from envusers.transport.address import parse_address
 from envusers.transport.kernel import keep_timestamps_on
 from envusers.transport.target import Target
@@ -85,10 +87,10 @@ class Worker:
         elif data["run"] == self._run_id and self._run is not None:
             self._run.obey(data["commands"])
 
-    def _send(self, events: list[tuple[Any, ...]]) -> None:
+    def _send(self, events: Events) -> None:
         if self._remote and events[-1][0] == "drained":
             send_stats_now(self._runner)
-        self._runner.send_message(UP, {"run": self._run_id, "events": events})
+        self._runner.send_message(UP, {"run": self._run_id, "events": packed(events) if self._remote else events})
 
     def spoil(self, verdict: str, reason: str) -> None:
         """Tell the master that the run cannot pass. This does not depend on the greenlet that sends other events."""
@@ -129,6 +131,12 @@ class Worker:
         """This machine's own way to each server: its route and its credentials may differ from the master's."""
         settings = Settings(**config["settings"])
         check_file_limit(config["connections"], config["processes"])
+        check_machine(
+            config["connections"] // config["processes"],
+            1,
+            servers=sum(map(len, config["servers"].values())),
+            source_addresses=len(split_list(settings.source_addresses)),
+        )
         return {
             name: [self._reach_server(server, settings, config["ca_pem"]) for server in servers]
             for name, servers in config["servers"].items()

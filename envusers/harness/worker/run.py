@@ -22,7 +22,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import gevent
-from gevent.event import Event
 
 from envusers.analysis.blame import UserRules
 from envusers.core.secrets import secrets_in, worth_hiding
@@ -30,6 +29,7 @@ from envusers.core.settings import Settings
 from envusers.core.tally import bounded
 from envusers.core.text import as_label
 from envusers.harness.run_config import RunConfig
+from envusers.harness.worker.outbox import Events, Outbox
 from envusers.harness.worker.recorder import Recorder
 from envusers.protocols.registry import protocol_of
 from envusers.transport.clock import CallClock
@@ -113,7 +113,7 @@ class WorkerRun:
         config: RunConfig,
         user_classes: Sequence[Any],
         targets: Mapping[str, Sequence[Target]],
-        send: Callable[[list[tuple[Any, ...]]], None],
+        send: Callable[[Events], None],
     ) -> None:
         """`targets` gives the servers of each user class."""
         self.settings = settings = Settings(**config["settings"])
@@ -154,15 +154,12 @@ class WorkerRun:
         )
         self.has_rules = any(self.blame_rules)
         self.logged_errors: set[object] = set()
-        self._send = send
         self._inboxes: dict[int, UserInbox] = {}
         self._numbers = itertools.count()
         self._labels: dict[str, str] = {}
         self._silent: deque[gevent.Greenlet[..., None]] = deque()
-        self._outbox: list[tuple[Any, ...]] = []
-        self._pending = Event()
-        self._closed = False
-        self._sender = gevent.spawn(self._keep_sending)
+        self._outbox = Outbox(send, config["processes"])
+        self.post = self._outbox.post
 
     def join(self, name: str, capacity: int, *, single: bool) -> UserInbox:
         inbox = UserInbox(next(self._numbers), single=single)
@@ -175,19 +172,6 @@ class WorkerRun:
         inbox.clock.close()
         self.post("leave", inbox.id, quit_early)
 
-    def post(self, *event: Any) -> None:
-        if not self._outbox:
-            self._pending.set()
-        self._outbox.append(event)
-
-    def _keep_sending(self) -> None:
-        while self._outbox or not self._closed:
-            self._pending.wait()
-            self._pending.clear()
-            events, self._outbox = self._outbox, []
-            if events:
-                self._send(events)
-
     def obey(self, commands: Sequence[Sequence[Any]]) -> None:
         """Apply the master's commands. Those for a user or an episode that has gone are dropped."""
         for command in commands:
@@ -197,6 +181,11 @@ class WorkerRun:
             elif verb == "dismiss":
                 for each in self._inboxes.values():
                     each.dismissed = True
+                    each.clock.wake()
+            elif verb == "go_all":
+                for each in self._inboxes.values():
+                    for grant in each.grants.values():
+                        grant.go = True
                     each.clock.wake()
             elif (inbox := self._inboxes.get(command[1])) is None:
                 continue
@@ -258,8 +247,4 @@ class WorkerRun:
         gevent.killall(list(self._silent))
         self.post("report", self.recorder.report())
         self.post(*last)
-        self._closed = True
-        self._sender.join()
-        if self._outbox:
-            # The sending greenlet has died, and the master would wait for these events for a minute.
-            self._send(self._outbox)
+        self._outbox.close()

@@ -10,10 +10,11 @@ from typing import Any, TypedDict
 
 from envusers.analysis.stacks import HotLine
 from envusers.core.errors import SetupError
+from envusers.core.options import split_list
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.text import counted, duration
 from envusers.launch.child import ChildRun
-from envusers.launch.limits import check_file_limit
+from envusers.launch.limits import check_machine
 from envusers.runs.directory import EPISODES, RUN, TIMESERIES
 from envusers.runs.load import read_lines
 from envusers.studies.capacity.cost import CostReadings
@@ -278,15 +279,17 @@ class Search:
         if run.summary is None:
             if self._launcher.server_lost:
                 raise CutShort("the server went away")
-            if self._lacks_open_files(users):
+            if self._exceeds_this_machine(users):
                 return Trial(users, "generator")
             raise CutShort(f"a trial could not start ({run.error})")
         trial = read_trial(users, run.summary, self._launcher.settings.max_lag_ms)
         return replace(trial, outcome="memory") if self._is_over_budget(trial.memory_bytes) else trial
 
-    def _lacks_open_files(self, users: int) -> bool:
+    def _exceeds_this_machine(self, users: int) -> bool:
+        launcher = self._launcher
+        sources = len(split_list(launcher.settings.source_addresses))
         try:
-            check_file_limit(users, self._launcher.arguments.processes)
+            check_machine(users, launcher.arguments.processes, servers=len(launcher.targets), source_addresses=sources)
         except SetupError:
             return True
         return False
