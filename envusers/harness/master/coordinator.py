@@ -74,6 +74,11 @@ class Coordinator:
     def check_options(self) -> Setup:
         """Validate the options and read their files, without touching the network. Raises SetupError."""
         environment, settings = self.environment, Settings.from_options(self.options)
+        if self.options.get("reset_stats"):
+            raise SetupError(
+                "--reset-stats would clear Locust's tables but not the run's own totals, which count every episode: "
+                "drop it, and warm the server up with a separate run"
+            )
         if not self.headless:
             # The web form sends back every field, so only a value that differs from its default was given.
             settings = Settings(**settings.model_dump(exclude_defaults=True))

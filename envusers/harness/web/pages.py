@@ -69,6 +69,10 @@ class _Pages:
             self._report = (results.directory.path / REPORT).absolute()
 
     def _note_reset(self) -> None:
+        if (run := self._coordinator.run) is not None and run.results is not self._reset_during:
+            run.results.measured.notes.append(
+                "Locust's tables were reset during the run. The summary and the verdict still cover the whole run."
+            )
         self._reset_during = self._coordinator.results
 
     def _stats_with_tabs(self, stats: Any) -> Response:
@@ -83,8 +87,7 @@ class _Pages:
             self._phase = phase
             forget_cached_stats(stats)
         report = stats().json
-        was_reset = results is self._reset_during or coordinator.options["reset_stats"]
-        rows = readable_rows(report["stats"], None if was_reset else results)
+        rows = readable_rows(report["stats"], None if results is self._reset_during else results)
         tabs = tab_rows(results, last_refusal(self._web_ui))
         return jsonify({**report, "stats": rows, "state": state, "extended_stats": tabs})
 
