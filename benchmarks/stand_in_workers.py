@@ -13,6 +13,7 @@ import sys
 import time
 
 import gevent
+from gevent.lock import Semaphore
 from locust.rpc import Message, rpc
 from locust.stats import RequestStats
 
@@ -21,22 +22,25 @@ from envusers.harness.worker.outbox import Outbox, packed
 from envusers.harness.worker.recorder import Recorder
 
 OPERATIONS = ("connect", "reset", "step", "close")
-RECORD = {
-    "host": "http://127.0.0.1:8000",
-    "scenario": "shop",
-    "turns": 1,
-    "turns_planned": 1,
-    "reward": 1.0,
-    "agent_errors": 0,
-    "think_s": 0.0,
-    "failure": None,
-}
+HOST = "http://127.0.0.1:8000"
+
+
+def random_record() -> dict:
+    op_s = {op: random.uniform(0, 0.01) for op in OPERATIONS}
+    slowest = {"op": "step", "tool": None, "turn": 1, "ms": op_s["step"] * 1000}
+    counts = {"turns": 1, "turns_planned": 1, "reward": 1.0, "agent_errors": 0, "think_s": 0.0}
+    return {"host": HOST, "scenario": "shop", **counts, "op_s": op_s, "slowest": slowest, "failure": None}
+
+
+RECORDS = [random_record() for _ in range(2000)]
+# The stand-ins share a process. They end their episodes one after another, so that heartbeats go out in between.
+ending = Semaphore()
 seen = {"permits": 0, "most_permits": 0, "last_arrival": 0.0, "last_release": 0.0, "ended": 0}
 
 
 class StandIn:
     def __init__(self, port: int, number: int, workers: int) -> None:
-        self.name, self.number = f"stand-in-{number}", number
+        self.name = f"stand-in-{number}"
         self.socket = rpc.Client("127.0.0.1", port, self.name)
         self.outbox = Outbox(self.send_events, workers)
         self.recorder = Recorder()
@@ -96,20 +100,20 @@ class StandIn:
                 post("wait", arguments[1])
             elif verb == "go_all":
                 seen["last_release"] = time.monotonic()
-                # The stand-ins share a process, so one that is busy would delay the others' release and heartbeats.
-                gevent.spawn_later(1 + self.number / 10, self.end_episodes)
+                # The pause lets the other stand-ins see their own release first.
+                gevent.spawn_later(1, self.end_episodes)
             elif verb == "report":
                 post("report", self.recorder.report())
 
     def end_episodes(self) -> None:
-        for user, index in self.waiting:
-            self.outbox.post("sessions", -1)
-            op_s = {op: random.uniform(0, 0.01) for op in OPERATIONS}
-            slowest = {"op": "step", "tool": None, "turn": 1, "ms": op_s["step"] * 1000}
-            self.outbox.post("end", index, "ok", {**RECORD, "op_s": op_s, "slowest": slowest})
-            self.outbox.post("ready", user)
+        with ending:
+            for user, index in self.waiting:
+                self.outbox.post("sessions", -1)
+                self.outbox.post("end", index, "ok", RECORDS[user % len(RECORDS)])
+                self.outbox.post("ready", user)
+            gevent.sleep(0.02)
         for op in OPERATIONS:
-            calls = self.recorder.calls[op, None, RECORD["host"]]
+            calls = self.recorder.calls[op, None, HOST]
             calls.latencies_ms += [5.0] * len(self.waiting)
         self.recorder.turns += len(self.waiting)
         seen["ended"] += len(self.waiting)
