@@ -47,15 +47,15 @@ class Bench:
     def scaled(self, count: int) -> int:
         return max(2, round(count * self.options.size))
 
-    def cpu_per_turn(self, names: Sequence[str], sessions: int, *serving: object, scale: float = 1e6) -> list[dict]:
+    def cpu_per_turn(self, names: Sequence[str], users: int | Load, *serving: object, scale: float = 1e6) -> list[dict]:
         """Start every peer on a server of its own, and then let one peer run at a time."""
-        load, running = Load(sessions, ENDLESS), {}
+        load, running = users if isinstance(users, Load) else Load(users, ENDLESS), {}
         with contextlib.ExitStack() as stack:
             for name in self.chosen(names):
                 server = stack.enter_context(rig.serve(*serving))
                 command = peers.command(name, load, server.url, self.options.k6)
                 generator = stack.enter_context(rig.Generator(command, load.as_environment(server.url)))
-                generator.warm_up(server, 3 * sessions)
+                generator.warm_up(server, 3 * load.sessions)
                 running[name] = generator, server
             seconds = self.options.size * 6 / len(running)
             return [
@@ -179,6 +179,11 @@ class Bench:
             f"in {summary['wall_s']:.1f} s; generator RSS {summary['generator']['rss_peak_bytes'] / 1e6:.0f} MB"
         )
 
+    def short_episodes(self) -> None:
+        """CPU to connect, reset, step once and close: a pool of 200 users"""
+        names = (*ENGINES, "plain Locust", "floor")
+        show(self.cpu_per_turn(names, Load(200, repeats=True)), "us", "plain Locust", "floor")
+
     def master_cpu(self) -> None:
         """CPU per short episode in the master and in its one worker"""
         show([master.cpu_per_episode(self.scaled(20_000)) for _ in range(self.options.rounds)], "us", "worker")
@@ -222,7 +227,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
         *(Bench.turns, Bench.turns_16kb, Bench.http, Bench.http_stream),
         *(Bench.large_cpu, Bench.large_memory, Bench.large_latency),
         *(Bench.memory, Bench.burst, Bench.flat_cpu, Bench.flat_memory, Bench.latency, Bench.scale, Bench.server),
-        *(Bench.master_cpu, Bench.million, Bench.long_file),
+        *(Bench.short_episodes, Bench.master_cpu, Bench.million, Bench.long_file),
     )
 }
 _PARTS_WITH_K6 = {"turns", "turns-16kb", "http", "http-stream", "memory"}

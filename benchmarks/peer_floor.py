@@ -29,6 +29,8 @@ class Floor(User):
         self.protocol.send_text(b'{"type":"close"}')
         self.exchange()
         self.socket.close()
+        if os.environ["REPEATS"]:
+            return
         finished.append(None)
         if len(finished) == int(os.environ["SESSIONS"]):
             gevent.spawn(self.environment.runner.quit)

@@ -22,6 +22,8 @@ class Plain(User):
             self.call("step", {"wait_seconds": float(os.environ["WAIT_S"])})
         self.socket.send(json.dumps({"type": "close"}))
         self.socket.close()
+        if os.environ["REPEATS"]:
+            return
         finished.append(self)
         if len(finished) == int(os.environ["SESSIONS"]):
             gevent.spawn(self.environment.runner.quit)

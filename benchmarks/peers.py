@@ -19,18 +19,21 @@ class Load:
     turns: int = 1
     wait_s: float = 0.0
     think_s: float = 0.0
+    repeats: bool = False
+    """Whether each user starts a new session when one has ended. Only envusers and the Locust users can."""
 
     def as_environment(self, url: str) -> dict[str, str]:
         figures = {"SESSIONS": self.sessions, "TURNS": self.turns, "WAIT_S": self.wait_s, "THINK_S": self.think_s}
         urls = {"URL": url.replace("http", "ws") + "/ws", "HTTP_URL": url}
-        return {**urls, **{name: str(value) for name, value in figures.items()}}
+        return {**urls, "REPEATS": "yes" * self.repeats, **{name: str(value) for name, value in figures.items()}}
 
 
 def envusers(load: Load, url: str, *options: object, locustfile: object = "benchmark") -> list[str]:
     shape = ("-u", load.sessions, "--min-turns", load.turns, "--max-turns", load.turns, "--wait", load.wait_s)
     think = ("--think-min", load.think_s, "--think-max", load.think_s)
     command = (sys.executable, "-m", "envusers", "run", locustfile, "--host", url, *shape, *think, "--max-lag-ms", 0)
-    return [str(word) for word in (*command, "--out", "run", *options)]
+    pool = ("--episodes", 10**9) * load.repeats
+    return [str(word) for word in (*command, *pool, "--out", "run", *options)]
 
 
 def command(peer: str, load: Load, url: str, k6: str, *options: object) -> list[str]:
