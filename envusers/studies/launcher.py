@@ -211,18 +211,18 @@ class Launcher:
             argv = [locustfile or self.locustfile, *words]
             # Warnings fail the study as a whole, and must not change the outcome of one of its runs.
             env = {**env, "LOCUST_STRICT": "false"}
+            self.run_directories.append(self.directory / name)
             began = time.monotonic()
             run = run_child(argv, self.directory / name, limit_s=min(limit_s, left_s), should_stop=must_stop, env=env)
             # A run that lingers waits on purpose after its load, and that wait is no cost of starting a run.
             if run.summary and "--linger" not in options:
                 self._starts_s.append(time.monotonic() - began - run.summary["wall_s"])
-            self.run_directories.append(self.directory / name)
             self._keep_warnings(run, keep_warnings)
             self._look_for_lost_server(run, label or f"the run {name!r}")
             if not run.stopped or self.seconds_left > 0:
                 return run
         if self._part:
-            raise CutShort("its share of --time-limit was used up")
+            raise CutShort("the part's share of --time-limit was used up")
         raise CutShort(f"--time-limit {self._options.time_limit:g} s was reached")
 
     def say(self, line: str) -> None:

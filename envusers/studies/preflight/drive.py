@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -22,6 +23,7 @@ from envusers.studies.check.study import STUDY as CHECK
 from envusers.studies.integrity.drive import why_not_applicable
 from envusers.studies.integrity.study import STUDY as INTEGRITY
 from envusers.studies.launcher import CutShort, Launcher
+from envusers.studies.preflight.guards import Guards
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import (
     LEAST_GAP_S,
@@ -35,17 +37,16 @@ from envusers.studies.preflight.plan import (
     time_share,
 )
 from envusers.studies.preflight.results import Part, PreflightData
-from envusers.studies.server_reader import ServerReader
 from envusers.studies.soak.study import STUDY as SOAK
 
-HARD_LIMITS = ("session_cap", "descriptors", "memory")
-"""The limits of a capacity search that do not depend on how long sessions think."""
+HARD_LIMITS = ("session_cap", "descriptors", "memory", "blocked_loop")
+"""A capacity search that ends at one of these limits makes the answer no go, however long sessions think."""
 
-_FINISH_S = 2.0
+_FINISH_S = 1.5
 _LEAST_PART_S = 2.0
-_SOAK_USERS = _INTEGRITY_USERS = 32
+_FIRST_TRIAL_USERS = _SOAK_USERS = _INTEGRITY_USERS = 32
 _SAMPLED_EPISODES = 500
-_AGENT_POLL_S = 2.0
+_LEAST_STALL_S = 10.0
 _SLOW_CALL_MS = 2000
 _SLOW_CALL_FACTOR = 20
 
@@ -66,28 +67,34 @@ class _Parts:
 
     def __init__(self, launcher: Launcher, options: PreflightOptions, data: PreflightData) -> None:
         self._launcher, self._options, self._data = launcher, options, data
-        self._server = ServerReader(launcher)
+        self._guards = Guards(launcher)
         self._words = [] if options.no_official_client else ["--official-client"]
         self._sessions = options.sessions
         """The most sessions that later parts may open. It falls to what the server is found to admit."""
+        self._smooth_sessions = options.sessions
+        """The most sessions with which the server's calls did not slow down."""
         self._reset_s = self._turn_s = 0.0
         self._checked = CheckData()
         self._why_skipped: dict[PartName, str] = {}
-        self._next_look = 0.0
 
     def play(self, name: PartName, player: Callable[[Launcher, Part, float], None]) -> None:
         launcher, began = self._launcher, time.monotonic()
         part = self._data.parts[name] = Part(skipped=self._why_skipped.get(name))
-        share = time_share(name, launcher.seconds_left - _FINISH_S, self._options.time_limit, launcher.run_start_s)
+        share = time_share(
+            name,
+            launcher.seconds_left - _FINISH_S - launcher.run_start_s,
+            self._options.time_limit,
+            launcher.run_start_s,
+        )
         if not part.skipped and share.most_s < _LEAST_PART_S:
-            part.skipped = "no time was left for it"
+            part.skipped = "no time was left"
         if part.skipped:
             return
         launcher.say(f"[{PARTS.index(name) + 1}/{len(PARTS)}] {name}, with {launcher.seconds_left:.0f} s left")
         # A threshold describes the full load, which only these two parts play.
         arguments = launcher.arguments.changed(self._words, keep_thresholds=name in ("capacity", "step"))
-        # The capacity search watches the memory itself, because running out of it is one of its answers.
-        guard = None if name == "capacity" else self._stop_if_memory_is_short
+        # The capacity search watches the memory itself, and `integrity` needs a stalled call to reach its deadline.
+        guard = partial(self._guards.look, memory=name != "capacity", stalls=name in ("capacity", "step", "soak"))
         own = launcher.for_part(name, arguments, share.most_s, self._sessions, guard)
         try:
             player(own, part, share.planned_s)
@@ -99,12 +106,12 @@ class _Parts:
         except SetupError as error:
             if name == PARTS[0]:
                 raise
-            part.skipped = f"it could not start ({error})"
+            part.skipped = f"a run could not start ({error})"
         finally:
             part.seconds = time.monotonic() - began
             self._read_runs(name, own)
-        if name == "capacity" and part.cut_short and self._data.slow_call:
-            self._why_skipped.setdefault("step", "very slow calls had already used up the time of the capacity search")
+        if self._guards.stalled:
+            self._why_skipped.setdefault("step", "a call had stalled before")
         if own.server_lost:
             launcher.server_lost, self._why_skipped = own.server_lost, dict.fromkeys(PARTS, "the server went away")
 
@@ -125,25 +132,33 @@ class _Parts:
         if self._sessions < own.episodes_per_user:
             raise SetupError(f"--sessions {self._sessions} is less than --envs-per-user: raise it")
         self._data.workload = _workload(own)
+        # A server that takes all sessions' calls one by one is slow, and has not stalled.
+        slowest_s = max(calls["median_ms"] or 0 for calls in summary["episode"]["ops"].values()) / 1000
+        self._guards.stall_s = max(_LEAST_STALL_S, self._options.time_limit / 10, 3 * self._sessions * slowest_s)
 
     def capacity(self, own: Launcher, part: Part, planned_s: float) -> None:
         options, users = self._options, self._users(own)
         data = CapacityData(own_think_s=self._workload.think_mean_s)
         sizes = {"replica_memory": options.replica_memory, "replica_cores": options.replica_cores}
-        start = min(users, max(16, users // 8))
+        start = max(1, min(users // 2, _FIRST_TRIAL_USERS), users // 8)
         summary = self._study(CAPACITY, own, part, data, max_users=users, start=start, target=options.sessions, **sizes)
         failed = [trial for trial in data.trials if data.summaries[trial].get("failure_rows")]
         self._data.failed_trial = data.summaries[min(failed, key=lambda trial: trial.users)] if failed else None
         passed = [trial for trial in summary["trials"] if trial["outcome"] == "pass"]
         if best := max(passed, key=lambda trial: trial["users"], default=None):
             self._reset_s, self._turn_s = (best["reset_p95_ms"] or 0) / 1000, (best["turn_p95_ms"] or 0) / 1000
-        if summary["limit"] in HARD_LIMITS:
-            self._sessions = min(self._sessions, summary["max_sessions"] or 0)
+        held = summary["max_sessions"]
+        if summary["limit"] in HARD_LIMITS or (failed and held):
+            self._sessions = min(self._sessions, held or 0)
+        elif held and not summary["at_least"]:
+            self._smooth_sessions = held
         if not self._users(own):
             self._why_skipped = dict.fromkeys(PARTS, "the server held no session")
 
     def step(self, own: Launcher, part: Part, planned_s: float) -> None:
-        plan = self._data.step_plan = plan_step(self._users(own), self._workload, self._latency, planned_s)
+        queueing = max(1, self._sessions / self._smooth_sessions)
+        latency = Latency(self._reset_s * queueing, self._turn_s * queueing, own.run_start_s)
+        plan = self._data.step_plan = plan_step(self._users(own), self._workload, latency, planned_s)
         think = () if plan.think_max_s is None else ("--think=", "--think-min", 0, "--think-max", plan.think_max_s)
         own.say(f"Playing {counted(plan.steps, 'RL step')} of {counted(plan.users, 'user')}")
         try:
@@ -160,19 +175,19 @@ class _Parts:
         if not part.skipped:
             # Each script is played alone twice, with about ten turns, and that may take a third of the time.
             scripts = max(2, min(8, int(planned_s / 6 / max(0.01, self._latency.of_episode(10)))))
-            users = min(self._sessions, max(_INTEGRITY_USERS, self._sessions // 8))
+            users = min(self._sessions, max(2, self._smooth_sessions), max(_INTEGRITY_USERS, self._sessions // 8))
             self._study(INTEGRITY, own, part, users=users, scripts=scripts)
 
     def soak(self, own: Launcher, part: Part, planned_s: float) -> None:
         silent = "silent" in own.traits.endings and own.traits.has_sessions
         waves = plan_soak(self._latency, planned_s, waits_for_silence=silent)
         # The soak opens a second batch while the silent one is still open, so each has half of the sessions.
-        users = max(1, min(_SOAK_USERS, self._users(own) // 2))
+        users = max(1, min(_SOAK_USERS, self._users(own) // 2, self._smooth_sessions))
         self._study(SOAK, own, part, users=users, waves=waves, settle=1)
 
     def idle(self, own: Launcher, part: Part, planned_s: float) -> None:
         if (gap_s := plan_idle(self._sessions, self._workload, self._latency, planned_s)) < 1:
-            part.skipped = "no time was left for it"
+            part.skipped = "no time was left"
             return
 
         def drive_idle(launcher: Launcher, options: CheckOptions, data: CheckData) -> None:
@@ -208,14 +223,6 @@ class _Parts:
         if part.summary["interrupted"]:
             raise KeyboardInterrupt
         return part.summary
-
-    def _stop_if_memory_is_short(self) -> None:
-        short = self._server.memory_is_short()
-        if not self._server.local and time.monotonic() > self._next_look:
-            self._next_look = time.monotonic() + _AGENT_POLL_S
-            short = (self._server.spare_bytes() or 0) < 0
-        if short:
-            raise CutShort("the server's machine was nearly out of memory")
 
     def _read_runs(self, name: PartName, own: Launcher) -> None:
         """Keep what only shows across parts: the rewards in their order, and the slowest call."""

@@ -92,7 +92,7 @@ def _capacity(
         f"It spends {line['share']:.0%} of its time at {describe_line(line)}." for line in summary["hot_lines"] or []
     ]
     evidence = " ".join([f"It holds {held:,} of the {counted(sessions, 'session')}.", *sentences[:2], *lines[:1]])
-    if limit in (*HARD_LIMITS, "blocked_loop"):
+    if limit in HARD_LIMITS:
         yield _finding("fail", limit, "capacity", evidence)
     elif failed_trial:
         yield _failed_episodes(failed_trial, "capacity")

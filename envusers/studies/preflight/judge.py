@@ -43,7 +43,7 @@ def judge(options: PreflightOptions, data: PreflightData) -> Findings:
     if data.server_lost:
         findings.insert(0, _server_lost(data, data.server_lost))
     failures = sum(finding["severity"] == "fail" for finding in findings)
-    findings[failures:failures] = _unfinished(checks, already_failed=failures > 0)
+    findings[failures:failures] = _unfinished(data, already_failed=failures > 0)
     worst = findings[0]["severity"] if findings else "warning"
     verdict: Verdict = "pass" if worst == "warning" else worst
     if verdict == "pass" and findings and options.strict:
@@ -106,18 +106,19 @@ def _describe(name: PartName, summary: Mapping[str, Any], data: PreflightData) -
     return f"{summary['headline']}.{played}"
 
 
-def _unfinished(checks: list[Check], *, already_failed: bool) -> Iterator[Finding]:
+def _unfinished(data: PreflightData, *, already_failed: bool) -> Iterator[Finding]:
     """Yield one finding for each cause that kept parts from being played to their end."""
     by_cause: dict[str, list[PartName]] = {}
-    for check in checks:
-        if check["status"] in ("skipped", "cut_short"):
-            by_cause.setdefault(check["result"], []).append(check["name"])
-    for result, names in by_cause.items():
+    for name in PARTS:
+        part = data.parts.get(name, Part(skipped=data.cut_short))
+        if cause := part.skipped or part.cut_short:
+            by_cause.setdefault(cause, []).append(name)
+    for cause, names in by_cause.items():
         yield {
             "severity": "invalid",
             "code": "part_unfinished",
             "part": names[0],
-            "evidence": f"The preflight did not finish {listed(names)}. {result}",
+            "evidence": f"The preflight did not finish {listed(names)}, because {cause}.",
             "remedy": "Mend the findings above, and repeat." if already_failed else REMEDIES["part_unfinished"],
         }
 
