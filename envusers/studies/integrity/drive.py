@@ -72,7 +72,8 @@ def drive(launcher: Launcher, options: IntegrityOptions, data: IntegrityData) ->
     if any(mismatch.kind == "value" for mismatch in itertools.chain(found.mismatches, found.unconfirmed, *reuse)):
         launcher.say("Some replies differ. Playing alone again, to rule out the env's own randomness")
         episodes = _CONTROL_FACTOR * options.users * options.rounds
-        runs.play("control", TIMEOUT_S, "-u", 1, "--episodes", episodes, "--run-time", _CONTROL_S)
+        seconds = max(1, int(min(_CONTROL_S, launcher.seconds_left / 4)))
+        runs.play("control", TIMEOUT_S, "-u", 1, "--episodes", episodes, "--run-time", seconds)
 
 
 def why_not_applicable(launcher: Launcher) -> str | None:

@@ -101,7 +101,8 @@ def plan_step(users: int, workload: Workload, latency: Latency, planned_s: float
 def plan_soak(latency: Latency, planned_s: float, *, waits_for_silence: bool) -> int:
     """Return the number of waves. The fewest come first, then the wait for silent sessions, and then more waves."""
     wave_s = _SOAK_ENDINGS * (_SOAK_STEP_S + latency.of_episode(3))
-    waves_s = planned_s - 4 * latency.run_start_s - _SILENT_WAIT_S * waits_for_silence
+    # A soak that runs out of time cannot tell, so the plan allows for waves that take twice as long as expected.
+    waves_s = (planned_s - 4 * latency.run_start_s - _SILENT_WAIT_S * waits_for_silence) / 2
     # A soak warms up with one wave, and one more for every four that it measures.
     return max(_SOAK_WAVES[0], min(_SOAK_WAVES[1], math.floor((waves_s / wave_s - 1) / 1.25)))
 
