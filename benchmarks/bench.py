@@ -57,7 +57,7 @@ class Bench:
                 generator = stack.enter_context(rig.Generator(command, load.as_environment(server.url)))
                 generator.warm_up(server, 3 * load.sessions)
                 running[name] = generator, server
-            seconds = self.options.size * 6 / len(running)
+            seconds = self.options.size * min(2, 6 / len(running))
             return [
                 {name: peer.cpu_s_per_turn(server, seconds) * scale for name, (peer, server) in running.items()}
                 for _ in range(self.options.rounds)
@@ -150,7 +150,8 @@ class Bench:
         ):
             with rig.serve() as server:
                 rows = rig.measure(peers.envusers(load, server.url, *options)).rows
-            early, late = (row["generator"]["rss_bytes"] for row in (rows[len(rows) // 5], rows[-2:][0]))
+            sizes = [size for row in rows if (size := row["generator"]["rss_bytes"])]
+            early, late = sizes[len(sizes) // 5], sizes[-2:][0]
             print(f"  {what}: {early / 1e6:.1f} to {late / 1e6:.1f} MB, {late / early - 1:+.1%}")
 
     def latency(self) -> None:
@@ -205,6 +206,8 @@ class Bench:
         with subprocess.Popen(command) as real, rig.serve() as bundled:
             try:
                 while not psutil.Process(real.pid).net_connections("tcp"):
+                    if real.poll() is not None:
+                        raise SystemExit("The OpenEnv server did not start.")
                     time.sleep(0.1)
                 servers = {"bundled": bundled, "OpenEnv": rig.Server(f"http://127.0.0.1:{port}", real.pid)}
                 show([{name: _step_us(server, self.scaled(60)) for name, server in servers.items()}], "us", "OpenEnv")
@@ -237,7 +240,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the comparisons to run")
     parser.add_argument("--peers", nargs="+", choices=(*WEBSOCKET_PEERS, *HTTP_PEERS, "bare socket"))
-    parser.add_argument("--rounds", type=int, default=5, help="how often the peers take turns in the CPU comparisons")
+    parser.add_argument("--rounds", type=int, default=4, help="how often the peers take turns in the CPU comparisons")
     parser.add_argument("--size", type=float, default=1.0, help="scales each load; 0.1 only tries a comparison out")
     parser.add_argument("--k6", default=shutil.which("k6"))
     parser.add_argument("--openenv-python", help="a Python that has OpenEnv, for the comparison `server`")

@@ -116,12 +116,17 @@ class Generator:
             time.sleep(0.1)
         self._signal(signal.SIGSTOP)
 
-    def cpu_s_per_turn(self, server: Server, seconds: float) -> float:
-        """Let it run for a while and pause it again. The turns are counted by the server."""
-        cpu_before_s, turns_before = cpu_s(self._process.pid), server.turns()
+    def _run_for(self, seconds: float) -> None:
         self._signal(signal.SIGCONT)
         time.sleep(seconds)
         self._signal(signal.SIGSTOP)
+
+    def cpu_s_per_turn(self, server: Server, seconds: float) -> float:
+        """Let it run for a while and pause it again. The turns are counted by the server."""
+        # After a pause, a generator first does the periodic work that it has missed.
+        self._run_for(0.25)
+        cpu_before_s, turns_before = cpu_s(self._process.pid), server.turns()
+        self._run_for(seconds)
         turns = server.turns() - turns_before
         if not turns or self._process.poll() is not None or server.stats()["agent_errors"]:
             raise self._failed()

@@ -56,6 +56,7 @@ class CallClock:
         "_alarm",
         "_backlog_at_ns",
         "_clocks_agree",
+        "_has_turn",
         "_heard_at",
         "_held_ns",
         "_hub",
@@ -85,6 +86,8 @@ class CallClock:
         self._waiting: Any = None
         self._timer: Any = None
         self._alarm = inf
+        self._has_turn = False
+        """Whether this user has waited to parse a large reply, and has not let others run since."""
         self._clocks_agree = False
         """Whether the last timestamp made sense. It never does in a process whose clock is faked."""
         self.aborted = False
@@ -215,6 +218,7 @@ class CallClock:
         if self.deadline < self._alarm or wake_at < self._alarm:
             self._set_alarm(min(self.deadline, wake_at))
         self._waiting = current = getcurrent()
+        self._has_turn = False
         if watcher is not None:
             watcher.start(current.switch, None)
         try:
@@ -272,8 +276,8 @@ class CallClock:
         Otherwise sockets would lie unread for many parses in a row, and the users' next requests would leave in a
         burst and queue up in the server.
         """
-        if not self.stamp_ns:
-            # Without the kernel's timestamp, the wait would count as latency.
+        # Without the kernel's timestamp, the wait would count as latency.
+        if self._has_turn or not self.stamp_ns:
             return
         queue = _waiting_to_parse.setdefault(self._hub, deque())
         queue.append(self)
@@ -281,6 +285,7 @@ class CallClock:
             while queue[0] is not self:
                 self.pause()
             self.pause(None, perf_counter())
+            self._has_turn = True
         finally:
             queue.remove(self)
             if queue:

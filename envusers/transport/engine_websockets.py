@@ -43,7 +43,7 @@ class WebsocketsEngine(WebSocket):
             raise bad_handshake(str(protocol.handshake_exc))
         self._protocol = protocol
         self._frames: list[Frame] = []
-        """Parsed and not yet handled, last first."""
+        """The frames that were parsed and not yet handled, with the last one first."""
         self._fragments = bytearray()
         if rest:
             self._feed(rest)
@@ -78,7 +78,9 @@ class WebsocketsEngine(WebSocket):
             frame = self._frames.pop()
             opcode = frame.opcode
             if opcode is _TEXT and frame.fin:
-                return frame.data  # type: ignore[return-value]
+                # The parser keeps its last frame, which would hold a large reply in memory until the next one.
+                text, frame.data = frame.data, b""
+                return text  # type: ignore[return-value]
             if opcode is _TEXT or opcode is _CONT:
                 self._fragments += frame.data
                 if frame.fin:

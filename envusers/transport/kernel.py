@@ -78,8 +78,8 @@ def set_low_water_mark(sock: _socket.socket, *, raised: bool) -> None:
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 2**30 if raised else 1)
 
 
-def receive_buffer_use(sock: _socket.socket, just_read: int) -> tuple[float, float]:
-    """Return two shares of the receive buffer as it was before the last read.
+def receive_buffer_use(sock: _socket.socket, just_read: int) -> tuple[int, float, float]:
+    """Return the bytes in the receive buffer, and two shares of the buffer as it was before the last read.
 
     The first is what unread data filled. The second adds the window that was offered to the sender, which grows over
     the life of a connection. Once that sum reaches 1, Linux delays its acknowledgements until the data is read.
@@ -87,7 +87,7 @@ def receive_buffer_use(sock: _socket.socket, just_read: int) -> tuple[float, flo
     used, size = _USED_AND_SIZE.unpack(sock.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _USED_AND_SIZE.size))
     (window,) = _WINDOW.unpack(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _WINDOW.size))
     filled = (used + just_read) / size
-    return filled, filled + window / max(1, sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_WINDOW_CLAMP))
+    return used, filled, filled + window / max(1, sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_WINDOW_CLAMP))
 
 
 def out_of_order_count(sock: _socket.socket) -> int:

@@ -22,7 +22,7 @@ from gevent import get_hub
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import known_failure
 from envusers.transport import kernel
-from envusers.transport.clock import CallClock, Expired
+from envusers.transport.clock import LARGE_REPLY, CallClock, Expired
 from envusers.transport.pings import Pinger
 from envusers.transport.target import Target
 
@@ -257,9 +257,9 @@ class TimedSocket:
                 self._drain_until = 0.0
             elif not draining:
                 # More is waiting. The socket is emptied before anything is parsed, so that the server can send on.
-                self._drain_until = perf_counter() + _LONGEST_DRAIN_S
                 if stamps:
                     self._judge_backlog(count, read_at_ns)
+                self._drain_until = perf_counter() + _LONGEST_DRAIN_S
             # Late bytes are still returned, since an idle session goes on reading later. The next read gives up.
             clock.overdue = perf_counter() >= clock.deadline and not clock.arrived_in_time()
             return data
@@ -285,8 +285,14 @@ class TimedSocket:
 
     def _judge_backlog(self, just_read: int, read_at_ns: int) -> None:
         """Tell the clock if the unread data may have slowed the server, and prevent that for later replies."""
-        filled, with_window = kernel.receive_buffer_use(self._sock, just_read)
-        if filled >= 0.5 or (with_window >= 0.97 and not self._polls):
+        unread, filled, with_window = kernel.receive_buffer_use(self._sock, just_read)
+        acknowledged_late = with_window >= 0.97 and not self._polls
+        if unread >= LARGE_REPLY and filled < 0.4 and self._clock.in_call:
+            # There is room, so the reply stays in the kernel until its turn. Only one is then in our memory at a time.
+            self._set_polling(True)
+            self._clock.wait_to_parse()
+            (_, filled, with_window), read_at_ns = kernel.receive_buffer_use(self._sock, just_read), time_ns()
+        if filled >= 0.5 or acknowledged_late:
             self._clock.found_backlog(read_at_ns)
         self._gets_large_replies |= with_window >= 0.5
 

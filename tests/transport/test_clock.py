@@ -90,7 +90,7 @@ def world(monkeypatch):
     monkeypatch.setattr(timed_socket, "_socket", SimpleNamespace(socket=lambda family: world))
     monkeypatch.setattr(kernel, "HAS_TIMESTAMPS", True)
     monkeypatch.setattr(kernel, "connect_time_s", lambda *_: 0.003)
-    monkeypatch.setattr(kernel, "receive_buffer_use", lambda *_: (world.filled, world.filled))
+    monkeypatch.setattr(kernel, "receive_buffer_use", lambda *_: (0, world.filled, world.filled))
     monkeypatch.setattr(kernel, "out_of_order_count", lambda _: world.out_of_order)
     monkeypatch.setattr(kernel, "least_ns_since_data", lambda _: round((world.now - world.data_at) * 1e9))
     world.clock = CallClock()
