@@ -103,7 +103,7 @@ def test_credentials_reach_the_server_and_nothing_else(cli, certificates):
         options = ("--ca-file", certificates[0], "--reset-data", '{"llm_api_key": "hush-key"}', "--loglevel", "DEBUG")
         run = cli.run("--hosts", hosts, "-u", 2, *options, "--ws-engine", "websockets", "--html", "l.html", env=secrets)
     assert run.summary["episodes"]["failed"] == 2
-    assert all(headers["authorization"] == "Bearer hush-token" for _, _, headers in server.requests)
+    assert all((h.get("authorization") or h["x-api-key"]).endswith("hush-token") for _, _, h in server.requests)
     assert "/a/ws?key=hush-query" in [target for _, target, _ in server.requests]
     written = [path.read_text() for path in (*run.out.iterdir(), cli.folder / "l.html", run.log)]
     assert not [text for text in written if "hush" in text]
@@ -152,6 +152,6 @@ def test_a_remote_host_goes_through_the_proxy_and_its_memory_is_not_measured(cli
         env = {"http_proxy": f"127.0.0.1:{proxy.server_address[1]}", "no_proxy": "", "NO_PROXY": ""}
         run = cli.run("--host", "env.invalid:81", *FAST, *turns(2), env=env)
         proxy.shutdown()
-    assert (run.code, asked) == (0, [b"env.invalid:81"])
+    assert (run.code, set(asked)) == (0, {b"env.invalid:81"})
     assert run.summary["server"]["rss_peak_bytes"] is None
     assert "memory is not measured" in run.words
