@@ -14,6 +14,7 @@ _SPECIAL = re.compile(r"([\\.^$*+?{}\[\]|()])")
 _MOST_OF_ONE_KIND = 5
 _LONGEST_PATTERN = 60
 _MORE = "(errors with other words)"
+AS_IN_THE_LOG = "(a refusal that the replayed log has too)"
 
 CountedError = tuple[str, str | None, str, str, int, int]
 """The operation, the tool, the key of the ruling, the words, the count, and how many of them a log has too."""
@@ -53,7 +54,7 @@ class ErrorRows:
                 "blamed": RULINGS[ruling].blamed,
                 "evidence": ruling,
                 "why": RULINGS[ruling].why,
-                "override": _override(ruling, words),
+                "override": "" if logged == count else _override(ruling, words),
             }
             for op, tool, ruling, words, count, logged in sorted(self.dump(), key=lambda error: -error[4])
         ]

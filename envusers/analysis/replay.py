@@ -35,7 +35,7 @@ class ReplayTotals:
     """Only ok episodes are compared, because a failure is counted as a failure and is not a reward."""
 
     def __init__(self) -> None:
-        self._compared = self._mismatched = self._departed = self._refused_again = 0
+        self._compared = self._mismatched = self._departed = 0
         self._groups_compared = self._groups_reranked = 0
         self._mismatches: list[ReplayMismatch] = []
         self._open_groups: dict[int, list[tuple[float, float] | None]] = {}
@@ -44,7 +44,6 @@ class ReplayTotals:
         for record in records:
             if (replay := record.get("replay")) is None:
                 continue
-            self._refused_again += replay["refused_again"]
             rewards = None
             if record["outcome"] == "ok":
                 self._departed += replay["departure"] is not None
@@ -76,7 +75,6 @@ class ReplayTotals:
             "mismatched": self._mismatched,
             "mismatch_ratio": self._mismatched / self._compared if self._compared else None,
             "departed": self._departed,
-            "refused_again": self._refused_again,
             "groups_compared": self._groups_compared + compared,
             "groups_reranked": self._groups_reranked + reranked,
             "mismatches": list(self._mismatches),

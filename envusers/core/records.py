@@ -53,7 +53,6 @@ class ReplayRecord(TypedDict):
     logged_reward: float | None
     """This is None if the rewards cannot be compared."""
     reward: float | None
-    refused_again: int
     departure: Departure | None
 
 

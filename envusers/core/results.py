@@ -124,7 +124,6 @@ class ReplaySummary(TypedDict):
     mismatched: int
     mismatch_ratio: float | None
     departed: int
-    refused_again: int
     groups_compared: int
     groups_reranked: int
     mismatches: list[ReplayMismatch]

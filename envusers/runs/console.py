@@ -7,6 +7,7 @@ is False when the output should fit on one screen.
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
+from envusers.analysis.error_rows import AS_IN_THE_LOG
 from envusers.analysis.replay import mismatch_in_words
 from envusers.analysis.stacks import describe_line
 from envusers.core.records import TURN_OPERATIONS
@@ -216,7 +217,7 @@ def _failures(summary: Summary, detailed: bool) -> Iterator[str]:
 
 
 def _errors(summary: Summary, detailed: bool) -> Iterator[str]:
-    groups = wording.group_errors(summary.get("errors", []))
+    groups = wording.group_errors([row for row in summary.get("errors", []) if row["words"] != AS_IN_THE_LOG])
     shown = groups if detailed else groups[:_SHOWN_CAUSES]
     for group in shown:
         error = group[0]

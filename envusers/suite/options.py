@@ -37,6 +37,8 @@ _RESERVED = {
     "threshold": "list them under 'thresholds', beside 'options'",
     **dict.fromkeys(("web", "worker", "help", "version", "list"), "a suite's runs are headless and give a verdict"),
 }
+_NEEDED_BESIDE = {"join_on": {"replay": "log"}, "reward_field": {"replay": "log"}, "only_episode": {"seed": "0"}}
+"""These let an option be checked by itself. The experiment's own values are checked together later."""
 _JSON_OPTIONS = ("reset_data", "action")
 _TEXT_OPTIONS = (*(name for name, field in _OURS.items() if field.annotation == str | None), "host")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -135,7 +137,7 @@ def _check_one(name: str, value: str, folder: Path) -> str | None:
     try:
         with chdir(folder):
             if name in _OURS:
-                Settings.from_options({name: value})
+                Settings.from_options({**_NEEDED_BESIDE.get(name, {}), name: value})
             _check_meaning(name, value)
     except SetupError as error:
         return str(error)
@@ -157,6 +159,8 @@ def _check_meaning(name: str, text: str) -> None:
             read_think_times(text)
         case "ca_file" if not Path(text).expanduser().is_file():
             raise SetupError(f"--ca-file {text!r} is not a file")
+        case "replay" if not Path(text).expanduser().exists():
+            raise SetupError(f"--replay {text!r} is not a file or a folder")
         case "fixture":
             # It is imported by name, because the linters do not follow the package mapping that puts it there.
             fixture = import_module("envusers.server_fixture.options")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from envusers.analysis.blame import RULINGS, Evidence, decide
+from envusers.analysis.error_rows import AS_IN_THE_LOG
 from envusers.analysis.error_words import framework_mark
 from envusers.core.errors import EnvFailure, Mark
 from envusers.core.failures import known_failure
@@ -39,7 +40,9 @@ def judge_reply(
     if mark in (None, "no_success") and key.startswith("user_"):
         words = _matched(texts, (*run.blame_rules.server, *run.blame_rules.agent)) or words
     is_logged = logged and ruling.blamed != "server"
-    run.recorder.errors.add(op, tool, key, one_line(words, 300, run.secrets), 1, is_logged)
+    # A server's refusal often quotes the call, and a log's content stays out of the results unless something is wrong.
+    shown = AS_IN_THE_LOG if is_logged else one_line(words, 300, run.secrets)
+    run.recorder.errors.add(op, tool, key, shown, 1, is_logged)
     if ruling.blamed != "server":
         reply = reply or Reply({"error": words})
         return reply if key == "no_success" else reply._replace(agent_error=words)

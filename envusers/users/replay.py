@@ -40,7 +40,7 @@ class LoggedPlan(Plan):
         self.turns = len(self.calls_by_turn)
         if logged.reset is not None:
             self.reset_data = logged.reset
-        self.calls_played = self.refused_again = self.next_think = 0
+        self.calls_played = self.next_think = 0
         self.env_is_done = False
         """Whether the env itself said `done`, at the reset or after a logged call."""
         self.departure: Departure | None = None
@@ -60,7 +60,6 @@ class LoggedPlan(Plan):
         """Count a call as played, and remember it if it is the first whose reply departs from the log."""
         self.calls_played += 1
         self.env_is_done = reply.done or call.name == "done"
-        self.refused_again += refused and call.refused and call.name not in ("verify", "done")
         if self.departure is not None or (refused and call.refused):
             return
         differences = (results_differ(call.result_digest, result) for result in _results_in(reply.observation))
@@ -166,6 +165,5 @@ class ReplayHooks(EpisodeHooks):
             "group_size": place.group_size,
             "logged_reward": logged.reward if is_comparable else None,
             "reward": reward,
-            "refused_again": plan.refused_again,
             "departure": plan.departure,
         }

@@ -5,7 +5,7 @@ from envusers.analysis.replay import ReplayTotals, ranking_changed, replay_warni
 
 def record(index, logged, live, outcome="ok", size=1):
     replay = {"file": "log", "line": index + 1, "group": index - index % size, "group_size": size}
-    replay |= {"logged_reward": logged, "reward": live, "refused_again": 0, "departure": None}
+    replay |= {"logged_reward": logged, "reward": live, "departure": None}
     return {"index": index, "outcome": outcome, "replay": replay}
 
 

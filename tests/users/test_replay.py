@@ -27,10 +27,11 @@ def test_the_example_replays_with_its_rewards_and_flags_rewards_lost_under_load(
         served = server.stats()["served"]
         heavy = cli.run(*options, "-u", 32, "--hold")
     assert (light.code, light.summary["warnings"]) == (0, [])
-    expected = {"compared": 16, "mismatched": 0, "departed": 0, "refused_again": 4, "groups_compared": 4}
+    expected = {"compared": 16, "mismatched": 0, "departed": 0, "groups_compared": 4}
     assert light.summary["replay"].items() >= expected.items()
     assert [episode["replay"]["line"] for episode in light.episodes] == [*range(1, 9)] * 2
     assert (served["tool_call"], served["verify"], light.summary["turns"]["count"]) == (32, 16, 30)
+    assert sum(row["refused_in_log"] for row in light.summary["errors"]) == 4
     assert "really run" in light.output
     assert (heavy.code, heavy.summary["episodes"]["ok"]) == (1, 32)
     assert [each["code"] for each in heavy.summary["warnings"]] == ["reward_differs_from_log"]
@@ -39,7 +40,7 @@ def test_the_example_replays_with_its_rewards_and_flags_rewards_lost_under_load(
 
 def test_departures_are_named_and_the_content_of_the_log_stays_out_of_the_results(cli):
     note = {"name": "save_note", "arguments": {"text": "private words"}, "think_s": 0.01}
-    refused = {"name": "check_coupon", "arguments": {"code": "expired"}, "refused": True, "think_s": 0}
+    refused = {"name": "check_coupon", "arguments": {"code": ["private words"]}, "refused": True, "think_s": 0}
     typed_later = {"name": "add_to_cart", "arguments": {"product_id": "2"}, "untyped": True, "think_s": 0}
     log = write_log(
         cli,

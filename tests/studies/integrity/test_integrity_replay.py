@@ -10,7 +10,7 @@ from envusers.studies.integrity.replay_judge import judge_replay
 
 def play(reward, logged=1, departs_at=None):
     departure = departs_at and {"call": departs_at, "tool": "add", "kind": "result"}
-    place = {"file": "log", "line": 1, "position": 0, "group": 0, "group_size": 1, "refused_again": 0}
+    place = {"file": "log", "line": 1, "position": 0, "group": 0, "group_size": 1}
     return Play(0, place | {"logged_reward": logged, "reward": reward, "departure": departure})
 
 
