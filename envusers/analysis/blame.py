@@ -35,6 +35,8 @@ class Ruling(NamedTuple):
     """The failure to record in place of the one that the client proposed."""
     is_doubtful: bool = False
     """Whether the ruling raises the warning `blame_unclear`."""
+    is_success: bool = False
+    """Whether the call still counts as a successful one."""
 
 
 RULINGS = {
@@ -46,7 +48,7 @@ RULINGS = {
     "breaks_schema": Ruling("agent", "The call does not meet the server's schema."),
     "illegal_move": Ruling("agent", "The move was not among the legal ones that the env gave."),
     "rate_limited": Ruling("server", "It reports a rate limit, which load causes.", "rate_limited"),
-    "upstream_timeout": Ruling("server", "It reports HTTP 408, a timeout, which load causes.", "upstream_timeout"),
+    "upstream_timeout": Ruling("server", "It reports a timeout, which load causes.", "upstream_timeout"),
     "bad_call": Ruling("agent", "The server's framework rejected the arguments before the env ran."),
     "refusal": Ruling("agent", "The server's framework marks it as a deliberate refusal."),
     "crash": Ruling("server", "The server's framework marks it as a crash."),
@@ -55,7 +57,9 @@ RULINGS = {
     "called_illegal": Ruling("agent", "The env says that the move is illegal, and we cannot check that.", None, True),
     "suspected": Ruling("agent", "The server says that the call is wrong, and we cannot check that.", None, True),
     "error_field": Ruling("unclear", "An ordinary reply has an error in it, and nothing says whose.", None, True),
-    "no_success": Ruling("unclear", "An ordinary reply says `success: false`, and nothing says why.", None, True),
+    "no_success": Ruling("unclear", "An ordinary reply says that it failed, and nothing says why.", None, True, True),
+    "error_text": Ruling("unclear", "A result begins like an error, but is not marked as one.", None, True, True),
+    "refused_with_exception": Ruling("agent", "It is marked as a refusal, but has an exception's text.", None, True),
     "valid_call": Ruling("server", "The call was valid, and nothing marks the error as a deliberate refusal."),
     "unexplained": Ruling("server", "Nothing shows that the call was wrong, or that the refusal was deliberate."),
 }
@@ -80,6 +84,9 @@ def decide(evidence: Evidence, rules: UserRules) -> str | None:
     # 3. Statuses that load causes, and what the framework says.
     if load := load_in(words):
         return load
+    if mark == "refusal" and is_exception_text(words) and not evidence.refused_in_log:
+        # A tool may catch every exception and raise it again as a refusal.
+        return "refused_with_exception"
     if mark in ("bad_call", "refusal", "crash"):
         return mark
 
@@ -88,6 +95,9 @@ def decide(evidence: Evidence, rules: UserRules) -> str | None:
         return "logged"
     if validity != "legal_move" and calls_it_illegal(words):
         return "called_illegal"
+    if mark == "error_text":
+        # A tool that runs the agent's code returns tracebacks too, so the text of an exception proves nothing here.
+        return mark
     if mark in ("error_field", "no_success"):
         return "exception" if is_exception_text(words) else mark
     if validity == "unknown":

@@ -4,7 +4,14 @@ import re
 
 from envusers.core.errors import Mark
 
-_STATUS = re.compile(r"(?:status(?:[ _]code)?\W{0,3}|HTTP(?: error)? |client error '|server error ')([45]\d\d)\b", re.I)
+# These are the forms in which httpx, requests, urllib, aiohttp and the OpenAI and Anthropic clients give a status.
+_STATUS = re.compile(
+    r"(?:status(?:[ _]code)?\W{0,3}|HTTP(?:/[\d.]+| error)? |error code: |(?:client|server) error ')([45]\d\d)\b"
+    r"|\b([45]\d\d)(?: (?:client|server) error:|, message=)",
+    re.I,
+)
+_FASTMCP_TIMEOUT = "Upstream request timed out"
+"""FastMCP sends this with no prefix, as if it were a refusal, when a request that a tool made has timed out."""
 _RATE_LIMIT = re.compile(r"too many requests|\brate[ -]limit(?:ed\b| (?:exceeded|reached))", re.I)
 _AWM_REFUSAL = re.compile(r"(?:^|Error calling \S+ )Status code: 4\d\d\b")
 _MODEL_REJECTED = re.compile(r"\d+ validation errors? for (\S+)")
@@ -15,17 +22,18 @@ _ILLEGAL = re.compile(
 )
 _EXCEPTION = re.compile(
     r"Traceback \(most recent call last\)|\b(?:[A-Z]\w*Error|\w*Exception)[:(]|\[Errno \d+\]"
+    r"|'\w+' object (?:has no attribute|is not (?:subscriptable|callable|iterable))"
     r"|(?i:out of memory|connection (?:refused|reset)|no space left|too many open files"
     r"|internal (?:server )?error|service unavailable)"
 )
 
 
 def load_in(words: str) -> str | None:
-    """Return the code of the failure that load has caused, if the text reports HTTP 429, HTTP 408 or a rate limit."""
+    """Return the code of the failure that load has caused, if the text reports a rate limit or a timeout."""
     status = _status_in(words)
     if status == 429 or _RATE_LIMIT.search(words):
         return "rate_limited"
-    return "upstream_timeout" if status == 408 else None
+    return "upstream_timeout" if status == 408 or _FASTMCP_TIMEOUT in words else None
 
 
 def calls_it_illegal(words: str) -> bool:
@@ -62,7 +70,7 @@ def framework_mark(words: str, tool: str, schema: object, *, hides_crashes: bool
 
 
 def _status_in(words: str) -> int:
-    return int(found[1]) if (found := _STATUS.search(words)) else 0
+    return int(found[1] or found[2]) if (found := _STATUS.search(words)) else 0
 
 
 def _is_from_fastmcp(schema: object) -> bool:

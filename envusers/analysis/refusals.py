@@ -1,5 +1,6 @@
 """How many of a run's turns the server refused as the agent's errors."""
 
+from envusers.analysis.blame import RULINGS
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.results import ErrorRow, Summary
 from envusers.core.settings import Settings
@@ -32,5 +33,5 @@ def quote(row: ErrorRow) -> str:
 
 
 def _refusals(summary: Summary) -> list[ErrorRow]:
-    rows = summary.get("errors", [])
-    return [r for r in rows if r["op"] in TURN_OPERATIONS and r["blamed"] != "server" and r["evidence"] != "no_success"]
+    rows = (row for row in summary.get("errors", []) if row["op"] in TURN_OPERATIONS and row["blamed"] != "server")
+    return [row for row in rows if not RULINGS[row["evidence"]].is_success]

@@ -23,7 +23,8 @@ FailureKind = Literal[
 FAILURE_KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
 
 Mark = Literal[
-    "none", "suspects_call", "bad_call", "refusal", "crash", "error_field", "no_success", "agent", "server"
+    "none", "suspects_call", "bad_call", "refusal", "crash", "error_field", "no_success", "error_text",
+    "agent", "server",
 ]  # fmt: skip
 """What the wire says about an error that a server has reported.
 
@@ -33,7 +34,8 @@ bad_call        the framework rejected the arguments before the env ran
 refusal         the env refused on purpose, in a way that a crash cannot imitate
 crash           the framework caught an exception
 error_field     an otherwise ordinary reply has an `error` field
-no_success      an otherwise ordinary reply says `success: false`
+no_success      an otherwise ordinary reply says `success: false`, `ok: false` or `status: "error"`
+error_text      a tool's ordinary result is text that begins like an error
 agent, server   the protocol leaves no doubt, so only --agent-error and --server-error can change the blame
 """
 

@@ -204,6 +204,7 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
         if options.processes:
             signals.when_orphaned(os.getppid(), harness.interrupt)
         return
+    supervision.guard_os_exit(lambda: coordinator.run is not None, lambda: coordinator.exit_code)
     if parent is not None and parent.isdigit():
         signals.when_orphaned(int(parent), harness.interrupt)
     if options.headless:

@@ -24,7 +24,8 @@ from envusers.harness.default_locustfile import with_locustfile  # noqa: E402
 
 def main() -> None:
     """Run Locust on `sys.argv`. Whatever stops it before its `init` event exits with 2, where Locust would give 1."""
-    started = []
+    started, played = [], []
+    locust.events.test_start.add_listener(lambda **_: played.append(True))
     locust.events.init.add_listener(lambda **_: started.append(True))
     try:
         # The first word is the name in Locust's error messages.
@@ -32,6 +33,9 @@ def main() -> None:
         shorten_output()
         locust.main.main()
     except SystemExit as stop:
+        if not (stop.code or played) and _is_from_the_locustfile(stop):
+            print("envusers: the locustfile called sys.exit() before the run began", file=sys.stderr)
+            sys.exit(ExitCode.CANNOT_START)
         if started or not stop.code:
             raise
         if isinstance(stop.code, str):
@@ -42,6 +46,12 @@ def main() -> None:
             raise
         print(f"envusers: {_describe(error)}", file=sys.stderr)
         sys.exit(ExitCode.CANNOT_START)
+
+
+def _is_from_the_locustfile(stop: SystemExit) -> bool:
+    """Locust and its parser exit with 0 too, as after --list or --version."""
+    frame = [*traceback.walk_tb(stop.__traceback__)][-1][0]
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in ("locust", "argparse", "gevent", "envusers")
 
 
 def _describe(error: Exception) -> str:

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import gevent
 from locust.exception import StopTest
@@ -21,7 +21,7 @@ _EXPECTED = (gevent.GreenletExit, StopTest, EnvFailure, Aborted)
 
 
 def exit_reason(error: BaseException) -> str:
-    what = "called sys.exit()" if isinstance(error, SystemExit) else f"raised {type(error).__name__}"
+    what = "called sys.exit() or os._exit()" if isinstance(error, SystemExit) else f"raised {type(error).__name__}"
     return f"The locustfile {what}, which ended the run before it had played all that was asked."
 
 
@@ -79,6 +79,23 @@ def defer_stops_by_users(runner: Any, *, headless: bool) -> None:
     stop, quit_ = runner.stop, runner.quit
     # Nobody can start a headless run again, so it would wait for ever after a stop.
     runner.stop, runner.quit = deferred(stop, quit_ if headless else stop), deferred(quit_, quit_)
+
+
+def guard_os_exit(is_running: Callable[[], bool], true_code: Callable[[], int]) -> None:
+    """Keep a locustfile's `os._exit(0)` from losing the results, or from hiding a bad verdict.
+
+    During a run it acts as `sys.exit()`. In a process that the locustfile has forked, it is left as it is.
+    """
+    os_exit, pid = os._exit, os.getpid()
+
+    def guarded(status: int) -> NoReturn:
+        if status == 0 and os.getpid() == pid:
+            if is_running():
+                sys.exit()
+            status = true_code()
+        os_exit(status)
+
+    os._exit = guarded
 
 
 def exit_now(code: int) -> None:

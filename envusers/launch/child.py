@@ -39,7 +39,11 @@ class ChildRun:
         """The error message of a run that wrote no summary, or else its last line of output."""
         lines = (self.directory / LOG).read_text(errors="replace").strip().splitlines() or ["it said nothing"]
         ours = [line for line in lines if line.startswith("envusers: ") or ": error: " in line]
-        return one_line((ours or lines)[-1].removeprefix("envusers: "), 600)
+        words = one_line((ours or lines)[-1].removeprefix("envusers: "), 600)
+        if ours or self.exit_code == ExitCode.CANNOT_START:
+            return words
+        ending = f"was killed by signal {-self.exit_code}" if self.exit_code < 0 else f"exited with {self.exit_code}"
+        return f"the run {ending} before it had written its results. Its last line was: {words}"
 
     @property
     def could_not_start(self) -> bool:

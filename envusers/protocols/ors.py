@@ -108,7 +108,7 @@ class OrsClient(HttpClient):
             case {"ok": True, "output": {"blocks": list(blocks), "finished": bool(finished)} as output}:
                 observation = {"blocks": blocks, "metadata": output.get("metadata")}
                 reply = Reply(observation, self.read_reward(output.get("reward")), finished)
-                return self.check_result({"content": blocks}, reply)
+                return self.check_result({"content": blocks}, self.check_result(observation, reply))
             case {"ok": False, "error": str(words)}:
                 raise ReportedError(EnvFailure("server_error", "the server refused the call", words), "bad_call")
             case other:

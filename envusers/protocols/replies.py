@@ -1,5 +1,6 @@
 """What every protocol's replies have in common: rewards, tool lists, and the errors that they report."""
 
+import re
 from typing import Any, NamedTuple
 
 import orjson
@@ -11,6 +12,7 @@ from envusers.workload.actions import DestructiveTool, Tool
 
 _NUMBERS = (int, float)
 _LONGEST_ERROR_RESULT = 20_000
+_BEGINS_LIKE_AN_ERROR = re.compile(r"Traceback \(most recent call last\)|(?:\w*(?:Error|Exception)|ERROR|error):")
 
 
 class Reply(NamedTuple):
@@ -73,7 +75,11 @@ def check_result(result: object, reply: Reply) -> Reply:
         structured = result.get("structuredContent") or result.get("structured_content")
         result = structured.get("result", structured) if type(structured) is dict else content_text(result)
     if type(result) is str:
-        if len(result) > _LONGEST_ERROR_RESULT or ('"error"' not in result and '"success"' not in result):
+        if _BEGINS_LIKE_AN_ERROR.match(result):
+            raise ReportedError(known_failure("error_in_reply", result), "error_text", reply)
+        if len(result) > _LONGEST_ERROR_RESULT or not (
+            '"error"' in result or '"success"' in result or '"ok"' in result
+        ):
             return reply
         try:
             result = orjson.loads(result)
@@ -82,13 +88,24 @@ def check_result(result: object, reply: Reply) -> Reply:
     return check_fields(result, reply) if type(result) is dict else reply
 
 
+def error_in(fields: dict[str, Any]) -> Any:
+    """Return the field `error` or `metadata.error`, or else something false."""
+    return fields.get("error") or (type(metadata := fields.get("metadata")) is dict and metadata.get("error"))
+
+
 def check_fields(fields: dict[str, Any], reply: Reply) -> Reply:
-    """Return `reply`, unless the fields hold an error or `success: false`. No framework defines what these mean."""
+    """Return `reply`, unless the fields hold an error or say that the call failed. No framework defines such fields."""
     # A number in `error` is more likely a measurement, such as a distance from the goal.
-    if (error := fields.get("error")) and not isinstance(error, _NUMBERS):
+    if (error := error_in(fields)) and not isinstance(error, _NUMBERS):
         raise ReportedError(known_failure("error_in_reply", error), "error_field", reply)
     if fields.get("success") is False:
-        said = fields.get("message")
-        words = f'"success": false, {said}' if said and isinstance(said, str) else '"success": false'
-        raise ReportedError(known_failure("error_in_reply", words), "no_success", reply)
-    return reply
+        words = '"success": false'
+    elif fields.get("ok") is False:
+        words = '"ok": false'
+    elif fields.get("status") == "error":
+        words = '"status": "error"'
+    else:
+        return reply
+    if isinstance(said := fields.get("message") or fields.get("error_message"), str):
+        words = f"{words}, {said}"
+    raise ReportedError(known_failure("error_in_reply", words), "no_success", reply)

@@ -60,6 +60,9 @@ def _read_result(result: dict[str, Any]) -> Reply:
     observation, reward, done = result.get("observation"), result.get("reward"), result.get("done")
     if not isinstance(observation, dict) or not isinstance(done, bool):
         raise malformed("a result lacks its observation or done flag", result)
+    if isinstance(info := result.get("info"), dict) and info.get("error"):
+        # A reply has no place for `info`, and the error must not be lost with it.
+        observation = {**observation, "error": info["error"]}
     return Reply(observation, read_reward(reward.get("total", reward) if isinstance(reward, dict) else reward), done)
 
 

@@ -12,7 +12,7 @@ from envusers.analysis.error_words import framework_mark
 from envusers.core.errors import EnvFailure, Mark
 from envusers.core.failures import known_failure
 from envusers.core.text import one_line
-from envusers.protocols.replies import Reply, ReportedError
+from envusers.protocols.replies import Reply, ReportedError, check_fields
 from envusers.transport.messages import ENCODING
 from envusers.workload.validity import Validity, check_action, check_arguments
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from envusers.users.session import Session
 
 _LONGEST_WORDS = 8000
+_IN_AN_ORDINARY_REPLY = ("error_field", "no_success", "error_text")
 
 
 def judge_reply(
@@ -45,13 +46,28 @@ def judge_reply(
     run.recorder.errors.add(op, tool, key, shown, 1, is_logged)
     if ruling.blamed != "server":
         reply = reply or Reply({"error": words})
-        return reply if key == "no_success" else reply._replace(agent_error=words)
-    if isinstance(ended, EnvFailure) and key == "user_server" and mark not in ("error_field", "no_success"):
+        return reply if ruling.is_success else reply._replace(agent_error=words)
+    if isinstance(ended, EnvFailure) and key == "user_server" and mark not in _IN_AN_ORDINARY_REPLY:
         return ended
     if ruling.failure_code is not None:
         return known_failure(ruling.failure_code, words)
     assert isinstance(ended, EnvFailure)
     return ended
+
+
+def judge_batch(
+    session: "Session", op: str, actions: Mapping[int, Any], replies: Mapping[int, Reply]
+) -> dict[int, Any] | EnvFailure:
+    """Judge the reply of each env with its own action. A failure of one env is that of the whole batch."""
+    judged = {}
+    for env_id, reply in replies.items():
+        ended: Reply | EnvFailure
+        try:
+            ended = reply if reply.agent_error is not None else check_fields(reply.observation, reply)
+        except ReportedError as error:
+            ended = error
+        judged[env_id] = judge_reply(session, op, None, (actions.get(env_id),), ended)
+    return next((ended for ended in judged.values() if isinstance(ended, EnvFailure)), judged)
 
 
 def _reported(ended: Reply | EnvFailure) -> tuple[Mark | None, str, Reply | None]:

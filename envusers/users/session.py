@@ -15,7 +15,7 @@ from envusers.protocols.replies import Reply, ReportedError
 from envusers.transport.clock import STOP_GRACE_S, Aborted, CallClock, Expired, Woken
 from envusers.users.episode import RunningEpisode
 from envusers.users.hooks import Call
-from envusers.users.judge import judge_reply
+from envusers.users.judge import judge_batch, judge_reply
 from envusers.users.pings import ping_until_stopped
 from envusers.workload.actions import Tool
 
@@ -185,13 +185,11 @@ class Session:
         """Decide whose fault an error in a turn is. The result of a batch is a reply for each env id."""
         if failure is not None and not isinstance(failure, ReportedError) and failure.kind != "server_error":
             return None, failure
+        ended: object = result
         if type(result) is dict:
-            result = {key: judge_reply(self, op, tool, arguments, reply) for key, reply in result.items()}
-            failure = next((ended for ended in result.values() if isinstance(ended, EnvFailure)), None)
-            return (result, None) if failure is None else (None, failure)
-        if failure is None and not isinstance(result, Reply):
-            return result, None
-        ended = judge_reply(self, op, tool, arguments, failure or result)
+            ended = judge_batch(self, op, arguments[0], result)
+        elif failure is not None or isinstance(result, Reply):
+            ended = judge_reply(self, op, tool, arguments, failure or result)
         return (None, ended) if isinstance(ended, EnvFailure) else (ended, None)
 
     def _fail_call(self, op: str, failure: EnvFailure) -> EnvFailure:
@@ -226,9 +224,10 @@ class Session:
         else:
             calls.answered_at = monotonic()
             calls.by_timer += not clock.by_kernel
-            reply = next(iter(result.values())) if type(result) is dict else result
-            if type(reply) is Reply and reply.agent_error is not None:
-                calls.agent_errors += 1
+            if type(result) is Reply:
+                calls.agent_errors += result.agent_error is not None
+            elif type(result) is dict and op == "step":
+                calls.agent_errors += any(reply.agent_error is not None for reply in result.values())
         for episode in self.episodes:
             episode.add_call(op, tool, latency_ms)
         self._report(op, latency_ms, clock.received, result, failure)

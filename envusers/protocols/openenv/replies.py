@@ -6,7 +6,15 @@ import orjson
 
 from envusers.core.errors import EnvFailure, Mark
 from envusers.core.failures import known_failure
-from envusers.protocols.replies import Reply, ReportedError, check_fields, check_result, read_reward, read_tools
+from envusers.protocols.replies import (
+    Reply,
+    ReportedError,
+    check_fields,
+    check_result,
+    error_in,
+    read_reward,
+    read_tools,
+)
 from envusers.transport.messages import encode, malformed
 from envusers.transport.target import Target
 from envusers.workload.actions import Tool
@@ -42,7 +50,7 @@ def read_step(data: object, *, of_tool: bool = False) -> Reply:
     """Read the reply to a step, or to a tool call."""
     reply = Reply(*_unpack(data))
     observation = reply.observation
-    verdict, error = observation.get("reward_type"), _error_in(observation)
+    verdict, error = observation.get("reward_type"), error_in(observation)
     if isinstance(error, dict) and "error_type" in error:
         verdict, error = error["error_type"], error.get("message") or error["error_type"]
     if verdict == "timeout":
@@ -64,7 +72,7 @@ def read_step(data: object, *, of_tool: bool = False) -> Reply:
 
 def read_reset(data: object) -> Reply:
     observation, _, done = _unpack(data)
-    verdict, error = observation.get("reward_type"), _error_in(observation)
+    verdict, error = observation.get("reward_type"), error_in(observation)
     if verdict == "reset_warning":
         raise EnvFailure("reset_failed", "the env came up without tools", observation.get("warning", ""))
     if verdict in ("reset_error", "timeout", *_AWM_SERVER_ERRORS) or error:
@@ -74,14 +82,9 @@ def read_reset(data: object) -> Reply:
 
 def read_listing(data: object) -> list[Tool]:
     observation, _, _ = _unpack(data)
-    if error := _error_in(observation):
+    if error := error_in(observation):
         raise EnvFailure("server_error", "the env could not list its tools", error)
     return read_tools(observation.get("tools", []))
-
-
-def _error_in(observation: dict[str, Any]) -> Any:
-    metadata = observation.get("metadata")
-    return observation.get("error") or (isinstance(metadata, dict) and metadata.get("error"))
 
 
 def _unpack(data: object) -> tuple[dict[str, Any], float | None, bool]:
