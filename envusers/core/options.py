@@ -124,4 +124,6 @@ def _describe(mistake: Mapping[str, Any]) -> str:
         return f"{flag(mistake['loc'][0])} is required"
     problem = mistake["msg"].removeprefix("Value error, ").removeprefix("Input ")
     problem = _PLAINER.get(mistake["type"], problem)
-    return f"{flag(mistake['loc'][0])} {mistake['input']!r}: {problem}"
+    given = mistake["input"]
+    shown = ", ".join(map(repr, given)) if isinstance(given, list) and given else repr(given)
+    return f"{flag(mistake['loc'][0])} {shown}: {problem}"

@@ -1,9 +1,11 @@
 """Finds secrets in users' data, so that they can be kept out of logs, pages and run directories."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
 
 MASK = "[secret]"
 WITHHELD = "[holds a secret]"
@@ -50,8 +52,15 @@ def may_hold_a_secret(text: str) -> bool:
 
 
 def worth_hiding(secrets: Iterable[str]) -> list[str]:
-    """Sort the secrets longest first, and drop those so short that hiding them would garble ordinary words."""
-    return sorted({secret for secret in secrets if len(secret) >= _SHORTEST}, key=len, reverse=True)
+    """Return the secrets and their escaped forms, longest first. Hiding a very short one would garble other words."""
+    forms = {form for secret in secrets if len(secret) >= _SHORTEST for form in _forms_of(secret)}
+    return sorted(forms, key=len, reverse=True)
+
+
+def _forms_of(secret: str) -> tuple[str, ...]:
+    """A server may quote a secret inside JSON, a Python literal or a URL."""
+    literals = json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret)
+    return secret, quote(secret, safe="", errors="replace"), *(literal[1:-1] for literal in literals)
 
 
 def hide(data: Any, secrets: Sequence[str]) -> Any:

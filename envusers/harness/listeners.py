@@ -102,6 +102,11 @@ class Harness:
             # The verdict is the master's.
             self._environment.process_exit_code = self._environment.process_exit_code or 0
 
+    def is_running(self) -> bool:
+        if self.coordinator is not None:
+            return self.coordinator.run is not None
+        return self.worker is not None and self.worker.is_playing
+
     def stop(self) -> None:
         """End the run under way, with its results written."""
         if self.coordinator is not None and self.coordinator.run is not None:
@@ -200,11 +205,11 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
     if coordinator is not None and options.processes:
         signals.end_forked_workers_at_exit()
     atexit.register(harness.at_exit)
+    supervision.guard_os_exit(harness.is_running, lambda: coordinator.exit_code if coordinator else 0)
     if coordinator is None:
         if options.processes:
             signals.when_orphaned(os.getppid(), harness.interrupt)
         return
-    supervision.guard_os_exit(lambda: coordinator.run is not None, lambda: coordinator.exit_code)
     if parent is not None and parent.isdigit():
         signals.when_orphaned(int(parent), harness.interrupt)
     if options.headless:

@@ -20,6 +20,7 @@ finally:
 
 from envusers.harness.brief_output import shorten_output  # noqa: E402
 from envusers.harness.default_locustfile import with_locustfile  # noqa: E402
+from envusers.harness.supervision import guard_os_exit  # noqa: E402
 
 
 def main() -> None:
@@ -27,6 +28,7 @@ def main() -> None:
     started, played = [], []
     locust.events.test_start.add_listener(lambda **_: played.append(True))
     locust.events.init.add_listener(lambda **_: started.append(True))
+    guard_os_exit(lambda: not played)
     try:
         # The first word is the name in Locust's error messages.
         sys.argv = ["locust", *with_locustfile(sys.argv[1:])]
@@ -34,7 +36,7 @@ def main() -> None:
         locust.main.main()
     except SystemExit as stop:
         if not (stop.code or played) and _is_from_the_locustfile(stop):
-            print("envusers: the locustfile called sys.exit() before the run began", file=sys.stderr)
+            print("envusers: the locustfile called sys.exit() or os._exit() before the run began", file=sys.stderr)
             sys.exit(ExitCode.CANNOT_START)
         if started or not stop.code:
             raise
@@ -51,7 +53,8 @@ def main() -> None:
 def _is_from_the_locustfile(stop: SystemExit) -> bool:
     """Locust and its parser exit with 0 too, as after --list or --version."""
     frame = [*traceback.walk_tb(stop.__traceback__)][-1][0]
-    return frame.f_globals.get("__name__", "").partition(".")[0] not in ("locust", "argparse", "gevent", "envusers")
+    module = frame.f_globals.get("__name__", "")
+    return module.partition(".")[0] not in ("locust", "argparse", "gevent")
 
 
 def _describe(error: Exception) -> str:

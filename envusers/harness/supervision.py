@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from types import TracebackType
@@ -26,7 +27,7 @@ def exit_reason(error: BaseException) -> str:
 
 
 def watch_greenlets(on_death: Callable[[Verdict, str, Any], bool]) -> None:
-    """Call `on_death` with a verdict, its reason and the greenlet, whenever an exception ends a greenlet.
+    """Call `on_death` with a verdict, its reason and the greenlet, when an exception ends a greenlet or a thread.
 
     It returns whether a run is under way. A SystemExit then does not end the process, because that run will.
     """
@@ -38,7 +39,13 @@ def watch_greenlets(on_death: Callable[[Verdict, str, Any], bool]) -> None:
         if not (found and on_death(*found, context) and isinstance(error, SystemExit | KeyboardInterrupt)):
             handle_error(context, kind, error, trace)
 
-    hub.handle_error = handle
+    def handle_in_thread(death: threading.ExceptHookArgs) -> None:
+        if isinstance(death.exc_value, Exception) and not isinstance(death.exc_value, _EXPECTED):
+            on_death("fail", OUTSIDE_AN_EPISODE, None)
+        print_in_thread(death)
+
+    print_in_thread = threading.excepthook
+    hub.handle_error, threading.excepthook = handle, handle_in_thread
 
 
 def _judge(error: BaseException, trace: TracebackType | None) -> tuple[Verdict, str] | None:
@@ -81,16 +88,16 @@ def defer_stops_by_users(runner: Any, *, headless: bool) -> None:
     runner.stop, runner.quit = deferred(stop, quit_ if headless else stop), deferred(quit_, quit_)
 
 
-def guard_os_exit(is_running: Callable[[], bool], true_code: Callable[[], int]) -> None:
+def guard_os_exit(is_unfinished: Callable[[], bool], true_code: Callable[[], int] = lambda: 0) -> None:
     """Keep a locustfile's `os._exit(0)` from losing the results, or from hiding a bad verdict.
 
-    During a run it acts as `sys.exit()`. In a process that the locustfile has forked, it is left as it is.
+    While `is_unfinished`, it acts as `sys.exit()`. In a process that the locustfile has forked, it is left as it is.
     """
     os_exit, pid = os._exit, os.getpid()
 
     def guarded(status: int) -> NoReturn:
         if status == 0 and os.getpid() == pid:
-            if is_running():
+            if is_unfinished():
                 sys.exit()
             status = true_code()
         os_exit(status)

@@ -1,7 +1,10 @@
+import json
+from urllib.parse import quote_plus
+
 import pytest
 
 from envusers.core.errors import SetupError
-from envusers.core.secrets import secrets_in
+from envusers.core.secrets import hide, secrets_in, worth_hiding
 from envusers.inputs.datafiles import read_rows
 
 KEY = "abc-test-123456"
@@ -18,6 +21,12 @@ def test_a_secret_is_found_in_a_list_as_a_number_and_by_its_form():
     by_form = ["sk-" + "a1" * 12, "Bearer " + "b" * 20, "postgres://me:pw@db/shop"]
     data = {"api_keys": [KEY], "credentials": {"pin": 12345678}, "notes": by_form}
     assert list(secrets_in(data)) == [KEY, "12345678", *by_form]
+
+
+@pytest.mark.parametrize("escape", [str, repr, json.dumps, quote_plus])
+def test_a_secret_is_hidden_when_a_server_quotes_it_with_escapes(escape):
+    secret = 'p\u00e4"ss\\word/123'
+    assert hide(escape(secret), worth_hiding([secret])).strip("'\"") == "[secret]"
 
 
 def test_ordinary_data_holds_no_secret():

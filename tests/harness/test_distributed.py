@@ -96,10 +96,12 @@ def test_a_worker_needs_no_data_file_and_no_true_clock_and_a_late_one_disturbs_n
 
 def test_a_worker_with_another_locustfile_is_refused(cli):
     port, source = free_port(), TWO_CLASSES
-    cli.start(cli.write("old.py", source.replace("weight = 3", "weight = 2")), "--worker", "--master-port", port)
+    old = cli.write("old.py", source.replace("weight = 3", "weight = 2"))
+    worker = cli.start(old, "--worker", "--master-port", port)
     bind = ("--master-bind-host", "127.0.0.1", "--master-bind-port", port)
     master = cli.run(cli.write("new.py", source), "-u", 2, *FAST, "--master", *bind)
     assert (master.code, master.episodes) == (2, []) and "differs from the master's" in master.summary["reasons"][0]
+    assert worker.wait().code == 2
 
 
 def test_a_master_that_is_interrupted_while_it_waits_for_workers_is_invalid(cli):

@@ -9,7 +9,7 @@ from running import FAST, turns
 from servers import serve
 
 LOCUSTFILE = """
-    import sys
+    import os, sys, threading
     import gevent
     import numpy
     from locust import events
@@ -42,6 +42,8 @@ ENDINGS = {
     "events.test_stop.add_listener(lambda **_: sys.exit(0))": "pass",
     "gevent.spawn(lambda: 1 / 0).join()": "fail",
     "self._episode_runner.run._outbox._sender.kill(ZeroDivisionError)": "invalid",
+    "os._exit(0)": "invalid",
+    "thread = threading.Thread(target=lambda: 1 / 0); thread.start(); thread.join()": "fail",
 }
 FAULTS = ["", "--error-rate 0.2", "--error-rate 1", "--disconnect-rate 0.2", "--malformed-rate 0.2"]
 STOPS = ["episodes", "time", signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
@@ -88,6 +90,13 @@ def test_a_task_whose_code_would_never_run_is_refused(cli, task):
     run = cli.run(cli.write("player.py", source))
     assert run.code == 2
     assert "play" in run.output
+
+
+@pytest.mark.parametrize("leave", ["sys.exit()", "os._exit(0)"])
+def test_a_locustfile_that_exits_with_0_before_the_run_is_no_pass(cli, leave):
+    run = cli.run(cli.write("player.py", f"import os, sys\n{leave}\n"))
+    assert run.code == 2
+    assert "before the run began" in run.output
 
 
 def test_an_outage_fails_the_run_whatever_the_failure_ratio(cli):

@@ -10,7 +10,7 @@ from envusers.analysis.blame import UserRules
 from envusers.core.errors import EnvFailure
 from envusers.core.settings import Settings
 from envusers.harness.worker.recorder import Recorder
-from envusers.protocols import jsonrpc
+from envusers.protocols import jsonrpc, vector
 from envusers.protocols.client import Client
 from envusers.protocols.openenv.replies import read_step
 from envusers.protocols.replies import Reply
@@ -160,12 +160,32 @@ AS_TEXT = {"content": [{"type": "text", "text": '{"success": false, "error": "da
         (observed({"result": {"content": [], "structured_content": LOCKED}}), "error_field", 1),
         (lambda: jsonrpc._read_call({"id": 1, "result": AS_TEXT}, 1), "error_field", 1),
         (observed({"success": False}), "no_success", 0),
+        (observed({"result": '{"ok": false}'}), "no_success", 0),
+        (observed({"result": {"status": "error", "message": "sold out"}}), "no_success", 0),
+        (observed({"result": {"metadata": {"error": "sold out"}}}), "error_field", 1),
+        (observed({"result": "Error: database is locked"}), "error_text", 0),
+        (observed({"result": "Errors in the log: 0"}), None, 0),
         (observed({"result": {"content": [], "structured_content": {"error": 0.25, "success": True}}}), None, 0),
     ],
 )
 def test_an_error_inside_an_ordinary_reply_is_counted(rig, answer, ruling, agent_errors):
     rig.call(answer)
     assert ([key for key, _ in rig.rulings()], rig.calls().agent_errors) == ([ruling] * bool(ruling), agent_errors)
+
+
+def test_each_env_of_a_batch_is_judged_by_its_own_action_and_result(rig):
+    def batch(info):
+        results = [{"observation": {}, "done": False, "info": each} for each in ({}, info)]
+        return dict(enumerate(map(vector._read_result, results)))
+
+    rig.client.target.facts["action_schema"] = {"required": ["move"]}
+    crash = {"error": "KeyError: 'board'"}
+    replies = rig.call(batch(crash), "step", ({0: {"move": 1}, 1: {}},))
+    assert [reply.agent_error for reply in replies.values()] == [None, crash["error"]]
+    with pytest.raises(EnvFailure):
+        rig.call(batch(crash), "step", ({0: {}, 1: {"move": 1}},))
+    assert [key for key, _ in rig.rulings()] == ["breaks_schema", "exception"]
+    assert (rig.calls("step").agent_errors, rig.calls("step").failed) == (1, 1)
 
 
 def test_an_observation_that_is_sent_as_a_json_rpc_result_is_judged_as_on_the_websocket(rig):

@@ -12,7 +12,7 @@ from gevent.event import Event
 from locust.env import Environment
 from locust.runners import STATE_RUNNING, WorkerRunner
 
-from envusers.core.errors import SetupError
+from envusers.core.errors import ExitCode, SetupError
 from envusers.core.options import split_list
 from envusers.core.settings import Settings
 from envusers.harness.locust_internals import send_stats_now, shift_report_times
@@ -114,6 +114,8 @@ class Worker:
             run = WorkerRun(config, classes, targets or self._reach(config), self._send)
         except SetupError as error:
             logger.error("envusers: %s", error)
+            if self._remote:
+                self._environment.process_exit_code = ExitCode.CANNOT_START
             self._send([("refuse", f"on {socket.gethostname()}, {error}")])
             return
         if not self._joined or run_id != self._run_id:
