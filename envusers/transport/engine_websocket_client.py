@@ -22,6 +22,8 @@ from envusers.transport.websocket import (
 
 _NO_LOCK: Any = contextlib.nullcontext()
 _NORMAL_CLOSE = struct.pack("!H", websocket.STATUS_NORMAL)
+_FINAL_TEXT = 0x80 | ABNF.OPCODE_TEXT
+_TWO_LENGTH_BYTES_FOLLOW = 126
 
 
 class _HandshakeSocket:
@@ -64,6 +66,24 @@ class _Frames(websocket.frame_buffer):
         self._socket = socket
         self._limit = limit
 
+    def whole_message(self) -> bytes | None:
+        """Return the text if the next read is exactly one message of under 64 KiB, and else keep it for the parser.
+
+        Nearly every reply arrives like that, and the library's parser would add a tenth to the CPU of its turn.
+        """
+        if self.unread or self._pieces or self.header is not None:
+            return None
+        if not (data := self._socket.recv()):
+            raise Closed
+        self._socket.read_size = READ_SIZE
+        if data[0] == _FINAL_TEXT and 4 < (size := len(data)) <= self._limit:
+            if data[1] == size - 2 < _TWO_LENGTH_BYTES_FOLLOW:
+                return data[2:]
+            if data[1] == _TWO_LENGTH_BYTES_FOLLOW and data[2] << 8 | data[3] == size - 4:
+                return data[4:]
+        self.unread = data
+        return None
+
     def recv_strict(self, bufsize: int) -> Any:
         if bufsize > self._limit:
             raise too_large(self._limit)
@@ -104,6 +124,8 @@ class WebsocketClientEngine(WebSocket):
         self.socket.send(ABNF(1, 0, 0, 0, ABNF.OPCODE_TEXT, 1, text).format())
 
     def receive(self) -> bytes | bytearray:
+        if self._fragments is None and (message := self._frames.whole_message()) is not None:
+            return message
         while True:
             try:
                 frame: Any = self._frames.recv_frame()
