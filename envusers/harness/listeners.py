@@ -20,7 +20,7 @@ from envusers.core.errors import ExitCode, SetupError
 from envusers.core.options import flag
 from envusers.core.settings import WEB_OPTIONS, Settings
 from envusers.harness import signals, supervision
-from envusers.harness.locust_internals import guard_start
+from envusers.harness.locust_internals import guard_start, stop_csv_writer_at_quit
 from envusers.harness.master.coordinator import Coordinator
 from envusers.harness.master.empty_options import refuse_empty
 from envusers.harness.sources import source_digest
@@ -205,6 +205,7 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
     if coordinator is not None and options.processes:
         signals.end_forked_workers_at_exit()
     atexit.register(harness.at_exit)
+    stop_csv_writer_at_quit()
     supervision.guard_os_exit(harness.is_running, lambda: coordinator.exit_code if coordinator else 0)
     if coordinator is None:
         if options.processes:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import gevent
 import locust.stats
 from locust import User
 from locust.runners import HEARTBEAT_LIVENESS, STATE_MISSING, MasterRunner, Runner, WorkerRunner
-from locust.stats import RequestStats, StatsEntry, StatsError
+from locust.stats import RequestStats, StatsCSVFileWriter, StatsEntry, StatsError
 from locust.user.task import LOCUST_STATE_RUNNING, LOCUST_STATE_STOPPING, LOCUST_STATE_WAITING
 
 from envusers.core.tally import MAX_NAMES, OTHER
@@ -83,6 +84,18 @@ def guard_start(runner: Runner, guard: Callable[[int], bool]) -> None:
             start(user_count, *args, **kwargs)
 
     runner.start = guarded  # type: ignore[method-assign]
+
+
+def stop_csv_writer_at_quit() -> None:
+    """Locust closes the files of --csv but leaves their writer running, which then fails if the exit takes a moment."""
+    write = StatsCSVFileWriter.stats_writer
+
+    def write_until_quit(self: StatsCSVFileWriter) -> None:
+        greenlet = gevent.getcurrent()
+        self.environment.events.quit.add_listener(lambda **_: gevent.kill(greenlet))
+        write(self)
+
+    StatsCSVFileWriter.stats_writer = write_until_quit  # type: ignore[method-assign]
 
 
 def adjust_template_args(web_ui: Any, adjust: Callable[[dict[str, Any]], None]) -> None:

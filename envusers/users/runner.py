@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gevent import GreenletExit
+from gevent import GreenletExit, getcurrent
 from locust.exception import RescheduleTask, RescheduleTaskImmediately, StopTest, StopUser
 
 from envusers.core.errors import EnvFailure
@@ -71,6 +71,9 @@ class EpisodeRunner:
             pass
         except (SystemExit, KeyboardInterrupt) as error:
             self.run.post("spoil", "invalid", exit_reason(error))
+            if getcurrent().parent is None:
+                # Under `run_single_user` this is the script's main greenlet, so the script must exit as it asked.
+                raise
         except BaseException:
             self.quit_early = True
             raise

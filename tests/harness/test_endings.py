@@ -172,3 +172,16 @@ def test_a_repeated_signal_ends_a_run_whose_user_will_not_stop(cli):
     wait_for(lambda: run.send(signal.SIGINT) or run.code is not None)
     assert run.wait().code == 130
     wait_for(lambda: not any(map(alive, processes)))
+
+
+def test_locusts_csv_writer_does_not_fail_during_a_slow_exit(cli):
+    source = """
+        import atexit, time
+        from envusers.locustfiles.benchmark import *
+
+        # This lasts longer than the second between two writes.
+        atexit.register(time.sleep, 1.2)
+    """
+    run = cli.run(cli.write("slow_exit.py", source), "-u", 1, *FAST, *turns(1), "--csv", "stats", env={})
+    assert run.code == 0
+    assert "Aggregated" in (cli.folder / "stats_stats.csv").read_text()
