@@ -132,11 +132,11 @@ class Harness:
     def on_greenlet_death(self, verdict: supervision.Verdict, reason: str, greenlet: Any) -> bool:
         coordinator = self.coordinator
         if coordinator is None and self.worker is not None and self.worker.is_playing:
-            gevent.spawn(self.worker.spoil, verdict, reason)
+            gevent.spawn(self.worker.impose_verdict, verdict, reason)
             return True
         if coordinator is None or coordinator.run is None:
             return False
-        coordinator.run.spoil(verdict, reason)
+        coordinator.run.impose_verdict(verdict, reason)
         if verdict == "invalid" and coordinator.was_to_end_the_run(greenlet) and not self._exiting:
             # Nothing else might end the run. The results are written as the process exits.
             self._exiting = True
@@ -149,7 +149,7 @@ class Harness:
         was_open = coordinator is not None and coordinator.run is not None
         if coordinator is not None and coordinator.run is not None:
             if not coordinator.run.results.measured.invalid_because:
-                coordinator.run.spoil("invalid", "The process exited in the middle of the run: see the log.")
+                coordinator.run.impose_verdict("invalid", "The process exited in the middle of the run: see the log.")
             coordinator.stop()
         if self.worker is not None and self.worker.is_playing:
             self.worker.drain()

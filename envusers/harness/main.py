@@ -18,8 +18,8 @@ try:
 finally:
     metadata.entry_points = _find_entry_points
 
-from envusers.harness.brief_output import shorten_output  # noqa: E402
 from envusers.harness.default_locustfile import with_locustfile  # noqa: E402
+from envusers.harness.short_output import shorten_output  # noqa: E402
 from envusers.harness.supervision import guard_os_exit  # noqa: E402
 
 

@@ -70,7 +70,7 @@ class EpisodeRunner:
         except GreenletExit:
             pass
         except (SystemExit, KeyboardInterrupt) as error:
-            self.run.post("spoil", "invalid", exit_reason(error))
+            self.run.post("impose_verdict", "invalid", exit_reason(error))
             if getcurrent().parent is None:
                 # Under `run_single_user` this is the script's main greenlet, so the script must exit as it asked.
                 raise
@@ -87,8 +87,8 @@ class EpisodeRunner:
     def play_episodes(self) -> None:
         inbox = self.inbox
         while True:
-            lost = self.wait_between_episodes(until=lambda: inbox.dismissed or inbox.may_begin())
-            if inbox.dismissed:
+            lost = self.wait_between_episodes(until=lambda: inbox.no_more_episodes or inbox.may_begin())
+            if inbox.no_more_episodes:
                 break
             self.back_off(self._play_episode(lost))
             self.run.post("ready", inbox.id)

@@ -45,8 +45,8 @@ class Session:
         "admitted",
         "client",
         "clock",
+        "connection_usable",
         "episodes",
-        "in_step",
         "latency_ms",
         "on_call",
         "run",
@@ -73,12 +73,12 @@ class Session:
         """The last observation that was not a refusal. A refusal has no legal moves, and the earlier ones hold."""
         self.latency_ms = 0.0
         self.admitted = False
-        self.in_step = False
+        self.connection_usable = False
         """Whether the connection is open and every request on it has been answered, so that it can be closed."""
 
     def connect(self) -> None:
         self.call("connect", None, self.client.connect)
-        self.in_step = True
+        self.connection_usable = True
 
     def admit(self) -> None:
         """Count the session as open. A full server still completes the handshake, so this waits for a good reply."""
@@ -146,7 +146,7 @@ class Session:
         if failure is not None:
             raise failure
         if clock.stopping and limit not in ("close", "quick_close"):
-            self.in_step = True
+            self.connection_usable = True
             raise GreenletExit
         return result
 
@@ -158,7 +158,7 @@ class Session:
             failure = EnvFailure("user_error", f"the locustfile raised {type(error).__name__}", str(error))
         timing = self._stop_clock(failure)
         self._record(op, tool, None, self._fail_call(op, failure), timing)
-        self.in_step = False
+        self.connection_usable = False
 
     def _timeout_s(self, limit: str) -> float:
         settings = self.run.settings
@@ -199,7 +199,9 @@ class Session:
         return failure
 
     def _fail(self, failure: EnvFailure, phase: str) -> None:
-        self.in_step &= failure.kind in _KINDS_THAT_KEEP_THE_CONNECTION or failure.code in _ANSWERED_UNDER_LOAD
+        self.connection_usable &= (
+            failure.kind in _KINDS_THAT_KEEP_THE_CONNECTION or failure.code in _ANSWERED_UNDER_LOAD
+        )
         for episode in self.episodes:
             episode.fail(failure, phase)
 
@@ -234,7 +236,7 @@ class Session:
 
     def _give_up(self, op: str, tool: str | None) -> None:
         """Count a call as unanswered. Its latency is unknown, so it stays out of the percentiles."""
-        self.in_step = self.in_step and self.client.keeps_deadline
+        self.connection_usable = self.connection_usable and self.client.keeps_deadline
         if self.clock.sent or not self.client.keeps_deadline:
             recorder = self.run.recorder
             recorder.calls[op, tool, self._host].unanswered += 1
@@ -278,14 +280,14 @@ class Session:
         """End the session as part of its episode. If that fails, the episode fails."""
         self._stop_pings()
         self._check_interruptions()
-        self._dismiss()
-        self.in_step = False
+        self._stop_counting()
+        self.connection_usable = False
         self.call(op, None, self.client.close, limit="close")
 
     def close_after_reuse(self) -> None:
         """End a session that has no episode left. It counts as open until `release`, which the master waits for."""
         self._stop_pings()
-        self.in_step = False
+        self.connection_usable = False
         try:
             self.call("close", None, self.client.close, limit="close")
         except EnvFailure:
@@ -293,15 +295,19 @@ class Session:
 
     def release(self, style: str = "close") -> None:
         """Free the session within a few seconds, whatever state it is in. No fault of the server makes this raise."""
-        self._dismiss()
+        self._stop_counting()
         self.episodes, self.clock.aborted = (), False
         self._stop_pings()
         self.client.on_keep_alive = None
-        client, in_step, self.in_step = self.client, self.in_step and not self._busy, False
+        client, connection_usable, self.connection_usable = (
+            self.client,
+            self.connection_usable and not self._busy,
+            False,
+        )
         if style == "silent":
             self.run.drop_later(client.drop)
             return
-        if in_step and style == "close":
+        if connection_usable and style == "close":
             self._close_quickly()
         client.drop(reset=style == "rst")
         if style == "close" and client.outlives_connection and not (self._closed or self._busy):
@@ -315,7 +321,7 @@ class Session:
         finally:
             self.client.drop()
 
-    def _dismiss(self) -> None:
+    def _stop_counting(self) -> None:
         """Stop counting the session before the server frees its slot, so that our peak is never too high."""
         if self.admitted:
             self.admitted = False

@@ -99,7 +99,7 @@ class VectorRunner(EpisodeRunner):
                 episode.outcome = episode.outcome or "incomplete"
             self._send_finished()
             # The envs stay on the server, so there is nothing to close.
-            self.session.in_step = False
+            self.session.connection_usable = False
 
     def _advance(self, session: Session) -> None:
         """Reset the envs that have a new episode, or else play one turn."""
@@ -142,7 +142,7 @@ class VectorRunner(EpisodeRunner):
             raise self.start_error
         if not (new := {env_id: episode for env_id, episode in new.items() if not episode.grant.aborted}):
             return
-        if not session.in_step:
+        if not session.connection_usable:
             session.episodes = list(new.values())
             session.connect()
         env.call("reset", env.client.reset_batch, {env_id: e.reset_data for env_id, e in new.items()}, new)

@@ -103,7 +103,7 @@ def test_oversampling_aborts_the_rest_in_the_chosen_style(cli, style, ending):
     assert (run.code, run.summary["rl_steps"][0]["ideal_s"]) == (0, 0.3)
 
 
-def test_an_abort_during_a_failed_episodes_goodbye_costs_no_user(cli):
+def test_an_abort_during_a_failed_episodes_close_costs_no_user(cli):
     faults = ("--fixture", "--error-rate 0.5 --done-delay 0.5", "--threshold", "episodes.fail_ratio<1")
     run = cli.run("benchmark", "-u", 20, "--keep", 2, "--rl-steps", 2, "--wait", 0, "--think", "uniform:0,0.4", *faults)
     assert (run.code, [step["episodes"] for step in run.summary["rl_steps"]]) == (0, [20, 20])

@@ -106,7 +106,7 @@ def test_the_time_spent_on_blame_is_not_latency(rig, monkeypatch):
     assert (rig.calls().latencies_ms, rig.calls().agent_errors, rig.failures) == ([250], 1, [])
 
 
-def test_a_timeout_fails_the_episode_and_the_connection_is_dropped_without_a_goodbye(rig):
+def test_a_timeout_fails_the_episode_and_the_connection_is_dropped_without_a_close_message(rig):
     with pytest.raises(EnvFailure, match="--client-timeout"):
         rig.call(Expired(), seconds=5)
     rig.session.release()

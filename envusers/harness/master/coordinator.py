@@ -181,7 +181,7 @@ class Coordinator:
         run = self.open(users)
         if self._ticker is None:
             for worker_id in self._workers():
-                run.enrol(worker_id)
+                run.add_worker(worker_id)
             run.results.start_clock()
             self._ticker = gevent.spawn(self._tick, run)
             self._ender = gevent.spawn(self._end_when_finished, run)
@@ -212,7 +212,7 @@ class Coordinator:
             else:
                 run.receive(msg.node_id, msg.data["events"])
                 run.advance()
-        elif not run.scheduler.stopped and run.enrol(msg.node_id).present:
+        elif not run.scheduler.stopped and run.add_worker(msg.node_id).present:
             own = {} if self.distributed else {"targets": run.setup.targets}
             self._tell(msg.node_id, {"config": run.setup.for_workers(), **own})
 
@@ -245,7 +245,7 @@ class Coordinator:
             gevent.sleep(max(wait_s, 0.001))
 
     def _cannot_go_on(self, run: Run) -> bool:
-        if not any(member.present for member in run.members.values()):
+        if not any(state.present for state in run.workers.values()):
             return True
         if run.lost_at is not None:
             return self.headless and time.monotonic() > run.lost_at + _AFTER_A_LOSS_S
@@ -258,8 +258,8 @@ class Coordinator:
 
     def _notice_losses(self, run: Run) -> None:
         present = set(self._workers())
-        for worker_id, member in list(run.members.items()):
-            if member.present and worker_id not in present:
+        for worker_id, state in list(run.workers.items()):
+            if state.present and worker_id not in present:
                 run.lose(worker_id, "stopped answering")
                 # If it was only stalled, this stops the users that we no longer count.
                 self._tell(worker_id, {"drain": True})
@@ -284,7 +284,7 @@ class Coordinator:
                 self.environment.web_ui.stop()
 
     def stop(self) -> None:
-        """Start nothing more. A master then waits until its workers have handed in everything."""
+        """Start nothing more. A master then waits until its workers have sent all their results."""
         run = self.run
         if run is None:
             return
@@ -301,14 +301,14 @@ class Coordinator:
             drained.set()
 
     def _drain(self, run: Run) -> None:
-        for worker_id in list(run.members):
+        for worker_id in list(run.workers):
             self._tell(worker_id, {"drain": True})
         deadline = time.monotonic() + (self.environment.stop_timeout or 0) + _DRAIN_S
-        while waiting := [worker_id for worker_id, member in run.members.items() if member.present]:
+        while waiting := [worker_id for worker_id, state in run.workers.items() if state.present]:
             self._notice_losses(run)
             if time.monotonic() > deadline:
                 for worker_id in waiting:
-                    run.lose(worker_id, "did not hand in its results")
+                    run.lose(worker_id, "did not send its results")
             gevent.sleep(0.01)
 
     def close(self) -> None:
@@ -323,7 +323,7 @@ class Coordinator:
             run.results.add_row({"users": 0, **run.gauges()})
             run.note_the_end()
             for reason in self._other_failures(run):
-                run.spoil("fail", reason)
+                run.impose_verdict("fail", reason)
             summary = run.results.close()
             run.setup.fixtures.stop()
             run.finished.set()

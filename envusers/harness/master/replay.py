@@ -43,13 +43,13 @@ class Replay:
         if size == 1:
             position = ordinal % len(store)
             group = store.group_at(position)
-            member, size = position - group.start, len(group)
+            place_in_group, size = position - group.start, len(group)
         else:
-            number, member = divmod(ordinal, size)
+            number, place_in_group = divmod(ordinal, size)
             start = self._group_starts[number % len(self._group_starts)]
             group = store.group_at(start)
-            position = group[(start - group.start + member) % len(group)]
-        return store.packed_at(position), position, index - member * self._class_count, size
+            position = group[(start - group.start + place_in_group) % len(group)]
+        return store.packed_at(position), position, index - place_in_group * self._class_count, size
 
     def describe(self, think: str) -> str:
         """Return the plan of a user class whose own think time is described by `think`."""

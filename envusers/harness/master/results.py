@@ -106,7 +106,7 @@ class RunResults:
         """Close the current interval: write its episodes and its row of the time series."""
         measured = self.measured
         answered_s, self._answered_s = self._answered_s, {}
-        self._book_episodes()
+        self._count_episodes()
         measured.outages.add(answered_s, self._failed, gauges["sessions"])
         self._failed.clear()
         if measured.master is not None:
@@ -126,8 +126,8 @@ class RunResults:
             "resets": resets.count if resets else 0,
             "turns": measured.turns,
             "turns_planned": self._turns_planned,
-            "ops": {op: _in_brief(calls) for op, calls in interval.ops.items()},
-            "tools": {name: _in_brief(calls) for name, calls in busiest},
+            "ops": {op: _interval_figures(calls) for op, calls in interval.ops.items()},
+            "tools": {name: _interval_figures(calls) for name, calls in busiest},
             "server": dict(self.watch.figures),
             "generator": {
                 "lag_max_ms": round(lag_ms.max, 3) if lag_ms.count else None,
@@ -143,12 +143,12 @@ class RunResults:
         return row
 
     def add_episodes(self, ended: list[EpisodeRecord]) -> None:
-        """Records are booked in batches: with each row, and sooner if there are many."""
+        """Records are counted in batches: with each row, and sooner if there are many."""
         self._ended += ended
         if len(self._ended) >= _EPISODES_IN_A_BATCH:
-            self._book_episodes()
+            self._count_episodes()
 
-    def _book_episodes(self) -> None:
+    def _count_episodes(self) -> None:
         ended, self._ended = self._ended, []
         self.measured.totals.add(ended)
         if self.measured.replay is not None:
@@ -225,7 +225,7 @@ class RunResults:
             self.directory.failed(files.REPORT, error)
 
 
-def _in_brief(calls: CallTally) -> dict[str, Any]:
+def _interval_figures(calls: CallTally) -> dict[str, Any]:
     percentiles = {f"p{percent}": calls.ms.percentile(percent) for percent in (50, 95, 99)}
     latencies = {**percentiles, "max": calls.ms.max if calls.ms.count else None}
     return {"count": calls.count, "failed": calls.failed, **{k: v and round(v, 3) for k, v in latencies.items()}}

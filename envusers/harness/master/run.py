@@ -23,7 +23,7 @@ _COMMANDS_WITH_DATA = 1024
 
 
 @dataclass
-class EnrolledWorker:
+class WorkerState:
     """A worker in this run."""
 
     health: WorkerHealth
@@ -41,7 +41,7 @@ class Run:
     ) -> None:
         self.setup = setup
         self.results = results
-        self.members: dict[str, EnrolledWorker] = {}
+        self.workers: dict[str, WorkerState] = {}
         self.scheduler = scheduler_for(setup.schedule, [user_class.__name__ for user_class in setup.user_classes])
         self.finished = Event()
         """Set once all that was scheduled has ended, or the run cannot go on."""
@@ -60,12 +60,12 @@ class Run:
         self._sending = False
         self._timer_due_s: float | None = None
 
-    def enrol(self, worker_id: str) -> EnrolledWorker:
-        if worker_id not in self.members:
-            self.members[worker_id] = member = EnrolledWorker(WorkerHealth(len(self._ids)))
+    def add_worker(self, worker_id: str) -> WorkerState:
+        if worker_id not in self.workers:
+            self.workers[worker_id] = state = WorkerState(WorkerHealth(len(self._ids)))
             self._ids.append(worker_id)
-            self.results.measured.workers.append(member.health)
-        return self.members[worker_id]
+            self.results.measured.workers.append(state.health)
+        return self.workers[worker_id]
 
     def expect(self, users_by_class: dict[str, int]) -> None:
         counts = {cls.__name__: users_by_class.get(cls.__name__, 0) for cls in self.setup.user_classes}
@@ -76,15 +76,15 @@ class Run:
 
     def receive(self, worker_id: str, events: Sequence[Sequence[Any]]) -> None:
         """Apply a worker's events. The caller must then advance."""
-        member, scheduler, now_s = self.members.get(worker_id), self.scheduler, self.results.now_s()
-        if member is None or not member.present:
+        state, scheduler, now_s = self.workers.get(worker_id), self.scheduler, self.results.now_s()
+        if state is None or not state.present:
             return
-        worker, measured = member.health.number, self.results.measured
+        worker, measured = state.health.number, self.results.measured
         # The most frequent events come first.
         for event in events:
             match event[0]:
                 case "sessions":
-                    member.sessions += event[1]
+                    state.sessions += event[1]
                     self._sessions += event[1]
                     if self._sessions > measured.sessions_peak:
                         measured.sessions_peak = self._sessions
@@ -104,38 +104,38 @@ class Run:
                 case "sync":
                     self._answers.append((worker_id, [("synced", event[1])]))
                 case "report":
-                    self.results.add_report(member.health, event[1])
+                    self.results.add_report(state.health, event[1])
                     self._unreported.discard(worker_id)
                     if not self._unreported:
                         self._reported.set()
                 case "say":
                     self._say(event[1])
-                case "spoil":
-                    self.spoil(event[1], event[2])
+                case "impose_verdict":
+                    self.impose_verdict(event[1], event[2])
                 case "refuse":
                     self.refusal = self.refusal or f"worker {worker} cannot take part: {event[1]}"
-                    member.drained = True
+                    state.drained = True
                     self.finished.set()
                 case "drained" if scheduler.stopped:
-                    member.drained = True
+                    state.drained = True
                 case "drained":
                     self.lose(worker_id, "was stopped")
         self._collect_ended(now_s)
 
     def lose(self, worker_id: str, how: str) -> None:
-        member = self.members[worker_id]
-        if not member.present:
+        state = self.workers[worker_id]
+        if not state.present:
             return
-        member.health.lost = True
-        self._sessions -= member.sessions
+        state.health.lost = True
+        self._sessions -= state.sessions
         self.lost_at = self.lost_at or time.monotonic()
-        self.scheduler.lose(member.health.number, self.results.now_s())
+        self.scheduler.lose(state.health.number, self.results.now_s())
         self.results.measured.invalid_because.append(
-            f"Worker {member.health.number} was lost: it {how}. Its episodes under way count as incomplete."
+            f"Worker {state.health.number} was lost: it {how}. Its episodes under way count as incomplete."
         )
         self.advance()
 
-    def spoil(self, verdict: str, reason: str) -> None:
+    def impose_verdict(self, verdict: str, reason: str) -> None:
         """Give the run the verdict `fail` or `invalid`. An invalid run ends at once."""
         measured = self.results.measured
         reasons = measured.failed_because if verdict == "fail" else measured.invalid_because
@@ -186,14 +186,16 @@ class Run:
 
     def collect_reports(self, timeout_s: float) -> None:
         """Ask every worker for its measurements, and wait for them. Any that are later count in the next interval."""
-        self._unreported = {worker_id for worker_id, member in self.members.items() if member.present}
+        self._unreported = {worker_id for worker_id, state in self.workers.items() if state.present}
         self._reported.clear()
         self.advance(*((worker_id, [("report",)]) for worker_id in self._unreported))
         self._reported.wait(timeout_s)
 
     def close_reused_sessions(self) -> None:
         """Wait until they have closed, or the run is stopped. A stop would give each close only a short grace."""
-        self.advance(*((worker_id, [("dismiss",)]) for worker_id, member in self.members.items() if member.present))
+        self.advance(
+            *((worker_id, [("no_more_episodes",)]) for worker_id, state in self.workers.items() if state.present)
+        )
         while self._sessions and not self.scheduler.stopped:
             gevent.sleep(0.01)
 
@@ -201,7 +203,7 @@ class Run:
         return {"sessions": self._sessions, "queued": self.scheduler.queued}
 
     def advance(self, *also: tuple[str, Commands]) -> None:
-        """Book what has ended, and send the scheduler's commands, followed by `also`."""
+        """Record what has ended, and send the scheduler's commands, followed by `also`."""
         scheduler, measured, now_s = self.scheduler, self.results.measured, self.results.now_s()
         self._collect_ended(now_s)
         self._outbox += [(self._ids[worker], commands) for worker, commands in scheduler.advance(now_s).items()]

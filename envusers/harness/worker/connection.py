@@ -92,9 +92,9 @@ class Worker:
             send_stats_now(self._runner)
         self._runner.send_message(UP, {"run": self._run_id, "events": packed(events) if self._remote else events})
 
-    def spoil(self, verdict: str, reason: str) -> None:
+    def impose_verdict(self, verdict: str, reason: str) -> None:
         """Tell the master that the run cannot pass. This does not depend on the greenlet that sends other events."""
-        self._send([("spoil", verdict, reason)])
+        self._send([("impose_verdict", verdict, reason)])
 
     def _prepare(self, config: RunConfig, targets: dict[str, list[Target]] | None) -> None:
         classes = [cls for cls in env_user_classes(self._environment) if cls.__name__ in config["servers"]]
@@ -173,7 +173,7 @@ class Worker:
             users.kill()
 
     def drain(self) -> None:
-        """Stop the users, and hand in everything."""
+        """Stop the users, and send all remaining results."""
         if self._draining.is_set():
             self._drained.wait()
             return

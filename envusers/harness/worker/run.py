@@ -9,7 +9,7 @@ These events are sent to the master, in order and in batches:
     report                the worker's measurements since its last report
     say                   the master is to print this text
     refuse                the worker cannot take part in the run
-    spoil                 the run has failed or is invalid, for a reason that lies outside any episode
+    impose_verdict        the run has failed or is invalid, for a reason that lies outside any episode
     drained               the worker's users have stopped, and it has sent everything
 """
 
@@ -89,7 +89,7 @@ class UserClassConfig:
 class UserInbox:
     """This holds the scheduler's commands for one user."""
 
-    __slots__ = ("clock", "dismissed", "grants", "id", "new", "single", "synced")
+    __slots__ = ("clock", "grants", "id", "new", "no_more_episodes", "single", "synced")
 
     def __init__(self, number: int, *, single: bool) -> None:
         self.id = number
@@ -100,7 +100,7 @@ class UserInbox:
         self.new: list[EpisodeGrant] = []
         """The grants whose episodes the user has not begun."""
         self.synced = True
-        self.dismissed = False
+        self.no_more_episodes = False
         """Whether the run has no more episodes, so that a reused session is to be closed."""
 
     def may_begin(self) -> bool:
@@ -178,9 +178,9 @@ class WorkerRun:
             verb = command[0]
             if verb == "report":
                 self.post("report", self.recorder.report())
-            elif verb == "dismiss":
+            elif verb == "no_more_episodes":
                 for each in self._inboxes.values():
-                    each.dismissed = True
+                    each.no_more_episodes = True
                     each.clock.wake()
             elif verb == "go_all":
                 for each in self._inboxes.values():

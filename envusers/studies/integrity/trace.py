@@ -55,9 +55,9 @@ def comparable(value: Any, depth: int = 0) -> Any:
                 return comparable(orjson.loads(value), depth + 1)
             except ValueError:
                 pass
-        return value if len(value) <= _LONGEST_TEXT else _in_brief(value)
+        return value if len(value) <= _LONGEST_TEXT else _shortened(value)
     if isinstance(value, dict | list | tuple) and (depth >= _DEEPEST or len(value) > _LONGEST_LIST):
-        return _in_brief(value)
+        return _shortened(value)
     if isinstance(value, dict):
         return {_MARKER.sub(_MASK, str(key)): comparable(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -88,7 +88,7 @@ def _encoded(value: Any) -> bytes:
         return repr(value).encode(errors="replace")
 
 
-def _in_brief(value: Any) -> str:
+def _shortened(value: Any) -> str:
     return f"<{len(value)} long, digest {_digest(_MARKER.sub(_MASK, _encoded(value).decode()).encode())[:16]}>"
 
 

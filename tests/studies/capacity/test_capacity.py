@@ -14,7 +14,7 @@ from envusers.studies.capacity.trials import Search, TrialLog
 from envusers.studies.launcher import Launcher
 from envusers.studies.options import RunArguments, StudyOptions
 
-BRIEF = (*turns(1), *FAST)
+SHORT_EPISODES = (*turns(1), *FAST)
 PATIENT = ("--threshold", "episodes.fail_ratio==0")
 
 
@@ -38,7 +38,7 @@ def searching(out, users, server, *arguments, max_memory=None):
 
 def test_a_session_cap_is_found_exactly(cli):
     sizes = ("--start", 40, "--max-users", 40, "--target", 100)
-    process, result = capacity(cli, *sizes, *BRIEF, *PATIENT, "--fixture", "--max-sessions 30")
+    process, result = capacity(cli, *sizes, *SHORT_EPISODES, *PATIENT, "--fixture", "--max-sessions 30")
     assert (process.code, result["format"], result["max_sessions"], result["limit"]) == (0, 1, 30, "session_cap")
     assert result["confirmed"] and result["replicas"] == 4 and result["reset_rate"]["per_second"] > 0
     assert process.output.strip().endswith(result["answer"][-1])
@@ -105,7 +105,7 @@ def test_an_invalid_trial_is_never_the_servers_limit(cli):
 
 def test_sigterm_leaves_what_is_known_and_no_secret(cli):
     secret = ("--reset-data", '{"scenario": "missing-hunter22", "api_key": "hunter22"}')
-    process = cli.start("--max-users", 4, *BRIEF, *secret, command="capacity")
+    process = cli.start("--max-users", 4, *SHORT_EPISODES, *secret, command="capacity")
     process.wait_for_output("envusers capacity: up to")
     process.send(signal.SIGTERM)
     assert process.wait().code == 3
