@@ -13,7 +13,7 @@ TASKS = 10
 
 
 class AwmAgent(OpenEnvUser):
-    # Both cycle. The shift after each ten episodes makes every scenario meet every task.
+    # Scenarios and tasks both repeat. The task shifts by one every ten episodes, so each scenario gets every task.
     reset_data = [
         {"scenario": SCENARIOS[i % len(SCENARIOS)], "task_idx": (i + i // TASKS) % TASKS}
         for i in range(len(SCENARIOS) * TASKS)

@@ -251,7 +251,7 @@ def _add_faults(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_field_faults(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("faults seen in the field").add_argument
+    add = parser.add_argument_group("faults that were seen on real servers").add_argument
     for name, what in (
         ("slots", "never free the slot of a session that ends this way (repeatable)"),
         ("memory", "apply --leak-memory only to sessions that end this way (repeatable)"),

@@ -1,1 +1,1 @@
-"""From measurements to figures and verdicts. No I/O."""
+"""Turns measurements into figures and verdicts. This package does no I/O."""

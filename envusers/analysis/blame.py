@@ -17,7 +17,7 @@ class Evidence(NamedTuple):
     """This is None for a reply that reports no error."""
     validity: Validity = "unknown"
     reply_texts: Sequence[str] = ()
-    """The whole reply, which the user's patterns are tried on too."""
+    """The whole reply as text. The user's patterns are searched in it too."""
     refused_in_log: bool = False
 
 
@@ -43,7 +43,7 @@ RULINGS = {
     "user_server": Ruling("server", "It matches --server-error.", "declared_error"),
     "user_agent": Ruling("agent", "It matches --agent-error."),
     "server": Ruling("server", "No mistake in a call can cause it."),
-    "agent": Ruling("agent", "The protocol's client took it for a refusal."),
+    "agent": Ruling("agent", "The protocol's client reports it as a refusal."),
     "unlisted_tool": Ruling("agent", "The server does not list this tool."),
     "breaks_schema": Ruling("agent", "The call does not meet the server's schema."),
     "illegal_move": Ruling("agent", "The move was not among the legal ones that the env gave."),
@@ -56,7 +56,7 @@ RULINGS = {
     "logged": Ruling("agent", "The same call was refused in the replayed log."),
     "called_illegal": Ruling("agent", "The env says that the move is illegal, and we cannot check that.", None, True),
     "suspected": Ruling("agent", "The server says that the call is wrong, and we cannot check that.", None, True),
-    "error_field": Ruling("unclear", "An ordinary reply has an error in it, and nothing says whose.", None, True),
+    "error_field": Ruling("unclear", "An ordinary reply has an error in it, and nothing says whose fault.", None, True),
     "no_success": Ruling("unclear", "An ordinary reply says that it failed, and nothing says why.", None, True, True),
     "error_text": Ruling("unclear", "A result begins like an error, but is not marked as one.", None, True, True),
     "refused_with_exception": Ruling("agent", "It is marked as a refusal, but has an exception's text.", None, True),
@@ -66,7 +66,7 @@ RULINGS = {
 
 
 def decide(evidence: Evidence, rules: UserRules) -> str | None:
-    """Return the key of the ruling in RULINGS, or None if the reply is no error."""
+    """Return the key of the ruling in RULINGS, or None if the reply is not an error."""
     words, mark, validity = evidence.words, evidence.mark, evidence.validity
     texts = (words, " ".join(words.split()), *evidence.reply_texts)
 

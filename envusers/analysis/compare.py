@@ -23,7 +23,7 @@ _DEVIATIONS = 3.0
 """The half-width of an interval, in standard errors. It is wide because a comparison tests dozens of figures."""
 _FEWEST_FOR_A_MEAN = 13
 _WIDE_FLOORS = 5
-"""A figure that moves without its median must move by this many floors, since one lost time slice can move it."""
+"""A figure whose median is unchanged must move by this many floors, since one pause of the machine can move it."""
 _BURST_INTERVALS = 5
 """An operation whose calls all fall in fewer seconds than this is a burst."""
 _BURST_FACTOR = 3
@@ -142,7 +142,7 @@ def workload_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[str
 
 
 def _gaps(findings: list[Finding], limits: Limits) -> Iterator[str]:
-    """Yield the reasons why finding nothing worse does not show that nothing is worse."""
+    """Yield the reasons why the runs cannot be judged, even though no figure was found to be worse."""
     medians = [finding for finding in findings if finding.statistic == "p50"]
     if missing := [finding.subject for finding in medians if finding.change == "missing"]:
         yield f"Run B has no answered call of {', '.join(missing)}, which run A has."
@@ -173,7 +173,7 @@ def _ratios(a: Side, b: Side, tolerance: float) -> Iterator[Finding]:
         turns = [side.tally.ops[op] for op in TURN_OPERATIONS if op in side.tally.ops]
         return sum(calls.agent_errors for calls in turns), sum(calls.ms.count for calls in turns)
 
-    # A server that refuses actions answers quickly, so more agent errors must not pass for more speed.
+    # A server that refuses actions answers quickly, so a rise in agent errors must not look like a gain in speed.
     for subject, statistic, count in (("episodes", "failed", failures), ("turns", "with an agent error", agent_errors)):
         yield _share_finding(subject, statistic, "ratio", count(a), count(b), tolerance, _SIGNIFICANCE)
 
@@ -216,7 +216,7 @@ def _latencies(a: Side, b: Side, limits: Limits) -> Iterator[Finding]:
         op = "tool_call" if kind == "tool" else name
         burst = any(0 < side.intervals.get(op, 0) < _BURST_INTERVALS for side in (a, b))
         wide = replace(limits, floor_ms=limits.floor_ms * _WIDE_FLOORS)
-        # One stall of the machine can meet every call of a burst, unless each episode makes several in a row.
+        # One pause of the machine can delay every call of a burst, unless each episode makes several in a row.
         usual = wide if burst and op not in TURN_OPERATIONS else limits
         median = _latency_change(before, after, _ESTIMATES["p50"], usual, burst)
         failing = ratio_change((before.failed, before.ms.count), (after.failed, after.ms.count), 0.0) == "worse"
@@ -282,7 +282,7 @@ def _unqueued_ms(calls: CallTally) -> float:
 
 
 def percentile_interval(values: Histogram, percent: float) -> Interval | None:
-    """A confidence interval from ranks, which assumes no distribution. None if there are too few values for one."""
+    """Return a confidence interval from ranks, which assumes no distribution, or None if there are too few values."""
     count, share = values.count, percent / 100
     spread = _DEVIATIONS * math.sqrt(count * share * (1 - share))
     low, high = math.floor(count * share - spread), math.ceil(count * share + spread) + 1
@@ -295,7 +295,7 @@ def percentile_interval(values: Histogram, percent: float) -> Interval | None:
 
 
 def mean_interval(values: Histogram) -> Interval | None:
-    """A confidence interval from the standard error. None if there are too few values for one."""
+    """Return a confidence interval from the standard error, or None if there are too few values."""
     if values.count < _FEWEST_FOR_A_MEAN:
         return None
     mean, squares, counted = values.sum / values.count, 0.0, 0

@@ -1,4 +1,4 @@
-"""Folds episode records into totals whose size does not grow with the run."""
+"""Adds episode records up into totals whose size does not grow with the run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -20,13 +20,13 @@ class EpisodeTotals:
     def __init__(self, group_size: int = 1) -> None:
         self.outcomes: Counter[str] = Counter()
         self.duration_ms = Histogram()
-        """Of episodes that ended by themselves, from their start, queue included."""
+        """The durations of ok and failed episodes, including their time in the queue."""
         self.queue_ms = Histogram()
         self.late_ms = Histogram()
         self.returns = Histogram()
-        """Of ok episodes only: a failure is not a reward of zero."""
+        """The returns of ok episodes. A failed episode is left out, because a failure is not a reward of zero."""
         self.turns_planned = 0
-        """Of ok episodes."""
+        """The number of turns that were planned for the ok episodes."""
         self.causes = FailureCauses()
         self.failed_episodes: list[dict[str, Any]] = []
         self.labels: dict[str, dict[str, int]] = {}
@@ -67,7 +67,7 @@ class EpisodeTotals:
             self.failed_episodes.append({key: record.get(key) for key in ("index", "scenario", "host")} | {**failure})
 
     def failures_by_kind(self) -> dict[str, int]:
-        """With every kind, also those that have not occurred."""
+        """Return the number of failures of each kind, including the kinds that have not occurred."""
         failures: dict[str, int] = dict.fromkeys(FAILURE_KINDS, 0)
         for row in self.causes.rows():
             failures[row["kind"]] += row["count"]

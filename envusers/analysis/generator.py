@@ -19,10 +19,10 @@ class WorkerHealth:
     lost: bool = False
 
     def add(self, lag_ms: Histogram, cpu_s: float, over_s: float, rss_bytes: int) -> None:
-        """One report: the lag and CPU time of the last `over_s` seconds."""
+        """Add one report, which has the lag and the CPU time of the last `over_s` seconds."""
         self.lag_ms.merge(lag_ms)
         self.cpu_s += cpu_s
-        # CPU time is too coarse for a share of a shorter interval.
+        # CPU time is counted too coarsely to give a percentage over a shorter interval.
         if over_s >= 0.1:
             self.cpu_percent = 100 * cpu_s / over_s
             self.cpu_peak_percent = max(self.cpu_peak_percent, self.cpu_percent)
@@ -31,7 +31,7 @@ class WorkerHealth:
 
 
 def summarise_generator(workers: Sequence[WorkerHealth], master: WorkerHealth | None) -> Mapping[str, Any]:
-    """Lag is the worst worker's. CPU and memory are summed, with the master's when it is a process of its own."""
+    """Return the lag of the worst worker, and the summed CPU and memory of the workers and any separate master."""
     rows: list[dict[str, Any]] = [
         {
             "worker": worker.number,

@@ -14,7 +14,7 @@ from envusers.core.text import counted
 _SHORTEST_S = 2.0
 _FEWEST_FAILURES = 3
 _FEWEST_FAILED_TURNS = 10
-"""Turns can fail one after another by chance more easily than all calls can."""
+"""This is higher because a series of failed turns is more likely to be chance than a series of failed calls."""
 _MOST_LISTED = 20
 
 
@@ -32,7 +32,7 @@ class _Silence:
 class Outages:
     def __init__(self) -> None:
         self._open: dict[tuple[str, bool], _Silence] = {}
-        """By host, and by whether only turns are counted."""
+        """The key is the host, and whether only turns are counted."""
         self._ended: list[Outage] = []
         self._unreachable: set[str] = set()
 

@@ -39,7 +39,7 @@ class ServerTotals:
                 self._latest[key] = value
 
     def include(self, earlier: Server) -> None:
-        """Take in an earlier summary of the same run, which saw samples that the time series lacks."""
+        """Merge in an earlier summary of the same run, which may include samples that the time series lacks."""
         for key in self.figures:
             self._keep_highest(key, earlier.get(key))
         self.watched, self.hot_lines = earlier.get("watched", []), earlier.get("hot_lines")

@@ -202,7 +202,10 @@ def _task(stack: Stack) -> tuple[Stack, Literal["loop", "pool"] | None]:
 
 
 def _own_frames(frames: Stack) -> list[Frame]:
-    """The server's own code is what is not installed. Failing that, it is the first package that is no framework."""
+    """Return the frames of the server's own code.
+
+    That is code that is not installed, or else the first package that is not a framework.
+    """
     packages = [_package(frame.file) for frame in frames]
     own = None if None in packages else next((name for name in packages if name and name not in _FRAMEWORKS), None)
     return [frame for frame, package in zip(frames, packages, strict=True) if package == own]

@@ -1,4 +1,4 @@
-"""What the env cost one RL step, and all of them."""
+"""Works out how much time the env added to each RL step, and the mean over all steps."""
 
 from array import array
 from collections import Counter, defaultdict
@@ -60,20 +60,21 @@ class StepTotals:
     def describe(self, step: Step) -> dict[str, Any]:
         """Return one entry of the summary's `rl_steps`. The parts of `split_s` add up to `wall_s - ideal_s`.
 
-        `think` is the holder's think time less the ideal. It is negative when the env turned a short episode into
-        the last one. `generator` is what no measured latency explains, and is not in `env_cost_s`.
+        `think` is the think time of the episode that ended last, minus the ideal time. It is negative when the env
+        made an episode with little think time end last. `generator` is the time that no measured latency explains,
+        and is not part of `env_cost_s`.
         """
-        holder, in_lockstep = step.holder, self._schedule.shape == "lockstep"
-        assert holder is not None
-        wall_s = holder["end_s"] - step.start_s
+        last, in_lockstep = step.last_episode, self._schedule.shape == "lockstep"
+        assert last is not None
+        wall_s = last["end_s"] - step.start_s
         ideal_s = self._ideal_s()
         split = dict.fromkeys(PARTS, 0.0)
-        # In lockstep every call of every episode holds the step.
-        for op, seconds in (self._op_s if in_lockstep else holder.get("op_s", {})).items():
+        # In lockstep the step waits for every call of every episode.
+        for op, seconds in (self._op_s if in_lockstep else last.get("op_s", {})).items():
             split[_PART_OF_OPERATION[op]] += seconds
         if not in_lockstep:
-            split["queue"] = holder["queue_s"] * self._env_share_of_permits(step)
-            split["think"] = holder.get("think_s", 0.0) - ideal_s
+            split["queue"] = last["queue_s"] * self._env_share_of_permits(step)
+            split["think"] = last.get("think_s", 0.0) - ideal_s
         explained_s = sum(split.values())
         split["generator"] = wall_s - ideal_s - explained_s
         return {
@@ -83,7 +84,7 @@ class StepTotals:
             "ideal_s": ideal_s,
             "env_cost_s": max(0.0, min(explained_s, wall_s - ideal_s)),
             "split_s": split,
-            "held_by": {key: holder.get(key) for key in ("index", "user", "scenario", "outcome", "turns", "slowest")},
+            "held_by": {key: last.get(key) for key in ("index", "user", "scenario", "outcome", "turns", "slowest")},
             "episodes": self.outcomes.total(),
             "failed": self.outcomes["failed"],
             "groups": step.groups,
@@ -100,13 +101,13 @@ class StepTotals:
         return sorted(self._planned_thinks_s)[keep - 1]
 
     def _env_share_of_permits(self, step: Step) -> float:
-        """The queue moves as permits come back. Only the share of their time spent waiting on the env is its cost."""
+        """Return the share of the time for which reset permits were held that was spent waiting for the env."""
         opening_s = self._op_s["connect"] + self._op_s["reset"]
         return min(1.0, opening_s / step.permit_s) if step.permit_s else 0.0
 
 
 def step_cost(steps: Sequence[Mapping[str, Any]], gpus: int | None) -> dict[str, Any] | None:
-    """Means over the completed steps. `overhead` is the env's cost as a share of the wall time."""
+    """Return the means over the completed steps. `overhead` is the env's cost as a share of the wall time."""
     if not steps:
         return None
     wall_s, ideal_s, cost_s = (fmean(step[key] for step in steps) for key in ("wall_s", "ideal_s", "env_cost_s"))

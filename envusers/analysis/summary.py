@@ -32,7 +32,7 @@ class Measurements:
     errors: ErrorRows = field(default_factory=ErrorRows)
     outages: Outages = field(default_factory=Outages)
     official_clients: dict[str, OfficialClient] = field(default_factory=dict)
-    """By host."""
+    """The official client of each host's protocol."""
     workers: list[WorkerHealth] = field(default_factory=list)
     master: WorkerHealth | None = None
     wall_s: float = 0.0
@@ -43,14 +43,14 @@ class Measurements:
     steps: list[dict[str, Any]] = field(default_factory=list)
     arrivals: dict[str, Any] | None = None
     longest_unanswered_s: dict[str, float] = field(default_factory=dict)
-    """By operation: the longest that a call had waited when an abort or the stop gave it up."""
+    """For each operation, the longest that a call had waited when an abort or the end of the run gave it up."""
     server: ServerTotals = field(default_factory=ServerTotals)
     replay: ReplayTotals | None = None
     tool_names: set[str] = field(default_factory=set)
     """The tools that any session was offered."""
     notes: list[str] = field(default_factory=list)
     warnings: list[RunWarning] = field(default_factory=list)
-    """Those that do not follow from the summary's figures."""
+    """The warnings that cannot be derived from the summary's figures."""
     stopped_early: bool = False
     failed_because: list[str] = field(default_factory=list)
     invalid_because: list[str] = field(default_factory=list)
@@ -118,10 +118,10 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
 
 
 def _gaps(summary: Mapping[str, Any]) -> Iterator[str]:
-    """Notes on what was not measured, or only roughly."""
+    """Yield a note on each thing that was not measured, or was measured only roughly."""
     ops = summary["ops"]
     if unanswered := [f"{calls['unanswered']:,} {op}" for op, calls in ops.items() if calls["unanswered"]]:
-        yield f"Calls given up unanswered at an abort or the stop: {', '.join(unanswered)}."
+        yield f"Some calls had no reply when their episode was aborted or stopped: {', '.join(unanswered)}."
     if {calls["clock"] for calls in ops.values()} - {None} == {"timer"}:
         yield (
             "Latency was timed by the generator, so it includes the generator's own lag. The kernel's timestamps need "

@@ -39,13 +39,13 @@ class Threshold:
     comparison: str
     limit: float
     percentile: float | None = None
-    """Set for a percentile that the summary lacks, which is then read from the histogram."""
+    """This is set for a percentile that the summary lacks, which is then read from the histogram."""
 
     def holds(self, value: float) -> bool:
         return _COMPARISONS[self.comparison](value, self.limit)
 
     def judge(self, summary: Mapping[str, Any], ops: Mapping[str, CallTally]) -> ThresholdResult:
-        """One entry of the summary's `thresholds`. No data never passes."""
+        """Return one entry of the summary's `thresholds`. A threshold on a metric with no data fails."""
         value: Any = summary
         if self.percentile is None:
             for key in self.metric.path:
@@ -58,7 +58,7 @@ class Threshold:
 
 
 def parse_thresholds(texts: Iterable[str]) -> list[Threshold]:
-    """Raises SetupError naming every bad one."""
+    """Raises a SetupError that names every malformed threshold."""
     thresholds, mistakes = [], []
     for text in texts:
         try:

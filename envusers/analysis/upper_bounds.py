@@ -1,4 +1,4 @@
-"""Judges calls whose replies were held back: the server had to stop sending until the generator read on.
+"""Judges calls whose replies were held back, because the server could not send more until the generator read.
 
 The latency of such a call is only an upper bound on the server's.
 """

@@ -54,7 +54,7 @@ def _failures(summary: Summary, settings: Settings, measured: "Measurements") ->
 
 
 def _timeout_advice(row: FailureRow, measured: "Measurements") -> str:
-    """Our own deadline matters less than the one that the trainer will have."""
+    """Return advice on a timeout. It also names the trainer's own deadline, which matters more than ours."""
     if row["code"] not in ("connect_timeout", "reply_timeout"):
         return ""
     for client in measured.official_clients.values():
@@ -71,7 +71,7 @@ def _generator_doubts(summary: Summary, settings: Settings) -> Iterator[str]:
     generator, limit_ms = summary["generator"], settings.max_lag_ms
     if limit_ms and (lag_ms := generator["lag_p99_ms"] or 0.0) > limit_ms:
         workers = generator["workers"]
-        # A saturated loop's lag grows with its users, so dividing them divides the lag.
+        # The lag of a saturated process grows with its users, so twice the processes have half the lag.
         processes = max(len(workers) + 1, math.ceil(len(workers) * min(lag_ms / limit_ms * 1.25, 16)))
         busy = max(worker["cpu_peak_percent"] for worker in workers) >= _BUSY_PERCENT
         yield (
@@ -119,7 +119,7 @@ def _stalls(summary: Summary, measured: "Measurements") -> Iterator[str]:
         limit_s = _STALL_OF_A_FIRST_CALL_S if usual_ms is None else max(_STALL_S, _STALL_FACTOR * usual_ms / 1000)
         if waited_s > limit_s and f"{op}.unanswered" not in judged:
             yield (
-                f"A {op} was still unanswered after {duration(waited_s * 1000)} when an abort or the stop gave it up, "
+                f"A {op} was still unanswered after {duration(waited_s * 1000)} when it was aborted or the run ended, "
                 "so the server may have stalled. Set --client-timeout below that to have such calls judged, or allow "
                 f"them with a threshold on {op}.unanswered."
             )

@@ -41,7 +41,10 @@ def find_warnings(summary: Summary, settings: Settings, measured: "Measurements"
 
 
 def _missed_pongs(measured: "Measurements") -> Iterator[str]:
-    """A run sends no pings by default. The server's own pings show that it runs, so their absence is the evidence."""
+    """Yield a message for each silence that was long enough to break the official client's pings.
+
+    A run sends no pings by default, so the evidence is that the server sent none of its own.
+    """
     for host, client in measured.official_clients.items():
         for op, calls in measured.tally.hosts.get(host, {}).items():
             if client.ping_s and client.pong_s and calls.longest_silence_s > client.ping_s + client.pong_s:

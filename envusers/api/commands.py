@@ -121,7 +121,7 @@ def _printer(progress: Progress) -> Callable[[str], None]:
 
 
 def _attach(interrupt: KeyboardInterrupt, result: Result) -> KeyboardInterrupt:
-    """An interrupt must still stop the caller's loop or test session, so the result travels with it."""
+    """Attach the result to the interrupt, which is raised again so that it stops the caller's loop or test session."""
     vars(interrupt)["result"] = result
     interrupt.add_note(f"The results so far are in {result.directory}, and in this exception's `result`.")
     return interrupt

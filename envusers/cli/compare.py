@@ -1,4 +1,4 @@
-"""`envusers compare`: is run B worse than run A?"""
+"""`envusers compare` says whether run B is worse than run A."""
 
 import argparse
 from pathlib import Path
@@ -10,7 +10,7 @@ from envusers.runs.comparison import format_comparison, side_of, write_compariso
 from envusers.runs.load import UnreadableRun, expecting_a_run, load_run
 
 _PAGE = "compare.html"
-_GATE = {"no regression": ExitCode.PASS, "regression": ExitCode.FAIL, "cannot judge": ExitCode.INVALID}
+_EXIT_CODES = {"no regression": ExitCode.PASS, "regression": ExitCode.FAIL, "cannot judge": ExitCode.INVALID}
 
 
 def main(argv: list[str]) -> int:
@@ -34,7 +34,7 @@ def main(argv: list[str]) -> int:
         except OSError as error:
             raise SetupError(f"cannot write {str(page)!r} ({error.strerror}): choose another --out") from None
     print(f"Report: {page}")
-    return _GATE[comparison.outcome] if options.fail_on_regression else ExitCode.PASS
+    return _EXIT_CODES[comparison.outcome] if options.fail_on_regression else ExitCode.PASS
 
 
 def _amount(option: str, text: str, unit: Unit) -> float:
@@ -61,12 +61,12 @@ def _parser() -> argparse.ArgumentParser:
         "--tolerance",
         default=f"{Limits.tolerance:.0%}",
         metavar="SHARE",
-        help="the relative change that is let through (default: %(default)s)",
+        help="the relative change that is accepted (default: %(default)s)",
     )
     parser.add_argument(
         "--floor",
         default=f"{Limits.floor_ms:g}ms",
         metavar="TIME",
-        help="the change of a median that is let through; five times this for a tail alone (default: %(default)s)",
+        help="the accepted change of a latency; five times this if the median has not moved (default: %(default)s)",
     )
     return parser

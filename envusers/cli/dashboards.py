@@ -17,7 +17,7 @@ def main(argv: list[str]) -> int:
         prog="envusers dashboards",
         description="Copy out a Grafana dashboard with its provisioning, and a Prometheus config with alert rules.",
     )
-    parser.add_argument("directory", metavar="DIR", help="where to put them; it is made if need be")
+    parser.add_argument("directory", metavar="DIR", help="where to put them; it is created if it does not exist")
     parser.add_argument("--force", action="store_true", help="overwrite files that differ from the packaged ones")
     options = parser.parse_args(argv)
     try:

@@ -1,4 +1,4 @@
-"""`envusers rollouts`: what do these rollout logs hold?"""
+"""`envusers rollouts` says what a trainer's rollout logs hold."""
 
 import argparse
 import json

@@ -1,1 +1,1 @@
-"""Words and numbers that every other layer shares. No I/O."""
+"""The types, catalogues and formatting that every other layer shares. This package does no I/O."""

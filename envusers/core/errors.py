@@ -26,7 +26,7 @@ Mark = Literal[
     "none", "suspects_call", "bad_call", "refusal", "crash", "error_field", "no_success", "error_text",
     "agent", "server",
 ]  # fmt: skip
-"""What the wire says about an error that a server has reported.
+"""What the reply itself shows about an error that a server has reported.
 
 none            nothing
 suspects_call   the server blames the call, but with a code that crashes get too
@@ -86,11 +86,11 @@ class EnvFailure(Exception):
     def __str__(self) -> str:
         return f"{self.kind}: {self.reason}"
 
-    # Locust keys its error table by repr.
+    # Locust groups the rows of its error table by `repr`.
     __repr__ = __str__
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """The clause "; did you mean 'x'?" for the nearest known word, or nothing."""
+    """Return the clause "; did you mean 'x'?" for the nearest known word, or "" if none is near."""
     near = get_close_matches(word, list(known), n=1)
     return f"; did you mean {near[0]!r}?" if near else ""

@@ -15,8 +15,8 @@ KNOWN_FAILURES = {
     "one_session": KnownFailure(
         "capacity",
         "the server admits only one session",
-        "One is OpenEnv's default: pass max_concurrent_envs to create_app, and set SUPPORTS_CONCURRENT_SESSIONS on "
-        "the env.",
+        "OpenEnv admits one session by default. Pass max_concurrent_envs to create_app, and set "
+        "SUPPORTS_CONCURRENT_SESSIONS on the env.",
     ),
     "session_limit": KnownFailure(
         "capacity",
@@ -56,7 +56,7 @@ KNOWN_FAILURES = {
     "out_of_ports": KnownFailure(
         "connect",
         "the generator ran out of local ports",
-        "One pair of addresses has about 28,000: add --source-addresses.",
+        "One local address has about 28,000 ports for each server. Give more addresses with --source-addresses.",
     ),
     "out_of_descriptors": KnownFailure(
         "connect",
@@ -87,7 +87,7 @@ GENERATOR_FAILURES = ("out_of_ports", "out_of_descriptors")
 _REMEDIES = {
     **{code: known.remedy for code, known in KNOWN_FAILURES.items()},
     "http_401": "Put credentials in ENVUSERS_TOKEN or ENVUSERS_HEADERS.",
-    "http_403": "Check the path, since OpenEnv answers a wrong one with 403, and ENVUSERS_TOKEN or ENVUSERS_HEADERS.",
+    "http_403": "Check ENVUSERS_TOKEN or ENVUSERS_HEADERS. Check the path too: OpenEnv answers a wrong one with 403.",
     "http_404": "Check the host's path, and that the locustfile speaks this server's protocol: see `envusers check`.",
 }
 _RESET_REMEDY = "If one session alone fails too, check its reset data: --reset-data replaces the locustfile's."

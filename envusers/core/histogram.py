@@ -47,7 +47,7 @@ class Histogram:
         self.max = max(self.max, most)
 
     def cumulative(self) -> Iterator[tuple[float, int]]:
-        """Each occupied bucket's value, rising, with the count of values up to and including it."""
+        """Yield the value of each bucket that is not empty, in rising order, with the count of values up to it."""
         seen = 0
         for bucket in sorted(self.buckets):
             seen += self.buckets[bucket]
@@ -64,7 +64,7 @@ class Histogram:
         return self._value_of(buckets[place]) if place < len(buckets) else None
 
     def statistics(self) -> dict[str, float | None]:
-        """min, p50, p90, p95, p99, max and mean; each None when there are no values."""
+        """Return min, p50, p90, p95, p99, max and mean. Each is None when there are no values."""
         percentiles = {f"p{percent}": self.percentile(percent) for percent in PERCENTILES}
         if not self.count:
             return {"min": None, **percentiles, "max": None, "mean": None}

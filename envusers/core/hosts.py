@@ -1,4 +1,4 @@
-"""What the spelling of a host name tells."""
+"""Recognises a loopback host by its name, without a lookup."""
 
 from ipaddress import ip_address
 

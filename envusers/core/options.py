@@ -40,7 +40,7 @@ def option(default: Any, metavar: str | None, text: str, *spellings: str, web: b
 
 
 class _Default(str):
-    """The parser gives this for an option that was left out, so that it is told from the same value typed in."""
+    """The parser gives this for an option that was left out, to distinguish it from the same value typed in."""
 
 
 class Options(BaseModel):

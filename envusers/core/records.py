@@ -66,13 +66,13 @@ class PlayedEpisode(TypedDict, total=False):
     reward: float | None
     agent_errors: int
     think_s: float
-    """Think time drawn for the turns that began."""
+    """The total think time that was drawn for the turns that began."""
     think_planned_s: float
-    """For an aborted episode: what it would have thought had it gone on."""
+    """For an aborted episode, this is the total think time that it would have had if it had gone on."""
     thinks_s: list[float]
-    """In lockstep: each turn's think time."""
+    """In lockstep, this has each turn's think time."""
     op_s: dict[str, float]
-    """Latency summed by operation."""
+    """The sum of the latencies of each operation."""
     slowest: SlowestCall | None
     failure: FailureRecord | None
     labels: dict[str, str]
@@ -92,9 +92,9 @@ class EpisodeRecord(PlayedEpisode):
     start_s: float
     end_s: float
     queue_s: float
-    """Waiting for a reset permit and, with --hold or in lockstep, for the other episodes."""
+    """The time spent waiting for a reset permit and, with --hold or in lockstep, for the other episodes."""
     late_s: NotRequired[float]
-    """With --arrival-rate: how long after its intended start a user became free for it."""
+    """With --arrival-rate, this is how long after its intended start a user became free for it."""
 
 
 def describe_failure(failure: FailureRecord) -> str:

@@ -61,7 +61,7 @@ class Settings(Options):
         1.0, "SECONDS", "How long a step of the benchmark env waits.", web=True
     )
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = option(
-        None, "N", "Fixes every episode's plan by its index (random, and printed).", web=True
+        None, "N", "Makes every episode's turns, think times and calls repeatable (random, and printed).", web=True
     )
     only_episode: Annotated[list[Annotated[int, Field(ge=0, le=10**12)]], COMMA_SEPARATED] = option(
         [], "N", "With the seed and options of an earlier run, play only this episode and print its calls. Repeatable."
@@ -69,29 +69,29 @@ class Settings(Options):
 
     # When episodes start.
     shape: Annotated[Shape | None, ANY_CASE] = option(
-        None, None, "How the trainer loads the server (follows from the other options).", web=True
+        None, None, "How the trainer loads the server (chosen from the other options).", web=True
     )
     rl_steps: Count | None = option(None, "N", "RL steps to play, each of one episode per user (1).", web=True)
     train_time: Seconds = option(0.0, "SECONDS", "Pause between RL steps.", web=True)
     group_size: Count = option(1, "G", "Episodes that share their reset data, as in GRPO.", web=True)
     hold: bool = option(False, None, "Begin no turn until every session of the step is admitted.", web=True)
     reuse_sessions: bool = option(False, None, "Reset on the same connection for the user's next episode.", web=True)
-    keep: Count | None = option(None, "K", "Oversample: keep the first K episodes and abort the rest.", web=True)
+    keep: Count | None = option(None, "K", "Keep the first K episodes that end ok, and abort the rest.", web=True)
     abort_style: Annotated[AbortStyle, ANY_CASE] = option(
         "close", None, "How an aborted episode leaves the server.", web=True
     )
-    episodes: Count | None = option(None, "N", "Run a pool until N episodes have ended.", web=True)
+    episodes: Count | None = option(None, "N", "Play episodes without RL steps until N have ended.", web=True)
     arrival_rate: Annotated[float, Field(gt=0, le=1e5)] | None = option(
-        None, "PER_SECOND", "Pool: start episodes at Poisson times, with -u as the most at once.", web=True
+        None, "PER_SECOND", "Start episodes at random times, at this mean rate. At most -u play at once.", web=True
     )
     stop_after_turns: Count | None = option(None, "N", "Stop once at least N turns have been played.")
     linger: Seconds = option(0.0, "SECONDS", "Go on watching the server after the last episode.")
     reset_concurrency: Annotated[int, Field(ge=0, le=10**12)] = option(
-        256, "N", "Most connects plus resets at once, over all workers; 0 for no limit.", web=True
+        256, "N", "The most episodes that may connect or reset at once, over all workers; 0 for no limit.", web=True
     )
 
     # How the server is reached.
-    hosts: str | None = option(None, "A,B,...", "Several servers, used in turn and reported apart.")
+    hosts: str | None = option(None, "A,B,...", "Several servers, used in turn and reported separately.")
     official_client: bool = option(
         False, None, "Use the deadlines, pings, compression and connection reuse of the protocol's official client."
     )
@@ -108,10 +108,14 @@ class Settings(Options):
         False, None, "Offer permessage-deflate, as the official client does. Needs --ws-engine websockets.", web=True
     )
     attach_session: bool = option(False, None, "OpenEnv: create the session over HTTP, then attach /ws to it.")
-    mcp_dialect: Annotated[McpDialect, ANY_CASE] = option("auto", None, "Which MCP to speak; auto asks the server.")
-    new_connection_per_call: bool = option(False, None, "HTTP: never reuse a connection, to expose missing stickiness.")
+    mcp_dialect: Annotated[McpDialect, ANY_CASE] = option(
+        "auto", None, "Which dialect of MCP to speak; auto asks the server."
+    )
+    new_connection_per_call: bool = option(
+        False, None, "HTTP: never reuse a connection, to test that a load balancer keeps a session on one replica."
+    )
     envs_per_user: Annotated[int, Field(ge=1, le=512)] = option(
-        1, "N", "Vector envs: how many one user steps in a batch."
+        1, "N", "For a vector server: the number of envs that one user steps in a batch."
     )
 
     # What is measured and judged.
@@ -126,7 +130,7 @@ class Settings(Options):
         [], "REGEX", "A reply with these words is the server's fault, and its episode fails. Repeatable."
     )
     max_lag_ms: Annotated[float, Field(ge=0)] = option(
-        250.0, "MS", "Generator lag p99 above which the run is invalid; 0 turns this off.", web=True
+        250.0, "MS", "The run is invalid if the generator's p99 lag is above this; 0 turns the check off.", web=True
     )
     gpus: Count | None = option(None, "N", "GPUs that wait for each step, to report idle GPU-hours.", web=True)
     server_pid: Annotated[int, Field(ge=1, lt=2**31)] | None = option(
@@ -186,7 +190,7 @@ class Settings(Options):
         if self.ws_compression and self.ws_engine != "websockets":
             yield "websocket-client cannot compress: add --ws-engine websockets to --ws-compression"
         if self.action and (self.tool_weights or self.exclude_tools or self.empty_args):
-            yield "--action fixes every call: drop --tool-weights, --exclude-tools and --empty-args"
+            yield "--action already chooses every call: drop --tool-weights, --exclude-tools and --empty-args"
         for name in ("action", "tool_weights", "exclude_tools", "empty_args"):
             if self.replay and getattr(self, name):
                 yield f"--replay plays the logged calls, and {flag(name)} chooses others: drop one"
@@ -201,7 +205,7 @@ WEB_OPTIONS = frozenset(name for name in Settings.model_fields if Settings.decla
 
 
 def parse_tool_weights(text: str | None) -> dict[str, float]:
-    """Weights by tool name or pattern, from `a=3,b=1`. A bare name weighs 1."""
+    """Parse `a=3,b=1` into weights by tool name or pattern. A name alone has the weight 1."""
     weights = {}
     for part in split_list(text):
         name, equals, weight = part.partition("=")

@@ -1,4 +1,4 @@
-"""Mergeable totals of operations: a worker sends them as deltas and the master adds them up."""
+"""Totals of calls that can be added together. A worker sends what is new, and the master adds it up."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -11,13 +11,13 @@ OTHER = "(other)"
 
 
 def bounded(name: str, known: dict[str, Any] | set[str]) -> str:
-    """`name`, unless it would be one too many beside the `known` ones."""
+    """Return `name`, or OTHER if it is new and `known` already has MAX_NAMES names."""
     return name if name in known or len(known) < MAX_NAMES else OTHER
 
 
 @dataclass(slots=True)
 class CallTally:
-    """Calls of one kind. `ms` holds every call that ended, failed ones too."""
+    """The totals of the calls of one kind. `ms` holds every call that ended, including those that failed."""
 
     ms: Histogram = field(default_factory=Histogram)
     delay_ms: Histogram = field(default_factory=Histogram)
@@ -27,7 +27,7 @@ class CallTally:
     unanswered: int = 0
     """Calls that were sent and then given up, because the episode was aborted or the run stopped."""
     by_timer: int = 0
-    """Successful calls timed in user space, for want of a kernel timestamp."""
+    """The number of successful calls that our own timer timed, because they had no kernel timestamp."""
     reply_bytes: int = 0
     largest_reply_bytes: int = 0
     held_back: int = 0
@@ -62,7 +62,7 @@ _LARGEST = ("largest_reply_bytes", "longest_silence_s")
 
 @dataclass(slots=True)
 class Tally:
-    """All calls of a run, or of one interval of it, cut three ways."""
+    """All calls of a run, or of one interval of it, totalled by operation, by tool and by host."""
 
     ops: dict[str, CallTally] = field(default_factory=dict)
     tools: dict[str, CallTally] = field(default_factory=dict)

@@ -26,7 +26,7 @@ _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([a-z%]*)", 
 
 
 def parse_quantity(text: str, unit: Unit) -> float:
-    """The value of `text` in `unit`; a bare number is in that unit already. Raises ValueError with an example."""
+    """Return the value of `text` in `unit`, which a bare number already has. Raises ValueError with an example."""
     match = _QUANTITY.fullmatch(text.strip().lower())
     factor = _FACTORS[unit].get(match[2]) if match else None
     if match is None or factor is None or not math.isfinite(float(match[1]) * factor):

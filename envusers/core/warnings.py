@@ -6,7 +6,7 @@ from typing import TypedDict
 from envusers.core.text import counted
 
 WARNINGS = {
-    "blame_unclear": "Errors were put down to the agent by their words alone, or an observation reports an error that "
+    "blame_unclear": "Errors were blamed on the agent by their words alone, or an observation reports an error that "
     "nothing explains.",
     "cancelled_calls_kept": "A session that was cancelled during a call kept its slot or worker until the call ended.",
     "capacity_shrank": "A number of sessions that had passed failed later in the same search.",

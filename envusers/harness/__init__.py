@@ -1,1 +1,1 @@
-"""Locust listeners: options, coordination, recording, the verdict and the web additions."""
+"""The listeners that add our options, scheduling, recording, verdict and web pages to Locust."""

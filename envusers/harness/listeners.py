@@ -34,7 +34,7 @@ _NOISE = ("Your selected spawn rate is very high", "No run time limit set")
 
 
 class Harness:
-    """Everything of ours in one Locust environment. A single process has both sides."""
+    """Holds the coordinator and the worker of one Locust environment. A run in a single process has both."""
 
     def __init__(self, environment: Environment) -> None:
         require_patched()
@@ -117,7 +117,7 @@ class Harness:
             self._on_stop()
 
     def interrupt(self) -> None:
-        """Stop in good order, then have Locust shut down."""
+        """End the run and write its results, and then have Locust shut down."""
         coordinator = self.coordinator
         # Until the first users are spawned, Locust's main greenlet does not catch a KeyboardInterrupt.
         waiting = coordinator is not None and coordinator.headless and self._runner.state == STATE_INIT
@@ -169,7 +169,10 @@ _harnesses: WeakKeyDictionary[Environment, Harness] = WeakKeyDictionary()
 
 
 def harness_of(environment: Environment) -> Harness:
-    """Made at first use: a worker's `test_start` can come before `init`, and a script may fire neither."""
+    """Create the harness at its first use.
+
+    A worker's `test_start` can come before `init`, and a script may fire neither.
+    """
     if environment not in _harnesses:
         _harnesses[environment] = Harness(environment)
     return _harnesses[environment]
@@ -192,7 +195,7 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
     harness, options = harness_of(environment), environment.parsed_options
     if options is None or runner is None:
         return
-    # Recording where each greenlet was spawned costs memory for every user, and collecting at exit only time.
+    # Recording where each greenlet was spawned costs memory for every user. Collecting garbage at exit only costs time.
     gevent.config.track_greenlet_tree = False
     # These run in the opposite order.
     atexit.register(harness.force_exit_code)
@@ -232,7 +235,7 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
     except SetupError as error:
         _cannot_start(runner, error)
     if options.headless:
-        # After Locust's own tables, so that the verdict is the last thing on the screen.
+        # This prints after Locust's own tables, so that the verdict is the last thing on the screen.
         environment.events.quit.add_listener(coordinator.print_summary)
     # Otherwise the time spent here is taken off --run-time.
     gevent.get_hub().loop.update_now()

@@ -23,7 +23,7 @@ def is_stopping(user: User) -> bool:
 
 
 def mark_waiting(user: User) -> bool:
-    """Let a graceful stop (--stop-timeout) kill the user at once. False if such a stop has come already."""
+    """Let a graceful stop (--stop-timeout) kill the user at once. Returns False if such a stop has already begun."""
     if user._state == LOCUST_STATE_STOPPING:
         return False
     user._state = LOCUST_STATE_WAITING
@@ -42,7 +42,7 @@ def filter_tasks_by_tags(environment: Any) -> None:
 
 
 def send_stats_now(runner: WorkerRunner) -> None:
-    """Workers report every 3 s, and a quitting master waits just 0.5 s for the last report."""
+    """Send Locust's statistics. Workers send them every 3 s, and a quitting master waits only 0.5 s for the last."""
     runner._send_stats()
 
 
@@ -126,7 +126,7 @@ def wrap_view(web_ui: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
 
 
 def forget_cached_stats(stats_view: Any) -> None:
-    """Locust answers `/stats/requests` from a cache for 2 s or more."""
+    """Clear the cache from which Locust would answer `/stats/requests` for 2 s or more."""
     stats_view.clear_cache()
 
 

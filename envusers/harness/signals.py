@@ -1,4 +1,4 @@
-"""How a Locust process of ours ends: on a signal, with its parent, and taking its forked workers along."""
+"""Ends a Locust process on a signal or when its parent dies, and ends its forked workers too."""
 
 import atexit
 import contextlib
@@ -15,7 +15,7 @@ import psutil
 from envusers.transport.clock import at_most
 
 _WORKERS_EXIT_S = 3.0
-_PATIENCE_S = 10.0
+_IGNORE_REPEATS_S = 10.0
 
 
 def interrupt_main(error: BaseException | None = None) -> None:
@@ -27,8 +27,8 @@ def interrupt_main(error: BaseException | None = None) -> None:
 def on_signal(number: signal.Signals, handler: Callable[[], None]) -> None:
     """Run `handler` in a greenlet of its own, for the first such signal.
 
-    Python's own KeyboardInterrupt strikes in whatever greenlet is running, and would lose that user's episode.
-    The signal repeated some seconds later ends the process at once, as when a user's `on_stop` hangs.
+    Python's own KeyboardInterrupt is raised in whatever greenlet is running, and would lose that user's episode.
+    The same signal some seconds later ends the process at once, which helps if a user's `on_stop` hangs.
     """
     first_at: float | None = None
 
@@ -37,7 +37,7 @@ def on_signal(number: signal.Signals, handler: Callable[[], None]) -> None:
         if first_at is None:
             first_at = time.monotonic()
             handler()
-        elif time.monotonic() > first_at + _PATIENCE_S:
+        elif time.monotonic() > first_at + _IGNORE_REPEATS_S:
             os._exit(128 + number)
 
     gevent.signal_handler(number, once)
@@ -50,7 +50,10 @@ def on_hangup(handler: Callable[[], None]) -> None:
 
 
 def when_orphaned(parent: int, handler: Callable[[], None]) -> None:
-    """`parent` need not be the direct one: on Windows, a virtual environment's launcher stands between."""
+    """Call `handler` once the process `parent` has died.
+
+    It need not be the direct parent, because on Windows a virtual environment's launcher runs between the two.
+    """
 
     def watch() -> None:
         with contextlib.suppress(psutil.Error):
@@ -63,7 +66,7 @@ def when_orphaned(parent: int, handler: Callable[[], None]) -> None:
 
 
 def end_forked_workers_at_exit() -> None:
-    """Locust leaves behind a worker of --processes that is stalled or has not connected yet."""
+    """Kill the workers of --processes at exit, because Locust leaves behind any that is stalled or not connected."""
     own = psutil.Process()
     workers = []
     for child in own.children():

@@ -70,7 +70,7 @@ OUTSIDE_AN_EPISODE = "The locustfile raised an exception outside an episode: see
 def defer_stops_by_users(runner: Any, *, headless: bool) -> None:
     """Have `runner.stop()` and `runner.quit()` run in a greenlet of their own when a task or its listener calls them.
 
-    Otherwise the results would be closed before the calling user has handed in its episode.
+    Otherwise the results would be closed before the calling user has reported its episode.
     """
     pending: list[gevent.Greenlet[..., None]] = []
 

@@ -16,7 +16,7 @@ from envusers.patching import without_patching
 
 LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector", "ors", "nemo_gym", "swe_rex")
 SPELLINGS = {"--scale": "--users", "--concurrency": "--reset-concurrency", "--url": "--host"}
-_QUIET_PORTS = range(10_000, 32_768)
+_PORTS_BELOW_EPHEMERAL = range(10_000, 32_768)
 _DASHED_VALUES = ("--fixture",)
 
 
@@ -91,7 +91,7 @@ def path_of_module(module: str) -> str:
     with without_patching(), contextlib.suppress(ImportError, ValueError):
         if (spec := find_spec(module)) and spec.origin:
             return spec.origin
-    raise SetupError(f"the locustfile {module!r} is not installed: mend the package that registers its protocol")
+    raise SetupError(f"the locustfile {module!r} is not installed: fix the package that registers its protocol")
 
 
 def free_port() -> int:
@@ -99,7 +99,7 @@ def free_port() -> int:
 
     It lies below the range that the system gives to outgoing connections, so none of those can take it first.
     """
-    for port in random.SystemRandom().sample(_QUIET_PORTS, 200):
+    for port in random.SystemRandom().sample(_PORTS_BELOW_EPHEMERAL, 200):
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
     raise SetupError("no free port was found on loopback: check that its interface is up")

@@ -15,7 +15,7 @@ DEFAULT_FILES = ("~/.locust.conf", "locust.conf", "pyproject.toml")
 
 
 def configured_options(arguments: Sequence[str]) -> dict[str, str | list[str]]:
-    """The options that a run with these arguments gets apart from them, as in {"--host": "localhost:8000"}.
+    """Return the options that come from variables and files, as in {"--host": "localhost:8000"}.
 
     A LOCUST_ variable overrides the files. A flag that a file turns off is left out. Raises SetupError.
     """

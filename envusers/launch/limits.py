@@ -50,7 +50,7 @@ def check_file_limit(connections: int, processes: int) -> None:
 
 
 def check_machine(connections: int, processes: int, *, servers: int, source_addresses: int) -> None:
-    """Raises SetupError unless these processes of this machine can hold the connections. It names all that is short."""
+    """Raises a SetupError that names each lack, unless these processes of this machine can hold the connections."""
     problems = []
     try:
         check_file_limit(connections, processes)

@@ -83,7 +83,7 @@ class TreeSampler:
         return dataclasses.replace(sample, **rates) if too_soon else sample
 
     def _take(self, now_s: float) -> TreeSample:
-        readings = {process: reading for process in self._members() if (reading := _read(process))}
+        readings = {process: reading for process in self._processes() if (reading := _read(process))}
         machine = self._sample_machine()
         roots = {root: readings[root] for root in self._roots if root in readings and not readings[root].zombie}
         if not roots:
@@ -109,19 +109,19 @@ class TreeSampler:
             processes=len(readings),
         )
 
-    def _members(self) -> list[psutil.Process]:
+    def _processes(self) -> list[psutil.Process]:
         """Return the tree, parents first, from one pass over the machine's processes however many roots there are."""
         children = defaultdict(list)
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 children[process.ppid()].append(process)
-        members = [root for root in self._roots if root.pid not in self._excluded and root.is_running()]
-        seen = self._excluded | {root.pid for root in members}
-        for parent in members:
+        tree = [root for root in self._roots if root.pid not in self._excluded and root.is_running()]
+        seen = self._excluded | {root.pid for root in tree}
+        for parent in tree:
             found = [child for child in children[parent.pid] if child.pid not in seen]
             seen.update(child.pid for child in found)
-            members.extend(found)
-        return members
+            tree.extend(found)
+        return tree
 
     def _sample_machine(self) -> TreeSample:
         """Read the machine and the server's cgroups, which outlast its processes."""
@@ -146,10 +146,10 @@ class TreeSampler:
 
 
 class _CpuMeter:
-    """Keeps the CPU time of a tree whose members come and go.
+    """Totals the CPU time of a tree in which processes start and exit.
 
-    When a child is reaped, the kernel adds all of its time to the parent's account. That is how children too brief to
-    be seen are counted, but for the others most of it has been counted already.
+    When a child is reaped, the kernel adds all of its time to the parent's account. That counts a child that
+    lives only between two samples. For any other child, most of that time was already counted, and is subtracted.
     """
 
     def __init__(self) -> None:

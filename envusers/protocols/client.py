@@ -11,7 +11,7 @@ from envusers.workload.actions import Tool
 
 
 class KeepAlive(NamedTuple):
-    """A session's wish to have `ping` called at an interval. The pings use `client`, which is not the session's own."""
+    """A session's request to have `ping` called at an interval. The pings use `client`, and not the session's own."""
 
     client: "Client"
     every_s: float
@@ -28,7 +28,7 @@ class Client:
     """The Type column in Locust's statistics."""
 
     keeps_deadline: ClassVar[bool] = False
-    """Whether all waiting goes through the link. Otherwise the caller interrupts a call that takes too long."""
+    """Whether all waiting goes through `link`. Otherwise the caller interrupts a call that takes too long."""
 
     has_done_tool = False
     """Whether the env has a `done` tool that it does not list."""
@@ -66,11 +66,11 @@ class Client:
         """Open the session."""
 
     def reset(self, data: dict[str, Any]) -> Reply | None:
-        """Begin an episode. None, with nothing sent, if the protocol has no reset."""
+        """Begin an episode. If the protocol has no reset, send nothing and return None."""
         return None
 
     def list_tools(self) -> list[Tool] | None:
-        """None, with nothing sent, if the protocol has no tools."""
+        """Return the server's tools. If the protocol has no tools, send nothing and return None."""
         return None
 
     def step(self, action: dict[str, Any]) -> Reply:
@@ -90,10 +90,10 @@ class Client:
         raise self._lacks("verify")
 
     def close(self) -> None:
-        """End the session properly, and wait for the server to agree."""
+        """End the session, and wait for the server to confirm that."""
 
     def idle(self) -> None:
-        """Keep the session alive until the link raises."""
+        """Keep the session alive until `link` raises an exception to end the wait."""
         self.link.sleep()
 
     def drop(self, *, reset: bool = False) -> None:

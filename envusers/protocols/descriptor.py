@@ -10,7 +10,7 @@ from envusers.protocols.detect import Detector
 from envusers.transport.target import Target
 
 ENDINGS = ("normal", "close", "fin", "rst", "silent")
-"""The ways in which a client can leave a session. The last three drop the connection without a word."""
+"""The ways in which a client can leave a session. The last three send no close message."""
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ class HttpResponse:
 
 
 class HttpClient(Client):
-    """A base for protocols on HTTP. It brings TLS, credentials, cookies, deadlines and the kernel's clock.
+    """A base for protocols on HTTP. It provides TLS, credentials, cookies, deadlines and the kernel's clock.
 
     Once a request has been sent, `close` is called even after a failure, on a new connection if necessary.
     """

@@ -7,7 +7,7 @@ from envusers.analysis.error_words import load_in
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import known_failure
 from envusers.protocols.client import Client
-from envusers.protocols.openenv.replies import full, read_step
+from envusers.protocols.openenv.replies import read_step, session_limit_failure
 from envusers.protocols.replies import Reply, ReportedError, check_result, read_tools
 from envusers.transport.messages import malformed
 from envusers.workload.actions import Tool
@@ -23,7 +23,7 @@ def request(number: int, method: str, params: dict[str, Any]) -> dict[str, Any]:
 
 
 def failure_of(message: dict[str, Any]) -> EnvFailure | None:
-    """The failure that an error response stands for. None for any other message."""
+    """Return the failure that an error response stands for, or None for any other message."""
     error = message.get("error")
     if error is None:
         return None
@@ -32,7 +32,7 @@ def failure_of(message: dict[str, Any]) -> EnvFailure | None:
     words, data = error.get("message", ""), error.get("data")
     text = words.lower() if isinstance(words, str) else ""
     if (isinstance(data, dict) and "max_sessions" in data) or "at capacity" in text:
-        return full(data, words)
+        return session_limit_failure(data, words)
     if "unknown session" in text or "session not found" in text:
         return known_failure("unknown_session", words)
     if error.get("code") in (-32700, -32600, -32601, -32020, -32022):
@@ -54,7 +54,7 @@ def result_of(message: dict[str, Any], number: int) -> dict[str, Any]:
 
 
 class ToolClient(Client, ABC):
-    """Lists and calls tools. A subclass carries the messages."""
+    """Lists and calls tools. A subclass sends the messages."""
 
     keeps_deadline = True
     _number = 0

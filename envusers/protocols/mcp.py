@@ -112,7 +112,7 @@ _DIALECTS: dict[str, type[Client]] = {
 
 
 class McpClient(Client):
-    """Making one of these gives the client of the dialect that `inspect` has found."""
+    """Calling this class returns a client of the dialect that `inspect` has found."""
 
     request_type = "MCP"
     keeps_deadline = True
@@ -182,7 +182,7 @@ def _mirrored_arguments(tool: Tool) -> dict[tuple[str, ...], str]:
 
 @functools.lru_cache(maxsize=256, typed=True)
 def _header_value(value: str | float) -> str:
-    """Text that would not survive as a header travels in base64, as the protocol prescribes."""
+    """Encode text that is not valid in a header as base64, as the protocol prescribes."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
     if _PLAIN.fullmatch(text) and not text.startswith("=?base64?"):
         return text

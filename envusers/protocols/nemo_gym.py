@@ -65,7 +65,7 @@ class NemoGymClient(HttpClient):
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
         response = self._send("/" + quote(name, safe="", errors="replace"), arguments)
-        # The official agent shows the model every body, that of an error too, and the verifier gets them all.
+        # The official agent shows the model every reply, including errors, and the verifier gets them all.
         call_id = f"call_{len(self._trajectory) // 2}"
         self._trajectory += (
             {
@@ -103,7 +103,7 @@ class NemoGymClient(HttpClient):
             raise EnvFailure("session_lost", "the server does not know the session", words, code="unknown_session")
         if kind or result.get("mask_sample"):
             raise EnvFailure("server_error", "the verifier reported a failure or masked the sample", words)
-        # The reply repeats the request, which is no part of what the env said.
+        # The reply repeats the request. That part is removed, because it is not the env's output.
         observation = {key: value for key, value in result.items() if key != "response" and key not in self._row}
         return Reply(observation, self.read_reward(result["reward"]), done=True)
 

@@ -46,7 +46,7 @@ def protocol_of(client_class: type[Client]) -> Protocol:
 
 
 def _name(client_class: type) -> tuple[str, str]:
-    """Locust imports a locustfile again under its bare name, so a client that is defined there exists twice."""
+    """Identify a client by name, because Locust imports a locustfile a second time and so defines its classes twice."""
     return client_class.__module__.rpartition(".")[2], client_class.__qualname__
 
 
@@ -60,6 +60,6 @@ def _load(entry: EntryPoint) -> Protocol:
     except Exception as error:
         raise SetupError(
             f"the protocol {entry.name!r} cannot be loaded from {entry.value} ({one_line(str(error))}): "
-            "mend or uninstall the package that registers it"
+            "fix or uninstall the package that registers it"
         ) from error
     return protocol

@@ -27,8 +27,8 @@ class Reply(NamedTuple):
 class ReportedError(EnvFailure):
     """A client raises this when a server answers a turn with an error. The session then decides whose fault it is.
 
-    `failure` is what counts if the server is blamed, and its `detail` holds the server's words. `mark` is what the wire
-    says about the error. `reply` is what the task gets if the agent is blamed.
+    `failure` is what counts if the server is blamed, and its `detail` holds the server's words. `mark` is what the
+    reply shows about the error. `reply` is what the task gets if the agent is blamed.
     """
 
     def __init__(self, failure: EnvFailure, mark: Mark = "none", reply: Reply | None = None) -> None:
@@ -38,7 +38,10 @@ class ReportedError(EnvFailure):
 
 
 def read_reward(value: object) -> float | None:
-    """A boolean counts as 0 or 1. NaN would poison every mean, so it is a failure."""
+    """Return a reward as a float.
+
+    A boolean counts as 0 or 1. NaN is a failure, because it would make every mean NaN.
+    """
     if value is None:
         return None
     if isinstance(value, _NUMBERS) and -1e100 < value < 1e100:

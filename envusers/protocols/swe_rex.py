@@ -80,7 +80,7 @@ class SweRexClient(HttpClient):
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
         if name != _BASH.name:
             # Other tools, such as an editor, have a `command` too, which must not be run in the shell.
-            raise EnvFailure("user_error", "SWE-ReX has no tool but bash", name)
+            raise EnvFailure("user_error", "SWE-ReX has only the tool bash", name)
         return self.step(arguments)
 
     def step(self, action: dict[str, Any]) -> Reply:

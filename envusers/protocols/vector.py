@@ -82,7 +82,7 @@ def _queue_depth(target: Target, timeout_s: float) -> dict[str, object]:
 
 def _refused_options(settings: Settings) -> Iterator[str]:
     refused = {
-        "--shape lockstep": (settings.shape == "lockstep", "a batch is one call already; use -u 1"),
+        "--shape lockstep": (settings.shape == "lockstep", "a batch of envs already steps in one call, so use -u 1"),
         "--arrival-rate": (settings.arrival_rate, "envs are reset between batches, not at arrival times"),
         "--abort-style": (settings.abort_style != "close", "an env has no connection of its own to drop"),
         "--verify": (settings.verify, "they have no tools"),

@@ -82,7 +82,7 @@ def replace_file(path: Path, *pieces: bytes) -> None:
 
 
 class RunDirectory:
-    """A failed write does not stop the run. It is kept in `error`, and the verdict reports it."""
+    """Writes the files of one run. A failed write does not stop the run, but is kept in `error` for the verdict."""
 
     def __init__(self, out: str | None, name: str, description: dict[str, Any], *, numbered: bool) -> None:
         self.path = claim_directory(out, name, RUN, numbered=numbered)

@@ -21,12 +21,15 @@ _RESTORE = "restore it from a copy, or repeat the run"
 
 
 class UnreadableRun(SetupError, OSError):
-    """A command treats this as bad input. A run that writes its own report treats it as a failed write."""
+    """The run directory cannot be read.
+
+    A command reports it as bad input, and a run as a failed write of its report.
+    """
 
 
 @dataclass(frozen=True)
 class SavedRun:
-    """The two JSONL files can be large, so they are read a line at a time, and again on every call."""
+    """A run directory. Its two JSONL files can be large, so they are read a line at a time, and again on every call."""
 
     path: Path
     description: dict[str, Any]
@@ -109,7 +112,9 @@ def _reading(path: Path) -> Iterator[None]:
     except UnreadableRun:
         raise
     except OSError as error:
-        raise UnreadableRun(f"cannot read {str(path)!r} ({error.strerror}): check the path and its rights") from None
+        raise UnreadableRun(
+            f"cannot read {str(path)!r} ({error.strerror}): check the path and its permissions"
+        ) from None
 
 
 def _document(path: Path) -> dict[str, Any] | None:
@@ -122,7 +127,7 @@ def _document(path: Path) -> dict[str, Any] | None:
 
 
 def _lines(path: Path) -> Iterator[dict[str, Any]]:
-    """A last line with no newline was cut short, and is left out."""
+    """Yield the lines as objects. A last line with no newline was cut short, and is left out."""
     with _reading(path), contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):

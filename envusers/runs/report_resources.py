@@ -34,7 +34,7 @@ class Rise:
 def first_rise(samples: Sequence[tuple[int, int]], sessions_peak: int) -> Rise | str:
     """Find the first rise in `samples` of (sessions, bytes), or return why they cannot tell what a session costs.
 
-    A line through all samples would mislead: allocators keep what closed sessions free, and leaks grow with time.
+    A line fitted to all samples would mislead, because allocators keep freed memory and leaks grow with time.
     """
     if not samples:
         return "the server's memory was not measured"

@@ -35,7 +35,7 @@ def steps_section(run: SavedRun, _timeline: Timeline) -> Section:
             waterfall.add(episode)
         return Section("Episodes", [waterfall.chart("Episodes of the pool", TIME_LABEL, 0.0)])
     steps = run.summary["rl_steps"]
-    detailed = _worth_detail(steps)
+    detailed = _steps_to_detail(steps)
     waterfalls = _waterfalls(run, detailed)
     blocks: list[Block] = [Choice("Waterfall of", waterfalls)] if len(waterfalls) > 1 else [*waterfalls]
     if not steps:
@@ -54,7 +54,7 @@ def _cost_s(step: StepSummary) -> float:
     return step["env_cost_s"]
 
 
-def _worth_detail(steps: Sequence[StepSummary]) -> list[StepSummary]:
+def _steps_to_detail(steps: Sequence[StepSummary]) -> list[StepSummary]:
     costliest = sorted(steps[1:-1], key=_cost_s)[2 - _DETAILED_STEPS :]
     chosen = {step["step"]: step for step in (*steps[:1], *costliest, *steps[-1:])}
     return [chosen[number] for number in sorted(chosen)]

@@ -40,7 +40,7 @@ class _PartLimits(NamedTuple):
 
 
 class Launcher:
-    """What a study's `drive` works with. Its methods raise SetupError for a mistake of the user's."""
+    """Starts the runs of a study. Its methods raise SetupError for a mistake of the user's."""
 
     directory: Path
     """The study's directory. Each run has a folder in it."""
@@ -124,8 +124,8 @@ class Launcher:
         return found
 
     def detector(self, *, opens_sessions: bool = True) -> Detector:
-        patient = self.arguments.gave("--connect-timeout")
-        timeout_s = self.settings.connect_timeout if patient else DETECT_TIMEOUT_S
+        gave_timeout = self.arguments.gave("--connect-timeout")
+        timeout_s = self.settings.connect_timeout if gave_timeout else DETECT_TIMEOUT_S
         return Detector(self.targets[0], timeout_s, opens_sessions=opens_sessions)
 
     def choose_locustfile(self) -> None:

@@ -62,7 +62,7 @@ class ServerReader:
         return min(spare, sample.memory_spare_bytes - _RESERVE_SHARE * sample.memory_limit_bytes)
 
     def memory_is_short(self) -> bool:
-        """Whether a server on this machine must be relieved now. Cheap enough to ask ten times a second."""
+        """Whether a server on this machine is nearly out of memory. This is cheap enough to call ten times a second."""
         return self.local and self._spare_here() < 0
 
     def _spare_here(self) -> float:

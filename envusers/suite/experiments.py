@@ -1,4 +1,4 @@
-"""Finds suite files and reads their experiments. Nothing runs until all of them are right."""
+"""Finds suite files and reads their experiments. Nothing runs unless all of them are valid."""
 
 import itertools
 import math
@@ -105,7 +105,9 @@ def _read_experiment(name: str, node: Node, path: Path, mistakes: list[SetupErro
     if not name or name != one_line(name, 120):
         raise node.mistake("an experiment's name is one line of at most 120 characters")
     if node.null or (name.lower() in _KEYS and not isinstance(node.value, dict)):
-        raise node.mistake(f"{name!r} is no experiment: give it a name, and indent 'run' and the other keys below it")
+        raise node.mistake(
+            f"{name!r} is not an experiment: give it a name, and indent 'run' and the other keys below it"
+        )
     fields, folder = node.fields(f"the experiment {name!r}", _KEYS), path.absolute().parent
     absent = Node("", node.place, plain=True)
     options = read_options(fields.get("options", absent), "options")

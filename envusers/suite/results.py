@@ -91,7 +91,7 @@ def as_json(results: Sequence[Result], time_taken_s: float) -> dict[str, Any]:
 
 
 def as_junit(results: Sequence[Result]) -> bytes:
-    """Each file is a suite. An experiment that was not run is an error, so that a cut-off suite cannot pass."""
+    """Each file is a suite. An experiment that was not run is an error, so that an unfinished suite cannot pass."""
     root = ElementTree.Element("testsuites", name="envusers")
     suites: dict[str, ElementTree.Element] = {}
     for result in results:

@@ -52,7 +52,7 @@ class Suite:
             raise
 
     def run(self) -> None:
-        """Retries come after all first attempts, so that a brief disturbance is more likely to be over."""
+        """Play every experiment. Retries come last, when a passing disturbance is more likely to be over."""
         for number in range(1, max(experiment.retries for experiment in self._experiments) + 2):
             for position, (experiment, result) in enumerate(zip(self._experiments, self.results, strict=True), 1):
                 if result.verdict != "pass" and number <= experiment.retries + 1:
@@ -112,7 +112,7 @@ def _play(experiment: Experiment, directory: Path) -> tuple[ChildRun, bool]:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """A link or a device such as /dev/stdout is written through, and not replaced."""
+    """Replace the file, unless it is a link or a device such as /dev/stdout. Those are written to."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_symlink() or (path.exists() and not path.is_file()):

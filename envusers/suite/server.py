@@ -121,11 +121,11 @@ def _accepts(address: Address) -> bool:
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """A wrapper script exits before its children have, so the whole group gets the time to end."""
+    """Stop the whole process group and wait for it, because a wrapper script exits before its children do."""
     deadline = time.monotonic() + _STOP_S
     try:
         _signal_group(process.pid, signal.SIGTERM)
-        while _has_members(process.pid) and time.monotonic() < deadline:
+        while _has_processes(process.pid) and time.monotonic() < deadline:
             time.sleep(_POLL_S)
     finally:
         _signal_group(process.pid, signal.SIGKILL)
@@ -137,7 +137,7 @@ def _signal_group(group: int, number: signal.Signals) -> None:
         os.killpg(group, number)
 
 
-def _has_members(group: int) -> bool:
+def _has_processes(group: int) -> bool:
     for pid in psutil.pids():
         with contextlib.suppress(OSError, psutil.Error):
             if os.getpgid(pid) == group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:

@@ -1,6 +1,6 @@
 """Reads YAML as a tree in which each node knows its line, and a scalar stays the text that was typed.
 
-YAML 1.1 reads `1:30` as 90, `no` as false and `007` as 7, but `1e3` as text. Here the key's meaning decides.
+YAML 1.1 reads `1:30` as 90, `no` as false and `007` as 7, but `1e3` as text. Here, the key decides the type.
 """
 
 import re
@@ -131,7 +131,7 @@ class _Builder:
         if isinstance(node, yaml.MappingNode):
             return Node(dict(self._pairs(node, depth + 1)), place)
         if re.search("[\0\ud800-\udfff]", node.value):
-            raise SetupError(f"{place}: the text holds an escape that is no character: remove it")
+            raise SetupError(f"{place}: the text holds an escape that is not a valid character: remove it")
         return Node(node.value, place, node.tag == _PLAIN)
 
     def _pairs(self, mapping: yaml.MappingNode, depth: int) -> Iterator[tuple[str, Node]]:

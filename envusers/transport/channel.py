@@ -21,7 +21,7 @@ Refusal = Callable[[dict[str, Any]], EnvFailure | None]
 class Channel:
     """Replies are matched to requests by their order, so a message that nobody asked for fails the call.
 
-    `refusal` recognises the errors that a server may send unasked, such as being full.
+    `refusal` recognises the errors that a server may send without a request, such as that it is full.
     """
 
     __slots__ = ("_awaiting_reply", "_clock", "_refusal", "_socket")

@@ -27,7 +27,7 @@ _waiting_to_parse: "WeakKeyDictionary[Any, deque[CallClock]]" = WeakKeyDictionar
 
 
 class Expired(BaseException):
-    """The deadline has passed. This and the next two are not Exceptions, so that libraries and tasks let them pass."""
+    """The deadline has passed. This and the next two are not Exceptions, so `except Exception` does not catch them."""
 
 
 class Aborted(BaseException):
@@ -39,7 +39,7 @@ class Woken(BaseException):
 
 
 def at_most(seconds: float) -> Timeout:
-    """A block that is left silently once `seconds` have passed."""
+    """Return a context manager whose block ends without an error once `seconds` have passed."""
     return Timeout(seconds, False)  # type: ignore[arg-type]
 
 
@@ -89,7 +89,7 @@ class CallClock:
         self._has_turn = False
         """Whether this user has waited to parse a large reply, and has not let others run since."""
         self._clocks_agree = False
-        """Whether the last timestamp made sense. It never does in a process whose clock is faked."""
+        """Whether the last timestamp was plausible. It never is in a process whose clock is faked."""
         self.aborted = False
         self.stopping = False
         """Locust has stopped this user."""
@@ -167,7 +167,7 @@ class CallClock:
             self._judge_holds(took_s)
 
     def end(self) -> tuple[float, float]:
-        """The operation's latency and the delay that the generator added to it, in milliseconds."""
+        """Return the operation's latency and the delay that the generator added to it, in milliseconds."""
         now = perf_counter()
         if self._sent_at:
             self._end_round_trip(now)
@@ -176,7 +176,7 @@ class CallClock:
         return self._latency_s * 1000, (now - self.began - self._latency_s) * 1000
 
     @contextmanager
-    def off_the_clock(self, longest_s: float) -> Iterator[None]:
+    def untimed(self, longest_s: float) -> Iterator[None]:
         """Use this to tidy up after a whole reply. The time is not latency, and a timeout or failure is ignored."""
         if self._sent_at:
             self._end_round_trip(perf_counter())
@@ -188,12 +188,12 @@ class CallClock:
         self.deadline = min(deadline, perf_counter() + STOP_GRACE_S) if self.stopping else deadline
 
     def answered_early(self) -> bool:
-        """Whether the reply just read was there before the request left, so that it cannot be the answer."""
+        """Whether the reply arrived before the request was sent, so that it cannot be the answer to that request."""
         if not self.received:
             return True
         if not (self._clocks_agree and 0 < self.stamp_ns < self._sent_wall_ns):
             return False
-        # A step of the wall clock looks the same, and it moves the two clocks apart by at least as much.
+        # A change of the wall clock has the same effect, but it also moves the two clocks apart by at least as much.
         drift_s = abs((time_ns() - self._sent_wall_ns) / 1e9 - (perf_counter() - self._sent_at))
         return (self._sent_wall_ns - self.stamp_ns) / 1e9 > drift_s + _CLOCK_STEP_S
 
@@ -227,7 +227,7 @@ class CallClock:
             self.stopping = True
             if not self.in_call:
                 raise
-            # The server has the request and counts it. Waiting briefly for the reply keeps our totals equal to its.
+            # The server has the request and counts it. A short wait for the reply keeps the two totals equal.
             self.deadline = min(self.deadline, perf_counter() + STOP_GRACE_S)
         finally:
             self._waiting = None
@@ -238,14 +238,14 @@ class CallClock:
         self.close()
         self._alarm = due
         self._timer = self._hub.loop.timer(max(0.0, due - perf_counter()))
-        self._timer.start(self._ring)
+        self._timer.start(self._on_alarm)
 
-    def _ring(self) -> None:
+    def _on_alarm(self) -> None:
         self._alarm = inf
         self._resume()
 
     def close(self) -> None:
-        """Release the timer, which would otherwise keep this clock alive until it rings."""
+        """Release the timer, which would otherwise keep this clock alive until it fires."""
         if self._timer is not None:
             self._timer.stop()
             self._timer.close()
@@ -292,7 +292,7 @@ class CallClock:
                 queue[0].wake()
 
     def wake(self) -> None:
-        """Have the waiting user look at `aborted` and `until` again."""
+        """Have the waiting user check `aborted` and `until` again."""
         if self._waiting is not None:
             self._hub.loop.run_callback(self._resume)
 

@@ -27,7 +27,7 @@ _TWO_LENGTH_BYTES_FOLLOW = 126
 
 
 class _HandshakeSocket:
-    """The socket that websocket-client shakes hands on. It is handed the answer only once that is whole."""
+    """The socket that websocket-client uses for its handshake. It returns the answer only once that is complete."""
 
     def __init__(self, upgrade: Upgrade) -> None:
         self._upgrade = upgrade
@@ -43,7 +43,10 @@ class _HandshakeSocket:
         return len(request)
 
     def recv(self, size: int) -> bytes:
-        """The library joins reads until one is a newline, so whole lines spare it a call for every byte."""
+        """Return a whole line.
+
+        The library joins reads until one is a newline, and would otherwise read single bytes.
+        """
         return self._pieces.pop() if self._pieces else b""
 
     def gettimeout(self) -> int:
@@ -145,7 +148,7 @@ class WebsocketClientEngine(WebSocket):
                     whole, self._fragments = self._fragments, None
                     return whole
             elif opcode == ABNF.OPCODE_PING and len(data) < 126:
-                self.socket.send_aside(ABNF.create_frame(bytes(data), ABNF.OPCODE_PONG).format())
+                self.socket.send_control(ABNF.create_frame(bytes(data), ABNF.OPCODE_PONG).format())
                 self.socket.read_size = READ_SIZE_AFTER_PING
                 self._clock.heard_from_server()
             elif opcode == ABNF.OPCODE_CLOSE:
@@ -159,12 +162,12 @@ class WebsocketClientEngine(WebSocket):
                 raise bad_frame(f"opcode {opcode} out of place")
 
     def send_ping(self, payload: bytes) -> None:
-        self.socket.send_aside(ABNF.create_frame(payload, ABNF.OPCODE_PING).format())
+        self.socket.send_control(ABNF.create_frame(payload, ABNF.OPCODE_PING).format())
 
     def send_close(self) -> None:
         if not self._closing:
             self._closing = True
-            self.socket.send_aside(ABNF.create_frame(_NORMAL_CLOSE, ABNF.OPCODE_CLOSE).format())
+            self.socket.send_control(ABNF.create_frame(_NORMAL_CLOSE, ABNF.OPCODE_CLOSE).format())
 
     @property
     def has_unread(self) -> bool:

@@ -54,7 +54,7 @@ class WebsocketsEngine(WebSocket):
         self._frames = protocol.events_received()  # type: ignore[assignment]
         self._frames.reverse()
         if answers := protocol.data_to_send():
-            self.socket.send_aside(b"".join(answers))
+            self.socket.send_control(b"".join(answers))
 
     def send(self, text: bytes) -> None:
         protocol = self._protocol
@@ -99,12 +99,12 @@ class WebsocketsEngine(WebSocket):
     def send_ping(self, payload: bytes) -> None:
         if self._protocol.state is _OPEN:
             self._protocol.send_ping(payload)
-            self.socket.send_aside(b"".join(self._protocol.data_to_send()))
+            self.socket.send_control(b"".join(self._protocol.data_to_send()))
 
     def send_close(self) -> None:
         if self._protocol.state is _OPEN:
             self._protocol.send_close(1000)
-            self.socket.send_aside(b"".join(self._protocol.data_to_send()))
+            self.socket.send_control(b"".join(self._protocol.data_to_send()))
 
     def drop(self, reset: bool) -> None:
         super().drop(reset)

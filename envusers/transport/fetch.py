@@ -1,4 +1,4 @@
-"""A GET request beside the load, which is not timed. It has a deadline and a size limit, and follows no redirect."""
+"""A GET request that is not part of the load. It has a deadline and a size limit, and follows no redirect."""
 
 import ssl
 from collections.abc import Mapping
@@ -52,7 +52,7 @@ def proxy_for(url: str) -> str | None:
 
 
 def _first_cause(error: BaseException) -> str:
-    """The libraries wrap the system's error several times, in texts that repeat the URL."""
+    """Return the innermost error's text. The libraries wrap it several times, in texts that repeat the URL."""
     while (cause := error.__cause__ or error.__context__) is not None:
         error = cause
     return getattr(error, "strerror", None) or type(error).__name__
@@ -68,4 +68,4 @@ class _SharedTls(requests.adapters.HTTPAdapter):
         return host, {"ssl_context": self._context}
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        """The context verifies. The default would load more certificates into it."""
+        """Do nothing, because the context verifies. The default would load more certificates into it."""

@@ -1,6 +1,6 @@
 """HTTP/1.1 on a timed socket, with httptools as the parser.
 
-That gives HTTP the kernel's clock and one deadline for a whole call. Nothing is ever retried.
+The timed socket gives the kernel's timestamps, and one deadline for a whole call. Nothing is ever retried.
 """
 
 import zlib
@@ -123,7 +123,7 @@ class Response:
     def finish(self) -> None:
         """Read the rest of a stream, so that the connection can be used again. This is not timed and cannot fail."""
         if not self._ended:
-            with self._connection.clock.off_the_clock(_STREAM_END_WAIT_S):
+            with self._connection.clock.untimed(_STREAM_END_WAIT_S):
                 while not self._ended:
                     self._pieces.clear()
                     self._read()
@@ -202,7 +202,7 @@ class Connection:
         self.socket: TimedSocket | None = None
         self.has_sent = False
         self._idle_since: float | None = None
-        """This is None while a response is unread, so that a call that was given up never leaves a usable socket."""
+        """This is None while a response is unread, so that a socket is never reused after a call was given up."""
         self._head = b""
         """The start of the last request. Most requests of a session can use it again."""
         self._head_is_for: object = None
@@ -227,7 +227,7 @@ class Connection:
             return False
         idle_s, limit_s = monotonic() - self._idle_since, self.target.idle_limit_s
         if (official := self.target.imitated) is not None and official.idle_reuse_s is not None:
-            # An official client does not learn, so it can send a call just as the server closes the connection.
+            # An official client has a fixed limit, so it can send a call just as the server closes the connection.
             return idle_s < official.idle_reuse_s and not socket.has_unread()
         if socket.has_unread():
             self.target.idle_limit_s = min(limit_s, idle_s * 0.8)

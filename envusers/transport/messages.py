@@ -36,7 +36,7 @@ def parse_json(data: bytes | bytearray | str) -> Any:
 
 
 def decode(data: bytes | bytearray | str) -> dict[str, Any]:
-    """One JSON object."""
+    """Return the JSON object that a server sent. Raises EnvFailure for anything else."""
     if not isinstance(message := parse_json(data), dict):
         raise malformed("the reply is not a JSON object", data)
     return message

@@ -32,7 +32,7 @@ class Pinger:
             raise known_failure("pong_missed", f"{self._timeout_s:g} s")
 
     def receive_pong(self, payload: bytes, arrived_at: float | None) -> None:
-        """`arrived_at` is None if the time is unknown. The server is then given the benefit of the doubt."""
+        """`arrived_at` is None if the time is unknown. The pong then counts as having arrived in time."""
         if payload == self._awaited:
             if arrived_at is not None and arrived_at > self.due:
                 raise known_failure("pong_missed", f"{self._timeout_s:g} s")

@@ -28,7 +28,10 @@ _LARGEST_SIDE_REPLY = 16 * 2**20
 
 
 class Target:
-    """All sessions of one process share this. Making one raises SetupError for a bad header or certificate."""
+    """One server, shared by all sessions of a process.
+
+    Creating it raises SetupError for a bad header or certificate.
+    """
 
     def __init__(self, address: Address, settings: Settings, ca_pem: str | None = None) -> None:
         self.address = address
@@ -119,7 +122,7 @@ def _try_to_connect(family: int, peers: list[Any], timeout_s: float) -> dict[Any
         except OSError as error:
             problems[peer] = error
         else:
-            # The run can go ahead now, so the other addresses may not hold it up for long.
+            # One address works, so the run need not wait long for the others.
             timeout_s = min(timeout_s, 2.0)
     return problems
 

@@ -1,7 +1,7 @@
 """A TCP or TLS connection that keeps its clock's deadline and reads the kernel's receive timestamps.
 
 It drives a plain non-blocking socket from gevent's loop. TLS runs in memory on top, because a TLS socket
-does not hand out timestamps.
+does not give access to timestamps.
 """
 
 import _socket
@@ -47,7 +47,7 @@ _GENERATOR_FAILURES = {
 
 
 class TimedSocket:
-    """Making one connects it. Its methods raise EnvFailure, or Expired when the clock's deadline passes."""
+    """A socket that connects when it is created. Its methods raise EnvFailure, or Expired at the clock's deadline."""
 
     __slots__ = (
         "_clock",
@@ -107,7 +107,7 @@ class TimedSocket:
             kernel.bind_source(sock, next(target.sources))
         peer = next(target.peers)
         began = perf_counter()
-        # Asking again at once often finds a loopback connection made, which saves a trip through the event loop.
+        # On loopback a second call often finds the connection already made, which saves a pass through the event loop.
         code = sock.connect_ex(peer)
         if code in (errno.EINPROGRESS, errno.EWOULDBLOCK):
             code = sock.connect_ex(peer)
@@ -146,7 +146,7 @@ class TimedSocket:
                 if not (data := self._read()):
                     raise EnvFailure("connect", "the server hung up during the TLS handshake") from None
                 self._incoming.write(data)
-        # The last flight of the handshake leaves with the first request.
+        # The last messages of the handshake are sent with the first request.
         self._tls = tls
 
     def send(self, data: bytes) -> None:
@@ -171,7 +171,7 @@ class TimedSocket:
         finally:
             self._unsent = bytes(rest)
 
-    def send_aside(self, data: bytes) -> None:
+    def send_control(self, data: bytes) -> None:
         """Send a control frame without waiting or timing. It is dropped if the server has stopped reading."""
         if self._unsent:
             self._unsent = bytes(self._write(self._unsent))
@@ -199,7 +199,7 @@ class TimedSocket:
             self._clock.pause(writable)
 
     def recv(self) -> bytes:
-        """The next bytes, or none once the connection has ended."""
+        """Return the next bytes, or b"" once the connection has ended."""
         tls = self._tls
         if tls is None:
             return self._read()
@@ -230,7 +230,7 @@ class TimedSocket:
             if draining:
                 size = _DRAINING_READ_SIZE
             else:
-                # Waiting first, even with data there, keeps a server that never stops sending from starving others.
+                # Waiting even when data is there keeps a server that never stops sending from starving the other users.
                 clock.pause(self._readable, self._next_wake() if self.pinger or self._polls else inf)
             read_at_ns = time_ns()
             try:
@@ -260,7 +260,8 @@ class TimedSocket:
                 if stamps:
                     self._judge_backlog(count, read_at_ns)
                 self._drain_until = perf_counter() + _LONGEST_DRAIN_S
-            # Late bytes are still returned, since an idle session goes on reading later. The next read gives up.
+            # Bytes that came after the deadline are returned, since an idle session still needs them. The next read
+            # raises.
             clock.overdue = perf_counter() >= clock.deadline and not clock.arrived_in_time()
             return data
 

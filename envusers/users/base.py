@@ -63,7 +63,7 @@ class EnvUser(User):
 
     @property
     def rng(self) -> random.Random:
-        """During an episode, random numbers that the seed and the episode's index fix."""
+        """Random numbers. During an episode, the seed and the episode's index determine them."""
         if self._episode_runner is not None and self._episode_runner.episode is not None:
             return self._episode_runner.episode.random()
         self._own_rng = self._own_rng or random.Random()
@@ -73,14 +73,14 @@ class EnvUser(User):
         """Called after the reset and the tool list, before the first think time."""
 
     def on_episode_end(self) -> None:
-        """Called after the last turn and before `done`, if `on_episode_start` was.
+        """Called after the last turn and before `done`, for every episode in which `on_episode_start` was called.
 
         It is also called for an episode that ends badly. `self.episode.outcome` is then set, and a call to the env
         ends the hook.
         """
 
     def wait(self) -> None:
-        """Think once more inside a task, answering the server's pings. Use this and not `time.sleep`."""
+        """Wait for one more think time inside a task. Unlike `time.sleep`, this answers the server's pings."""
         assert self._episode_runner is not None
         self._episode_runner.think_again()
 

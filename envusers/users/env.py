@@ -39,7 +39,7 @@ class Env:
         self._session = session
         self._episode = episode
         self._picker: ToolPicker | None = None
-        self._said_done = self._verified = False
+        self._called_done = self._verified = False
         self._has_verify_step = type(session.client).verify_episode is not Client.verify_episode
         self.observation = {}
         session.accepted, session.tools = {}, ()
@@ -76,7 +76,7 @@ class Env:
             return result
         result = self._play(name, None, method, name, arguments)
         if name == "done":
-            self._said_done = self._episode.done = True
+            self._called_done = self._episode.done = True
         return result
 
     def state(self) -> dict[str, Any]:
@@ -142,7 +142,7 @@ class RunningEnv(Env):
     def finish(self) -> bool:
         """Verify, and call the `done` tool if there is one. Returns whether that tool has ended the episode."""
         client = self._session.client
-        if (self._episode.verifies or self._has_verify_step) and not (self._said_done or self._verified):
+        if (self._episode.verifies or self._has_verify_step) and not (self._called_done or self._verified):
             arguments = {"verifier_mode": "code"} if client.has_done_tool else {}
             if self._episode.final_answer is not None and (client.has_done_tool or self._has_verify_step):
                 arguments["final_answer"] = self._episode.final_answer
@@ -150,7 +150,7 @@ class RunningEnv(Env):
         has_done_tool = client.has_done_tool or (self._picker is not None and "done" in self._picker.names)
         if has_done_tool and not self._episode.done:
             self.call_tool("done", {"keep_session": False} if client.has_done_tool else {})
-        return self._said_done
+        return self._called_done
 
 
 class EpisodeOver(Exception):

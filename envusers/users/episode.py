@@ -23,7 +23,7 @@ class Episode(ABC):
     """`self.episode` of a user."""
 
     index: int
-    """Unique in the run. With the seed, it fixes the plan."""
+    """The episode's number, which is unique in the run. With the seed, it determines the turns and think times."""
 
     turn: int
     """The turn under way, from 1. It is 0 before the first."""
@@ -40,7 +40,7 @@ class Episode(ABC):
     """Whether the env has said `done`."""
 
     outcome: Outcome | None
-    """None while all is well; `failed`, `aborted` or `incomplete` once that is known; `ok` after the close."""
+    """This is None until the episode fails, is aborted or is stopped. It becomes `ok` only after the close."""
 
     labels: dict[str, object]
     """Set these to have episodes counted by their values, as in `labels["pid"] = 7`."""
@@ -54,7 +54,7 @@ class Episode(ABC):
 
 
 class RunningEpisode(Episode):
-    """An episode with the members that the runner, the session and the hooks use. They are not for locustfiles."""
+    """An episode with what the runner, the session and the hooks use. Locustfiles must not rely on these parts."""
 
     def __init__(self, run: WorkerRun, plan: Plan, grant: EpisodeGrant, host: str) -> None:
         self.run = run

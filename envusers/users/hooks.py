@@ -29,7 +29,7 @@ class Call(NamedTuple):
 class EpisodeHooks:
     """Each user has its own instance of every installed subclass. No hook runs while a call is being timed.
 
-    The methods stand in the order in which they are called. A vector user calls `tasks_for`, `before_episode`,
+    The methods are listed in the order in which they are called. A vector user calls `tasks_for`, `before_episode`,
     `plan_for` and `after_episode`, and `on_call` with the first episode of each batch.
     """
 

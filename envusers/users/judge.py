@@ -100,7 +100,7 @@ def _examine(session: "Session", op: str, arguments: Sequence[Any], words: str, 
 
 
 def _as_texts(observation: Mapping[str, Any]) -> tuple[str, str]:
-    """Return the reply as JSON with and without spaces. Null fields are left out, so that `error` misses them."""
+    """Return the reply as JSON with and without spaces. Null fields are left out, so `error` does not match one."""
     compact = orjson.dumps({k: v for k, v in observation.items() if v is not None}, default=str, option=ENCODING)
     texts = compact.decode(), json.dumps(orjson.loads(compact), ensure_ascii=False)
     # A tool's result is often JSON inside a string.

@@ -106,7 +106,7 @@ def _play_batched_turn(user: Any) -> None:
     refusals = {env_id: episode.agent_errors for env_id, episode in episodes.items()}
     for env_id, result in user.env.step({env_id: call.action for env_id, call in calls.items()}).items():
         episode, plan = episodes[env_id], _plan_of(episodes[env_id])
-        # A batch thinks for as long as its oldest episode, so the think times of the others are passed over.
+        # A batch thinks for as long as its oldest episode, so the think times of the others are skipped.
         plan.next_think = episode.turn
         plan.compare(calls[env_id], result, refused=episode.agent_errors > refusals[env_id])
 

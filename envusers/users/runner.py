@@ -61,7 +61,7 @@ class EpisodeRunner:
             except (StopUser, StopTest):
                 raise
             except Exception as error:
-                # Stopping here would leave an RL step short of this user, so its episodes fail with this error instead.
+                # If the user stopped here, an RL step would wait for it. So its episodes fail with this error instead.
                 self.start_error = error
             self.play_episodes()
         except (StopUser, StopTest):
@@ -119,7 +119,7 @@ class EpisodeRunner:
             raise StopUser
 
     def back_off(self, episode: RunningEpisode) -> None:
-        """Pause in a pool whose episodes fail at once, as against a dead server, so that it does not spin."""
+        """Pause after an episode of a pool has failed at its start, so that a dead server is not flooded."""
         if episode.outcome != "failed" or episode.turn > 1 or self.run.shape != "pool":
             self._bad_starts = 0
             return

@@ -19,10 +19,10 @@ class VectorEnv:
     """The envs of one user that have an episode under way."""
 
     episodes: dict[int, RunningEpisode]
-    """By env id."""
+    """The episode of each env, by env id."""
 
     observations: dict[int, dict[str, Any]]
-    """By env id."""
+    """The latest observation of each env, by env id."""
 
     def __init__(self, session: Session, recorder: Recorder) -> None:
         self._session = session
@@ -90,7 +90,7 @@ class VectorRunner(EpisodeRunner):
                 try:
                     self._advance(self.session)
                 except BaseException as error:
-                    # A failed batch has named its own episodes. Any other error is that of all.
+                    # A failed batch has already failed its own episodes. Any other error applies to all of them.
                     known = any(episode.failure is error for episode in self.env.episodes.values())
                     self.end_badly(error, [] if known else list(self.env.episodes.values()))
                 self._refill()
@@ -189,7 +189,7 @@ class VectorRunner(EpisodeRunner):
 class VectorEnvUser(EnvUser):
     """Owns --envs-per-user env ids, which no other user has. One task is one turn of all its envs.
 
-    Finished envs are reset while the others go on. In the episode hooks, `self.episode` is the one concerned.
+    Finished envs are reset while the others go on. In a hook, `self.episode` is the episode that starts or ends.
     """
 
     abstract = True

@@ -1,1 +1,1 @@
-"""What episodes do and when they start. No I/O: the clock and the random source are arguments."""
+"""What episodes do and when they start. This package does no I/O: it is given the time and the random source."""

@@ -15,8 +15,8 @@ from envusers.workload.schema_values import Unsatisfiable, generate
 from envusers.workload.validity import LEGAL_MOVE_KEYS
 
 GUESSED_ACTIONS = (
-    "Actions were generated from /schema. An env that only penalises a senseless one does little work for it: "
-    "if so, give real ones with --action."
+    "Actions were generated from /schema, so they may make no sense to the env and cost it less work than real ones. "
+    "Give real ones with --action."
 )
 _VARIANTS = 32
 _MOST_PICKERS = 128
@@ -114,7 +114,7 @@ class ToolPicker:
         if not self._names:
             hint = "".join(did_you_mean(name, self.names) for name in list(self._wanted)[:1])
             some = ", ".join(sorted(self.names)[:12])
-            raise EnvFailure("user_error", "no tool is left by --tool-weights and --exclude-tools", some + hint)
+            raise EnvFailure("user_error", "--tool-weights and --exclude-tools leave no tool to call", some + hint)
         if prefer_reads and self._reads:
             name = rng.choice(self._reads)
         else:

@@ -1,4 +1,4 @@
-"""Text for a regular expression. It is built rather than tested, since matching can take exponential time."""
+"""Builds text that matches a regular expression. The text is never tested, since matching can take exponential time."""
 
 import random
 import re
@@ -16,7 +16,7 @@ class UnsupportedPattern(Exception):
 
 
 def text_matching(pattern: str, extra: int, rng: random.Random, spend: Callable[[int], None]) -> str:
-    """Open-ended repeats get ``extra`` more than their fewest. ``spend`` is told the work done, and may raise."""
+    """Open-ended repeats get ``extra`` more than their minimum. ``spend`` is told the work done, and may raise."""
     return _Builder(pattern, rng, spend).group(0, extra)[0]
 
 

@@ -68,7 +68,7 @@ class Plan:
         self.reset_data = dict(template.reset_rows[ordinal // template.group_size % len(template.reset_rows)])
 
     def think_again(self, rng: random.Random, wait_time: Callable[[], float]) -> float:
-        """A think time outside the plan."""
+        """Draw one more think time, which is not part of the plan."""
         if self._think is not None:
             return self._think.draw(rng)
         # Locust's own wait functions draw from the global generator.

@@ -98,7 +98,7 @@ def choose_schedule(settings: Settings, *, seed: int, timed: bool, steered: bool
     )
     if misfits := [flag(name) for name in given if shape not in _SHAPES_OF_OPTION[name]]:
         cause = f"--shape {shape}" if settings.shape else f"{flag(given[0])}, which runs the {shape} shape"
-        raise SetupError(f"{' and '.join(misfits)} cannot go with {cause}: drop one side")
+        raise SetupError(f"{' and '.join(misfits)} cannot go with {cause}: drop one or the other")
     if shape == "oversample" and settings.keep is None:
         raise SetupError("oversampling needs --keep K, the number of episodes to keep of the -u started")
     return Schedule(

@@ -59,10 +59,10 @@ class Scheduler(ABC):
         """How many episodes wait for a permit or at a barrier."""
         self.stopped = False
         self.permit_s = 0.0
-        """The time for which permits were held, summed."""
+        """The total time for which reset permits were held."""
         self._classes = classes
         self._users: defaultdict[int, dict[int, ScheduledUser]] = defaultdict(dict)
-        """By worker, and then by the user's id."""
+        """The users by worker, and then by their id."""
         self._episodes_at_once = [0] * len(classes)
         self._joined = 0
         self._expected: list[int] | None = None
@@ -111,7 +111,7 @@ class Scheduler(ABC):
         heapq.heappush(self._free_slots, user.slot)
 
     def lose(self, worker: int, now_s: float) -> None:
-        """Its slots are not given out again: a stalled worker may still use the envs that go with them."""
+        """Remove a lost worker. Its slots are not reused, because a stalled worker may still use their envs."""
         for user in self._users.pop(worker, {}).values():
             self._remove(user, now_s)
         self._commands.pop(worker, None)
@@ -148,7 +148,7 @@ class Scheduler(ABC):
             "worker": user.worker,
             "step": episode.step,
             "group": index // kinds // self.schedule.group_size * kinds + user.kind,
-            # One that finished while the abort was on its way is still not among those kept.
+            # An episode that finished while its abort was being sent still counts as aborted.
             "outcome": "aborted" if episode.aborted and outcome == "ok" else outcome,
             "start_s": episode.start_s,
             "end_s": now_s,

@@ -30,7 +30,7 @@ _FORMATS: dict[str, Callable[[random.Random], str]] = {
     "date-time": lambda rng: f"{_FORMATS['date'](rng)}T{_FORMATS['time'](rng)}",
     "duration": lambda rng: f"PT{rng.randint(1, 59)}M",
     "email": lambda rng: f"{rng.choice(_WORDS)}@example.com",
-    # Reserved names and addresses, because a tool may well try to reach what it is given.
+    # These names and addresses are reserved, because a tool may try to reach what it is given.
     **dict.fromkeys(("uri", "url", "uri-reference"), lambda rng: f"https://example.invalid/{rng.choice(_WORDS)}"),
     "hostname": lambda rng: f"{rng.choice(_WORDS)}.invalid",
     "ipv4": lambda rng: f"192.0.2.{rng.randint(1, 254)}",
@@ -62,7 +62,7 @@ class Unsatisfiable(Exception):
 
 
 class _OutOfSteps(Exception):
-    """Ends the whole search, where Unsatisfiable only ends one branch of it."""
+    """This ends the whole search, whereas Unsatisfiable ends only one branch of it."""
 
 
 def generate(schema: Any, rng: random.Random, text: str | None = None) -> Any:
@@ -171,14 +171,14 @@ class _Generator:
         self._spend(len(branches) // 4)
         has_room = self._has_room(path)
 
-        def reluctance(branch: Any) -> tuple[bool, bool]:
+        def rank(branch: Any) -> tuple[bool, bool]:
             ref, kind = (branch.get("$ref"), branch.get("type")) if isinstance(branch, dict) else (None, None)
-            if has_room:  # Null does no work on the server, and only a string takes the marker for sure.
+            if has_room:  # Null causes no work on the server, and only a string is sure to hold the marker.
                 return kind == "null", self._text is not None and kind != "string"
             return ref in path, ref is not None or kind in ("object", "array")
 
         failure = Unsatisfiable("the schema offers no alternative")
-        for branch in sorted(self._rng.sample(branches, len(branches)), key=reluctance):
+        for branch in sorted(self._rng.sample(branches, len(branches)), key=rank):
             try:
                 return self.value(self._merge(common, branch), name, (*path, "anyOf"))
             except Unsatisfiable as error:

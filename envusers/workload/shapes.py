@@ -21,7 +21,7 @@ class Step:
     groups: int = 0
     kept: int = 0
     barriers: int = 0
-    holder: EpisodeRecord | None = None
+    last_episode: EpisodeRecord | None = None
     """The episode whose end ended the step: the last one, or the last one kept."""
     permit_s: float = 0.0
 
@@ -48,7 +48,7 @@ class Stepped(Scheduler):
         return self._next_s if self._step is None and self._begun else None
 
     def lose(self, worker: int, now_s: float) -> None:
-        """The step under way goes on. A later one would be smaller than asked for, so there is none."""
+        """The step under way goes on. No later step is played, because it would be smaller than was asked for."""
         self._limit = self._begun
         super().lose(worker, now_s)
 
@@ -64,16 +64,16 @@ class Stepped(Scheduler):
         if record["outcome"] == "ok":
             step.kept += 1
             if step.kept == self.schedule.keep:
-                step.holder = record
+                step.last_episode = record
                 self._at_barrier.clear()
                 for episode in self.running.values():
                     self._abort(episode, now_s)
         if not self.running:
-            step.holder = step.holder or record
+            step.last_episode = step.last_episode or record
             step.permit_s, self.permit_s = self.permit_s, 0.0
             self.completed.append(step)
             self._step = None
-            self._next_s = step.holder["end_s"] + self.schedule.train_time_s
+            self._next_s = step.last_episode["end_s"] + self.schedule.train_time_s
         return record
 
     def decide(self, now_s: float) -> None:
@@ -118,7 +118,7 @@ class Stepped(Scheduler):
 
 
 class Pool(Scheduler):
-    """Each free user gets a new episode: at once, or at the next Poisson arrival."""
+    """Gives each free user a new episode, either at once or at the next Poisson arrival."""
 
     def __init__(self, schedule: Schedule, classes: Sequence[str]) -> None:
         super().__init__(schedule, classes)

@@ -142,7 +142,7 @@ def parse_think(spec: str) -> ThinkTime | None:
     """Parse ``lognormal:MEDIAN,P90``, ``exponential:MEAN`` or ``uniform:MIN,MAX``.
 
     Numbers are seconds unless they have a unit. Returns None for text that may be a file's path instead, and raises
-    SetupError for a near miss.
+    SetupError for text that is nearly one of these forms.
     """
     text = spec.strip().lower()
     if match := _SPEC.fullmatch(text):

@@ -17,7 +17,7 @@ def test_every_mistake_is_reported_at_once_by_its_flag():
         ({"min_turns": 5, "max_turns": 2}, "--min-turns 5 is above --max-turns 2"),
         ({"think": "exponential:1", "think_max": 2}, "give one of them"),
         ({"ws_compression": True}, "--ws-engine websockets"),
-        ({"action": "{}", "empty_args": True}, "--action fixes every call"),
+        ({"action": "{}", "empty_args": True}, "--action already chooses every call"),
         ({"tool_weights": "a=many"}, "search=3"),
         ({"tool_weights": "a=0"}, "every weight is 0"),
         ({"source_addresses": "localhost"}, "IPv4 or IPv6"),

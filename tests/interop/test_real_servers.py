@@ -96,7 +96,7 @@ def test_a_minute_of_thinking_survives_the_default_pings_and_one_session_is_name
     with openenv("wait", 1) as host:
         run = cli.start("benchmark", "--host", host, "-u", 2, "--wait", 0.1, *think(60)).wait(timeout_s=120)
     assert (run.summary["episodes"]["ok"], run.summary["failures"]["capacity"]) == (1, 1)
-    assert "One is OpenEnv's default" in run.output
+    assert "OpenEnv admits one session by default" in run.output
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_failed_resets_and_refused_sessions_equal_the_servers_own(cli):
 def test_a_server_that_admits_one_session_is_named(cli):
     run = cli.run("-u", 2, "--hold", *FAST, "--fixture", "--max-sessions 1")
     assert run.code == 1
-    assert "only one session (capacity). One is OpenEnv's default" in run.words
+    assert "only one session (capacity). OpenEnv admits one session by default" in run.words
 
 
 @pytest.mark.parametrize(("mode", "words"), [("production", "OPENENV_MODE=production"), ("awm", "use /ws")])

@@ -111,7 +111,7 @@ def test_a_matrix_names_each_cell_without_its_secrets(load):
         ("a: !!python/object/apply:os.getpid []", r":1: the tag .* is not allowed"),
         ("a:\n\trun: awm", r":2: .*tabs"),
         ("a:\n  run:\xa0awm\n  retries: 1", r":3: .*no-break spaces"),
-        ("run: awm", r":1: 'run' is no experiment"),
+        ("run: awm", r":1: 'run' is not an experiment"),
         ("# nothing", r"no experiment in it"),
         ("caf\xe9: {}".encode("latin-1"), r"save it as UTF-8"),
         ("a: &a [*a]", r"too large or too deep"),

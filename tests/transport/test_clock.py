@@ -194,7 +194,7 @@ def test_tidying_up_is_not_latency_and_cannot_expire_the_call(world):
     world.clock.begin(10)
     world.socket.send(b"request")
     world.socket.recv()
-    with world.clock.off_the_clock(0.05):
+    with world.clock.untimed(0.05):
         world.socket.recv()
     assert world.clock.end() == pytest.approx((20, 50), abs=0.01)
     assert (world.clock.overdue, world.clock.deadline) == (False, 110)
@@ -249,7 +249,7 @@ def test_silence_is_the_longest_time_between_a_request_pings_and_the_reply(world
 
 
 def start_pinging(world):
-    world.socket.pinger = pings.Pinger(world.socket.send_aside, 20, 15)
+    world.socket.pinger = pings.Pinger(world.socket.send_control, 20, 15)
     world.clock.begin(600)
     return world.socket.pinger
 

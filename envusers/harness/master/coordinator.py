@@ -1,4 +1,4 @@
-"""The side of a process that leads runs: it opens one, keeps it ticking, and closes it with a verdict."""
+"""The part of a process that controls runs. It opens a run, updates it each second, and closes it with a verdict."""
 
 import logging
 import time
@@ -33,7 +33,7 @@ from envusers.inputs.option_files import Files, read_files
 logger = logging.getLogger("envusers")
 
 _TICK_S = 0.25
-_TICKS_IN_A_ROW = 4
+_TICKS_PER_ROW = 4
 _REPORTS_S = 0.75
 _AFTER_A_LOSS_S = 10.0
 _DRAIN_S = 60.0
@@ -52,12 +52,12 @@ class Coordinator:
         self.run: Run | None = None
         """The run under way."""
         self.results: RunResults | None = None
-        """Those of the run under way, or else of the last one."""
+        """The results of the run under way, or else of the last one."""
         self.start_outcome: AsyncResult[str | None] = AsyncResult()
-        """Gets the reason why the next change of the user count was refused, or None."""
+        """This receives the reason why the next change of the user count was refused, or None if it was accepted."""
         self.files: Files | None = None
         self.queries: dict[str, str] = {}
-        """By host, the query that was taken off it so that Locust does not show it."""
+        """For each host, this has the query that was removed from its URL so that Locust does not show it."""
         self._class_hosts: dict[type, str | None] = {}
         self._imposed_hosts: set[str] = set()
         self._run_id = ""
@@ -67,7 +67,7 @@ class Coordinator:
         self._ender: gevent.Greenlet[..., None] | None = None
         self._stopper: object = None
         self.exit_code = 0
-        """The exit code that the last run has earned."""
+        """The exit code for the verdict of the last run."""
         self._drained: Event | None = None
         runner.register_message(UP, self._on_message)
 
@@ -104,7 +104,7 @@ class Coordinator:
         return setup
 
     def open(self, users: int) -> Run:
-        """Get a run ready, unless one is. Raises SetupError."""
+        """Prepare a run, unless one is already open. Raises SetupError."""
         with self._opening:
             if self.run is None:
                 setup = self.check_options()
@@ -129,7 +129,7 @@ class Coordinator:
         return Run(setup, results, self._send, self.printer.say)
 
     def hide_query(self, url: str) -> str:
-        """`url` without its query, which may hold a token. Locust shows hosts on its pages and in its report."""
+        """Return `url` without its query, which may hold a token. Locust shows hosts on its pages and in its report."""
         host, mark, query = url.partition("?")
         if query:
             self.queries[host] = mark + query
@@ -145,13 +145,13 @@ class Coordinator:
         return host and host + self.queries.get(host, "")
 
     def refusal(self, users: int) -> str | None:
-        """Why the run under way cannot go to this user count now."""
+        """Return the reason why the run under way cannot change to this user count now, or None if it can."""
         if self.run is None or self._ticker is None:
             return None
         if self.run.scheduler.stopped:
             return "the last run is still stopping: start again when it has stopped"
         if self.run.setup.schedule.shape != "pool":
-            return "an RL step is under way, and keeps its users and workers: wait for the run to end, or stop it"
+            return "users and workers cannot change while an RL step is under way: wait for the run to end, or stop it"
         try:
             self.run.setup.check_users(users)
             if not self.distributed:
@@ -161,7 +161,10 @@ class Coordinator:
         return None
 
     def may_start(self, users: int) -> bool:
-        """Asked before every change of the user count. The first one starts the run."""
+        """Say whether the user count may change.
+
+        This is called before every change, and the first call starts the run.
+        """
         if not env_user_classes(self.environment):
             refusal = None
         elif self.distributed and not self.runner.worker_count:
@@ -228,11 +231,11 @@ class Coordinator:
         began, ticks = time.monotonic(), 0
         while True:
             self._notice_losses(run)
-            if ticks and ticks % _TICKS_IN_A_ROW == 0:
+            if ticks and ticks % _TICKS_PER_ROW == 0:
                 results.watch.count_now()
-            if ticks and (ticks % _TICKS_IN_A_ROW == 0 or turn_limit):
+            if ticks and (ticks % _TICKS_PER_ROW == 0 or turn_limit):
                 run.collect_reports(_REPORTS_S)
-            if ticks % _TICKS_IN_A_ROW == 0:
+            if ticks % _TICKS_PER_ROW == 0:
                 results.add_row({"users": self.runner.user_count, **run.gauges()})
                 results.checkpoint()
                 if shows_progress:
@@ -270,7 +273,8 @@ class Coordinator:
             gevent.sleep(run.setup.settings.linger)
             if run.setup.settings.reuse_sessions:
                 run.close_reused_sessions()
-        # Whoever stopped the run decides what follows. But when Locust stops it for want of workers, it would wait on.
+        # The code that stopped the run decides whether to quit. The exception is a stop by Locust because all workers
+        # were lost, after which it would wait for ever.
         if run.scheduler.stopped and not (self.headless and run.lost_at):
             return
         if self.headless:
@@ -334,7 +338,7 @@ class Coordinator:
         if run.refusal:
             code = ExitCode.CANNOT_START
         self.exit_code = code
-        # A code that another listener has set stands, unless there is a worse one.
+        # An exit code that another listener has set is kept, unless ours is worse.
         self.environment.process_exit_code = (
             max(code, self.environment.process_exit_code or 0) if self.headless else code
         )
@@ -342,7 +346,7 @@ class Coordinator:
             self.print_summary()
 
     def _other_failures(self, run: Run) -> Iterator[str]:
-        """What would have failed a plain Locust run, apart from our own users."""
+        """Yield the reasons, apart from our own users' calls, for which a plain Locust run would have failed."""
         ours = {cls.client_class.request_type for cls in run.setup.user_classes} | {"EPISODE"}
         if others := sum(error.occurrences for error in self.runner.errors.values() if error.method not in ours):
             yield f"{counted(others, 'request')} of other user classes failed."

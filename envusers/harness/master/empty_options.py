@@ -1,4 +1,7 @@
-"""An unset shell variable gives an empty option. The run must not then test another server, or judge less."""
+"""Refuses empty options.
+
+An unset shell variable gives one, and the run would then test another server or check less.
+"""
 
 import argparse
 from collections.abc import Sequence

@@ -34,7 +34,7 @@ class Printer:
 
     @property
     def _stream(self) -> TextIO:
-        # With --json, standard output is Locust's alone.
+        # With --json, standard output is reserved for Locust's JSON.
         return sys.stderr if self._options.get("json") else sys.stdout
 
     @property

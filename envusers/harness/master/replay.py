@@ -1,4 +1,4 @@
-"""The master's part in --replay: it checks the logs before the load, and deals their episodes out."""
+"""The master's part in --replay. It checks the logs before the load, and assigns their episodes to the run's."""
 
 from array import array
 from collections.abc import Iterator, Sequence
@@ -94,7 +94,7 @@ class Replay:
             yield f"The logs call {counted(len(unknown), 'tool')} that {target.name} does not list: {listed(names)}."
 
     def _tools_of_a_session(self, user_class: Any, target: Target, reset_data: dict[str, Any]) -> list[Tool] | None:
-        """Many servers list their tools only after a reset."""
+        """Open a session and reset it before listing the tools, because many servers list them only after a reset."""
         with visit(user_class.client_class, target, min(self._settings.client_timeout, _LONGEST_VISIT_S)) as session:
             session.call(session.client.reset, reset_data)
             tools: list[Tool] | None = session.call(session.client.list_tools)

@@ -24,7 +24,7 @@ from envusers.runs.directory import RunDirectory
 _MOST_TOOL_NAMES = 100_000
 _RECENT_ROWS = 3600
 _EPISODES_IN_A_BATCH = 500
-_TOOLS_IN_A_ROW = 20
+_TOOLS_PER_ROW = 20
 _CHECKPOINT_SHARE = 0.005
 _MEMORY_ROWS = {"rss_bytes": "server RSS (MB)", "pss_bytes": "server PSS (MB)"}
 
@@ -114,7 +114,7 @@ class RunResults:
         interval, self._interval = self._interval, Tally()
         lag_ms, self._interval_lag_ms = self._interval_lag_ms, Histogram()
         workers = [worker for worker in measured.workers if not worker.lost]
-        busiest = sorted(interval.tools.items(), key=lambda item: -item[1].count)[:_TOOLS_IN_A_ROW]
+        busiest = sorted(interval.tools.items(), key=lambda item: -item[1].count)[:_TOOLS_PER_ROW]
         resets = measured.tally.ops.get("reset")
         waits = [wait for worker in workers for wait in self._longest_wait_s.get(worker.number, {}).items()]
         row = {
@@ -143,7 +143,7 @@ class RunResults:
         return row
 
     def add_episodes(self, ended: list[EpisodeRecord]) -> None:
-        """Records are counted in batches: with each row, and sooner if there are many."""
+        """Queue the records. They are counted with each row of the time series, and sooner if there are many."""
         self._ended += ended
         if len(self._ended) >= _EPISODES_IN_A_BATCH:
             self._count_episodes()
@@ -175,7 +175,7 @@ class RunResults:
         return {**summary, "seed": self.setup.seed, "episode_command": self.setup.episode_command}
 
     def checkpoint(self) -> None:
-        """Keep on disk what `envusers report` needs after a SIGKILL, as often as that is cheap."""
+        """Write what `envusers report` needs after a SIGKILL, unless the last write was too recent for its cost."""
         if (began := time.monotonic()) >= self._checkpoint_due:
             self.directory.write(files.CHECKPOINT, {"summary": self.summary(), "histograms": self._histograms()})
             self._checkpoint_due = began + (time.monotonic() - began) / _CHECKPOINT_SHARE
@@ -210,7 +210,7 @@ class RunResults:
             self.final = None
             self.measured.invalid_because.append(f"The run directory is incomplete: {directory.error}.")
             self.final = self.summary()
-            # The checkpoint's space may be what lets the summary be written.
+            # On a full disk, removing the checkpoint may free enough space for the summary.
             directory.remove(files.CHECKPOINT)
             directory.write(files.SUMMARY, self.final)
         directory.remove(files.CHECKPOINT)

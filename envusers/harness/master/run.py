@@ -44,13 +44,13 @@ class Run:
         self.workers: dict[str, WorkerState] = {}
         self.scheduler = scheduler_for(setup.schedule, [user_class.__name__ for user_class in setup.user_classes])
         self.finished = Event()
-        """Set once all that was scheduled has ended, or the run cannot go on."""
+        """This is set once every scheduled episode has ended, or the run cannot go on."""
         self.refusal: str | None = None
         self.lost_at: float | None = None
         self._send = send
         self._say = say
         self._ids: list[str] = []
-        self._sessions = self._quitters = 0
+        self._sessions = self._users_that_quit = 0
         self._unreported: set[str] = set()
         self._reported = Event()
         self._first_start_s: float | None = None
@@ -99,7 +99,7 @@ class Run:
                 case "join":
                     scheduler.join(worker, event[1], event[2], event[3], now_s)
                 case "leave":
-                    self._quitters += event[2] and not scheduler.stopped
+                    self._users_that_quit += event[2] and not scheduler.stopped
                     scheduler.leave(worker, event[1], now_s)
                 case "sync":
                     self._answers.append((worker_id, [("synced", event[1])]))
@@ -161,8 +161,8 @@ class Run:
         measured.stopped_early = bool(short or self._was_interrupted(short))
         if self.refusal:
             measured.invalid_because.append(f"The run could not start, because {self.refusal}.")
-        elif self._quitters and not measured.invalid_because:
-            quit_early = counted(self._quitters, "user")
+        elif self._users_that_quit and not measured.invalid_because:
+            quit_early = counted(self._users_that_quit, "user")
             measured.invalid_because.append(f"{quit_early} quit early, so the load was less than was asked.")
         elif self._was_interrupted(short) and not measured.invalid_because:
             measured.warnings.append(
@@ -192,7 +192,10 @@ class Run:
         self._reported.wait(timeout_s)
 
     def close_reused_sessions(self) -> None:
-        """Wait until they have closed, or the run is stopped. A stop would give each close only a short grace."""
+        """Have the users close their reused sessions, and wait for that.
+
+        A stop would give each close only a short time.
+        """
         self.advance(
             *((worker_id, [("no_more_episodes",)]) for worker_id, state in self.workers.items() if state.present)
         )
@@ -221,7 +224,7 @@ class Run:
                 "missed": scheduler.missed,
                 "never_started": scheduler.never_started,
             }
-        if scheduler.finished or (self._quitters and scheduler.all_left()):
+        if scheduler.finished or (self._users_that_quit and scheduler.all_left()):
             self.finished.set()
         self._set_timer(now_s)
         self._flush()
@@ -257,7 +260,10 @@ class Run:
         self.advance()
 
     def _flush(self) -> None:
-        """Sending can yield. One sender at a time keeps each worker's commands in order."""
+        """Send the queued commands.
+
+        Sending can switch greenlets, so only one sends at a time, which keeps the commands in order.
+        """
         if self._sending:
             return
         self._sending = True

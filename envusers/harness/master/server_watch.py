@@ -30,7 +30,7 @@ _LOCAL = "local"
 
 
 class ServerWatch:
-    """Feeds `totals`. Sampling happens in other processes and polling in greenlets, so that neither stalls a user.
+    """Adds samples to `totals`. Sampling runs in other processes and polling in greenlets, so neither stalls a user.
 
     Raises SetupError for a wrong pid or agent.
     """

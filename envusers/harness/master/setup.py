@@ -128,7 +128,7 @@ class Setup:
 
     def _start_fixture(self, user_class: Any) -> str:
         sizing = []
-        # The kernel deals connections out to the server's workers unevenly, so each keeps some room.
+        # The kernel spreads connections unevenly over the server's workers, so each needs spare descriptors.
         if (workers := math.ceil(self.connections(self.users) / (0.85 * raise_file_limit()))) > 1:
             sizing += ["--workers", str(workers)]
         name, options = user_class.__name__, protocol_of(user_class.client_class).bundled_server

@@ -40,7 +40,7 @@ def env_user_classes(environment: Environment) -> list[Any]:
 
 
 class Worker:
-    """In a single process the runner's messages are plain calls, so one code path serves both cases."""
+    """Talks to the master. In a single process the messages are plain function calls, so the same code works there."""
 
     def __init__(self, environment: Environment, runner: Any) -> None:
         self._environment = environment
@@ -102,7 +102,7 @@ class Worker:
         try:
             if config["version"] != version("envusers"):
                 raise SetupError(
-                    f"envusers is {version('envusers')} and the master's is {config['version']}: match them"
+                    f"envusers is {version('envusers')} and the master's is {config['version']}: install the same"
                 )
             if missing := set(config["servers"]) - {cls.__name__ for cls in classes}:
                 raise SetupError(f"the locustfile has no class {min(missing)}: give the worker the master's locustfile")
@@ -123,14 +123,15 @@ class Worker:
             run.close("drained")
             return
         keep_timestamps_on()
-        # Sessions leave no cycles, so collecting while they open would only walk live objects, at a tenth of the CPU.
+        # Sessions leave no reference cycles, so a garbage collection while they open would free nothing, and would take
+        # a tenth of the CPU.
         gc.freeze()
         gc.set_threshold(_GC_THRESHOLD + _OBJECTS_PER_SESSION * config["connections"] // config["processes"])
         self._run = run
         self._configured.set()
 
     def _reach(self, config: RunConfig) -> dict[str, list[Target]]:
-        """This machine's own way to each server: its route and its credentials may differ from the master's."""
+        """Reach each server from this machine, whose route and credentials may differ from the master's."""
         settings = Settings(**config["settings"])
         check_file_limit(config["connections"], config["processes"])
         check_machine(
@@ -162,10 +163,10 @@ class Worker:
         return target
 
     def stopping(self) -> None:
-        """Stop the users if that is simple, ahead of Locust, which would spawn one more greenlet for each."""
+        """Stop the users before Locust does, where that is safe. Locust would spawn one more greenlet for each user."""
         if self._run is None:
             return
-        # Stopping many users at once blocks the loop, and delays no load.
+        # Stopping many users at once blocks the event loop. That delays no load, so it must not count as lag.
         self._run.recorder.stop_watching_lag()
         environment, users = self._environment, self._runner.user_greenlets
         steady = self._runner.state == STATE_RUNNING and environment.shape_class is None
@@ -186,7 +187,7 @@ class Worker:
         self.end()
 
     def end(self) -> None:
-        """The users have stopped."""
+        """Send the last results and leave the run. The users must have stopped."""
         run, self._run = self._run, None
         self._configured.clear()
         joined, self._joined = self._joined, False
@@ -198,7 +199,10 @@ class Worker:
         self._drained.set()
 
     def leave(self) -> None:
-        """This worker got a signal. If the master got it too, as from a terminal, its drain is about to arrive."""
+        """Handle a signal to this worker.
+
+        If the master got it too, as from a terminal, its order to stop is about to arrive.
+        """
         if self._joined:
             self._draining.wait(_MASTER_FIRST_S)
             self.drain()

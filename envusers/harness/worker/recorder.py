@@ -13,7 +13,7 @@ from envusers.core.tally import CallTally, bounded
 _LAG_INTERVAL_S = 0.02
 
 CallKey = tuple[str, str | None, str]
-"""Operation, tool and host."""
+"""The operation, the tool and the host."""
 
 
 class Calls:
@@ -86,7 +86,7 @@ class Recorder:
         self.turns_planned = 0
         self.longest_unanswered_s: dict[str, float] = {}
         self.notes: dict[str, str] = {}
-        """For the summary, by topic. The first on each topic is kept."""
+        """Notes for the summary, by topic. Only the first note on each topic is kept."""
         self.tool_names: set[str] = set()
         """The tools that servers have listed since the last report."""
         self._measures: dict[str, list[float]] = {}
@@ -101,7 +101,10 @@ class Recorder:
             self._measures.setdefault(bounded(name, self._measures), []).append(value)
 
     def watch_lag(self) -> None:
-        """Begin with the first episode: spawning users blocks the loop, and delays no load."""
+        """Start measuring lag.
+
+        Call this at the first episode, because spawning users blocks the loop but delays no load.
+        """
         if self._lag_meter is None:
             self._lag_meter = gevent.spawn(self._measure_lag)
 
@@ -112,14 +115,14 @@ class Recorder:
     def _measure_lag(self) -> None:
         due = time.monotonic()
         while True:
-            # A stall counts once for every tick that it swallowed. One sample would vanish among the quick ones.
+            # A stall gives one sample for every tick that it made late. A single sample would not move the percentiles.
             while due <= (now := time.monotonic()):
                 self._lags_ms.append((now - due) * 1000)
                 due += _LAG_INTERVAL_S
             gevent.sleep(due - now)
 
     def report(self) -> dict[str, Any]:
-        """All that is new since the last report, as plain data."""
+        """Return all that is new since the last report, as plain data."""
         calls, self.calls = self.calls, _CallsByKey()
         errors, self.errors = self.errors, ErrorRows()
         measures, self._measures = self._measures, {}

@@ -4,7 +4,7 @@ These events are sent to the master, in order and in batches:
 
     join, ready, leave    a user has started, can take another episode, or has stopped
     release, wait, end    an episode no longer needs its reset permit, waits at a barrier, or has ended
-    sessions              so many sessions were admitted, or are about to close if the number is negative
+    sessions              this number of sessions were admitted, or are about to close if the number is negative
     sync                  the user asks for an answer once all earlier events have been answered
     report                the worker's measurements since its last report
     say                   the master is to print this text
@@ -229,7 +229,7 @@ class WorkerRun:
         return label
 
     def drop_later(self, drop: Callable[[], None]) -> None:
-        """Leave a connection open and unread, well past the time in which keep-alives should notice."""
+        """Leave a connection open and unread for much longer than the server's pings need to notice that."""
 
         def hold() -> None:
             try:

@@ -20,7 +20,9 @@ _EXPLAINED = {
     400: EnvFailure("protocol", "HTTP 400: the server refuses stateless HTTP, as Agent World Model does; use /ws"),
     404: EnvFailure("protocol", "HTTP 404: the route is off, as with OPENENV_MODE=production, or the path is wrong"),
     422: EnvFailure("server_error", "HTTP 422: the server refused the request's fields"),
-    500: EnvFailure("server_error", "HTTP 500: the env raised; one that needs a reset first always does over HTTP"),
+    500: EnvFailure(
+        "server_error", "HTTP 500: the env raised an exception, as any env that needs a reset does over HTTP"
+    ),
 }
 
 

@@ -31,7 +31,7 @@ _MARKS: dict[str, Mark] = {
 
 
 def inspect_schema(target: Target) -> dict[str, Any]:
-    """`/schema` says whether the env has tools without a message that a plain env could take for a step."""
+    """Learn from `/schema` whether the env has tools. An env without tools could take a request for them as a step."""
     schemas = target.get_json("/schema", min(5.0, target.settings.client_timeout, target.settings.connect_timeout))
     schema = schemas.get("action") if isinstance(schemas, dict) else None
     try:
@@ -40,7 +40,7 @@ def inspect_schema(target: Target) -> dict[str, Any]:
         return {}
     if not isinstance(schema, dict):
         return {}
-    # With no properties at all it is the bare base class, which tool calls bypass: only asking will tell.
+    # A schema with no properties is the base class, which tool calls bypass. Only listing the tools will tell then.
     described = set(schema.get("properties") or ()) - {"metadata"} if isinstance(schema.get("properties"), dict) else ()
     has_tools = True if b'"tool_name"' in text or b"list_tools" in text else False if described else None
     return {"action_schema": schema, "has_tools": has_tools}
@@ -97,12 +97,12 @@ def _unpack(data: object) -> tuple[dict[str, Any], float | None, bool]:
 
 
 def refusal(error: object) -> EnvFailure:
-    """The failure for the `data` of an error message that is not the agent's fault."""
+    """Return the failure for the `data` of an error message that is not the agent's fault."""
     if not isinstance(error, dict):
         return malformed("an error message is malformed", error)
     code, words = error.get("code"), error.get("message", "")
     if code == "CAPACITY_REACHED":
-        return full(error, words)
+        return session_limit_failure(error, words)
     if code == "FACTORY_ERROR":
         return EnvFailure("reset_failed", "the server could not construct the env", words)
     if code == "SESSION_ERROR":
@@ -114,7 +114,7 @@ def refusal(error: object) -> EnvFailure:
     return known_failure("env_raised", words)
 
 
-def full(counts: object, words: object) -> EnvFailure:
+def session_limit_failure(counts: object, words: object) -> EnvFailure:
     only_one = isinstance(counts, dict) and counts.get("max_sessions") == 1
     return known_failure("one_session" if only_one else "session_limit", words)
 
@@ -128,7 +128,7 @@ def step_error(error: dict[str, Any], action: dict[str, Any], schema: object) ->
 
 
 def validation_error(failure: EnvFailure, mistakes: object, action: dict[str, Any], schema: object) -> ReportedError:
-    """A model that the env builds, such as its observation, fails with the same code as the action's own model."""
+    """Decide whether the action or a model that the env built failed validation. OpenEnv gives both the same code."""
     first = mistakes[0] if isinstance(mistakes, list) and mistakes else None
     if not isinstance(first, dict):
         return ReportedError(failure, "suspects_call")

@@ -64,7 +64,7 @@ class OpenEnvClient(Client):
         return None
 
     def _request(self, message: dict[str, Any], expected: str = "observation") -> tuple[Any, bool]:
-        """The reply's data, and whether it is an error's."""
+        """Return the reply's data, and whether the reply is an error."""
         assert self._channel is not None
         reply = self._channel.request(message)
         kind, data = reply.get("type"), reply.get("data")
@@ -150,7 +150,7 @@ def _detect(detector: Detector) -> bool:
         return True
     status = status_in(failure.code)
     no_such_route = status is not None and (200 <= status <= 400 or status in (403, 404, 405, 426))
-    # A socket that is there but broken must not pass as a server that has only HTTP.
+    # A server whose WebSocket exists but is broken must not be detected as one that has only HTTP.
     return has_schema and not no_such_route
 
 

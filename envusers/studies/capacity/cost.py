@@ -37,11 +37,11 @@ class CostReadings:
     unseen_because: str = ""
     """Why the server's processes are not measured, if they are not."""
     open_sessions: list[OpenSessions] = field(default_factory=list)
-    """The first has no session, and each has more than any run before it had opened."""
+    """The first reading has no open session. Each later one has more sessions than any run before it had opened."""
     idle: CpuUse | None = None
     trials: list[CpuUse] = field(default_factory=list)
     resets: CpuUse | None = None
-    """The run whose episodes had no turn."""
+    """The CPU use of the run whose episodes had no turn."""
     most_cores: float | None = None
     """How many cores the server's processes can keep busy. None if they showed no such bound."""
 
@@ -74,7 +74,7 @@ def _memory(points: Sequence[OpenSessions]) -> tuple[int, list[int], int] | None
     """Return the bytes of one session, their interval, and the fixed bytes.
 
     The largest size is compared with each size of at most half as many sessions. The estimate is the median of those
-    rises per session. The interval covers them all, and what the readings cannot resolve.
+    rises per session. The interval covers them all, and the noise in a reading.
     """
     if len(points) < 2:
         return None
@@ -94,7 +94,7 @@ def _memory(points: Sequence[OpenSessions]) -> tuple[int, list[int], int] | None
 def cpu_per_episode(runs: Sequence[CpuUse], idle: CpuUse | None) -> tuple[float, list[float]] | None:
     """Return the CPU time of one episode and its interval, from the runs that are at least half of the largest.
 
-    The interval covers the figure of each of those runs, and what the kernel's steps cannot resolve.
+    The interval covers the figure of each of those runs, and the rounding of the kernel's CPU times.
     """
     if not runs or idle is None:
         return None

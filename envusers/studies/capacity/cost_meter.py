@@ -1,4 +1,4 @@
-"""Takes the readings from which the cost of a session follows, around the runs of a capacity search."""
+"""Reads the server before and after each run of a capacity search, to work out the cost of a session."""
 
 import time
 from typing import Any
@@ -39,7 +39,10 @@ class CostMeter:
         return CpuUse(episodes, cpu_s, time.monotonic() - began) if episodes else None
 
     def measure_idle(self) -> None:
-        """Keep the quietest stretch so far, because a server is busy for a while after its start and after a run."""
+        """Measure the idle CPU use, and keep the lowest so far.
+
+        A server is busy for a while after its start or a run.
+        """
         known = self._readings.idle
         if self._readings.unseen_because or (known and not known.cpu_s):
             return
@@ -57,8 +60,8 @@ class CostMeter:
         summaries = [run.summary for run in runs if run.summary is not None]
         sessions, points = summaries[0]["sessions"]["peak"], self._readings.open_sessions
         # A session that failed may have gone before the others opened, or left work queued.
-        sound = all(each["episodes"]["failed"] == each["failures"]["capacity"] for each in summaries)
-        if sound and not any(run.stopped for run in runs) and self.is_new_size(sessions):
+        only_refusals = all(each["episodes"]["failed"] == each["failures"]["capacity"] for each in summaries)
+        if only_refusals and not any(run.stopped for run in runs) and self.is_new_size(sessions):
             if not points:
                 for row in read_lines(runs[0].directory, TIMESERIES)[:1]:
                     points += _point(0, *map(row["server"].get, ("pss_bytes", "rss_bytes", "descriptors_used_ratio")))
@@ -68,7 +71,7 @@ class CostMeter:
         self._most_opened = max(self._most_opened, sessions)
 
     def add_cores(self, run: ChildRun) -> None:
-        """Work out how many cores the server would use if its busiest process filled one, as Python at most does."""
+        """Work out how many cores the server would use if its busiest process filled one, which is Python's limit."""
         samples = [row["server"] for row in read_lines(run.directory, TIMESERIES) if row["server"].get("cpu_percent")]
         busiest = [sample["busiest_cpu_percent"] or 0 for sample in samples]
         if max(busiest, default=0) > _ONE_CORE_PERCENT:

@@ -41,7 +41,7 @@ class ResetRate(TypedDict):
 
 @dataclass(frozen=True)
 class Saturation:
-    """The server under a load with no think time, compared with one session alone. None was not measured."""
+    """The server under a load with no think time, compared with one session alone. None means not measured."""
 
     op: str
     """The operation that slowed down the most."""
@@ -89,7 +89,7 @@ def read_saturation(
         rates[slowest],
         sum(rates[op] * alone[op] / 1000 for op in ops),
         _median(probes_ms[0]),
-        # A probe that waits long displaces others, so a median would understate the waiting.
+        # Fewer probes are sent while one waits long, so a median would understate the waiting.
         fmean(probes_ms[1]) if probes_ms[1] else None,
         _median([sample.get("cpu_percent") for sample in busy]),
         _median([sample.get("busiest_cpu_percent") for sample in busy]),
@@ -106,7 +106,7 @@ def diagnose(seen: Saturation) -> tuple[Limit, str]:
         return "unknown", "Cannot tell what the limit is: with no think time, calls hardly queued."
     if _ONE_CORE_PERCENT[0] <= (seen.busiest_cpu_percent or 0) <= _ONE_CORE_PERCENT[1]:
         return "cpu", "The limit is CPU: one server process fills its core. Add workers, or make calls cheaper."
-    # A crowded machine gives a server less than a core, so its CPU time is also set against the work it got done.
+    # A busy machine gives a server less than a core, so its CPU time is also compared with the work that it did.
     computing = cpu is not None and cpu / 100 >= _COMPUTING * seen.at_once
     if computing and (seen.machine_cpu_percent or 0) >= _MACHINE_FULL_PERCENT:
         if (cpu or 0) < _FAIR_SHARE_PERCENT:
@@ -115,7 +115,7 @@ def diagnose(seen: Saturation) -> tuple[Limit, str]:
     if seen.generator_failed:
         return "unknown", "Cannot tell what the limit is: the generator could not keep the server saturated."
     if seen.probe_alone_ms is None or seen.probe_loaded_ms is None:
-        return "unknown", "Cannot tell what the limit is: no probe was timed beside the load."
+        return "unknown", "Cannot tell what the limit is: /health was not timed during the load."
     probe_share = (seen.probe_loaded_ms - seen.probe_alone_ms) / queued_ms
     # On a full machine the probe also waits for a core, so a slow probe proves little. A blocked loop serves one call
     # at a time, so several at once, on about as many threads, still show a pool.
@@ -169,7 +169,7 @@ def reset_advice(baseline: Mapping[str, Any], resets: Mapping[str, Any], users: 
     return {
         "per_second": rate,
         "at_least": busy or resets["verdict"] == "invalid" or loaded_s < 2 * alone_s + _QUEUEING_MS / 1000,
-        # By Little's law, more at once than this only makes each wait longer than a second, or twice its own time.
+        # By Little's law, a higher concurrency only makes each reset take over a second, or over twice its time alone.
         "concurrency": min(users, math.ceil(rate * max(1.0, 2 * alone_s))),
     }
 

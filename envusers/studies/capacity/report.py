@@ -65,7 +65,7 @@ def _bounds(sizing: Sizing | None) -> list[Block]:
         return []
     bounds = sorted(sizing["bounds"].items(), key=lambda item: item[1]["sessions"])
     rows = [[_BOUND_TITLES[name], f"{bound['sessions']:,}", bound["basis"]] for name, bound in bounds]
-    rule = f"The lowest figure binds. Each has {HEADROOM:.0%} headroom, except a session cap, which is exact."
+    rule = f"The lowest figure is the answer. Each has {HEADROOM:.0%} headroom, except a session cap, which is exact."
     return [rule, Table(["Limit", "sessions", "because"], rows)]
 
 

@@ -11,7 +11,7 @@ from envusers.core.failures import GENERATOR_FAILURES
 from envusers.core.records import TURN_OPERATIONS
 
 TrialOutcome = Literal["pass", "fail", "generator", "invalid", "memory"]
-"""`generator` and `invalid` say nothing about the server. `memory` was stopped, or went over the budget."""
+"""`generator` and `invalid` say nothing about the server. `memory` means that the trial took too much memory."""
 
 TOLERANCE = 0.05
 COLLAPSE_FACTOR = 2
@@ -38,7 +38,7 @@ class Bracket:
     low: Trial | None
     """The largest size that passes, below `high`."""
     high: Trial | None
-    """The smallest size that does not."""
+    """The smallest size that does not pass."""
 
     @property
     def users(self) -> int:
@@ -46,7 +46,10 @@ class Bracket:
 
 
 def default_thresholds(baseline: Mapping[str, Any]) -> list[str]:
-    """Limit the turns' p95 by that of one session alone. The margin keeps jitter from failing a fast env."""
+    """Derive a limit on the turns' p95 from that of one session alone.
+
+    The margin keeps jitter from failing a fast env.
+    """
     alone = {op: baseline["ops"][op]["ms"]["p95"] for op in TURN_OPERATIONS if op in baseline["ops"]}
     return [
         f"{op}.p95<{math.ceil(COLLAPSE_FACTOR * ms + COLLAPSE_MARGIN_MS)}ms"
@@ -142,7 +145,7 @@ def next_size(trials: Sequence[Trial], start: int, most: int, affordable: float 
 
 
 def affordable_size(trials: Sequence[Trial], idle_bytes: float | None, budget_bytes: float | None) -> float:
-    """How many users fit in the budget, at the memory for each that the largest measured trial took."""
+    """Return how many users fit in the memory budget, if each takes as much as in the largest trial that passed."""
     measured = [trial for trial in trials if trial.memory_bytes and trial.outcome == "pass"]
     if idle_bytes is None or budget_bytes is None or not measured:
         return math.inf

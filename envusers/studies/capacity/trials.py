@@ -95,7 +95,7 @@ class TrialLog:
     declared_cap: int | None = None
     """The most sessions that the server says it admits."""
     hot_lines: list[HotLine] | None = None
-    """Those of the run with no think time, if its stacks were sampled."""
+    """The hot lines of the run with no think time, if its stacks were sampled."""
 
     @property
     def pass_rule(self) -> str:
@@ -132,7 +132,10 @@ class Search:
         log.thresholds_are_default = not log.thresholds
 
     def measure_baseline(self) -> Trial:
-        """One session at a time, which gives each operation's own latency. Raises SetupError if that cannot start."""
+        """Play one session at a time, to measure each operation without load.
+
+        Raises SetupError if that cannot start.
+        """
         self._meter.measure_idle()
         episodes, enough = self._launcher.directory / "baseline" / EPISODES, time.monotonic() + _BASELINE_S
 
@@ -176,8 +179,8 @@ class Search:
                 self._meter.add_cores(run)
         runs, gap_s = [run], _AGENT_SAMPLE_GAP_S if self._launcher.settings.monitor_url else _SAMPLE_GAP_S
         thinks_s = [episode.get("think_s", 0) for episode in read_lines(run.directory) if episode["outcome"] == "ok"]
-        too_brief = sum(think_s < gap_s for think_s in thinks_s) > 0.1 * len(thinks_s)
-        if too_brief and self._meter.is_new_size(trial.held) and trial.outcome != "memory":
+        too_short = sum(think_s < gap_s for think_s in thinks_s) > 0.1 * len(thinks_s)
+        if too_short and self._meter.is_new_size(trial.held) and trial.outcome != "memory":
             name, stay_s = f"memory-{trial.held}", 2 * gap_s
             stay = ("--min-turns", 1, "--max-turns", 1, "--think=", "--think-min", stay_s, "--think-max", stay_s)
             users = math.ceil(trial.held / self._launcher.episodes_per_user)
@@ -262,7 +265,7 @@ class Search:
         return self._log.budget_bytes is not None and (memory_bytes or 0) > self._log.budget_bytes
 
     def _drain(self) -> None:
-        """Wait until the server has let go of the last run's sessions, where it says how many it has."""
+        """Wait until the server has freed the last run's sessions, if it reports how many it has."""
         deadline = time.monotonic() + _DRAIN_S
         while self._slots_taken is not None and (taken := self._server.slots()[0] or 0) > self._slots_taken:
             if time.monotonic() > deadline:
@@ -324,7 +327,7 @@ class Search:
         self._launcher.say(f"{trial.users:>8,} users: {trial.outcome:<9} {figures}{why}")
 
     def _probe(self) -> float:
-        """Any answer will do, a 404 too: what counts is how soon the server's event loop gets to it."""
+        """Time a request for /health in ms. Even a 404 shows how soon the server's event loop handles a request."""
         began = time.monotonic()
         self._launcher.targets[0].get_json("/health", _PROBE_TIMEOUT_S)
         return (time.monotonic() - began) * 1000
@@ -336,7 +339,7 @@ class Search:
                 return
         end = time.monotonic() + 0.8 * seconds
         over.wait(0.2 * seconds)
-        # A fixed pause could fall into step with the server's own rhythm.
+        # A fixed pause could synchronise with something periodic in the server.
         while not over.wait(random.uniform(0, 2 * _PROBE_PAUSE_S)) and time.monotonic() < end:
             times_ms.append(self._probe())
 

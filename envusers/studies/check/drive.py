@@ -67,8 +67,8 @@ class CheckRuns:
 
     def __init__(self, launcher: Launcher, data: CheckData) -> None:
         self._launcher, self._data = launcher, data
-        patient = launcher.arguments.gave("--client-timeout")
-        self._reply_s = launcher.settings.client_timeout if patient else REPLY_TIMEOUT_S
+        gave_timeout = launcher.arguments.gave("--client-timeout")
+        self._reply_s = launcher.settings.client_timeout if gave_timeout else REPLY_TIMEOUT_S
 
     def play_episode(self) -> EpisodeResult:
         """If the server will not reset without a scenario, this plays a second episode with one."""
@@ -173,7 +173,7 @@ class CheckRuns:
         """
         launcher, unless_given = self._launcher, self._launcher.arguments.unless_given
 
-        def carry_on() -> bool:
+        def never_stop() -> bool:
             meanwhile()
             return False
 
@@ -186,7 +186,7 @@ class CheckRuns:
             *unless_given("--max-lag-ms", 0),
             locustfile=launcher.with_probe(),
             limit_s=_START_S + idle_s + (_OPERATIONS_PER_EPISODE + turns) * self._reply_s,
-            should_stop=carry_on,
+            should_stop=never_stop,
             env={"ENVUSERS_CHECK": json.dumps(plan)},
         )
         if run.summary is None:

@@ -68,7 +68,7 @@ class IdleConnection:
 def closes_too_soon(found: IdleConnectionResult) -> bool:
     """Return whether the official client could send a call on a connection that the server is just closing.
 
-    The measured time is late by up to one look, so a server with the same limit as the client is not accused.
+    The measured time is late by up to one poll, so a server with the same limit as the client gets no warning.
     """
     closed_s, reused_s = found["closed_after_s"], found["client_reuses_for_s"]
     return bool(closed_s and reused_s and closed_s < 0.95 * reused_s)

@@ -97,7 +97,7 @@ def _episode(episode: EpisodeResult) -> Iterator[str]:
     if failure := episode["failure"]:
         remedy = remedy_for(failure["code"], failure["phase"])
         if failure["kind"] == "capacity":
-            remedy = "Other clients hold its slots, or they have leaked."
+            remedy = "Either other clients hold all of its sessions, or earlier sessions were never freed."
         yield f"The episode failed in {failure['phase']}: {describe_failure(failure)}. {remedy}".rstrip()
         return
     times = ", ".join(f"{op} {duration(calls['median_ms'])}" for op, calls in episode["ops"].items())
@@ -153,7 +153,7 @@ def describe_idle(way: str, found: IdleResult) -> str:
         lasted = "nothing was measured" if longest_s is None else f"a session survived {longest_s:g} s"
         return f"{WAYS[way]}, {lasted}{'' if untried else ', the longest gap tried'}.{doubt}"
     cause = next(describe_failure(gap["failure"]) for gap in gaps if gap["gap_s"] == fatal_s and gap["failure"])
-    lasted = "no gap was survived" if longest_s is None else f"the longest gap survived was {longest_s:g} s"
+    lasted = "the session survived no gap" if longest_s is None else f"the longest gap survived was {longest_s:g} s"
     if longest_s is not None and longest_s > fatal_s:
-        doubt += " A longer gap was survived, so idleness may not be the cause."
+        doubt += " A session survived a longer gap, so idleness may not be the cause."
     return f"{WAYS[way]}, {lasted}, and the session died in one of {fatal_s:g} s: {cause}.{doubt}"

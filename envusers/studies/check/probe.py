@@ -49,7 +49,7 @@ class _CheckHooks(EpisodeHooks):
 
     def plan_for(self, grant: EpisodeGrant, plan: Plan) -> Plan:
         if _PLAN["probe"] == "sessions":
-            # With --hold, the run's peak of sessions is the whole finding.
+            # With --hold, the peak number of sessions is all that this probe needs, so it plays no turn.
             plan.turns = 0
         elif _PLAN["probe"] == "idle":
             plan.turns = 1

@@ -58,7 +58,12 @@ def _episode(ops: Mapping[str, OperationTimes]) -> list[Block]:
     rows = [[op, calls["count"], calls["failed"], duration(calls["median_ms"])] for op, calls in ops.items()]
     return [
         Chart(
-            "Time of each operation", "", "ms", [times], note="One session, with no other load from here.", wide=True
+            "Time of each operation",
+            "",
+            "ms",
+            [times],
+            note="These times are those of one session, with no other load from envusers.",
+            wide=True,
         ),
         Table(["Operation", "Calls", "Failed", "Median"], rows),
     ]
@@ -80,4 +85,4 @@ def _idle(ways: Mapping[str, IdleResult]) -> list[Block]:
         for way, found in ways.items()
         for gap in found["rungs"]
     ]
-    return [Table(["Way", "Gap", "Session", "Cause"], rows)] if rows else []
+    return [Table(["While idle", "Gap", "Session", "Cause"], rows)] if rows else []

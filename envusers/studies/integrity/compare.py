@@ -11,7 +11,7 @@ from typing import Any
 from envusers.studies.integrity.trace import Call, Trace, pair_fields
 
 _CHANCE = 0.005
-# A lone session may meet the same worker and the same timings every time, so replaying cannot reveal these.
+# A session that plays alone may get the same worker and timings every time, so these fields never seem to vary.
 _INCIDENTAL = re.compile(
     r"\.(pid|host(name|_url)?|worker(_id)?|timestamp|(elapsed|duration|latency)(_time)?(_m?s|_seconds)?)$"
 )
@@ -84,7 +84,7 @@ def compare(
             if differs(path, expected, found):
                 differences[-1].append(Mismatch("value", trace, position, call["turn"], path, expected, found))
     confirmed = _beyond_chance(differences, len(loaded), len(alone))
-    signs = [name for name in _SIGNS_OF_RESET if _holds_alone(name, alone)]
+    signs = [name for name in _SIGNS_OF_RESET if _is_stable_alone(name, alone)]
     mismatches, unconfirmed = [], []
     for trace, differing in [*zip(loaded, differences, strict=True), *((trace, []) for trace in alone)]:
         certain = [*_late_replies(trace), *_resets(trace, signs), *(d for d in differing if d.field in confirmed)]
@@ -105,7 +105,7 @@ def foreign_sightings(traces: Sequence[Trace]) -> list[tuple[Trace, int]]:
 
 def _fields(reference: Trace, trace: Trace) -> Iterator[tuple[int, str, Any, Any]]:
     for position, (expected, found) in enumerate(zip(reference["calls"], trace["calls"], strict=False)):
-        # An action chosen from an observation follows that observation's randomness, and so does all that comes after.
+        # An action that is chosen from a random observation differs between sessions, and so does every later reply.
         if (expected["op"], expected["request"]) != (found["op"], found["request"]):
             return
         for path, one, other in pair_fields(expected["reply"], found["reply"], found["op"]):
@@ -120,17 +120,17 @@ def _beyond_chance(differences: Sequence[Sequence[Mismatch]], loaded: int, alone
 
 def _state_changes(trace: Trace, name: str) -> Iterator[tuple[int, Call, Any, Any]]:
     """Yield each pair of consecutive values of one field of the state, until the env says `done`."""
-    looks = []
+    readings = []
     for position, call in enumerate(trace["calls"]):
         if call["reply"]["done"]:
             break
         if call["op"] == "state" and (value := call["reply"]["observation"].get(name)) is not None:
-            looks.append((position, call, value))
-    for (_, _, before), (position, call, after) in pairwise(looks):
+            readings.append((position, call, value))
+    for (_, _, before), (position, call, after) in pairwise(readings):
         yield position, call, before, after
 
 
-def _holds_alone(name: str, alone: Sequence[Trace]) -> bool:
+def _is_stable_alone(name: str, alone: Sequence[Trace]) -> bool:
     """Return whether the field can reveal a reset. Some envs make up a new episode id in every reply."""
     signs = [_SIGNS_OF_RESET[name](*change[2:]) for trace in alone for change in _state_changes(trace, name)]
     return 2 * sum(signs) < len(signs)

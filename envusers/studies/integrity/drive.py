@@ -84,7 +84,7 @@ def why_not_applicable(launcher: Launcher) -> str | None:
         )
     if len(launcher.classes) > 1:
         names = listed([user_class.name for user_class in launcher.classes])
-        return f"integrity replays the scripts of one user class, and this has {names}: give it a file of one"
+        return f"integrity plays one user class, and this locustfile has {names}: give it a file with one class"
     return None
 
 

@@ -196,7 +196,7 @@ def _findings(result: IntegrityResult, verdict: Verdict) -> Iterator[str]:
             f"env's own randomness. More --rounds would settle it. For example, {_describe(example)}."
         )
     elif result["sessions"]["loaded"] and not result["values_compared"] and not result["failed_episodes"]:
-        yield "Cannot tell: no reply to a turn had anything that is the same twice when played alone."
+        yield "Cannot tell: every field of the replies to turns varies even when a script is played alone."
     else:
         yield "Cannot tell whether replies are the same under load as alone."
 
@@ -228,4 +228,4 @@ def _coverage(result: IntegrityResult, found: Comparison) -> Iterator[str]:
     if not found.rewards_compared:
         yield "Cannot tell about rewards: the env gives none, or they vary alone too."
     if not found.resets_watched:
-        yield "Cannot tell about silent resets: that takes two turns, and a stable episode id or step count."
+        yield "Cannot tell about silent resets: finding them needs two turns, and a stable episode id or step count."

@@ -23,7 +23,7 @@ from envusers.workload.plans import Plan
 from envusers.workload.schema_values import Unsatisfiable, generate
 
 _PLAN = json.loads(os.environ["ENVUSERS_INTEGRITY"])
-# Text that must name something, such as a table, is refused with a marker in it, so some calls go without.
+# A server refuses a marker in text that must name something, such as a table. So some calls carry no marker.
 _MARKED_SHARE = 0.7
 _LATE_REPLY_S = 1.0
 

@@ -31,7 +31,7 @@ def _drive(launcher: Launcher, options: IntegrityOptions, data: _Data) -> None:
 STUDY = Study[IntegrityOptions, _Data](
     name="integrity",
     description="Play seeded scripts alone and then among other sessions, and compare observations, rewards and done "
-    "flags. Also look for other sessions' text in replies, for silent resets and for replies that come one late. "
+    "flags. Also look for other sessions' text in replies, for silent resets and for replies to the previous request. "
     "With --replay, play logged episodes under load, and then alone those that differ from the log.",
     epilog=f"Unless given, scripts have {TURNS[0]} to {TURNS[1]} turns, think for up to {THINK_S[1]} s, and use "
     f"--client-timeout {TIMEOUT_S}, or more under load if the env is slow. "

@@ -19,7 +19,7 @@ class Call(TypedDict):
     """This is the operation, or for a tool call the tool's name."""
     turn: int
     is_turn: bool
-    """Whether it was an action that the env accepted. A reset or a request for the state is none."""
+    """Whether it was an action that the env accepted. This is False for a reset or a request for the state."""
     request: Any
     reply: dict[str, Any]
     """This holds `observation`, `reward` and `done`."""

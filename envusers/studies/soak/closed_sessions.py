@@ -1,7 +1,7 @@
 """Asks a server whether it still has the state of sessions that were verified and closed.
 
 A session of a few hundred bytes never shows in the server's memory. But a server that answers calls for any session, as
-NeMo Gym does, gives it away: it answers for the closed session in another way than for one that it has never seen.
+NeMo Gym does, shows it: its answer for the closed session differs from that for a session that it has never seen.
 """
 
 import random

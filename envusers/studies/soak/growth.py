@@ -25,8 +25,8 @@ class Growth:
 def fit_growth(steps: Sequence[tuple[int, float]]) -> Growth | None:
     """Fit pairs of episodes played and the change that they left. Return None if fewer than two had episodes.
 
-    This is for what accumulates, such as memory. A line through its levels would take one jump for a trend, and give
-    that a narrow interval. The changes are nearer to independent, so the interval comes from their scatter.
+    This is for what accumulates, such as memory. A line fitted to its levels would mistake one jump for a trend with a
+    narrow interval. The changes are nearly independent, so the interval is computed from their scatter.
     """
     played = [(episodes, change) for episodes, change in steps if episodes]
     if (count := len(played)) < 2:

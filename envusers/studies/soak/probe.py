@@ -74,7 +74,7 @@ class _SoakHooks(EpisodeHooks):
         return None if self._ending in ("normal", "mid_call") else self._ending
 
     def _play_and_cancel(self, task: Task, user: EnvUser) -> object:
-        """In a `mid_call` step, abort the episode during the task's call. If the reply wins, the next turn tries."""
+        """In a `mid_call` step, abort the episode during the task's call. If it is too late, the next turn tries."""
         knows_turns, is_last = _turn_times.longest_s > 0, user.episode.turn == user.episode.turns
         if self._ending != "mid_call" or not (knows_turns or is_last):
             return task(user)

@@ -38,7 +38,7 @@ def read(server: ServerReader) -> Reading:
 def read_when_quiet(
     server: ServerReader, before: Reading, *, settle_s: float, running_call_s: float, through_agent: bool
 ) -> QuietReading:
-    """Read once the counts are back at `before` and memory is still, or else after `settle_s`.
+    """Read the server once its counts are back at `before` and its memory is steady, or else after `settle_s`.
 
     `running_call_s` is how long a cancelled call may still run. It is added to the wait, because a server that frees a
     session only when its call has ended does not leak.

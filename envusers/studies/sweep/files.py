@@ -45,6 +45,6 @@ class SweepFiles:
 
 def _csv_line(cells: Iterable[object]) -> bytes:
     line = io.StringIO()
-    # Text keeps its length, since plots group by URL.
+    # Text is not shortened, because plots group their rows by URL.
     csv.writer(line).writerow(as_label(cell, limit=10_000) if isinstance(cell, str) else cell for cell in cells)
     return line.getvalue().encode()

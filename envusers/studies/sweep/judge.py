@@ -34,7 +34,7 @@ class SweepResult(TypedDict):
 
 
 def judge(options: SweepOptions, data: SweepData) -> Findings:
-    """Failures above the largest batch are what a sweep looks for, so they do not fail it."""
+    """A sweep looks for the size at which batches fail, so failures above the largest good batch do not fail it."""
     cells, series, problems = data.cells, series_of(data.cells), list(_problems(options, data))
     sentences = [*answer(series, cells), *problems]
     if len(cells) < (planned := len(options.grid())):
@@ -91,7 +91,7 @@ def answer(series: Sequence[Row], cells: Sequence[Row]) -> Iterator[str]:
             f"{counted(invalid[0]['num_requests'], 'request')}: {invalid[0]['invalid_because'][0]}"
         )
     if any(each["max_batch"] for each in series):
-        yield "These are bursts completed, not sessions held at the same moment: `envusers capacity` finds those."
+        yield "These sizes are bursts that completed. `envusers capacity` finds how many sessions it holds at once."
 
 
 def title_of(series: Mapping[str, Any]) -> str:

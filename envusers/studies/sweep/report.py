@@ -46,7 +46,7 @@ def _chart(series: Sequence[Mapping[str, Any]], title: str, unit: str, name: str
     ]
     sizes = sorted({size for line in lines for size in line.x})
     if name == "success_ratio":
-        lines.append(Series("the bar, 95%", sizes, [LEAST_SUCCESS * factor] * len(sizes), "dashed", "grey"))
+        lines.append(Series("required: 95%", sizes, [LEAST_SUCCESS * factor] * len(sizes), "dashed", "grey"))
     ticks = [(size, f"{size:,}") for size in sizes]
     return Chart(title, "requests started together", unit, lines, log_x=True, x_ticks=ticks)
 

@@ -16,7 +16,7 @@ STUDY = Study[SweepOptions, SweepData](
     f"its {RAW} and {TABLE}. A request is connect, reset, one step that waits, and close.",
     epilog="-u and -t mean what they do in openenv-scaling, not users and run time. --urls A,B uses several servers "
     "in turn. Options of `envusers run` such as --processes and --max-lag-ms are passed on. Exit codes: 0 some batch "
-    "succeeded for every mode and wait, 1 not so, 2 could not start, 3 a run was invalid.",
+    "succeeded for every mode and wait, 1 otherwise, 2 could not start, 3 a run was invalid.",
     options=SweepOptions,
     controlled={
         **dict.fromkeys((*SHAPE_OPTIONS, "--users"), "each run is one burst of --requests"),
