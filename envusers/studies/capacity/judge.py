@@ -109,6 +109,7 @@ def _evidence(
         readings=data.cost,
         turns=workload["turns_mean"],
         think_s=workload["think_mean_s"] if data.own_think_s is None else data.own_think_s,
+        trial_think_s=workload["think_mean_s"],
         alone_s=(data.baseline["episode"]["ms"]["mean"] or 0) / 1000,
         resets=data.resets,
         deadline_s=data.deadline_s,

@@ -34,6 +34,8 @@ class Evidence:
     turns: float
     think_s: float
     """The mean think time of a turn in the user's own workload."""
+    trial_think_s: float
+    """The mean think time of a turn in the largest trial that passed."""
     alone_s: float
     """The length of an episode on the idle server, with no think time."""
     resets: ResetRate | None
@@ -41,6 +43,9 @@ class Evidence:
     """How long a client waits for a reset."""
     memory_bytes: float | None = None
     cores: float | None = None
+
+    def episode_s(self, think_s: float) -> float:
+        return self.alone_s + self.turns * think_s
 
 
 class Bound(TypedDict):
@@ -110,10 +115,10 @@ def _cores(evidence: Evidence, given: float | None) -> tuple[float, str] | None:
     own = min(filter(None, (sample.cpu_limit_cores, sample.cores)), default=None)
     if (cores := given or own) is None:
         return None
-    origin = "--replica-cores" if given else "its cgroup's limit" if own == sample.cpu_limit_cores else "its machine's"
+    origin = "--replica-cores" if given else "its cgroup's limit" if own == sample.cpu_limit_cores else "on its machine"
     words = f"{cores:.3g} core{'s' * (cores != 1)} ({origin})"
     if most is not None and most < cores:
-        return most, f"{words}, of which it can use only {most:.2g} if a process fills at most one"
+        return most, f"{words} but processes to fill only {most:.2g}"
     return cores, words
 
 
@@ -125,11 +130,16 @@ def _measured_limit(evidence: Evidence) -> Iterator[_Found]:
     here, there = _cores(evidence, None), _cores(evidence, evidence.cores)
     if limit == "session_cap":
         yield _Found("measured_limit", held, "that is its session cap", headroom=0)
-    elif limit == "cpu" and here and there and here[0] != there[0]:
-        basis = f"it held {held:,} on {here[1]}, and a replica has {there[1]}"
-        yield _Found("measured_limit", max(1, _USED * held * there[0] / here[0]), basis)
-    else:
-        yield _Found("measured_limit", max(1, _USED * held), f"its measured limit is {held:,}")
+        return
+    sessions, basis = _USED * held, f"its measured limit is {held:,}"
+    if limit == "cpu" and here and there and here[0] != there[0]:
+        sessions, basis = sessions * there[0] / here[0], f"it held {held:,} on {here[1]}, and a replica has {there[1]}"
+    # These two limit the calls in a second, and a session that thinks longer makes fewer of them.
+    if limit in ("cpu", "worker_pool") and evidence.think_s > evidence.trial_think_s:
+        own_s, tried_s = evidence.think_s, evidence.trial_think_s
+        sessions *= evidence.episode_s(own_s) / evidence.episode_s(tried_s)
+        basis += f", scaled from a think time of {duration(tried_s * 1000)} to your {duration(own_s * 1000)}"
+    yield _Found("measured_limit", max(1, sessions), basis)
 
 
 def _declared_cap(evidence: Evidence) -> Iterator[_Found]:
@@ -161,7 +171,7 @@ def _cpu(evidence: Evidence) -> Iterator[_Found]:
     # Sessions that never think take all the CPU there is, however few they are. A measured limit then says more.
     if not evidence.think_s and any(_measured_limit(evidence)):
         return
-    episode_s = evidence.alone_s + evidence.turns * evidence.think_s
+    episode_s = evidence.episode_s(evidence.think_s)
     spare = max(0, _USED * cores[0] - (evidence.cost["idle_cores"] or 0))
     basis = (
         f"it has {cores[1]}, and a session that thinks for {duration(evidence.think_s * 1000)} a turn takes up to "

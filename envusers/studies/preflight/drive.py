@@ -1,6 +1,7 @@
 """Plays the parts of a preflight one after another, each within its share of the time."""
 
 import json
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,7 +27,6 @@ from envusers.studies.launcher import CutShort, Launcher
 from envusers.studies.preflight.guards import Guards
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import (
-    LEAST_GAP_S,
     PARTS,
     Latency,
     PartName,
@@ -37,6 +37,9 @@ from envusers.studies.preflight.plan import (
     time_share,
 )
 from envusers.studies.preflight.results import Part, PreflightData
+from envusers.studies.soak.abandoned import LEAST_SILENCE_S
+from envusers.studies.soak.drive import SoakData
+from envusers.studies.soak.drive import drive as drive_soak
 from envusers.studies.soak.study import STUDY as SOAK
 
 HARD_LIMITS = ("session_cap", "descriptors", "memory", "blocked_loop")
@@ -59,7 +62,8 @@ def drive(launcher: Launcher, options: PreflightOptions, data: PreflightData) ->
     )
     players = (parts.check, parts.capacity, parts.step, parts.integrity, parts.soak, parts.idle)
     for name, player in zip(PARTS, players, strict=True):
-        parts.play(name, player)
+        if name not in data.parts:
+            parts.play(name, player)
 
 
 class _Parts:
@@ -73,19 +77,19 @@ class _Parts:
         """The most sessions that later parts may open. It falls to what the server is found to admit."""
         self._smooth_sessions = options.sessions
         """The most sessions with which the server's calls did not slow down."""
+        self._silent_sessions = 0
+        """The sessions that the soak keeps open while the idle test is played."""
+        self._idle_sessions = 0
         self._reset_s = self._turn_s = 0.0
         self._checked = CheckData()
         self._why_skipped: dict[PartName, str] = {}
 
-    def play(self, name: PartName, player: Callable[[Launcher, Part, float], None]) -> None:
+    def play(self, name: PartName, player: Callable[[Launcher, Part, float], None], most_s: float = math.inf) -> None:
         launcher, began = self._launcher, time.monotonic()
         part = self._data.parts[name] = Part(skipped=self._why_skipped.get(name))
-        share = time_share(
-            name,
-            launcher.seconds_left - _FINISH_S - launcher.run_start_s,
-            self._options.time_limit,
-            launcher.run_start_s,
-        )
+        left_s = launcher.seconds_left - _FINISH_S - launcher.run_start_s
+        think_long_s = self._data.workload.think_long_s if self._data.workload else 0
+        share = time_share(name, min(left_s, most_s), self._options.time_limit, launcher.run_start_s, think_long_s)
         if not part.skipped and share.most_s < _LEAST_PART_S:
             part.skipped = "no time was left"
         if part.skipped:
@@ -95,7 +99,7 @@ class _Parts:
         arguments = launcher.arguments.changed(self._words, keep_thresholds=name in ("capacity", "step"))
         # The capacity search watches the memory itself, and `integrity` needs a stalled call to reach its deadline.
         guard = partial(self._guards.look, memory=name != "capacity", stalls=name in ("capacity", "step", "soak"))
-        own = launcher.for_part(name, arguments, share.most_s, self._sessions, guard)
+        own = launcher.for_part(name, arguments, share.most_s, self._sessions - self._silent_sessions, guard)
         try:
             player(own, part, share.planned_s)
         except CutShort as cause:
@@ -179,27 +183,43 @@ class _Parts:
             self._study(INTEGRITY, own, part, users=users, scripts=scripts)
 
     def soak(self, own: Launcher, part: Part, planned_s: float) -> None:
-        silent = "silent" in own.traits.endings and own.traits.has_sessions
-        waves = plan_soak(self._latency, planned_s, waits_for_silence=silent)
         # The soak opens a second batch while the silent one is still open, so each has half of the sessions.
         users = max(1, min(_SOAK_USERS, self._users(own) // 2, self._smooth_sessions))
-        self._study(SOAK, own, part, users=users, waves=waves, settle=1)
+        data = SoakData(training_batch=self._options.sessions)
+
+        def play_idle(left_s: float) -> int:
+            if self._sessions > data.batch:
+                self._silent_sessions = data.batch
+                self.play("idle", self.idle, left_s)
+            return self._idle_sessions
+
+        study = replace(SOAK, drive=partial(drive_soak, meanwhile=play_idle))
+        self._study(study, own, part, data, users=users, waves=plan_soak(self._latency, planned_s), settle=1)
+        if data.silence and not data.silence["ended"] and (waited_s := data.silence["waited_s"]) < LEAST_SILENCE_S:
+            part.cut_short = part.cut_short or (
+                f"there was time to wait only {waited_s:.0f} s for the server to end the sessions of silent clients, "
+                "and the usual pings take just over 40 s"
+            )
 
     def idle(self, own: Launcher, part: Part, planned_s: float) -> None:
-        if (gap_s := plan_idle(self._sessions, self._workload, self._latency, planned_s)) < 1:
+        sessions = self._sessions - self._silent_sessions
+        if (gap_s := plan_idle(sessions, self._workload, self._latency, planned_s)) < 1:
             part.skipped = "no time was left"
             return
 
         def drive_idle(launcher: Launcher, options: CheckOptions, data: CheckData) -> None:
             runs = CheckRuns(launcher, data)
             tests = runs.plan_idle_tests(gap_s)
-            runs.idle(tests, min(len(tests), self._sessions), gap_s)
+            self._idle_sessions = len(tests)
+            runs.idle(tests, min(len(tests), sessions), gap_s)
 
         # The episode and the sessions of the first check are not played again.
         data = replace(self._checked, notes=[], next_command=None)
         summary = self._study(replace(CHECK, drive=drive_idle), own, part, data, idle_max=gap_s)
-        if gap_s < min(LEAST_GAP_S, self._workload.think_long_s):
-            part.cut_short = part.cut_short or f"the time that was left allowed only gaps of up to {gap_s:g} s"
+        if own.traits.has_sessions and gap_s < round(long_s := self._workload.think_long_s):
+            part.cut_short = part.cut_short or (
+                f"there was time only for gaps of up to {gap_s:g} s, and your workload thinks for up to {long_s:.0f} s"
+            )
         part.applies = own.traits.has_sessions or bool(summary["idle_connection"])
 
     @property

@@ -61,8 +61,10 @@ def _of_part(name: PartName, data: PreflightData, sessions: int) -> Iterator[Fin
         yield _finding("fail", "part_failed", name, f"The part {name} failed. {reasons}")
     elif summary["verdict"] == "invalid" and not part.cut_short:
         yield _finding("invalid", "part_invalid", name, f"The part {name} cannot tell. {reasons}")
+    # That sessions were still open when a part was stopped says nothing about the server.
+    unproven = ["silent_sessions_kept"] if part.cut_short else []
     for warning in summary.get("warnings", ()):
-        if warning["code"] not in ("stopped_early", *(finding["code"] for finding in own)):
+        if warning["code"] not in ("stopped_early", *unproven, *(finding["code"] for finding in own)):
             yield _finding("warning", warning["code"], name, warning["message"])
 
 
@@ -91,7 +93,8 @@ def _capacity(
     lines = [
         f"It spends {line['share']:.0%} of its time at {describe_line(line)}." for line in summary["hot_lines"] or []
     ]
-    evidence = " ".join([f"It holds {held:,} of the {counted(sessions, 'session')}.", *sentences[:2], *lines[:1]])
+    cause = " ".join([*sentences[:1], *(lines[:1] or sentences[1:2])])
+    evidence = f"The server holds {held:,} of the {counted(sessions, 'session')}. {cause}"
     if limit in HARD_LIMITS:
         yield _finding("fail", limit, "capacity", evidence)
     elif failed_trial:
@@ -100,7 +103,9 @@ def _capacity(
         yield _finding("fail", "part_failed", "capacity", evidence)
     else:
         # The trials think for less time than most workloads, so the part `step` shows what this costs.
-        yield _finding("warning", "slow_at_target", "capacity", evidence)
+        think = duration(summary["workload"]["think_mean_s"] * 1000)
+        slower = f"With think times of {think}, calls slowed down above {counted(held, 'session')}."
+        yield _finding("warning", "slow_at_target", "capacity", f"{slower} {cause}")
 
 
 def _step(summary: Summary) -> Iterator[Finding]:
@@ -116,11 +121,13 @@ def _step(summary: Summary) -> Iterator[Finding]:
 def _failed_episodes(summary: Summary, part: PartName) -> Finding:
     row, episodes = max(summary["failure_rows"], key=lambda row: row["count"]), summary["episodes"]
     words = next((each["detail"] for each in summary["failed_episodes"] if each["reason"] == row["reason"]), "")
+    in_burst = row["phase"] in ("connect", "reset") and row["kind"] in ("connect", "disconnected")
+    when = "When they all started at once, " if in_burst else ""
+    share = "" if row["count"] == episodes["failed"] else f", {row['count']:,} of them"
     evidence = (
-        f"{episodes['failed']:,} of {counted(episodes['started'], 'episode')} failed, {row['count']:,} of them in "
+        f"{when}{episodes['failed']:,} of {counted(episodes['started'], 'episode')} failed{share} in "
         f"{row['phase']}: {row['reason']}{words and f' ({one_line(words, 160)})'}."
     )
-    in_burst = row["phase"] in ("connect", "reset") and row["kind"] in ("connect", "disconnected")
     code = "burst_dropped" if in_burst else "episodes_failed"
     return _finding("fail", code, part, evidence, remedy_for(row["code"], row["phase"]))
 
@@ -139,13 +146,6 @@ def _soak(summary: Summary, sentences: Sequence[str]) -> Iterator[Finding]:
     for leak, sentence in zip(summary["leaks"], sentences, strict=False):
         resource = leak["resource"]
         yield _finding("fail", f"leaks_{resource}", "soak", sentence, LEAK_REMEDIES[resource])
-    silence = summary["silence"]
-    if silence and not silence["ended"] and silence["waited_s"] < 2 * _USUAL_PING_TIMEOUT_S:
-        evidence = (
-            f"The server still held {counted(silence['sessions'], 'session')} {silence['waited_s']:.0f} s after their "
-            "clients had gone silent. The usual pings take 40 s to end them, and there was no time to wait for that."
-        )
-        yield _finding("warning", "silent_sessions_kept", "soak", evidence, "Repeat with a longer --time-limit.")
     unclear = [name for name, finding in summary["resources"].items() if finding["status"] == "unclear"]
     if unclear and summary["verdict"] == "info":
         evidence = f"The soak saw {listed(unclear)} grow, but unevenly or less and less, as in a warm-up."
@@ -159,8 +159,15 @@ def _idle(summary: Summary, think_long_s: float) -> Iterator[Finding]:
         if way != "unanswered":
             severe = fatal_s <= max(USUAL_GAP_S, think_long_s)
             yield _finding("fail" if severe else "warning", "idle_sessions_die", "idle", describe_idle(way, found))
-        elif fatal_s <= _USUAL_PING_TIMEOUT_S:
+        elif fatal_s <= _USUAL_PING_TIMEOUT_S and ping_timeout_s(summary):
             yield _finding("warning", "short_ping_timeout", "idle", describe_idle(way, found))
+
+
+def ping_timeout_s(idle: Summary) -> float | None:
+    """Return the shortest gap that ended a session only because its pings went unanswered."""
+    fatal_s = {way: found["shortest_fatal_s"] or math.inf for way, found in (idle.get("idle") or {}).items()}
+    unanswered_s: float = fatal_s.pop("unanswered", math.inf)
+    return unanswered_s if unanswered_s < min(fatal_s.values(), default=math.inf) else None
 
 
 def _lost_rewards(rewards: Sequence[tuple[int, float]]) -> Iterator[Finding]:

@@ -1,14 +1,16 @@
 """Turns the findings of a preflight into go, no go or cannot tell, and writes the answer that fits on one screen."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from envusers.core.errors import Verdict
 from envusers.core.text import counted, duration, listed, one_line, size
 from envusers.studies.base import Findings
 from envusers.studies.capacity.limit import timeout_advice
-from envusers.studies.preflight.findings import findings_of, severities_of
+from envusers.studies.capacity.replicas import BoundName, Sizing
+from envusers.studies.check.idle_connection import describe_idle_connection
+from envusers.studies.preflight.findings import findings_of, ping_timeout_s, severities_of
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import PARTS, PartName
 from envusers.studies.preflight.remedies import REMEDIES
@@ -31,6 +33,14 @@ STATUS_WORDS: dict[Status, str] = {
     "cut_short": "was cut short",
     "skipped": "was skipped",
     "not_applicable": "does not apply",
+}
+BOUND_WORDS: dict[BoundName, str] = {
+    "measured_limit": "the limit that the trials reached",
+    "session_cap": "its session cap",
+    "memory": "its memory",
+    "cpu": "its CPU time",
+    "descriptors": "its file descriptors",
+    "reset_burst": "its rate of resets",
 }
 
 _SHOWN_FINDINGS = 5
@@ -59,7 +69,7 @@ def judge(options: PreflightOptions, data: PreflightData) -> Findings:
         "sizing": capacity.get("sizing"),
         "session_cost": capacity.get("session_cost"),
         "step_cost": _step_cost(data),
-        "trainer_settings": list(_trainer_settings(data)),
+        "trainer_settings": list(_trainer_settings(data, findings)),
     }
     headline = f"{result['decision'].replace('_', ' ').capitalize()} for {counted(options.sessions, 'session')}"
     reasons = [finding["evidence"] for finding in findings if finding["severity"] == worst]
@@ -96,30 +106,31 @@ def _describe(name: PartName, summary: Mapping[str, Any], data: PreflightData) -
     if name == "step":
         episodes = summary["episodes"]
         return f"{episodes['ok']:,} of {counted(episodes['started'], 'episode')} were ok."
-    if name == "idle" and summary["idle"] and data.workload:
-        tried_s, long_s = next(iter(summary["idle"].values()))["rungs"][-1]["gap_s"], data.workload.think_long_s
-        beyond = (
-            f" Your workload thinks for up to {long_s:.0f} s, which did not fit." if round(long_s) > tried_s else ""
-        )
-        return f"Idle gaps of up to {tried_s:g} s were tried.{beyond}"
+    if name == "idle" and summary["idle"]:
+        return f"Idle gaps of up to {next(iter(summary['idle'].values()))['rungs'][-1]['gap_s']:g} s were tried."
+    if name == "idle" and (connection := summary["idle_connection"]):
+        return describe_idle_connection(connection)
+    if name == "capacity" and summary["max_sessions"]:
+        return f"The server held {counted(summary['max_sessions'], 'session')} at once."
     played = f" It played {counted(summary['episodes'], 'episode')}." if name == "soak" else ""
     return f"{summary['headline']}.{played}"
 
 
 def _unfinished(data: PreflightData, *, already_failed: bool) -> Iterator[Finding]:
-    """Yield one finding for each cause that kept parts from being played to their end."""
+    """Yield one finding that names the parts that were not played to their end, if there are any."""
     by_cause: dict[str, list[PartName]] = {}
     for name in PARTS:
         part = data.parts.get(name, Part(skipped=data.cut_short))
         if cause := part.skipped or part.cut_short:
             by_cause.setdefault(cause, []).append(name)
-    for cause, names in by_cause.items():
+    if by_cause:
+        sentences = (f"The preflight did not finish {listed(names)}, because {why}." for why, names in by_cause.items())
         yield {
             "severity": "invalid",
             "code": "part_unfinished",
-            "part": names[0],
-            "evidence": f"The preflight did not finish {listed(names)}, because {cause}.",
-            "remedy": "Mend the findings above, and repeat." if already_failed else REMEDIES["part_unfinished"],
+            "part": next(iter(by_cause.values()))[0],
+            "evidence": " ".join(sentences),
+            "remedy": "Fix the faults above, and repeat." if already_failed else REMEDIES["part_unfinished"],
         }
 
 
@@ -140,35 +151,32 @@ def _step_cost(data: PreflightData) -> StepCost | None:
     }
 
 
-def _trainer_settings(data: PreflightData) -> Iterator[TrainerSetting]:
+def _trainer_settings(data: PreflightData, findings: Sequence[Finding]) -> Iterator[TrainerSetting]:
     capacity, check, idle = (data.summary_of(name) or {} for name in ("capacity", "check", "idle"))
     # The RL steps play the whole workload, so their slowest calls may be slower than those of the trials.
     step = data.summary_of("step")
     advised = [each for each in (capacity.get("timeouts"), step and timeout_advice(step)) if each]
-    for key, name, words in (
-        ("connect_s", "connect_timeout_s", "a connection"),
-        ("client_s", "reply_timeout_s", "a reply"),
-    ):
-        if advised:
-            seconds = max(each[key] for each in advised)
-            yield {"name": name, "value": seconds, "advice": f"wait at least {seconds:g} s for {words}"}
-    if (resets := capacity.get("reset_rate")) and resets["concurrency"] < (capacity["max_sessions"] or 0):
-        most = resets["concurrency"]
-        yield {"name": "reset_concurrency", "value": most, "advice": f"start at most {most:,} rollouts at once"}
-    unanswered = (idle.get("idle") or {}).get("unanswered")
-    if unanswered and unanswered["shortest_fatal_s"]:
-        safe_s = min(unanswered["longest_survived_s"] or 0, unanswered["shortest_fatal_s"])
-        advice = f"never block the event loop for more than {safe_s:g} s" if safe_s else "never block the event loop"
+    for key, what in (("connect_s", "connect"), ("client_s", "reply")) if advised else ():
+        seconds = max(each[key] for each in advised)
+        advice = f"Set the {what} timeout to at least {seconds:g} s."
+        yield {"name": f"{what}_timeout_s", "value": seconds, "advice": advice}
+    held = capacity.get("max_sessions") or 0
+    most = min(held, resets["concurrency"]) if (resets := capacity.get("reset_rate")) else held
+    if most < held or (most and any(finding["code"] == "burst_dropped" for finding in findings)):
+        yield {"name": "reset_concurrency", "value": most, "advice": f"Start at most {most:,} rollouts at once."}
+    if fatal_s := ping_timeout_s(idle):
+        safe_s = min(idle["idle"]["unanswered"]["longest_survived_s"] or 0, fatal_s)
+        longer = f" for more than {safe_s:g} s" if safe_s else ""
+        advice = f"Do not block the trainer's event loop{longer}, or the server's pings go unanswered."
         yield {"name": "longest_block_s", "value": safe_s, "advice": advice}
     if example := check.get("reset_data"):
-        yield {"name": "reset_data", "value": example, "advice": f"reset with data like {json.dumps(example)}"}
+        yield {"name": "reset_data", "value": example, "advice": f"Reset with data like {json.dumps(example)}."}
 
 
 def figures_in_words(result: PreflightResult) -> Iterator[str]:
     """Yield a line each for the replicas, a session's cost, a step's cost and the trainer's settings."""
     if sizing := result["sizing"]:
-        extrapolated = " That is extrapolated." if sizing["extrapolated"] else ""
-        yield f"Replicas: {result['replicas'] or 'cannot tell'}. {sizing['sentences'][0]}{extrapolated}"
+        yield _replicas_in_words(result["replicas"], sizing)
     else:
         yield "Replicas: cannot tell, because neither a limit nor the cost of a session was measured."
     if (cost := result["session_cost"]) and cost["memory_bytes"] is not None and cost["cpu_s"] is not None:
@@ -185,7 +193,16 @@ def figures_in_words(result: PreflightResult) -> Iterator[str]:
     else:
         yield "Cost per step: cannot tell, because no RL step was played properly to its end."
     if settings := result["trainer_settings"]:
-        yield f"In the trainer: {listed([setting['advice'] for setting in settings])}."
+        yield f"Trainer settings: {' '.join(setting['advice'] for setting in settings)}"
+
+
+def _replicas_in_words(replicas: int | None, sizing: Sizing) -> str:
+    if replicas is None:
+        return f"Replicas: cannot tell. {sizing['sentences'][0]}"
+    sessions, limit = counted(sizing["sessions_per_replica"], "session"), BOUND_WORDS[sizing["bound_by"]]
+    headroom = f", with {sizing['headroom']:.0%} headroom" if sizing["headroom"] else ""
+    untried = " No trial was that large, so this is an estimate." if sizing["extrapolated"] else ""
+    return f"Replicas: {replicas:,}. One replica carries {sessions}{headroom}. That follows from {limit}.{untried}"
 
 
 def _screen(result: PreflightResult) -> Iterator[str]:

@@ -8,8 +8,6 @@ PartName = Literal["check", "capacity", "step", "integrity", "soak", "idle"]
 
 USUAL_GAP_S = 60.0
 """A long generation can leave a session idle for this long, whatever the usual think time."""
-LEAST_GAP_S = 10.0
-"""An idle test that is shorter than both this and the workload's think times does not count as passed."""
 
 
 class _Need(NamedTuple):
@@ -21,24 +19,25 @@ class _Need(NamedTuple):
 
 _NEEDS: dict[PartName, _Need] = {
     "check": _Need(0.03, 20),
-    "capacity": _Need(0.15, 200),
+    "capacity": _Need(0.19, 200),
     "step": _Need(0.08, 300),
-    "integrity": _Need(0.05, 60),
-    "soak": _Need(0.52, 180),
-    "idle": _Need(0.17, 75),
+    "integrity": _Need(0.07, 60),
+    "soak": _Need(0.2, 180),
+    "idle": _Need(0.43, 75),
 }
 PARTS = tuple(_NEEDS)
-"""The parts in the order in which they are played. The last two can leave sessions behind on a faulty server."""
+"""The parts in the order in which they are played. The last two can leave sessions behind on a faulty server.
+
+The idle test is played while the soak waits for its silent sessions to end, so its share covers that wait."""
 
 _OVERRUN_SHARE = 0.5
+_LEAST_IDLE_S = 10.0
 _RL_STEPS = 3
 _SLOWEST_EPISODE = 1.4
 """The episode that ends a step thinks about this much longer than its turns times the mean."""
 _SOAK_ENDINGS = 5
 _SOAK_STEP_S = 0.45
 _SOAK_WAVES = (3, 16)
-_SILENT_WAIT_S = 45
-"""This outlasts the usual ping timeout of 40 s."""
 _IDLE_TESTS = 10
 _IDLE_TESTS_IN_GAPS = 5.2
 """All idle tests together last this many times the longest gap."""
@@ -78,12 +77,16 @@ class StepPlan:
     """If this is not None, the workload's think times do not fit, and times from 0 to this replace them."""
 
 
-def time_share(part: PartName, left_s: float, limit_s: float, run_start_s: float) -> TimeShare:
+def time_share(part: PartName, left_s: float, limit_s: float, run_start_s: float, think_long_s: float) -> TimeShare:
     """Time that earlier parts did not use passes to the later ones, and a shortage is shared among them all."""
-    needs_s = [min(need.share * limit_s, need.most_s) for need in _NEEDS.values()][PARTS.index(part) :]
+    needs = {**_NEEDS, "idle": _Need(_NEEDS["idle"].share, _NEEDS["idle"].most_s + think_long_s)}
+    needs_s = [min(need.share * limit_s, need.most_s) for need in needs.values()][PARTS.index(part) :]
     later_s = sum(needs_s[1:]) * min(1.0, left_s / sum(needs_s))
+    if part == "soak":
+        # The soak ends after the idle test, so only its waves are sized to leave that test its share.
+        return TimeShare(left_s - later_s, left_s)
     # The idle test is the last part, and needs time to start its run.
-    idle_s = 0 if part == PARTS[-1] else min(LEAST_GAP_S + 3 * run_start_s, left_s / 2)
+    idle_s = 0 if part == PARTS[-1] else min(_LEAST_IDLE_S + 3 * run_start_s, left_s / 2)
     return TimeShare(left_s - max(later_s, idle_s), left_s - max((1 - _OVERRUN_SHARE) * later_s, idle_s))
 
 
@@ -98,11 +101,11 @@ def plan_step(users: int, workload: Workload, latency: Latency, planned_s: float
     return StepPlan(users, steps, round(2 * mean_s, 3))
 
 
-def plan_soak(latency: Latency, planned_s: float, *, waits_for_silence: bool) -> int:
-    """Return the number of waves. The fewest come first, then the wait for silent sessions, and then more waves."""
+def plan_soak(latency: Latency, planned_s: float) -> int:
+    """Return the number of waves."""
     wave_s = _SOAK_ENDINGS * (_SOAK_STEP_S + latency.of_episode(3))
     # A soak that runs out of time cannot tell, so the plan allows for waves that take twice as long as expected.
-    waves_s = (planned_s - 4 * latency.run_start_s - _SILENT_WAIT_S * waits_for_silence) / 2
+    waves_s = (planned_s - latency.run_start_s) / 2
     # A soak warms up with one wave, and one more for every four that it measures.
     return max(_SOAK_WAVES[0], min(_SOAK_WAVES[1], math.floor((waves_s / wave_s - 1) / 1.25)))
 

@@ -2,7 +2,7 @@
 
 REMEDIES = {
     # These findings make the answer no go.
-    "does_not_work": "Mend this first, and repeat `envusers check` until it passes.",
+    "does_not_work": "Fix this first, and repeat `envusers check` until it passes.",
     "session_cap": "Raise the server's session limit (max_concurrent_envs in OpenEnv), or run more replicas.",
     "descriptors": "Raise the server's `ulimit -n`, or run more replicas.",
     "memory": "Give the server more memory, make a session smaller, or run more replicas.",
@@ -14,14 +14,14 @@ REMEDIES = {
     "replies_differ": "Look for state that sessions share. If the field may vary, use `envusers integrity --ignore`.",
     "state_kept": "Clear all state in the reset, or have the trainer open a new session for each episode.",
     "silent_reset": "Make the server report a lost episode as an error, and not start a new one.",
-    "late_reply": "Mend the server's reply order, and have the trainer drop a connection after any timeout.",
+    "late_reply": "Fix the server's reply order, and have the trainer drop a connection after any timeout.",
     "rewards_stopped": "Look at what computes the reward, and make it report an error when it cannot.",
     "idle_sessions_die": "Raise the idle timeout of the server, or of its proxy, above your longest generation.",
     "server_lost": "Look in the server's own log, and in the kernel's log for an out-of-memory kill.",
     "part_failed": "Read the report of the part {part}.",
     # These make it cannot tell.
     "part_invalid": "Remove that cause and repeat, or run the part {part} alone.",
-    "part_unfinished": "Remove that cause and repeat. If it was the time, raise --time-limit.",
+    "part_unfinished": "Remove that cause and repeat. If time ran out, raise --time-limit.",
     # These are warnings.
     "slow_at_target": "Check that you can afford the cost per step, or else run more replicas.",
     "one_slow_call": "Give that call a deadline in the server, or oversample and drop the slowest rollouts.",
@@ -47,5 +47,5 @@ LEAK_REMEDIES = {
     "threads": "Stop a session's threads or its executor however it ends.",
     "children": "End a session's child processes however it ends.",
     "zombies": "Wait for each child process after it exits, or run the server under an init such as tini.",
-    "latency": "Find the growing call with `envusers run --stacks`. Until it is mended, restart on a schedule.",
+    "latency": "Find the growing call with `envusers run --stacks`. Until it is fixed, restart on a schedule.",
 }

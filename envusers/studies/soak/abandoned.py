@@ -8,6 +8,8 @@ from envusers.core.text import counted
 from envusers.studies.soak.leaks import Part
 
 _USUAL_PING_TIMEOUT_S = 40
+LEAST_SILENCE_S = _USUAL_PING_TIMEOUT_S + 2
+"""A healthy server may keep a silent session for this long, so a shorter wait shows nothing."""
 
 
 class Silence(TypedDict):
@@ -18,7 +20,7 @@ class Silence(TypedDict):
     ended: bool
     """Whether the server had ended the silent sessions by then."""
     admitted: int | None
-    """If it had not, this is how many sessions of another full batch it admitted beside them."""
+    """If it had not, this is how many sessions of another full batch it admitted beside them, if there was time."""
 
 
 def describe_silence(silence: Silence, batch: int) -> str:
@@ -32,8 +34,8 @@ def describe_silence(silence: Silence, batch: int) -> str:
     if admitted is not None and admitted < batch:
         sentences.append(f"It then admitted {admitted:,} of {batch:,} new sessions, so a restarted trainer would fail.")
     elif admitted is not None:
-        sentences.append(f"It still admitted a full batch of {batch:,} beside them.")
-    if waited_s < _USUAL_PING_TIMEOUT_S:
+        sentences.append(f"It still admitted {counted(batch, 'new session')} beside them.")
+    if waited_s < LEAST_SILENCE_S:
         sentences.append(
             f"Cannot tell whether silent sessions leak, because pings usually time out after {_USUAL_PING_TIMEOUT_S} "
             "s. Raise --silent-wait to find out."

@@ -5,7 +5,7 @@ import json
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from envusers.runs.load import read_lines
 from envusers.studies.base import StudyData
 from envusers.studies.launcher import CutShort, Launcher
 from envusers.studies.server_reader import ServerReader
-from envusers.studies.soak.abandoned import Silence
+from envusers.studies.soak.abandoned import LEAST_SILENCE_S, Silence
 from envusers.studies.soak.closed_sessions import KeptState, ask_about_closed_sessions
 from envusers.studies.soak.latency import step_latencies_ms
 from envusers.studies.soak.leaks import ENDINGS, Part, Reading, Room
@@ -32,6 +32,10 @@ CLIENT_TIMEOUT_S = 60
 _WAVES = "waves"
 _STARTS_AFTER_SILENCE = 3
 _SILENCE_POLL_S = 0.5
+
+Meanwhile = Callable[[float], int]
+"""This may use the server for up to the given seconds while the soak waits for it to end the silent sessions. It
+returns the number of sessions that it opened and closed."""
 
 
 @dataclass
@@ -49,12 +53,14 @@ class SoakData(StudyData):
     admitted_at_end: int | None = None
     kept_state: KeptState | None = None
     notes: list[str] = field(default_factory=list)
+    training_batch: int | None = None
+    """The episodes in a step of the training run, if that is known. Leaks are projected for it, and not for `batch`."""
 
 
-def drive(launcher: Launcher, options: SoakOptions, data: SoakData) -> None:
+def drive(launcher: Launcher, options: SoakOptions, data: SoakData, meanwhile: Meanwhile = lambda left_s: 0) -> None:
     launcher.choose_locustfile()
     endings = _endings(launcher, options.endings, data.notes)
-    soak = _Soak(launcher, options, endings, data)
+    soak = _Soak(launcher, options, endings, data, meanwhile)
     launcher.say(
         f"envusers soak: {counted(options.waves, 'wave')} after {soak.warm_up} to warm up, on "
         f"{', '.join(target.name for target in launcher.targets)}\n"
@@ -85,8 +91,10 @@ def _endings(launcher: Launcher, asked: Sequence[str], notes: list[str]) -> list
 
 
 class _Soak:
-    def __init__(self, launcher: Launcher, options: SoakOptions, endings: Sequence[str], data: SoakData) -> None:
-        self._launcher, self._options, self._data = launcher, options, data
+    def __init__(
+        self, launcher: Launcher, options: SoakOptions, endings: Sequence[str], data: SoakData, meanwhile: Meanwhile
+    ) -> None:
+        self._launcher, self._options, self._data, self._meanwhile = launcher, options, data, meanwhile
         self._server = ServerReader(launcher)
         self.warm_up = 1 + options.waves // 4
         each_wave = [ending for ending in endings if ending != "silent"]
@@ -96,7 +104,7 @@ class _Soak:
         self._readings: list[QuietReading] = []
         """The first is from before any load, and each other one from after a step."""
         self._silent_since: float | None = None
-        self._silent_sessions = 0
+        self._silent_sessions = self._other_sessions = 0
         self._silent_wait_s = options.silent_wait
         self._next_look = 0.0
         self._longest_turn_s = 0.0
@@ -154,7 +162,8 @@ class _Soak:
             refused = sum(map(_was_refused, by_step[step]))
             # A cancelled turn has no latency, and a step that was partly refused put less load on the server.
             latency_ms = {} if ending == "mid_call" or refused else step_latencies_ms(by_step[step])
-            parts.append(Part(wave, ending, self._data.batch - refused, refused, before.reading, *after, latency_ms))
+            episodes, others = self._data.batch - refused, self._other_sessions if ending == "silent" else 0
+            parts.append(Part(wave, ending, episodes, refused, before.reading, *after, latency_ms, others))
         return parts
 
     def _poll(self, folder: Path) -> bool:
@@ -180,16 +189,18 @@ class _Soak:
                 return False
             self._silent_since = time.monotonic()
             self._silent_sessions = sum(episode["outcome"] == "aborted" for episode in episodes[-data.batch :])
-            # The wait leaves time before the time limit to start one more run, and to stop both.
-            spare_s = max(0, int(launcher.seconds_left - _STARTS_AFTER_SILENCE * launcher.run_start_s))
+            # The wait leaves time to start one more run and to stop both, unless it would then be too short to tell.
+            least_s = min(LEAST_SILENCE_S, launcher.seconds_left - 2 * _SILENCE_POLL_S)
+            spare_s = int(max(0, least_s, launcher.seconds_left - _STARTS_AFTER_SILENCE * launcher.run_start_s))
             self._silent_wait_s = min(self._silent_wait_s, spare_s)
             launcher.say(f"Waiting up to {self._silent_wait_s:g} s for the server to end the silent sessions")
+            self._other_sessions = self._meanwhile(spare_s)
         waited_s, ended = time.monotonic() - self._silent_since, self._silent_sessions_have_ended()
         if not ended and waited_s <= self._silent_wait_s:
             return False
         if self._silent_sessions:
             data.silence = {"sessions": self._silent_sessions, "waited_s": waited_s, "ended": ended, "admitted": None}
-        if data.silence and not ended:
+        if data.silence and not ended and launcher.seconds_left > 2 * launcher.run_start_s:
             # This must be tried before the run stops, because closing the silent connections would free their slots.
             data.silence["admitted"] = self._admitted("admission-beside-silent")
         return True

@@ -49,16 +49,15 @@ def judge(options: SoakOptions, data: SoakData) -> Findings:
     slowdown = judge_latency(parts)
     findings["latency"] = slowdown.finding
     leaking = [finding for finding in findings.values() if finding.status == "leaks"]
-    leaks = [describe_leak(finding, parts, data.batch, data.room.get(finding.resource)) for finding in leaking]
+    batch = data.training_batch or data.batch
+    leaks = [describe_leak(finding, parts, batch, data.room.get(finding.resource)) for finding in leaking]
     episodes = sum(part.episodes for part in parts)
     answer = [
-        _slowdown_sentence(leak, slowdown, data.batch)
-        if leak["resource"] == "latency"
-        else _leak_sentence(leak, data.batch)
+        _slowdown_sentence(leak, slowdown, batch) if leak["resource"] == "latency" else _leak_sentence(leak, batch)
         for leak in leaks
     ]
     if data.kept_state:
-        leaks.append(kept_sessions_leak(data.batch))
+        leaks.append(kept_sessions_leak(batch))
         answer.append(describe_kept_state(data.kept_state))
     answer += _other_sentences(findings, data, episodes)
     if by_admission and findings["slots"].status != "unmeasured":

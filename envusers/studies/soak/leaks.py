@@ -45,6 +45,8 @@ class Part:
     """This is how long the soak waited for the server to be quiet."""
     latency_ms: Mapping[str, float] = field(default_factory=dict)
     """This is the latency of a `turn` and of a `reset` during the step."""
+    other_sessions: int = 0
+    """This is the number of sessions that a preflight opened and closed for another test during the step."""
 
     def change(self, resource: str) -> int | None:
         before, after = self.before[resource], self.after[resource]
@@ -185,7 +187,8 @@ def _stands_out(resource: str, part: Part, waves: Sequence[Part], least: float) 
     changes = [other.change(resource) or 0 for other in waves]
     spread = 0 if not changes or resource != "memory" else max(changes) - min(changes)
     threshold = max(1.5 * least, 2 * spread) if resource == "memory" else max(least, part.episodes / 4)
-    return part.episodes > 0 and (part.change(resource) or 0) >= threshold
+    worst_rate = max([0, *(_rate(resource, [other]) for other in waves if other.episodes)])
+    return part.episodes > 0 and (part.change(resource) or 0) >= threshold + worst_rate * part.other_sessions
 
 
 def _totals(resource: str, parts: Sequence[Part]) -> tuple[int, float]:

@@ -18,7 +18,7 @@ READINGS = CostReadings(
 
 def sizing(readings=READINGS, target=10_000, **changes):
     given = {"held": 128, "limit": None, "declared_cap": None, "resets": None, "deadline_s": 600}
-    given |= {"turns": 10, "think_s": 100, "alone_s": 2, **changes}
+    given |= {"turns": 10, "think_s": 100, "trial_think_s": 100, "alone_s": 2, **changes}
     return size_replica(Evidence(cost=session_cost(readings), readings=readings, **given), target)
 
 
@@ -71,6 +71,8 @@ FEW_DESCRIPTORS = replace(READINGS, open_sessions=[OpenSessions(0, GB, 0.05), Op
         ({"think_s": 0}, "cpu", 21),
         ({"limit": "worker_pool", "cores": 64}, "measured_limit", 0.8 * 128),
         ({"limit": "cpu", "cores": 32}, "measured_limit", 0.8 * 256),
+        ({"limit": "worker_pool", "trial_think_s": 49.9}, "measured_limit", 0.8 * 256),
+        ({"limit": "session_cap", "trial_think_s": 1}, "measured_limit", 128),
         ({"limit": "memory"}, "measured_limit", 0.8 * 128),
         ({"limit": "memory", "memory_bytes": 32 * GB}, "memory", (0.8 * 32_000 - 200) / 72),
         ({"declared_cap": 300}, "session_cap", 300),

@@ -20,8 +20,9 @@ OWN_KEYS = {
     "step": {"episodes": {"ok": 64, "started": 64, "failed": 0}, "ops": {}},
     "integrity": {"foreign_markers": 0, "mismatches": 0},
     "soak": {"leaks": [], "episodes": 640, "silence": None, "resources": {}},
-    "idle": {"idle": None},
+    "idle": {"idle": None, "idle_connection": None},
 }
+KEPT_SILENT = {"verdict": "info", "warnings": [{"code": "silent_sessions_kept", "message": "It kept them."}]}
 
 
 def preflight_with(**changes):
@@ -33,12 +34,13 @@ def preflight_with(**changes):
 
 
 def slow(limit):
-    return {"capacity": {"max_sessions": 20, "limit": limit, "at_least": False}}
+    return {"capacity": {"max_sessions": 20, "limit": limit, "at_least": False, "workload": {"think_mean_s": 0.35}}}
 
 
-def dies(way, gap_s):
+def dies(ways, gap_s):
     gap = {"gap_s": gap_s, "survived": False, "failure": {"reason": "closed", "detail": ""}}
-    return {"idle": {"idle": {way: {"longest_survived_s": None, "shortest_fatal_s": gap_s, "rungs": [gap]}}}}
+    found = {"longest_survived_s": None, "shortest_fatal_s": gap_s, "rungs": [gap]}
+    return {"idle": {"idle": dict.fromkeys(ways.split(), found)}}
 
 
 @pytest.mark.parametrize(
@@ -53,17 +55,16 @@ def dies(way, gap_s):
         ({"integrity": {"verdict": "fail", "foreign_markers": 3}}, "fail", ["shared_state"]),
         ({"soak": {"verdict": "fail", "leaks": [{"resource": "slots"}]}}, "fail", ["leaks_slots"]),
         ({"soak": {"verdict": "info", "resources": {"memory": {"status": "unclear"}}}}, "pass", ["growth_unclear"]),
-        (
-            {"soak": {"verdict": "info", "silence": {"sessions": 8, "waited_s": 9, "ended": False}}},
-            "pass",
-            ["silent_sessions_kept"],
-        ),
+        ({"soak": KEPT_SILENT}, "pass", ["silent_sessions_kept"]),
+        ({"soak": Part({**PASSED, **OWN_KEYS["soak"], **KEPT_SILENT}, cut_short="x")}, "invalid", ["part_unfinished"]),
+        ({"step": Part(skipped="a stall"), "soak": Part(cut_short="time ran out")}, "invalid", ["part_unfinished"]),
         (slow("session_cap"), "fail", ["session_cap"]),
         (slow("blocked_loop"), "fail", ["blocked_loop"]),
         (slow("cpu"), "pass", ["slow_at_target"]),
         (dies("answered", 30), "fail", ["idle_sessions_die"]),
         (dies("answered", 120), "pass", ["idle_sessions_die"]),
         (dies("unanswered", 5), "pass", ["short_ping_timeout"]),
+        (dies("answered unanswered", 5), "fail", ["idle_sessions_die"]),
         (dies("unanswered", 45), "pass", []),
         (
             {**slow("cpu"), "soak": {"verdict": "invalid"}, **dies("no_pings", 5)},
@@ -77,6 +78,15 @@ def test_the_verdict_follows_the_worst_finding(changes, verdict, codes):
     assert (found.verdict, [finding["code"] for finding in found.details["findings"]]) == (verdict, codes)
     assert all(finding["remedy"] for finding in found.details["findings"])
     assert all(check["status"] == "pass" for check in found.details["checks"]) == (verdict == "pass")
+
+
+def test_a_dropped_burst_is_named_and_limits_the_rollouts_that_start_at_once():
+    row = {"count": 3, "phase": "connect", "kind": "connect", "reason": "it hung up", "code": "connect_failed"}
+    trial = {"failure_rows": [row], "failed_episodes": [], "episodes": {"failed": 3, "started": 23}}
+    parts = {"capacity": Part({**PASSED, **OWN_KEYS["capacity"], **slow("unknown")["capacity"]})}
+    result = judge(PreflightOptions(sessions=64), PreflightData(parts=parts, failed_trial=trial)).details
+    assert result["findings"][0]["evidence"].startswith("When they all started at once, 3 of 23 episodes failed in")
+    assert [(each["name"], each["value"]) for each in result["trainer_settings"]] == [("reset_concurrency", 20)]
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.1, 0.9])
@@ -94,16 +104,17 @@ def test_rewards_that_stop_are_told_from_sparse_ones(share):
 def test_parts_that_all_overrun_still_leave_time_for_the_last(limit_s):
     left_s = limit_s
     for part in PARTS:
-        share = time_share(part, left_s, limit_s, 1.0)
+        share = time_share(part, left_s, limit_s, 1.0, 20)
         assert 0 < share.planned_s <= share.most_s <= left_s
-        left_s -= share.most_s
+        # The idle test is played within the soak, after its waves.
+        left_s -= share.planned_s if part == "soak" else share.most_s
 
 
 def test_the_parts_are_sized_to_their_time():
     assert plan_step(64, DEFAULT_WORKLOAD, QUICK, 500).think_max_s is None
     short = plan_step(64, DEFAULT_WORKLOAD, QUICK, 10)
     assert short.steps * 20 * short.think_max_s / 2 < 10
-    assert plan_soak(QUICK, 60, waits_for_silence=True) < plan_soak(QUICK, 60, waits_for_silence=False)
+    assert plan_soak(QUICK, 20) < plan_soak(QUICK, 60)
     assert plan_idle(2, DEFAULT_WORKLOAD, QUICK, 30) < plan_idle(64, DEFAULT_WORKLOAD, QUICK, 30) < 30
     assert plan_idle(64, DEFAULT_WORKLOAD, QUICK, 900) == 60
 
@@ -113,10 +124,14 @@ def test_a_whole_preflight_names_the_faults_and_stays_within_its_sessions(cli, m
     monkeypatch.setattr("envusers.studies.preflight.drive.plan_idle", lambda *_: 1)
     with serve("--leak-descriptors", "--ping-interval", 0.2, "--ping-timeout", 1.5) as server:
         study = cli.run("--host", server.url, "--sessions", 8, *turns(2), *FAST, command="preflight")
+        assert server.stats()["peak_sessions"] == 8
     result = json.loads((study.out / "preflight.json").read_text())
     assert (study.code, result["decision"], result["findings"][0]["code"]) == (1, "no_go", "leaks_descriptors")
     assert [check["name"] for check in result["checks"] if check["status"] != "pass"] == ["soak"]
-    peaks = [json.loads(path.read_text())["sessions"]["peak"] for path in study.out.rglob("summary.json")]
-    assert max(peaks) == 8 == result["step_cost"]["sessions"] and result["official_client"]
+    assert result["step_cost"]["sessions"] == 8 and result["official_client"]
+    assert "With 8 episodes a step" in result["findings"][0]["evidence"]
+    # The idle test was played while the soak's run still had its silent sessions open.
+    idle, waves = ((study.out / run / "summary.json").stat().st_mtime_ns for run in ("idle/idle", "soak/waves"))
+    assert idle < waves
     assert result["findings"][0]["remedy"] in " ".join(study.output.split())
     assert "No go for 8 sessions" in (study.out / "report.html").read_text()

@@ -1,5 +1,6 @@
 import itertools
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -82,6 +83,12 @@ def test_slow_cleanup_after_one_ending_is_no_leak():
 def test_the_one_silent_step_must_stand_out(resource, silent, status):
     finding = judge_resource(resource, soak(resource, lambda *_: 0, silent=silent))
     assert (finding.status, finding.endings) == (status, ("silent",) * (status == "leaks"))
+
+
+@pytest.mark.parametrize(("silent", "endings"), [(10, ("close",)), (30, ("close", "silent"))])
+def test_what_other_sessions_leak_during_the_silent_step_is_not_blamed_on_silence(silent, endings):
+    *waves, last = soak("slots", lambda _, ending: 20 * (ending == "close"), silent=silent)
+    assert judge_resource("slots", [*waves, replace(last, other_sessions=10)]).endings == endings
 
 
 def test_what_is_not_measured_is_not_steady():
