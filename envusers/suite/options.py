@@ -39,6 +39,7 @@ _RESERVED = {
 }
 _NEEDED_BESIDE = {"join_on": {"replay": "log"}, "reward_field": {"replay": "log"}, "only_episode": {"seed": "0"}}
 """These let an option be checked by itself. The experiment's own values are checked together later."""
+_REPEATABLE = tuple(name for name, field in _OURS.items() if field.default == [])
 _JSON_OPTIONS = ("reset_data", "action")
 _TEXT_OPTIONS = (*(name for name, field in _OURS.items() if field.annotation == str | None), "host")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -66,7 +67,7 @@ def arguments_of(name: str, node: Node) -> list[str]:
     if isinstance(value, bool):
         return [flag(name)] * value
     if isinstance(value, list):
-        return [flag(name), *value]
+        return [f"{flag(name)}={item}" for item in value] if name in _REPEATABLE else [flag(name), *value]
     return [f"{flag(name)}={value}"]
 
 
@@ -78,7 +79,7 @@ def whole(text: str) -> str:
 
 
 def _value_of(name: str, node: Node) -> bool | str | list[str]:
-    """A list stands for the several values of one of Locust's options, such as --tags."""
+    """A list stands for an option that is repeated, or for the several values of one of Locust's, such as --tags."""
     option = flag(name)
     if name in _OURS and _OURS[name].annotation is bool:
         if (word := node.text(option).lower()) not in _BOOLEANS:
@@ -94,9 +95,9 @@ def _value_of(name: str, node: Node) -> bool | str | list[str]:
     if name == "tool_weights" and isinstance(node.value, dict):
         return ",".join(f"{tool}={weight.text(option)}" for tool, weight in node.value.items())
     texts = [item.text(option) for item in node.items()]
-    if name not in _KNOWN:
+    if name not in _KNOWN or name in _REPEATABLE:
         return texts
-    if name not in _TEXT_OPTIONS and name != "monitor_url":
+    if name not in _TEXT_OPTIONS:
         raise node.mistake(f"{option} needs one value; to try several, list them under 'matrix'")
     return shlex.join(texts) if name == "fixture" else ",".join(texts)
 
@@ -110,8 +111,10 @@ def check_options(run: Node, options: Options, folder: Path) -> Iterator[SetupEr
         except SetupError as error:
             mistakes.append(error)
         else:
-            if name in _KNOWN and isinstance(value, str) and (problem := _check_one(name, value, folder)):
-                mistakes.append(node.mistake(problem))
+            texts = (
+                [] if name not in _KNOWN or isinstance(value, bool) else [value] if isinstance(value, str) else value
+            )
+            mistakes += [node.mistake(problem) for text in texts if (problem := _check_one(name, text, folder))]
     if mistakes:
         yield from mistakes
         return
