@@ -70,7 +70,7 @@ def test_a_second_start_during_a_step_is_refused_while_the_first_completes(cli):
     """
     with serve() as server:
         script = cli.spawn(sys.executable, cli.write("steer.py", SCRIPT + steer), server.url).wait()
-    assert "refused: an RL step is under way" in script.output
+    assert "refused: users and workers cannot change while an RL step is under way" in script.output
     assert [(s["episodes"]["started"], s["episodes"]["ok"]) for s in summaries(cli)] == [(2, 2)]
 
 
