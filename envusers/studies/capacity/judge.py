@@ -17,7 +17,7 @@ from envusers.studies.capacity.trials import OVER_BUDGET, TrialRow, Workload
 
 _SHOWN_LINES = 3
 _NEAR_SHARE = 0.8
-"""A size above this share of one that passed may pass or fail by chance, if the limit is slowness."""
+"""If the limit is slowness, a size above this share of a size that passed may pass or fail by chance."""
 
 
 class CapacityResult(TypedDict):
@@ -157,7 +157,7 @@ def _cause_in_trials(options: CapacityOptions, data: CapacityData) -> _Cause:
     if ends.users == data.pool_users:
         return _Cause("session_cap", ["The limit is the size of the vector pool: every env was in use."])
     if ends.users == options.max_users:
-        return _Cause("not_reached", ["No limit was reached: raise --max-users to go on."])
+        return _Cause("not_reached", ["No limit was reached. Raise --max-users to search further."])
     return _Cause("memory", [f"The limit is memory: more would take the server past {size(data.budget_bytes)}."])
 
 
@@ -212,14 +212,14 @@ def _advice(result: CapacityResult, data: CapacityData, workload: Workload) -> I
         rate = f"{'at least ' * resets['at_least']}{resets['per_second']:,.1f}"
         yield f"It sustains {rate} resets a second. Use --reset-concurrency {resets['concurrency']} {use}."
     else:
-        yield f"Cannot tell its reset rate, since the run of resets alone failed or was cut short. Use {use}."
+        yield f"Cannot tell its reset rate, because the run that measures it failed or was cut short. Use {use}."
     yield from describe_cost(result["session_cost"], data.cost, workload["turns_mean"])
     if result["sizing"]:
         yield from result["sizing"]["sentences"]
     elif result["target"]:
         yield (
-            f"Cannot tell how many replicas {counted(result['target'], 'session')} need. That takes a steady limit, or "
-            "the cost of a session."
+            f"Cannot tell how many replicas {counted(result['target'], 'session')} need. The search found neither a "
+            "repeatable limit nor the cost of a session."
         )
     if data.saturation:
         yield (

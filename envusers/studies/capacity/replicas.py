@@ -1,4 +1,4 @@
-"""Works out how many sessions one replica carries, from whichever of its limits binds first."""
+"""Works out how many sessions one replica carries, from the limit that it reaches first."""
 
 import math
 from collections.abc import Iterator
@@ -72,7 +72,7 @@ class _Found(NamedTuple):
 
 
 def size_replica(evidence: Evidence, target: int | None) -> Sizing | None:
-    """Return None if no limit was measured and a cost is unknown, because a size that only passed bounds nothing."""
+    """Return None if no limit was reached and a cost is unknown. A size that passed says nothing about the maximum."""
     sources = (_measured_limit, _declared_cap, _memory, _cpu, _descriptors, _reset_burst)
     found = {bound.name: bound for source in sources for bound in source(evidence)}
     if "measured_limit" not in found and not {"memory", "cpu"} <= found.keys():
@@ -104,7 +104,7 @@ def _describe(first: _Found, held: int, target: int | None) -> Iterator[str]:
         yield f"A target of {counted(target, 'session')} needs {counted(math.ceil(target / sessions), 'replica')}."
     if (planned := math.ceil(target / math.ceil(target / sessions)) if target else sessions) > held:
         yield (
-            f"That is extrapolated from a trial of {counted(held, 'session')}. A lock, a pool or a cap may bind "
+            f"That is extrapolated from a trial of {counted(held, 'session')}. A lock, a pool or a cap may be reached "
             f"sooner, so confirm it on a real replica with --max-users {planned}."
         )
 
@@ -168,7 +168,7 @@ def _cpu(evidence: Evidence) -> Iterator[_Found]:
     interval, cores = evidence.cost["cpu_interval_s"], _cores(evidence, evidence.cores)
     if not interval or not interval[1] or cores is None:
         return
-    # Sessions that never think take all the CPU there is, however few they are. A measured limit then says more.
+    # Sessions with no think time use all the CPU, however few they are. A measured limit is then the better figure.
     if not evidence.think_s and any(_measured_limit(evidence)):
         return
     episode_s = evidence.episode_s(evidence.think_s)

@@ -210,7 +210,7 @@ class _Soak:
         before, now = self._readings[-1].reading["slots"], self._server.slots()[0]
         if not traits.has_sessions or (before is not None and now is not None and now <= before):
             return True
-        # Over HTTP a session outlives its connections, so their closing proves nothing.
+        # Over HTTP a session outlives its connections, so closed connections do not show that it has ended.
         return traits.on_one_socket and not self._has_connections()
 
     def _admitted(self, name: str) -> int | None:
@@ -220,7 +220,7 @@ class _Soak:
         if summary is None:
             return None
         # A full server may refuse a session, refuse its connection, or let it wait.
-        rows = (row for row in summary["failure_rows"] if row["kind"] == "capacity" or _kept_out(row))
+        rows = (row for row in summary["failure_rows"] if row["kind"] == "capacity" or _was_not_admitted(row))
         return self._data.batch - sum(int(row["count"]) for row in rows)
 
     def _has_connections(self) -> bool:
@@ -258,7 +258,7 @@ class _Soak:
             self._launcher.say(f"{name:>12}: {', '.join(figures) or 'played'}")
 
 
-def _kept_out(failure: dict[str, Any]) -> bool:
+def _was_not_admitted(failure: dict[str, Any]) -> bool:
     return failure["kind"] in ("connect", "timeout") and failure["phase"] in ("connect", "reset")
 
 

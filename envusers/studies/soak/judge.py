@@ -63,7 +63,7 @@ def judge(options: SoakOptions, data: SoakData) -> Findings:
     if by_admission and findings["slots"].status != "unmeasured":
         answer.append(
             f"The server has no /stats, so slots were judged by admission: {data.admitted_at_end:,} of {data.batch:,} "
-            "sessions at the end. Only a -u at its limit shows every lost slot, and the ending that lost it."
+            "sessions at the end. To see every lost slot and the ending that lost it, set -u to its session limit."
         )
     verdict, headline, reasons = _verdict(data, findings, leaks)
     result: SoakResult = {

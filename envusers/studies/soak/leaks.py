@@ -96,7 +96,7 @@ def amount(resource: str, value: float) -> str:
 def judge_resource(resource: str, parts: Sequence[Part]) -> Finding:
     """Growth is a leak if its interval is above zero, it is large enough to act on, and it has not slowed down."""
     measured = [part for part in parts if part.change(resource) is not None]
-    # Caches and pools fill up at first, but a slot must come back from the first episode on.
+    # The warm-up is left out because caches and pools fill up in it. Slots must be freed from the first episode on.
     waves = [part for part in measured if part.ending != "silent" and (part.wave > 0 or resource == "slots")]
     by_wave = [list(group) for _, group in groupby(waves, lambda part: part.wave)]
     growth = fit_growth([_totals(resource, wave) for wave in by_wave if len(wave) == len(by_wave[0])])
@@ -126,7 +126,7 @@ def _needs_more_episodes(resource: str, growth: Growth, episodes: int) -> bool:
 
 def _is_sustained(resource: str, growth: Growth) -> bool:
     half = growth.per_episode / 2
-    # A healthy heap grows in lumps too, so lumps count only when there are enough of them for a narrow interval.
+    # A healthy heap grows in jumps too, so jumps count only when there are enough of them for a narrow interval.
     even = resource != "memory" or max(growth.typical, growth.low) >= half
     return growth.low > 0 and growth.lately >= half and even
 
@@ -137,7 +137,7 @@ def ran_out_of_slots(parts: Sequence[Part]) -> bool:
 
 
 def judge_admission(parts: Sequence[Part], admitted_at_end: int | None) -> Finding:
-    """Judge a server that does not count its slots. If a step is admitted less fully, the one before lost slots."""
+    """Judge a server that does not count its slots. If a step has fewer sessions admitted, the one before leaked."""
     if admitted_at_end is None or not parts:
         return Finding("slots", "unmeasured")
     if admitted_at_end >= parts[0].episodes:
