@@ -172,7 +172,7 @@ def conclude(findings: Findings, run_warnings: Mapping[str, str], *, strict: boo
 
 def _write(study: Study[Any, Any], summary: dict[str, Any], launcher: Launcher) -> None:
     directory, title = launcher.directory, f"envusers {study.name}: {', '.join(summary['hosts'])}"
-    sentences = () if study.composite else summary["answer"]
+    sentences = summary["reasons" if study.composite else "answer"]
     try:
         text = orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
         (directory / f"{study.name}.json").write_bytes(text)

@@ -114,8 +114,9 @@ class _Parts:
         finally:
             part.seconds = time.monotonic() - began
             self._read_runs(name, own)
-        if self._guards.stalled:
-            self._why_skipped.setdefault("step", "a call had stalled before")
+        if self._guards.stalled and not self._data.stall:
+            self._data.stall = name, self._guards.stalled
+            self._why_skipped.setdefault("step", "a call stalled")
         if own.server_lost:
             launcher.server_lost, self._why_skipped = own.server_lost, dict.fromkeys(PARTS, "the server went away")
 

@@ -17,6 +17,7 @@ from envusers.studies.preflight.results import Finding, PreflightData, Severity
 Summary = Mapping[str, Any]
 
 _SEVERITIES = ("fail", "invalid", "warning")
+_CONSEQUENCES = ("episodes_failed", "part_failed", "part_invalid")
 _USUAL_PING_TIMEOUT_S = 20
 _FEWEST_ZEROS = 30
 _FEWEST_EARNED = 5
@@ -28,9 +29,7 @@ def findings_of(data: PreflightData, sessions: int) -> list[Finding]:
     found = [finding for name in PARTS for finding in _of_part(name, data, sessions)]
     found += [*_lost_rewards(data.rewards), *_slow_call(data)]
     # The causes that the later parts name come before the failed episodes that follow from them.
-    found.sort(
-        key=lambda each: (_SEVERITIES.index(each["severity"]), each["code"] in ("episodes_failed", "part_failed"))
-    )
+    found.sort(key=lambda each: (_SEVERITIES.index(each["severity"]), each["code"] in _CONSEQUENCES))
     first: dict[object, Finding] = {}
     for finding in found:
         first.setdefault(finding["code"] if finding["severity"] != "invalid" else finding["evidence"], finding)
@@ -186,7 +185,10 @@ def _lost_rewards(rewards: Sequence[tuple[int, float]]) -> Iterator[Finding]:
 
 
 def _slow_call(data: PreflightData) -> Iterator[Finding]:
-    if call := data.slow_call:
+    if data.stall:
+        evidence = f"The part {data.stall[0]} was stopped when {data.stall[1]}. A batch waits for its slowest episode."
+        yield _finding("invalid", "call_stalled", data.stall[0], evidence)
+    elif call := data.slow_call:
         evidence = (
             f"One {call['op']} call took {duration(call['slowest_ms'])}, and the median was "
             f"{duration(call['median_ms'])}. A batch waits for its slowest episode."

@@ -16,7 +16,8 @@ class Guards:
     def __init__(self, launcher: Launcher) -> None:
         self.stall_s = math.inf
         """A call that has waited for this long counts as stalled."""
-        self.stalled = False
+        self.stalled: str | None = None
+        """A clause that describes the latest call that stalled."""
         self._launcher = launcher
         self._server = ServerReader(launcher)
         self._next_look = 0.0
@@ -30,5 +31,5 @@ class Guards:
         for row in read_lines(self._launcher.run_directories[-1], TIMESERIES)[-1:] if stalls and due else ():
             for op, waited_s in row["longest_wait_s"].items():
                 if waited_s > self.stall_s:
-                    self.stalled = True
-                    raise CutShort(f"one {op} had gone unanswered for {duration(waited_s * 1000)}")
+                    self.stalled = f"one {op} call had gone unanswered for {duration(waited_s * 1000)}"
+                    raise CutShort("a call stalled")

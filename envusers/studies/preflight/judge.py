@@ -52,8 +52,8 @@ def judge(options: PreflightOptions, data: PreflightData) -> Findings:
     findings = findings_of(data, options.sessions)
     if data.server_lost:
         findings.insert(0, _server_lost(data, data.server_lost))
-    failures = sum(finding["severity"] == "fail" for finding in findings)
-    findings[failures:failures] = _unfinished(data, already_failed=failures > 0)
+    causes = sum(finding["severity"] == "fail" or finding["code"] == "call_stalled" for finding in findings)
+    findings[causes:causes] = _unfinished(data, already_failed=causes > 0)
     worst = findings[0]["severity"] if findings else "warning"
     verdict: Verdict = "pass" if worst == "warning" else worst
     if verdict == "pass" and findings and options.strict:
@@ -70,6 +70,7 @@ def judge(options: PreflightOptions, data: PreflightData) -> Findings:
         "session_cost": capacity.get("session_cost"),
         "step_cost": _step_cost(data),
         "trainer_settings": list(_trainer_settings(data, findings)),
+        "not_tested": list(_not_tested(data)),
     }
     headline = f"{result['decision'].replace('_', ' ').capitalize()} for {counted(options.sessions, 'session')}"
     reasons = [finding["evidence"] for finding in findings if finding["severity"] == worst]
@@ -173,8 +174,16 @@ def _trainer_settings(data: PreflightData, findings: Sequence[Finding]) -> Itera
         yield {"name": "reset_data", "value": example, "advice": f"Reset with data like {json.dumps(example)}."}
 
 
+def _not_tested(data: PreflightData) -> Iterator[str]:
+    """Yield a sentence for each kind of fault that this workload could not have shown."""
+    if (step := data.summary_of("step")) and "list_tools" in step["ops"] and "verify" not in step["ops"]:
+        yield "No episode called a verifier. If the env has a verify tool, add --verify."
+    if data.rewards and not any(reward for _, reward in data.rewards):
+        yield "Every reward was 0, so a lost reward could not show. Give episodes that earn one with --replay."
+
+
 def figures_in_words(result: PreflightResult) -> Iterator[str]:
-    """Yield a line each for the replicas, a session's cost, a step's cost and the trainer's settings."""
+    """Yield a line each for the replicas, a session's cost, a step's cost, the settings and what was not tested."""
     if sizing := result["sizing"]:
         yield _replicas_in_words(result["replicas"], sizing)
     else:
@@ -194,6 +203,8 @@ def figures_in_words(result: PreflightResult) -> Iterator[str]:
         yield "Cost per step: cannot tell, because no RL step was played properly to its end."
     if settings := result["trainer_settings"]:
         yield f"Trainer settings: {' '.join(setting['advice'] for setting in settings)}"
+    if result["not_tested"]:
+        yield f"Not tested: {' '.join(result['not_tested'])}"
 
 
 def _replicas_in_words(replicas: int | None, sizing: Sizing) -> str:

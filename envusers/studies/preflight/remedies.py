@@ -20,6 +20,7 @@ REMEDIES = {
     "server_lost": "Look in the server's own log, and in the kernel's log for an out-of-memory kill.",
     "part_failed": "Read the report of the part {part}.",
     # These make it cannot tell.
+    "call_stalled": "Give that call a deadline in the server. If it may take this long, raise --time-limit.",
     "part_invalid": "Remove that cause and repeat, or run the part {part} alone.",
     "part_unfinished": "Remove that cause and repeat. If time ran out, raise --time-limit.",
     # These are warnings.
@@ -37,6 +38,14 @@ REMEDIES = {
     "reused_reset_differs": "Clear all state in the reset, or have the trainer open a new session for each episode.",
     "mostly_refused": "Give real calls with --replay, a locustfile or --action, so that real work is measured.",
     "blame_unclear": "Say whose fault these errors are with --agent-error or --server-error.",
+    "server_zombies": "Wait for each child process after it exits, or run the server under an init such as tini.",
+    "server_near_limit": "Raise that limit, or run more replicas.",
+    "server_oom_kill": "Give the server more memory, make a session smaller, or run more replicas.",
+    "server_throttled": "Raise the CPU limit of the server's container, or run more replicas.",
+    "sessions_dropped_together": "Look for a restart of the server, of a worker or of a proxy at that time.",
+    "capacity_shrank": "Read what the soak found, and look in the server's log for errors that come at random.",
+    "latency_upper_bound": "Run the preflight on a machine with idle cores, or raise --processes.",
+    "unknown_tool_name": "Correct the name. `envusers check` lists the server's tools.",
     "proxy_watched": "Give the server's own process with --server-pid.",
 }
 

@@ -50,6 +50,8 @@ class PreflightData(StudyData):
     """The turns and the reward of every ok episode that had a reward, in the order in which they were played."""
     slow_call: SlowCall | None = None
     """The slowest call that took far longer than others of its kind."""
+    stall: tuple[PartName, str] | None = None
+    """The first part that was stopped because a call stalled, and a clause that describes the call."""
 
     def summary_of(self, name: PartName) -> dict[str, Any] | None:
         return self.parts[name].summary if name in self.parts else None
@@ -99,3 +101,4 @@ class PreflightResult(TypedDict):
     session_cost: SessionCost | None
     step_cost: StepCost | None
     trainer_settings: list[TrainerSetting]
+    not_tested: list[str]

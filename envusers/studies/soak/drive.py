@@ -190,7 +190,7 @@ class _Soak:
             self._silent_since = time.monotonic()
             self._silent_sessions = sum(episode["outcome"] == "aborted" for episode in episodes[-data.batch :])
             # The wait leaves time to start one more run and to stop both, unless it would then be too short to tell.
-            least_s = min(LEAST_SILENCE_S, launcher.seconds_left - 2 * _SILENCE_POLL_S)
+            least_s = min(LEAST_SILENCE_S, launcher.seconds_left - launcher.run_start_s - _SILENCE_POLL_S)
             spare_s = int(max(0, least_s, launcher.seconds_left - _STARTS_AFTER_SILENCE * launcher.run_start_s))
             self._silent_wait_s = min(self._silent_wait_s, spare_s)
             launcher.say(f"Waiting up to {self._silent_wait_s:g} s for the server to end the silent sessions")

@@ -89,6 +89,24 @@ def test_a_dropped_burst_is_named_and_limits_the_rollouts_that_start_at_once():
     assert [(each["name"], each["value"]) for each in result["trainer_settings"]] == [("reset_concurrency", 20)]
 
 
+@pytest.mark.parametrize(
+    ("ops", "reward", "remedies"),
+    [(["list_tools"], 0.0, ["--verify", "--replay"]), (["list_tools", "verify"], 1.0, []), (["step"], 1.0, [])],
+)
+def test_what_the_workload_could_not_have_shown_is_said(ops, reward, remedies):
+    step = {**PASSED, **OWN_KEYS["step"], "ops": {op: {"ms": {"max": 1}} for op in ops}}
+    found = judge(PreflightOptions(sessions=64), PreflightData(parts={"step": Part(step)}, rewards=[(3, reward)]))
+    assert [word for word in ("--verify", "--replay") if word in " ".join(found.answer)] == remedies
+
+
+def test_a_stalled_call_comes_before_the_parts_that_it_stopped():
+    data = PreflightData(parts={"step": Part(cut_short="a call stalled")}, stall=("step", "one verify call hung"))
+    data.cut_short = "it was interrupted"
+    found = judge(PreflightOptions(sessions=64), data)
+    assert [finding["code"] for finding in found.details["findings"]] == ["call_stalled", "part_unfinished"]
+    assert found.verdict == "invalid" and "one verify call hung" in found.reasons[0]
+
+
 @pytest.mark.parametrize("share", [0, 0.01, 0.1, 0.9])
 def test_rewards_that_stop_are_told_from_sparse_ones(share):
     for seed in range(50):
