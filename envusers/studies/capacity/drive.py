@@ -1,5 +1,6 @@
 """Plays a capacity search: one session alone, the trials, a search for the cause, and resets alone."""
 
+import math
 from dataclasses import dataclass
 
 from envusers.core.text import counted
@@ -25,7 +26,7 @@ class CapacityData(StudyData, TrialLog):
     deadline_s: float = CLIENT_TIMEOUT_S
 
 
-def drive(launcher: Launcher, options: CapacityOptions, data: CapacityData) -> None:
+def drive(launcher: Launcher, options: CapacityOptions, data: CapacityData, refine_until: float = math.inf) -> None:
     launcher.choose_locustfile()
     search, most = Search(launcher, options.max_memory, data), options.max_users
     gave, thinks_s = launcher.arguments.gave, [user.think_mean_s for user in launcher.classes]
@@ -43,7 +44,7 @@ def drive(launcher: Launcher, options: CapacityOptions, data: CapacityData) -> N
         data.failed_alone = alone
         return
     launcher.say(f"A trial passes with {data.pass_rule}.")
-    search.search(options.start, most)
+    search.search(options.start, most, refine_until)
     data.search_complete = True
     ends = bracket(data.trials)
     if ends.high is not None and was_too_slow(ends.high, data.summaries[ends.high]):

@@ -144,6 +144,14 @@ def next_size(trials: Sequence[Trial], start: int, most: int, affordable: float 
     return low if votes["pass"] == 1 and votes.total() < 3 else None
 
 
+def has_rough_answer(trials: Sequence[Trial], most: int) -> bool:
+    """Whether more trials would only confirm the answer or narrow it. A cap is exact, so it has no rough answer."""
+    found = bracket(trials)
+    if found.high is None:
+        return found.users == most
+    return found.low is not None and found.high.outcome == "fail" and not found.high.full
+
+
 def affordable_size(trials: Sequence[Trial], idle_bytes: float | None, budget_bytes: float | None) -> float:
     """Return how many users fit in the memory budget, if each takes as much as in the largest trial that passed."""
     measured = [trial for trial in trials if trial.memory_bytes and trial.outcome == "pass"]

@@ -29,6 +29,7 @@ from envusers.studies.capacity.search import (
     bracket,
     default_thresholds,
     generator_failed,
+    has_rough_answer,
     next_size,
     read_trial,
 )
@@ -149,13 +150,17 @@ class Search:
         self._log.thresholds = self._log.thresholds or default_thresholds(run.summary)
         return self._judge(1, run)
 
-    def search(self, start: int, most: int) -> None:
+    def search(self, start: int, most: int, refine_until: float) -> None:
+        """After the time `refine_until` on the monotonic clock, a rough answer ends the search."""
         added = [f"--threshold={text}" for text in self._log.thresholds if self._log.thresholds_are_default]
         self._drain()
         self._meter.measure_idle()
         while size := next_size(
             self._log.trials, start, most, affordable_size(self._log.trials, self._idle_bytes, self._log.budget_bytes)
         ):
+            if time.monotonic() > refine_until and has_rough_answer(self._log.trials, most):
+                self._log.notes.append("There was no time for more trials to narrow or confirm that number.")
+                return
             if len(self._log.trials) == _MOST_TRIALS:
                 raise CutShort(f"{_MOST_TRIALS} trials did not agree")
             name = f"trial-{len(self._log.trials) + 1:02}-{size}"

@@ -16,6 +16,7 @@ from envusers.runs.directory import SUMMARY
 from envusers.runs.load import read_lines
 from envusers.studies.base import Study, StudyData, play
 from envusers.studies.capacity.drive import CapacityData
+from envusers.studies.capacity.drive import drive as drive_capacity
 from envusers.studies.capacity.study import STUDY as CAPACITY
 from envusers.studies.check.drive import CheckRuns
 from envusers.studies.check.options import CheckOptions
@@ -146,9 +147,12 @@ class _Parts:
         data = CapacityData(own_think_s=self._workload.think_mean_s)
         sizes = {"replica_memory": options.replica_memory, "replica_cores": options.replica_cores}
         start = max(1, min(users // 2, _FIRST_TRIAL_USERS), users // 8)
-        summary = self._study(CAPACITY, own, part, data, max_users=users, start=start, target=options.sessions, **sizes)
+        # The search leaves time for the run that measures the resets.
+        refine_until = time.monotonic() + planned_s - 2 * own.run_start_s
+        study = replace(CAPACITY, drive=partial(drive_capacity, refine_until=refine_until))
+        summary = self._study(study, own, part, data, max_users=users, start=start, target=options.sessions, **sizes)
         failed = [trial for trial in data.trials if data.summaries[trial].get("failure_rows")]
-        self._data.failed_trial = data.summaries[min(failed, key=lambda trial: trial.users)] if failed else None
+        part.failed_run = data.summaries[min(failed, key=lambda trial: trial.users)] if failed else None
         passed = [trial for trial in summary["trials"] if trial["outcome"] == "pass"]
         if best := max(passed, key=lambda trial: trial["users"], default=None):
             self._reset_s, self._turn_s = (best["reset_p95_ms"] or 0) / 1000, (best["turn_p95_ms"] or 0) / 1000
@@ -246,13 +250,16 @@ class _Parts:
         return part.summary
 
     def _read_runs(self, name: PartName, own: Launcher) -> None:
-        """Keep what only shows across parts: the rewards in their order, and the slowest call."""
+        """Keep what the parts' own results leave out: the rewards in their order, the slowest call and failures."""
         data = self._data
         for path in sorted(own.directory.glob(f"*/{SUMMARY}"), key=lambda path: path.stat().st_mtime_ns):
             episodes = (each for each in read_lines(path.parent) if each["outcome"] == "ok")
             if name not in ("check", "idle"):
                 data.rewards += [(each["turns"], each["reward"]) for each in episodes if each.get("reward") is not None]
-            for op, calls in json.loads(path.read_bytes())["ops"].items():
+            summary = json.loads(path.read_bytes())
+            if name in ("integrity", "soak") and summary["failure_rows"] and summary["verdict"] == "fail":
+                data.parts[name].failed_run = summary
+            for op, calls in summary["ops"].items():
                 slowest_ms, median_ms = calls["ms"]["max"] or 0, calls["ms"]["p50"] or 0
                 least_ms = data.slow_call["slowest_ms"] if data.slow_call else _SLOW_CALL_MS
                 if slowest_ms > max(least_ms, _SLOW_CALL_FACTOR * median_ms) and not calls["failed"]:

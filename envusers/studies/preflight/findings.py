@@ -47,7 +47,7 @@ def _of_part(name: PartName, data: PreflightData, sessions: int) -> Iterator[Fin
         return
     readers = {
         "check": lambda: _check(summary),
-        "capacity": lambda: _capacity(summary, part.evidence, data.failed_trial, sessions),
+        "capacity": lambda: _capacity(summary, part.evidence, part.failed_run, sessions),
         "step": lambda: _step(summary),
         "integrity": lambda: _integrity(summary),
         "soak": lambda: _soak(summary, part.evidence),
@@ -57,7 +57,10 @@ def _of_part(name: PartName, data: PreflightData, sessions: int) -> Iterator[Fin
     yield from own
     reasons = " ".join(summary["reasons"][:2])
     if summary["verdict"] == "fail" and not any(finding["severity"] == "fail" for finding in own):
-        yield _finding("fail", "part_failed", name, f"The part {name} failed. {reasons}")
+        if part.failed_run:
+            yield _failed_episodes(part.failed_run, name)
+        else:
+            yield _finding("fail", "part_failed", name, f"The part {name} failed. {reasons}")
     elif summary["verdict"] == "invalid" and not part.cut_short:
         yield _finding("invalid", "part_invalid", name, f"The part {name} cannot tell. {reasons}")
     # That sessions were still open when a part was stopped says nothing about the server.

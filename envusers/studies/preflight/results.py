@@ -21,6 +21,8 @@ class Part:
     """The content of the part's own JSON file. For the part `step`, this is the summary of its run."""
     evidence: list[str] = field(default_factory=list)
     """The sentences on which the part's own verdict rests."""
+    failed_run: dict[str, Any] | None = None
+    """The summary of a run in which episodes failed. For the part `capacity`, this is the smallest such trial."""
     seconds: float = 0.0
     cut_short: str | None = None
     """A clause that says why the part ended early."""
@@ -41,8 +43,6 @@ class SlowCall(TypedDict):
 class PreflightData(StudyData):
     parts: dict[PartName, Part] = field(default_factory=dict)
     workload: Workload | None = None
-    failed_trial: dict[str, Any] | None = None
-    """The summary of the smallest capacity trial in which an episode failed."""
     step_plan: StepPlan | None = None
     official_client: str | None = None
     """The name of the client whose defaults the load used."""

@@ -179,7 +179,7 @@ def _other_sentences(findings: dict[str, Finding], data: SoakData, episodes: int
     elif findings["latency"].status == "unclear":
         yield (
             f"Cannot tell whether the server gets slower: latency grew by {amount('latency', growth.per_episode)} "
-            "an episode, but by less than a fifth in all. More --waves would settle it."
+            "an episode, but unevenly or by less than a fifth in all. More --waves would settle it."
         )
     if unmeasured := [name for name in having("unmeasured") if name != "slots"]:
         yield f"Cannot tell about {listed(unmeasured)}" + (f", because {data.why_unmeasured}." if episodes else ".")

@@ -66,4 +66,6 @@ def _status(growth: Growth, levels: Sequence[float]) -> Status:
     surely_grew_ms = growth.total * growth.low / growth.per_episode
     if surely_grew_ms < max(_LEAST_GROWTH_MS, _UNCLEAR_SHARE * early):
         return "steady"
-    return "leaks" if surely_grew_ms >= _LEAKING_SHARE * early else "unclear"
+    # Other load that rises for a while also gives a slope, but with the readings scattered widely around it.
+    even = growth.low >= growth.per_episode / 2
+    return "leaks" if even and surely_grew_ms >= _LEAKING_SHARE * early else "unclear"

@@ -5,6 +5,7 @@ import pytest
 from running import FAST, turns
 from servers import serve
 
+from envusers.studies.capacity.search import Trial, has_rough_answer
 from envusers.studies.preflight.findings import findings_of
 from envusers.studies.preflight.judge import judge
 from envusers.studies.preflight.options import PreflightOptions
@@ -83,8 +84,8 @@ def test_the_verdict_follows_the_worst_finding(changes, verdict, codes):
 def test_a_dropped_burst_is_named_and_limits_the_rollouts_that_start_at_once():
     row = {"count": 3, "phase": "connect", "kind": "connect", "reason": "it hung up", "code": "connect_failed"}
     trial = {"failure_rows": [row], "failed_episodes": [], "episodes": {"failed": 3, "started": 23}}
-    parts = {"capacity": Part({**PASSED, **OWN_KEYS["capacity"], **slow("unknown")["capacity"]})}
-    result = judge(PreflightOptions(sessions=64), PreflightData(parts=parts, failed_trial=trial)).details
+    parts = {"capacity": Part({**PASSED, **OWN_KEYS["capacity"], **slow("unknown")["capacity"]}, failed_run=trial)}
+    result = judge(PreflightOptions(sessions=64), PreflightData(parts=parts)).details
     assert result["findings"][0]["evidence"].startswith("When they all started at once, 3 of 23 episodes failed in")
     assert [(each["name"], each["value"]) for each in result["trainer_settings"]] == [("reset_concurrency", 20)]
 
@@ -126,6 +127,21 @@ def test_parts_that_all_overrun_still_leave_time_for_the_last(limit_s):
         assert 0 < share.planned_s <= share.most_s <= left_s
         # The idle test is played within the soak, after its waves.
         left_s -= share.planned_s if part == "soak" else share.most_s
+
+
+@pytest.mark.parametrize(
+    ("trials", "is_enough"),
+    [
+        ([Trial(32, "pass")], False),
+        ([Trial(32, "fail")], False),
+        ([Trial(32, "pass"), Trial(64, "pass")], True),
+        ([Trial(32, "pass"), Trial(64, "fail")], True),
+        ([Trial(32, "pass"), Trial(64, "generator")], False),
+        ([Trial(32, "pass"), Trial(64, "fail", held=50, full="session_cap")], False),
+    ],
+)
+def test_a_search_that_is_short_of_time_stops_at_a_rough_answer(trials, is_enough):
+    assert has_rough_answer(trials, 64) == is_enough
 
 
 def test_the_parts_are_sized_to_their_time():

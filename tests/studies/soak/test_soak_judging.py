@@ -154,6 +154,13 @@ def test_resets_that_get_slower_are_found_and_three_steps_show_nothing():
     assert judge_latency(timed_steps(lambda step: 10 * step, steps=3)).finding.status == "unmeasured"
 
 
+def test_latency_that_rises_unevenly_is_no_proven_leak():
+    # These are the resets of a server with no leak, while other work on its machine increased.
+    measured_ms = (4.0, 16.2, 0.6, 3.3, 0.8, 10.5, 6.7, 9.2, 19.5, 14.9, 9.2, 25.2)
+    parts = [Part(1, "normal", 32, 0, {}, {}, latency_ms={"reset": each}) for each in measured_ms]
+    assert judge_latency(parts).finding.status == "unclear"
+
+
 def test_noisy_latency_is_no_leak():
     rng = random.Random(1)
     soaks = (timed_steps(lambda step: 10 * rng.lognormvariate(0, 0.3)) for _ in range(50))
