@@ -11,6 +11,8 @@ from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.harness.master.replay import Replay
 from envusers.inputs.rollouts.store import RolloutStore
+from envusers.workload.plans import PlanTemplate
+from envusers.workload.think import uniform
 
 EXAMPLE = ROOT / "examples" / "rollouts.jsonl"
 ADD = {"name": "add_to_cart", "arguments": {"product_id": 1}}
@@ -92,6 +94,14 @@ def test_the_printed_command_plays_one_episode_again_with_secrets_masked(cli):
     assert again.output.count("> tool_call ") == again.summary["ops"]["tool_call"]["count"]
     assert '> reset {"task_idx": 1234, "scenario": "shop-[secret]", "api_key": "[secret]"}' in again.output
     assert "sk-00" not in again.output + (again.out / "episodes.jsonl").read_text()
+
+
+def test_the_length_of_an_episode_is_estimated_from_its_log(cli):
+    log = write_log(cli, {"calls": [ADD | {"think_s": 40}, ADD | {"same_turn": True}, ADD]}, {"calls": [ADD]})
+    template = PlanTemplate((20, 20), uniform(3, 3), [{}], seed=1, group_size=1)
+    with RolloutStore([log]) as store:
+        as_logged, overridden = (Replay(store, settings, []) for settings in (Settings(), Settings(think_max=3)))
+        assert [replay.think_s(template, n) for replay in (as_logged, overridden) for n in (0, 1)] == [43, 3, 6, 3]
 
 
 def test_groups_of_the_run_are_filled_from_one_logged_group(cli):

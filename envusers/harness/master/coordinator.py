@@ -82,6 +82,8 @@ class Coordinator:
         if not self.headless:
             # The web form sends back every field, so only a value that differs from its default was given.
             settings = Settings(**settings.model_dump(exclude_defaults=True))
+        if settings.replay and self.files is None:
+            self.printer.say("Reading the logs of --replay, which takes a minute or so for each gigabyte.")
         self.files = self.files or read_files(settings, partial(gevent.sleep, _PAUSE_S))
         filter_tasks_by_tags(environment)
         if settings.only_episode:

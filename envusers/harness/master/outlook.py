@@ -15,7 +15,8 @@ def when_episodes_end(setup: Setup) -> str | None:
     if any(template.think is None for template in setup.templates):
         return None
     episodes = range(min(setup.users * setup.episodes_per_user, _SAMPLED_EPISODES))
-    times_s = [_think_s(template, index) for template in setup.templates for index in episodes]
+    think_s = setup.replay.think_s if setup.replay else _think_s
+    times_s = [think_s(template, index) for template in setup.templates for index in episodes]
     if max(times_s, default=0) < _NOTICEABLE_S:
         return None
     shortest, longest = elapsed(min(times_s)), elapsed(max(times_s))

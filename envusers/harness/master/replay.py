@@ -8,11 +8,13 @@ from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.secrets import secrets_in, worth_hiding
 from envusers.core.settings import Settings
 from envusers.core.text import counted, listed, one_line
+from envusers.inputs.rollouts.episodes import LoggedEpisode
 from envusers.inputs.rollouts.store import RolloutStore
 from envusers.protocols.registry import protocol_of
 from envusers.protocols.visit import visit
 from envusers.transport.target import Target
 from envusers.workload.actions import Tool
+from envusers.workload.plans import Plan, PlanTemplate, rng_for
 
 _NAMED_TOOLS = 10
 _LONGEST_VISIT_S = 60.0
@@ -50,6 +52,16 @@ class Replay:
             group = store.group_at(start)
             position = group[(start - group.start + place_in_group) % len(group)]
         return store.packed_at(position), position, index - place_in_group * self._class_count, size
+
+    def think_s(self, template: PlanTemplate, index: int) -> float:
+        """Estimate how long an episode thinks in all. The template supplies the times that the log does not."""
+        _, position, _, _ = self.episode_for(index, index)
+        plan, rng = Plan(template, index, index), rng_for(template.seed, index, 0)
+        return sum(
+            plan.think_again(rng, float) if call.think_s is None or self._settings.sets_think_time else call.think_s
+            for call in LoggedEpisode.from_plain(self.store.episode_at(position)).calls
+            if not call.same_turn
+        )
 
     def describe(self, think: str) -> str:
         """Return the plan of a user class whose own think time is described by `think`."""

@@ -12,6 +12,7 @@ from envusers.inputs.rollouts.episodes import LoggedEpisode
 from envusers.inputs.rollouts.files import LogFile, LogFiles
 from envusers.inputs.rollouts.formats import READERS
 from envusers.inputs.rollouts.formats.reader import BadRecord, Caveat, Found, Reader
+from envusers.inputs.rollouts.group_numbers import GroupNumbers
 from envusers.inputs.rollouts.options import ResetRows, RolloutOptions
 from envusers.inputs.rollouts.records import Unreadable, read_records
 from envusers.inputs.rollouts.summary import LogSummary
@@ -55,8 +56,7 @@ class LogReading:
             self._reset_rows = ResetRows(options, self.summary.notes.append)
             self.files.remember(Path(os.path.expanduser(options.reset_data or "")))
         self._other_files: list[str] = []
-        self.group_numbers: dict[str, int] = {}
-        """Numbers the groups from 0, in the order of their first episodes."""
+        self.group_numbers = GroupNumbers()
 
     def pause_if_due(self) -> None:
         if self._pause is not None and time.monotonic() >= self._next_pause_s:
@@ -123,7 +123,7 @@ class LogReading:
         if episode.group is not None:
             if not reader.groups_span_files and self.summary.files > 1:
                 episode.group += f" in file {self.summary.files}"
-            self.group_numbers.setdefault(episode.group, len(self.group_numbers))
+            self.group_numbers.number_of(episode.group)
         self.summary.add_episode(
             episode, reader.name, caveat.sentence if caveat and caveat.about not in supplied else None
         )

@@ -76,7 +76,7 @@ class RolloutStore:
             self._spool.append(episode.to_plain() | {"file": episode.file, "line": episode.line})
             block = len(sizes)
             if episode.group is not None:
-                if (group := reading.group_numbers[episode.group]) == len(block_of_group):
+                if (group := reading.group_numbers.number_of(episode.group)) == len(block_of_group):
                     block_of_group.append(block)
                 block = block_of_group[group]
             if block == len(sizes):

@@ -193,6 +193,28 @@ def test_nemo_gym_takes_tasks_from_its_inputs_file(write, read, tmp_path):
     ]
 
 
+def test_nemo_gym_says_that_a_task_of_its_inputs_file_cannot_be_sent(write, read):
+    keys = {"_ng_task_index": 0, "_ng_rollout_index": 0}
+    write("run_materialized_inputs.jsonl", keys | {"start": float("nan")})
+    [episode], summary = read(write("run.jsonl", gym(**keys)))
+    assert episode.reset is None
+    assert ["such as NaN" in sentence for sentence in summary.caveats] == [True]
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"messages": [{"role": "Assistant", "content": [USE]}]}, '`role` is not "assistant"'),
+        ({"messages": [{"role": "model", "tool_calls": [{"name": "add"}]}]}, '`role` is not "assistant"'),
+        ({"schema_version": "ATIF-v1.6", "steps": [STEP | {"source": "Agent"}]}, '`source` is not "agent"'),
+    ],
+)
+def test_calls_under_an_unknown_role_are_named_and_not_dropped_silently(write, read, record, cause):
+    episodes, summary = read(write("log.jsonl", {"calls": []}, record))
+    [problem] = summary.problems
+    assert (len(episodes), "line 2: " in problem, cause in problem) == (1, True, True)
+
+
 def test_nemo_gym_without_inputs_says_so_and_is_joined_on_the_prompt(write, read):
     log = write("run.jsonl", gym(prompt="b"), gym(prompt="a"))
     rows = [{"responses_create_params": {"input": [{"content": text}]}, "start": text} for text in "ab"]

@@ -11,6 +11,7 @@ from envusers.cli.main import main
 from envusers.core.errors import SetupError
 from envusers.inputs.rollouts import records
 from envusers.inputs.rollouts.episodes import LoggedEpisode
+from envusers.inputs.rollouts.group_numbers import GroupNumbers
 from envusers.inputs.rollouts.reading import summarize_logs
 from envusers.inputs.rollouts.store import RolloutStore
 
@@ -114,6 +115,12 @@ def test_the_store_puts_groups_together_and_outlives_the_log(write):
         episodes = [LoggedEpisode.from_plain(store.episode_at(position)) for position in range(len(store))]
         assert [(e.reward, e.line) for e in episodes] == [(0, 1), (3, 4), (1, 2), (2, 3), (4, 5)]
         assert [store.group_at(position) for position in (1, 2, 3)] == [range(2), range(2, 3), range(3, 5)]
+
+
+def test_groups_keep_their_numbers_when_they_share_buckets():
+    numbers, names = GroupNumbers(), [f"task {n}" for n in range(5000)]
+    assert [numbers.number_of(name) for name in names * 2] == [*range(5000)] * 2
+    assert len(numbers) == 5000
 
 
 def test_the_command_describes_and_exports(write, tmp_path, capsys):

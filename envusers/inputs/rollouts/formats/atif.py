@@ -27,6 +27,8 @@ class AtifReader(Reader):
                 calls.begin_turn()
                 calls.think(seconds_between(previous.get("timestamp"), step.get("timestamp")))
                 _add_calls(step, calls)
+            elif step.get("tool_calls"):
+                raise BadRecord('a step has `tool_calls`, and its `source` is not "agent"; correct the source')
         trial = self._trial_result()
         rewards = as_object(find(trial, "verifier_result.rewards"))
         episode = calls.episode(

@@ -4,6 +4,7 @@ from typing import Any
 
 from envusers.inputs.rollouts.formats import tags
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
+from envusers.inputs.rollouts.formats.reader import BadRecord
 from envusers.inputs.rollouts.values import as_list, as_object, decoded, objects_in, text_of
 
 
@@ -31,7 +32,7 @@ def add_calls(message: dict[str, Any], calls: CallCollector) -> None:
     """Add the calls in a message of the policy. Tags count only in a message that has no structured calls."""
     listed = decoded(message.get("tool_calls") or message.get("function_call")) or []
     entries = [as_object(decoded(entry)) for entry in (listed if isinstance(listed, list) else [listed])]
-    blocks = [block for block in objects_in(message.get("content")) if block.get("type") == "tool_use"]
+    blocks = _tool_use_blocks(message)
     for entry in entries:
         function = as_object(decoded(entry.get("function"))) or entry
         calls.add(tool_call(function.get("name"), function.get("arguments", function.get("args"))), entry.get("id"))
@@ -42,7 +43,12 @@ def add_calls(message: dict[str, Any], calls: CallCollector) -> None:
         tags.add_calls_in(text_of(message.get("content")), calls)
 
 
+def _tool_use_blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
+    return [block for block in objects_in(message.get("content")) if block.get("type") == "tool_use"]
+
+
 def add_results(message: dict[str, Any], calls: CallCollector) -> None:
+    """Add the results in a message that is not the policy's. Raises BadRecord for calls under an unknown role."""
     content = message.get("content")
     if message.get("role") in ("tool", "function"):
         calls.answer(content, message.get("tool_call_id") or None)
@@ -51,3 +57,5 @@ def add_results(message: dict[str, Any], calls: CallCollector) -> None:
         for block in objects_in(content):
             if block.get("type") == "tool_result":
                 calls.answer(block.get("content", ""), block.get("tool_use_id"), refused=bool(block.get("is_error")))
+    elif message.get("tool_calls") or message.get("function_call") or _tool_use_blocks(message):
+        raise BadRecord('a message has tool calls, and its `role` is not "assistant"; give the policy that role')

@@ -1,5 +1,6 @@
 """OpenAI Responses items, as NeMo Gym writes them."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from envusers.inputs.rollouts.values import (
     as_list,
     as_number,
     as_object,
-    can_be_sent,
+    decoded,
     objects_in,
     text_of,
     valid_unicode,
@@ -68,11 +69,12 @@ class ResponsesReader(Reader):
             self._input_indexes: dict[str, int] = {}
             stem = Path(self.path.name.removesuffix(".gz")).stem
             for row in self.files.companion_records(self.path.with_name(f"{stem}_materialized_inputs.jsonl")):
-                if "_ng_task_index" in as_object(row) and can_be_sent(row):
+                if "_ng_task_index" in as_object(row):
                     self._input_indexes[_rollout_key(row)] = len(self._inputs)
-                    self._inputs.append(row)
+                    # As text, a row keeps values such as NaN, so that the reading can say why it cannot be sent.
+                    self._inputs.append(json.dumps(row))
         index = self._input_indexes.get(_rollout_key(record))
-        return None if index is None else as_object(self._inputs[index])
+        return None if index is None else as_object(decoded(self._inputs[index]))
 
 
 def _rollout_key(row: Fields) -> str:
