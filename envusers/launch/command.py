@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from envusers.core.errors import SetupError, did_you_mean
-from envusers.launch.configuration import configured_options
+from envusers.launch.configuration import configuration_files, configured_options
 from envusers.launch.limits import automatic_processes
 from envusers.patching import without_patching
 
@@ -21,11 +21,12 @@ _DASHED_VALUES = ("--fixture",)
 
 
 def locust_command(argv: Sequence[str]) -> list[str]:
-    """The command line for `envusers run ARGV`. Raises SetupError for an unknown locustfile.
+    """The command line for `envusers run ARGV`. Raises SetupError for an unknown locustfile or an unreadable file.
 
     If the first word names no locustfile, the new process chooses one: see `harness/default_locustfile.py`.
     """
     name, arguments = (argv[0], argv[1:]) if argv and not argv[0].startswith("-") else (None, argv)
+    configuration_files(arguments)  # Locust's own message would not name the file or the cause.
     arguments = _with_processes_chosen(respell(arguments))
     given = {argument.partition("=")[0] for argument in arguments}
     defaults = [] if name is None else ["-f", find_locustfile(name)]

@@ -127,14 +127,15 @@ def _document(path: Path) -> dict[str, Any] | None:
 
 
 def _lines(path: Path) -> Iterator[dict[str, Any]]:
-    """Yield the lines as objects. A last line with no newline was cut short, and is left out."""
+    """Blank lines are passed over, and so is a last line that its writer has not finished."""
     with _reading(path), contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         for number, line in enumerate(file, 1):
-            if not line.endswith(b"\n"):
+            if (data := _object(line)) is not None:
+                yield data
+            elif not line.endswith(b"\n"):
                 return
-            if (data := _object(line)) is None:
+            elif line.strip():
                 raise UnreadableRun(f"{str(path)!r} is damaged (line {number} is not a JSON object): delete that line")
-            yield data
 
 
 def _object(text: bytes) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 import pytest
 
 from envusers.core.errors import SetupError
+from envusers.launch.command import locust_command
 from envusers.launch.configuration import configured_options
 
 
@@ -16,3 +17,17 @@ def test_variables_override_a_named_file_which_overrides_the_default_files(tmp_p
     assert {name: found.get(name) for name in (*expected, "--hold")} == {**expected, "--hold": None}
     with pytest.raises(SetupError, match=r"'gone\.conf' cannot be read"):
         configured_options(["--config=gone.conf"])
+
+
+@pytest.mark.parametrize(
+    ("read", "content", "cause"),
+    [
+        (locust_command, "users = 3\n".encode("utf-8-sig"), "byte order mark"),
+        (locust_command, "users = 3\n".encode("utf-16"), "not UTF-8"),
+        (configured_options, b"[tool]\nlocust = 3\n", "must be a table"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named_with_the_cause(tmp_path, read, content, cause):
+    (path := tmp_path / "my.toml").write_bytes(content)
+    with pytest.raises(SetupError, match=rf"my\.toml' cannot be read \(.*{cause}"):
+        read(["--config", str(path)])

@@ -9,6 +9,13 @@ from envusers.runs.load import load_run
 from envusers.runs.report import write_report
 
 
+@pytest.mark.parametrize("ending", [b"", b"\n\n \n", b'\n{"index": 1'])
+def test_the_way_in_which_a_file_ends_loses_no_episode(saved, ending):
+    episodes, path = saved.read("episodes.jsonl"), saved.path / "episodes.jsonl"
+    path.write_bytes(path.read_bytes().rstrip() + ending)
+    assert list(load_run(saved.path).episodes()) == episodes
+
+
 def test_a_run_of_format_1_opens_whole(saved):
     run = load_run(saved.path)
     assert run.description["format"] == 1
