@@ -24,6 +24,7 @@ from envusers.protocols.descriptor import Protocol, Traits
 from envusers.protocols.detect import DETECT_TIMEOUT_S, Detector
 from envusers.protocols.registry import DEFAULT, protocol_named, protocols
 from envusers.studies.options import EMPTY_HOST, RunArguments, StudyOptions
+from envusers.studies.workload import as_replayed
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
 
@@ -144,8 +145,12 @@ class Launcher:
 
     @property
     def classes(self) -> list[UserClass]:
+        """The locustfile's classes. With --replay, they have the turns and think times of the logs."""
         if self.locustfile not in self._classes:
-            self._classes[self.locustfile] = user_classes(self.locustfile, self.settings)
+            classes = user_classes(self.locustfile, self.settings)
+            if logs := self.arguments.files.rollouts:
+                classes = [as_replayed(user, logs, own_think=self.settings.sets_think_time) for user in classes]
+            self._classes[self.locustfile] = classes
         return self._classes[self.locustfile]
 
     @property
@@ -168,9 +173,14 @@ class Launcher:
         return self.settings.envs_per_user if self.protocol.batched else 1
 
     def short_episodes(self, turns: tuple[int, int], think_s: tuple[float, float]) -> list[object]:
-        """Options for these turns and think times, unless the user has set some or the locustfile has fewer turns."""
+        """Options for these turns and think times, unless the user has set some or the locustfile has fewer turns.
+
+        A logged episode keeps its turns, and also its think times if they are that short already.
+        """
         options: list[object] = []
-        many_turns = any(user.most_turns > turns[1] for user in self.classes)
+        if self.settings.replay and all(user.think_long_s <= think_s[1] for user in self.classes):
+            return options
+        many_turns = not self.settings.replay and any(user.most_turns > turns[1] for user in self.classes)
         long_thinks = any(user.think_mean_s > think_s[1] for user in self.classes)
         if many_turns and (self._part or not self.arguments.gave("--min-turns", "--max-turns")):
             options += ["--min-turns", turns[0], "--max-turns", turns[1]]

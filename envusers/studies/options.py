@@ -95,6 +95,9 @@ class RunArguments:
         parse_thresholds(self.settings.threshold)
         self.files = read_files(self.settings)
         self.notes = list(itertools.chain(*self.files.notes.values()))
+        if logs := self.files.rollouts:
+            self.notes.append("The calls of --replay really run on the server, shell commands included.")
+            self.notes += logs.summary.left_out()
 
     def changed(self, more_words: Sequence[str], *, keep_thresholds: bool) -> Self:
         """Return a copy with further options, which reads no file again."""

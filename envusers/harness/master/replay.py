@@ -76,11 +76,7 @@ class Replay:
     def notes(self) -> Iterator[str]:
         """Say what was left out of the logs, and what they lack."""
         summary = self.store.summary
-        yield from (f"--replay left out a part of {problem}" for problem in summary.problems)
-        if unlisted := summary.problem_count - len(summary.problems):
-            yield f"--replay left out {counted(unlisted, 'more part')} of the logs."
-        if summary.malformed_calls:
-            yield f"--replay leaves out {counted(summary.malformed_calls, 'malformed call')}."
+        yield from summary.left_out()
         if summary.cut_episodes:
             yield f"The logs have {counted(summary.cut_episodes, 'episode')} that a limit or an error cut short."
         yield from summary.notes

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -127,6 +128,14 @@ class LogSummary:
     def problem_messages(self) -> list[str]:
         unlisted = self.problem_count - len(self.problems)
         return self.problems + [f"The list leaves out {counted(unlisted, 'more problem')}."] * (unlisted > 0)
+
+    def left_out(self) -> Iterator[str]:
+        """Say which parts of the logs a replay does not play."""
+        yield from (f"--replay left out a part of {problem}" for problem in self.problems)
+        if unlisted := self.problem_count - len(self.problems):
+            yield f"--replay left out {counted(unlisted, 'more part')} of the logs."
+        if self.malformed_calls:
+            yield f"--replay leaves out {counted(self.malformed_calls, 'malformed call')}."
 
     def missing_for_rewards(self) -> list[str]:
         """Say what the logs lack that a replay needs in order to earn their rewards and compare them."""

@@ -22,7 +22,7 @@ class CapacityData(StudyData, TrialLog):
     saturation: Saturation | None = None
     resets: ResetRate | None = None
     own_think_s: float | None = None
-    """The locustfile's mean think time, if the trials replaced it with a shorter one."""
+    """The mean think time of the locustfile or the logs, if the trials replaced it with a shorter one."""
     deadline_s: float = CLIENT_TIMEOUT_S
 
 
@@ -30,7 +30,7 @@ def drive(launcher: Launcher, options: CapacityOptions, data: CapacityData, refi
     launcher.choose_locustfile()
     search, most = Search(launcher, options.max_memory, data), options.max_users
     gave, thinks_s = launcher.arguments.gave, [user.think_mean_s for user in launcher.classes]
-    if not gave("--think", "--think-min", "--think-max", "--replay") and all(thinks_s):
+    if not gave("--think", "--think-min", "--think-max") and all(thinks_s):
         data.own_think_s = min(thinks_s)
     if gave("--client-timeout"):
         data.deadline_s = launcher.settings.client_timeout

@@ -23,10 +23,7 @@ def drive_replay(launcher: Launcher, options: IntegrityOptions, runs: ReplayRuns
     assert launcher.arguments.files.rollouts is not None
     runs.logged_episodes = len(launcher.arguments.files.rollouts)
     runs.seed = secrets.randbelow(10**9) if launcher.settings.seed is None else launcher.settings.seed
-    launcher.say(
-        f"Replaying the logs among {counted(options.users, 'session')}, in {counted(options.rounds, 'round')}. "
-        "Their calls really run, shell commands included."
-    )
+    launcher.say(f"Replaying the logs among {counted(options.users, 'session')}, in {counted(options.rounds, 'round')}")
     load = ("-u", options.users, "--hold", "--rl-steps", options.rounds)
     _play(launcher, runs, "loaded", load, runs.loaded)
     if not (indexes := _one_index_each([play for play in runs.loaded if differs_from_log(play)])):

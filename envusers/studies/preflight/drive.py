@@ -49,7 +49,6 @@ HARD_LIMITS = ("session_cap", "descriptors", "memory", "blocked_loop")
 _FINISH_S = 1.5
 _LEAST_PART_S = 2.0
 _FIRST_TRIAL_USERS = _SOAK_USERS = _INTEGRITY_USERS = 32
-_SAMPLED_EPISODES = 500
 _LEAST_STALL_S = 10.0
 _SLOW_CALL_MS = 2000
 _SLOW_CALL_FACTOR = 20
@@ -268,14 +267,6 @@ class _Parts:
 
 def _workload(launcher: Launcher) -> Workload:
     """Describe the episodes that a run with the user's locustfile and options would play."""
-    classes, logs = launcher.classes, launcher.arguments.files.rollouts
-    turns = max(user.most_turns for user in classes)
+    classes = launcher.classes
     mean_s, long_s = fmean(user.think_mean_s for user in classes), max(user.think_long_s for user in classes)
-    if logs is None:
-        return Workload(turns, mean_s, long_s)
-    positions = range(0, len(logs), 1 + len(logs) // _SAMPLED_EPISODES)
-    episodes = [[call for call in logs.episode_at(at)["calls"] if not call.get("same_turn")] for at in positions]
-    thinks_s = sorted(call["think_s"] for calls in episodes for call in calls if call.get("think_s") is not None)
-    if thinks_s and not launcher.arguments.gave("--think", "--think-min", "--think-max"):
-        mean_s, long_s = fmean(thinks_s), thinks_s[len(thinks_s) * 99 // 100]
-    return Workload(max(map(len, episodes)), mean_s, long_s)
+    return Workload(max(user.most_turns for user in classes), mean_s, long_s)
