@@ -8,6 +8,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -139,6 +140,16 @@ def plotly_js_path() -> Path:
     return Path(spec.origin).parent / "package_data" / "plotly.min.js"
 
 
+@cache
+def page_template() -> jinja2.Template:
+    """Compiling the template takes longer than filling it, so a process does that once for all its pages."""
+    assets = files("envusers.dashboards") / "pages"
+    template, style, script = ((assets / name).read_text("utf-8") for name in ("page.html", "page.css", "charts.js"))
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, optimized=False)
+    environment.filters.update(kind=lambda block: type(block).__name__, chart_json=_chart_json, figures=_figures)
+    return environment.from_string(template, globals={"style": style, "script": script})
+
+
 def write_page(
     path: Path,
     title: str,
@@ -152,11 +163,7 @@ def write_page(
 
     Raises OSError if it cannot be written. A file that was already at `path` is then left as it was.
     """
-    assets = files("envusers.dashboards") / "pages"
-    template, style, script = ((assets / name).read_text("utf-8") for name in ("page.html", "page.css", "charts.js"))
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, optimized=False)
-    environment.filters.update(kind=lambda block: type(block).__name__, chart_json=_chart_json, figures=_figures)
-    page = environment.from_string(template).render(
+    page = page_template().render(
         title=title,
         verdict=verdict,
         badge=verdict_in_words(verdict, warnings),
@@ -164,8 +171,6 @@ def write_page(
         headline=headline,
         sentences=sentences,
         sections=[section for section in sections if section.blocks],
-        style=style,
-        script=script,
         nonce=secrets.token_urlsafe(),
     )
     # plotly.js is too large to pass through the template. Its slot is the last match, whatever the caller's text holds.
