@@ -1,12 +1,17 @@
+import gc
 import os
 
 import pytest
 from hypothesis import settings
 from running import Commands
+from warm import divert_starts
 from without_processes import pytest_addoption, pytest_collection_finish, pytest_runtest_makereport  # noqa: F401
 
 # Hundreds of processes start, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+divert_starts()
+# At the default threshold, an eighth of the time of the tests without processes goes on collections.
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from servers import wait_for
-from warm import WarmRun
+from warm import PYTHON
 
 from envusers.launch.command import free_port as free_port
 
@@ -43,11 +43,11 @@ def _launch(command, cwd, environment, log):
 class Process:
     """A command in a process group of its own, with its output in a file."""
 
-    def __init__(self, launch, words, cwd, log, env=None):
+    def __init__(self, words, cwd, log, env=None):
         self.log = log
         # Tests share the machine, so lag is judged only where a test passes --max-lag-ms itself.
         environment = {**os.environ, "LOCUST_MAX_LAG_MS": "0", "PYTHONUNBUFFERED": "1", **(env or {})}
-        self.process = launch([str(word) for word in words], cwd, environment, log)
+        self.process = _launch([str(word) for word in words], cwd, environment, log)
         self.pid = self.process.pid
         self.out = None
 
@@ -109,8 +109,8 @@ class Commands:
         self.folder = folder
         self.processes = []
 
-    def spawn(self, *command, env=None, cwd=None, launch=_launch):
-        process = Process(launch, command, cwd or self.folder, self.folder / f"{len(self.processes)}.log", env)
+    def spawn(self, *command, env=None, cwd=None):
+        process = Process(command, cwd or self.folder, self.folder / f"{len(self.processes)}.log", env)
         self.processes.append(process)
         return process
 
@@ -121,11 +121,11 @@ class Commands:
     def start(self, *arguments, env=None, command="run", prefix=()):
         """Start `envusers run ARGUMENTS`, or another command that takes --out, with a fresh directory.
 
-        A plain run starts warm. To test the start itself, use `command`, or give any `env`.
+        It starts warm. To test the start itself, or the tree of processes, use `command` or give any `env`.
         """
         out = self.folder / f"out{len(self.processes)}"
-        if command == "run" and env is None and not prefix:
-            process = self.spawn(*arguments, "--out", out, launch=WarmRun)
+        if env is None and not prefix:
+            process = self.spawn(*PYTHON, "envusers", command, *arguments, "--out", out)
         else:
             process = self.command(command, *arguments, "--out", out, env=env, prefix=prefix)
         process.out = out

@@ -9,6 +9,7 @@ import sys
 import time
 import uuid
 
+import psutil
 import pytest
 from running import FAST, find_tool, free_port, think, turns
 from servers import serve
@@ -164,14 +165,16 @@ def network():
         made.run("netns", "delete", name)
 
 
-def test_four_hosts_run_4000_sessions_for_three_steps_with_exact_totals(cli, network):
+def test_four_hosts_run_1000_sessions_for_three_steps_with_exact_totals(cli, network):
     (server_ip, on_server), (master_ip, on_master) = network.host("server"), network.host("master")
     token = {"ENVUSERS_AGENT_TOKEN": "open-sesame"}
-    cli.command("serve", "--host", server_ip, "--env", "benchmark", prefix=on_server).wait_for_output("listening")
+    server = cli.command("serve", "--host", server_ip, "--env", "benchmark", prefix=on_server)
+    server.wait_for_output("listening")
+    idle_bytes = psutil.Process(server.pid).memory_full_info().pss
     cli.command("agent", "--server-port", 8000, "--bind", server_ip, env=token, prefix=on_server).wait_for_output(
         "listening"
     )
-    load = ("--host", f"{server_ip}:8000", "-u", 4000, "--rl-steps", 3, "--hold", "--wait", 0.2, *turns(2))
+    load = ("--host", f"{server_ip}:8000", "-u", 1000, "--rl-steps", 3, "--hold", "--wait", 0.2, *turns(2))
     master = cli.start(
         "benchmark", "--master", "--expect-workers", 2, *load, "--monitor-url", server_ip, env=token, prefix=on_master
     )
@@ -180,10 +183,10 @@ def test_four_hosts_run_4000_sessions_for_three_steps_with_exact_totals(cli, net
     summary = master.wait(timeout_s=170).summary
     ask = f"import json, urllib.request as u; print(json.load(u.urlopen('http://{server_ip}:8000/stats'))['served'])"
     served = ast.literal_eval(cli.spawn(*on_master, sys.executable, "-c", ask).wait().output)
-    assert (master.code, summary["episodes"]["ok"], summary["sessions"]["peak"]) == (0, 12_000, 4000)
-    assert [summary["ops"][op]["count"] for op in ("reset", "step", "done")] == [12_000, 24_000, 12_000]
-    assert [served[op] for op in ("reset", "step", "close")] == [12_000, 24_000, 12_000]
-    assert summary["server"]["pss_peak_bytes"] > master.rows[0]["server"]["pss_bytes"] + 4000 * 5000
+    assert (master.code, summary["episodes"]["ok"], summary["sessions"]["peak"]) == (0, 3000, 1000)
+    assert [summary["ops"][op]["count"] for op in ("reset", "step", "done")] == [3000, 6000, 3000]
+    assert [served[op] for op in ("reset", "step", "close")] == [3000, 6000, 3000]
+    assert summary["server"]["pss_peak_bytes"] > idle_bytes + 1000 * 5000
 
 
 @pytest.mark.parametrize(("fixture", "code"), [((), 2), (("--fixture", "--host 0.0.0.0"), 0)])

@@ -61,7 +61,7 @@ def test_totals_equal_the_servers_own_after_a_signal(cli, number, options, whole
     ("number", "options"), [(signal.SIGINT, ()), (signal.SIGKILL, ()), (signal.SIGKILL, TWO_WORKERS)]
 )
 def test_no_server_or_child_outlives_the_run(cli, number, options):
-    run = cli.start("-u", 4, *think(60), "--fixture", "--isolation process", *options)
+    run = cli.start("-u", 4, *think(60), "--fixture", "--isolation process", *options, env={})
     run.wait_for_row(lambda row: (row["server"].get("children") or 0) >= 5)
     processes = family(run)
     run.send(number)
@@ -84,7 +84,7 @@ def test_a_killed_session_child_fails_its_episode(cli):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
 def test_a_worker_that_is_lost_mid_step_makes_the_run_invalid(cli, number):
-    run = cli.start("-u", 8, "--rl-steps", 50, *think(1), *turns(4), *TWO_WORKERS)
+    run = cli.start("-u", 8, "--rl-steps", 50, *think(1), *turns(4), *TWO_WORKERS, env={})
     run.wait_for_row(lambda row: row["sessions"] == 8)
     processes = family(run)
     workers(run)[0].send_signal(number)
@@ -164,7 +164,7 @@ def test_a_repeated_signal_ends_a_run_whose_user_will_not_stop(cli):
                 gevent.sleep(600)
         """,
     )
-    run = cli.start(locustfile, *think(600))
+    run = cli.start(locustfile, *think(600), env={})
     run.wait_for_row(lambda row: row["sessions"])
     processes = family(run)
     run.send(signal.SIGINT)

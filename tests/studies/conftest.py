@@ -1,32 +1,15 @@
-"""In this folder, `cli.run` plays a study in the test's own process and forks its runs, which halves their cost."""
+"""In this folder, `cli.run` plays a study in the test's own process."""
 
 import contextlib
 import io
-import os
-import subprocess
-import time
 from types import SimpleNamespace
 
 import pytest
 from running import Commands
-from warm import WarmRun
 
 from envusers.cli.main import main
-from envusers.launch import child
 
 STUDIES = ("check", "capacity", "soak", "integrity", "sweep", "preflight")
-
-
-class WarmChild(WarmRun):
-    def __init__(self, arguments, *, stdout, env, cwd, **_):
-        super().__init__(arguments, cwd or os.getcwd(), env, stdout.name)
-
-    def wait(self, timeout_s=60):
-        deadline = time.monotonic() + timeout_s
-        while self.poll() is None:
-            if time.monotonic() > deadline:
-                raise subprocess.TimeoutExpired(self.args, timeout_s)
-            time.sleep(0.02)
 
 
 class StudyCommands(Commands):
@@ -45,10 +28,8 @@ class StudyCommands(Commands):
 
 
 @pytest.fixture(autouse=True)
-def warm_runs(monkeypatch):
+def unjudged_lag(monkeypatch):
     monkeypatch.setenv("LOCUST_MAX_LAG_MS", "0")
-    monkeypatch.setattr(child, "locust_command", list)
-    monkeypatch.setattr(child, "subprocess", SimpleNamespace(**{**vars(subprocess), "Popen": WarmChild}))
 
 
 @pytest.fixture

@@ -118,7 +118,7 @@ def test_a_matrix_names_each_cell_without_its_secrets(load):
         ("caf\xe9: {}".encode("latin-1"), r"save it as UTF-8"),
         ("a: &a [*a]", r"too large or too deep"),
         pytest.param(BOMB, r"too large or too deep", id="aliases"),
-        pytest.param("[" * 5000, r"too deep", id="nesting"),
+        pytest.param("- " * 5000, r"too deep", id="nesting"),
         pytest.param("#" * (2**20 + 1), r"at most 1 MiB", id="size"),
     ],
 )
