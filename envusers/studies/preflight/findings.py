@@ -19,6 +19,7 @@ Summary = Mapping[str, Any]
 _SEVERITIES = ("fail", "invalid", "warning")
 _CONSEQUENCES = ("episodes_failed", "part_failed", "part_invalid")
 _USUAL_PING_TIMEOUT_S = 20
+_LEAST_LINE_SHARE = 0.2
 _FEWEST_ZEROS = 30
 _FEWEST_EARNED = 5
 _CHANCE = 1e-6
@@ -92,9 +93,8 @@ def _capacity(
     held, limit = summary["max_sessions"], summary["limit"]
     if held is None or summary["at_least"] or limit == "crash" or held >= sessions:
         return
-    lines = [
-        f"It spends {line['share']:.0%} of its time at {describe_line(line)}." for line in summary["hot_lines"] or []
-    ]
+    hot_lines = (line for line in summary["hot_lines"] or [] if line["share"] >= _LEAST_LINE_SHARE)
+    lines = [f"It spends {line['share']:.0%} of its time at {describe_line(line)}." for line in hot_lines]
     cause = " ".join([*sentences[:1], *(lines[:1] or sentences[1:2])])
     evidence = f"The server holds {held:,} of the {counted(sessions, 'session')}. {cause}"
     if limit in HARD_LIMITS:

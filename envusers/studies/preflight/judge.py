@@ -112,7 +112,7 @@ def _describe(name: PartName, summary: Mapping[str, Any], data: PreflightData) -
     if name == "idle" and (connection := summary["idle_connection"]):
         return describe_idle_connection(connection)
     if name == "capacity" and summary["max_sessions"]:
-        return f"The server held {counted(summary['max_sessions'], 'session')} at once."
+        return f"The server held {counted(summary['max_sessions'], 'session')} at once without slowing down."
     played = f" It played {counted(summary['episodes'], 'episode')}." if name == "soak" else ""
     return f"{summary['headline']}.{played}"
 
@@ -157,13 +157,16 @@ def _trainer_settings(data: PreflightData, findings: Sequence[Finding]) -> Itera
     # The RL steps play the whole workload, so their slowest calls may be slower than those of the trials.
     step = data.summary_of("step")
     advised = [each for each in (capacity.get("timeouts"), step and timeout_advice(step)) if each]
-    for key, what in (("connect_s", "connect"), ("client_s", "reply")) if advised else ():
+    if call := data.slow_call:
+        advised.append(timeout_advice({"ops": {call["op"]: {"ms": {"max": call["slowest_ms"]}}}}))
+    # How long a stalled call would have taken is not known, so no timeout can be advised.
+    for key, what in (("connect_s", "connect"), ("client_s", "reply")) if advised and not data.stall else ():
         seconds = max(each[key] for each in advised)
         advice = f"Set the {what} timeout to at least {seconds:g} s."
         yield {"name": f"{what}_timeout_s", "value": seconds, "advice": advice}
     held = capacity.get("max_sessions") or 0
     most = min(held, resets["concurrency"]) if (resets := capacity.get("reset_rate")) else held
-    if most < held or (most and any(finding["code"] == "burst_dropped" for finding in findings)):
+    if most and (2 * most <= held or any(finding["code"] == "burst_dropped" for finding in findings)):
         yield {"name": "reset_concurrency", "value": most, "advice": f"Start at most {most:,} rollouts at once."}
     if fatal_s := ping_timeout_s(idle):
         safe_s = min(idle["idle"]["unanswered"]["longest_survived_s"] or 0, fatal_s)
@@ -211,6 +214,8 @@ def _replicas_in_words(replicas: int | None, sizing: Sizing) -> str:
     if replicas is None:
         return f"Replicas: cannot tell. {sizing['sentences'][0]}"
     sessions, limit = counted(sizing["sessions_per_replica"], "session"), BOUND_WORDS[sizing["bound_by"]]
+    if sizing["bound_by"] == "measured_limit" and sizing["extrapolated"]:
+        limit += ", scaled to your think times and cores"
     headroom = f", with {sizing['headroom']:.0%} headroom" if sizing["headroom"] else ""
     untried = " No trial was that large, so this is an estimate." if sizing["extrapolated"] else ""
     return f"Replicas: {replicas:,}. One replica carries {sessions}{headroom}. That follows from {limit}.{untried}"

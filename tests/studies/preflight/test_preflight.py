@@ -100,6 +100,14 @@ def test_what_the_workload_could_not_have_shown_is_said(ops, reward, remedies):
     assert [word for word in ("--verify", "--replay") if word in " ".join(found.answer)] == remedies
 
 
+@pytest.mark.parametrize(("stall", "timeouts_s"), [(None, [10, 120]), (("soak", "one call hung"), [])])
+def test_the_advised_timeouts_allow_for_the_slowest_call_of_any_part(stall, timeouts_s):
+    slow_call = {"op": "verify", "slowest_ms": 20_000, "median_ms": 5, "part": "soak"}
+    data = PreflightData(parts={"step": Part({**PASSED, **OWN_KEYS["step"]})}, slow_call=slow_call, stall=stall)
+    settings = judge(PreflightOptions(sessions=64), data).details["trainer_settings"]
+    assert [setting["value"] for setting in settings] == timeouts_s
+
+
 def test_a_stalled_call_comes_before_the_parts_that_it_stopped():
     data = PreflightData(parts={"step": Part(cut_short="a call stalled")}, stall=("step", "one verify call hung"))
     data.cut_short = "it was interrupted"
