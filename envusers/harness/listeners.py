@@ -274,6 +274,9 @@ def _cannot_start(runner: Any, error: SetupError) -> NoReturn:
 
 def _on_test_start(environment: Environment, **_: Any) -> None:
     if env_user_classes(environment):
+        # A worker handles the master's messages while Locust is still making its runner.
+        while environment.runner is None and getattr(environment.parsed_options, "worker", False):
+            gevent.sleep(0.01)
         harness_of(environment).begin()
 
 

@@ -57,6 +57,27 @@ def test_a_seed_gives_the_same_plans_with_one_process_or_four(cli, shape):
     }
 
 
+def test_a_worker_that_is_told_to_start_before_locust_has_made_its_runner_plays(cli):
+    source = """
+        import gevent.event
+        from locust import events
+        from locust.runners import WorkerRunner
+
+        started = gevent.event.Event()
+        events.test_start.add_listener(lambda **_: started.set())
+
+        from envusers.locustfiles.episodes import Agent
+
+        def connect_and_wait_for_the_start(runner, connect=WorkerRunner.connect_to_master):
+            connect(runner)
+            started.wait()
+
+        WorkerRunner.connect_to_master = connect_and_wait_for_the_start
+        """
+    run = cli.run(cli.write("early.py", source), "-u", 2, *FAST, *turns(1), "--processes", 1)
+    assert (run.code, run.summary["episodes"]["ok"]) == (0, 2)
+
+
 def master_options(port):
     return ("--master", "--master-bind-host", "127.0.0.1", "--master-bind-port", port)
 
