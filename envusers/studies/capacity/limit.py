@@ -26,6 +26,7 @@ _ONE_CORE_PERCENT = (80, 130)
 _MACHINE_FULL_PERCENT = 90
 _FAIR_SHARE_PERCENT = 15
 _COMPUTING = 0.3
+_WAITING = 0.1
 _SMALLEST_POOL = 4
 _PROBE_SLOW, _PROBE_QUICK = 0.5, 0.25
 _BUSY_GENERATOR_PERCENT = 70
@@ -128,6 +129,8 @@ def diagnose(seen: Saturation) -> tuple[Limit, str]:
         )
     if probe_share >= _PROBE_SLOW and cpu is None:
         return "unknown", "Cannot tell a blocked event loop from a CPU limit, since the server's CPU is not measured."
+    if crowded and cpu is not None and cpu / 100 >= _WAITING * seen.at_once:
+        return "unknown", "Cannot tell a blocked event loop from a CPU limit, since other processes filled the cores."
     if probe_share >= _PROBE_SLOW and not computing:
         return "blocked_loop", (
             "The limit is a blocked event loop: everything waits, and the CPU is idle. Look for a blocking call in "

@@ -100,6 +100,8 @@ POOL = replace(BLOCKED, per_second=1500, at_once=32, probe_loaded_ms=9, cpu_perc
         (replace(BLOCKED, cpu_percent=99, busiest_cpu_percent=99), "cpu"),
         (replace(BLOCKED, at_once=0.4, cpu_percent=36, busiest_cpu_percent=36, machine_cpu_percent=100), "cpu"),
         (replace(BLOCKED, at_once=0.1, cpu_percent=8, busiest_cpu_percent=8, machine_cpu_percent=100), "unknown"),
+        (replace(BLOCKED, at_once=0.8, cpu_percent=20, busiest_cpu_percent=20, machine_cpu_percent=100), "unknown"),
+        (replace(BLOCKED, at_once=0.8, cpu_percent=20, busiest_cpu_percent=20), "blocked_loop"),
         (replace(BLOCKED, cpu_percent=None, busiest_cpu_percent=None), "unknown"),
         (replace(POOL, probe_loaded_ms=300, machine_cpu_percent=100, threads=34), "worker_pool"),
         (replace(BLOCKED, machine_cpu_percent=100, threads=34), "blocked_loop"),
