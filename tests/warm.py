@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import functools
 import gc
+import inspect
 import json
 import os
 import posix
@@ -119,12 +120,16 @@ def _load_locust():
     for name in ("fileobject", "resolver.thread", "threadpool"):
         import_module(f"gevent.{name}")
     import_module("envusers.runs.page").page_template()
+    import_module("envusers.core.settings").Settings()
+    # Locust calls this when it stops, and the first call resolves the path of every module.
+    inspect.stack()
     assert "envusers.harness.listeners" not in sys.modules
 
 
 def _load_command():
     for name in ("api.commands", "cli.main", "cli.study", "cli.suite", "monitor.process"):
         import_module(f"envusers.{name}")
+    import_module("envusers.core.settings").Settings()
     import_module("envusers.runs.page").page_template()
 
 
