@@ -149,7 +149,7 @@ class Launcher:
         if self.locustfile not in self._classes:
             classes = user_classes(self.locustfile, self.settings)
             if logs := self.arguments.files.rollouts:
-                classes = [as_replayed(user, logs, own_think=self.settings.sets_think_time) for user in classes]
+                classes = [as_replayed(user, logs, self.settings) for user in classes]
             self._classes[self.locustfile] = classes
         return self._classes[self.locustfile]
 

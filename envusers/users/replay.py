@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from envusers.core.records import Departure, DepartureKind
+from envusers.core.settings import Settings
 from envusers.core.text import as_label
 from envusers.harness.worker.run import EpisodeGrant
 from envusers.inputs.rollouts.argument_types import type_arguments
@@ -27,8 +28,8 @@ _THINK_STREAM = 2
 class LoggedPlan(Plan):
     """The plan of a logged episode. A turn is one reply of the policy, and may hold several calls."""
 
-    def __init__(self, template: PlanTemplate, grant: EpisodeGrant, logged: LoggedEpisode, *, own_think: bool) -> None:
-        """With `own_think`, the template's think times replace those of the log."""
+    def __init__(self, template: PlanTemplate, grant: EpisodeGrant, logged: LoggedEpisode, settings: Settings) -> None:
+        """A think option replaces the think times of the log, and --max-turns cuts a longer episode short."""
         super().__init__(template, grant.index, grant.ordinal)
         self.logged = logged
         self.calls_by_turn: list[list[LoggedCall]] = []
@@ -37,7 +38,7 @@ class LoggedPlan(Plan):
             if not (call.same_turn and call.name and self.calls_by_turn):
                 self.calls_by_turn.append([])
             self.calls_by_turn[-1].append(call)
-        self.turns = len(self.calls_by_turn)
+        self.turns = len(self.calls_by_turn[: settings.max_turns])
         if logged.reset is not None:
             self.reset_data = logged.reset
         self.calls_played = self.next_think = 0
@@ -46,7 +47,7 @@ class LoggedPlan(Plan):
         self.departure: Departure | None = None
         self.verifier_reward: float | None = None
         self._seed = template.seed
-        self._own_think = own_think
+        self._own_think = settings.sets_think_time
 
     def next_turn(self, tasks: int, wait_time: Callable[[], float]) -> tuple[float, int]:
         calls = self.calls_by_turn[self.next_think] if self.next_think < len(self.calls_by_turn) else None
@@ -128,7 +129,7 @@ class ReplayHooks(EpisodeHooks):
         run, plain = self.runner.run, orjson.loads(grant.logged.packed)
         run.hide_secrets(grant, plain)
         logged = LoggedEpisode.from_plain(plain)
-        return LoggedPlan(self.runner.config.template, grant, logged, own_think=run.settings.sets_think_time)
+        return LoggedPlan(self.runner.config.template, grant, logged, run.settings)
 
     def on_call(self, episode: RunningEpisode, call: Call) -> None:
         if isinstance(call.result, Reply) and call.op == "verify":

@@ -72,6 +72,14 @@ def test_departures_are_named_and_the_content_of_the_log_stays_out_of_the_result
     assert [path.name for path in run.out.iterdir() if b"private words" in path.read_bytes()] == []
 
 
+def test_max_turns_stops_a_logged_episode_whose_reward_is_then_not_compared(cli):
+    log = write_log(cli, {"calls": [ADD] * 3, "reward": 5}, {"calls": [ADD], "reward": 1})
+    run = cli.run("--replay", log, "-u", 2, "--max-turns", 1, *FAST)
+    assert [episode["turns"] for episode in run.episodes] == [1, 1]
+    assert [run.summary["replay"][key] for key in ("compared", "mismatched")] == [1, 0]
+    assert "--max-turns stops a logged episode after 1 turn" in run.output
+
+
 def test_vector_envs_each_play_their_own_actions(cli):
     log = write_log(cli, *({"calls": [{"action": {"action_type": "ALLOW"}}] * count} for count in (1, 3, 0, 2)))
     run = cli.run("vector", "--replay", log, "--envs-per-user", 3, "--episodes", 8, *FAST)

@@ -57,10 +57,11 @@ class Replay:
         """Estimate how long an episode thinks in all. The template supplies the times that the log does not."""
         _, position, _, _ = self.episode_for(index, index)
         plan, rng = Plan(template, index, index), rng_for(template.seed, index, 0)
+        calls = LoggedEpisode.from_plain(self.store.episode_at(position)).calls
+        turn_starts = [call for call in calls if not call.same_turn]
         return sum(
             plan.think_again(rng, float) if call.think_s is None or self._settings.sets_think_time else call.think_s
-            for call in LoggedEpisode.from_plain(self.store.episode_at(position)).calls
-            if not call.same_turn
+            for call in turn_starts[: self._settings.max_turns]
         )
 
     def describe(self, think: str) -> str:
@@ -77,6 +78,8 @@ class Replay:
         """Say what was left out of the logs, and what they lack."""
         summary = self.store.summary
         yield from summary.left_out()
+        if (most := self._settings.max_turns) is not None and most < summary.turns.most:
+            yield f"--max-turns stops a logged episode after {counted(most, 'turn')}, so its reward is not checked."
         if summary.cut_episodes:
             yield f"The logs have {counted(summary.cut_episodes, 'episode')} that a limit or an error cut short."
         yield from summary.notes
