@@ -150,7 +150,7 @@ class Search:
         self._log.thresholds = self._log.thresholds or default_thresholds(run.summary)
         return self._judge(1, run)
 
-    def search(self, start: int, most: int, refine_until: float) -> None:
+    def search(self, start: int, most: int, refine_until: float = math.inf) -> None:
         """After the time `refine_until` on the monotonic clock, a rough answer ends the search."""
         added = [f"--threshold={text}" for text in self._log.thresholds if self._log.thresholds_are_default]
         self._drain()

@@ -5,7 +5,7 @@ from statistics import median, median_low
 from typing import TypedDict
 
 from envusers.core.text import counted
-from envusers.studies.soak.leaks import Part
+from envusers.studies.soak.leaks import Part, Room
 
 _USUAL_PING_TIMEOUT_S = 40
 LEAST_SILENCE_S = _USUAL_PING_TIMEOUT_S + 2
@@ -23,7 +23,8 @@ class Silence(TypedDict):
     """If it had not, this is how many sessions of another full batch it admitted beside them, if there was time."""
 
 
-def describe_silence(silence: Silence, batch: int) -> str:
+def describe_silence(silence: Silence, batch: int, training_batch: int | None = None, slots: Room | None = None) -> str:
+    """`training_batch` is the size of the user's own steps, if that is known and may differ from the soak's `batch`."""
     waited_s, admitted = silence["waited_s"], silence["admitted"]
     if silence["ended"]:
         return f"Silent sessions were tried once, and the server ended them within about {waited_s + 1:.0f} s."
@@ -33,6 +34,8 @@ def describe_silence(silence: Silence, batch: int) -> str:
     ]
     if admitted is not None and admitted < batch:
         sentences.append(f"It then admitted {admitted:,} of {batch:,} new sessions, so a restarted trainer would fail.")
+    elif training_batch and slots and slots.spare < 2 * training_batch:
+        sentences.append(f"With {training_batch:,} held like that, a restarted trainer would exceed {slots.limit}.")
     elif admitted is not None:
         sentences.append(f"It still admitted {counted(batch, 'new session')} beside them.")
     if waited_s < LEAST_SILENCE_S:

@@ -83,7 +83,8 @@ def judge(options: SoakOptions, data: SoakData) -> Findings:
     if data.silence and data.silence["ended"]:
         notes.append(describe_silence(data.silence, data.batch))
     elif data.silence:
-        warnings["silent_sessions_kept"] = describe_silence(data.silence, data.batch)
+        slots = data.room.get("slots")
+        warnings["silent_sessions_kept"] = describe_silence(data.silence, data.batch, data.training_batch, slots)
     if kept_calls := describe_kept_calls(parts):
         warnings["cancelled_calls_kept"] = kept_calls
     leak_sentences = answer[: len(leaks)]

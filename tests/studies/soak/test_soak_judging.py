@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from envusers.studies.soak.abandoned import describe_kept_calls
+from envusers.studies.soak.abandoned import describe_kept_calls, describe_silence
 from envusers.studies.soak.growth import fit_growth
 from envusers.studies.soak.latency import judge_latency
 from envusers.studies.soak.leaks import Part, Room, describe_leak, judge_admission, judge_resource
@@ -89,6 +89,13 @@ def test_the_one_silent_step_must_stand_out(resource, silent, status):
 def test_what_other_sessions_leak_during_the_silent_step_is_not_blamed_on_silence(silent, endings):
     *waves, last = soak("slots", lambda _, ending: 20 * (ending == "close"), silent=silent)
     assert judge_resource("slots", [*waves, replace(last, other_sessions=10)]).endings == endings
+
+
+@pytest.mark.parametrize(("cap", "is_exceeded"), [(64, True), (127, True), (128, False)])
+def test_silent_sessions_are_set_against_the_users_own_batch(cap, is_exceeded):
+    silence = {"sessions": 32, "waited_s": 60, "ended": False, "admitted": 32}
+    sentences = describe_silence(silence, 32, 64, Room(cap, "the cap"))
+    assert ("would exceed the cap" in sentences, "still admitted" in sentences) == (is_exceeded, not is_exceeded)
 
 
 def test_what_is_not_measured_is_not_steady():
