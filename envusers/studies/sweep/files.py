@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,10 @@ class SweepFiles:
     def _append(self, name: str, content: bytes) -> None:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with (self._folder / name).open("ab") as file:
+            with (self._folder / name).open("a+b") as file:
+                # An editor may have removed the newline at the end of the last row.
+                if content and file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                    file.write(b"\n")
                 file.write(content)
         except OSError as error:
             raise SetupError(f"cannot write {self._folder / name} ({error.strerror}): choose another folder") from None
