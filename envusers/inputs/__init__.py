@@ -1,1 +1,1 @@
-"""Reads the files that users hand in."""
+"""Reads the files that users provide."""

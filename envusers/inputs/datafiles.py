@@ -1,4 +1,4 @@
-"""Reads the data that users hand in: rows for ``--reset-data`` and ``--action``, and measured think times."""
+"""Reads the data that users provide: rows for ``--reset-data`` and ``--action``, and measured think times."""
 
 import json
 import math
@@ -19,11 +19,11 @@ from envusers.inputs.tables import (
     Column,
     DataError,
     Table,
+    first_non_number,
     is_number,
     read_numbers,
     read_table,
     shorten,
-    spoils_numbers,
 )
 from envusers.workload import think
 from envusers.workload.think import MAX_THINK_S
@@ -40,7 +40,7 @@ _BOOLEANS = {"true": True, "false": False}
 _TIME_WITH_UNIT = re.compile(r"(.*\d)\s*(ms|s)", re.IGNORECASE)
 _MILLISECONDS = re.compile(r"(?:^|_|think|time|duration|latency)(?:ms|msecs?|millis|milliseconds?)$")
 _OTHER_UNIT = re.compile(r"(?:^|_)([un\u00b5\u03bc]s|(?:micro|nano)seconds|minutes?|mins|hours?)$")
-# The best evidence first: a trace may well have both think_s and the server's latency.
+# The patterns are in order of preference, because a trace may have both think_s and the server's latency.
 _TIME_HEADERS = (
     re.compile(r"think"),
     re.compile(r"duration|latency|elapsed|wait|delay"),
@@ -60,7 +60,7 @@ def read_rows(
     if not (inline or allow_file):
         raise SetupError(f"{option} must be JSON here: a file can be named only on the command line")
     # Inline JSON is not quoted back, since it may hold a key.
-    with _blaming(option, None if inline else text_or_path):
+    with _naming_source(option, None if inline else text_or_path):
         text = text_or_path if inline else _read_text(text_or_path)
         if not inline and not _is_json(text_or_path, text):
             return _table_rows(read_table(text), lambda doubt: note(f"{option}: {doubt}"))
@@ -78,7 +78,7 @@ def read_think_times(path: str) -> list[float]:
     Of several columns, the one with a header such as ``think_s`` is read, or else the only one with numbers. A header
     that ends in ``ms`` means milliseconds. Raises SetupError.
     """
-    with _blaming("--think", path):
+    with _naming_source("--think", path):
         text = _read_text(path)
         if not _is_json(path, text):
             return _table_times(read_table(text))
@@ -92,7 +92,7 @@ def read_think_times(path: str) -> list[float]:
 
 
 @contextmanager
-def _blaming(option: str, source: str | None) -> Iterator[None]:
+def _naming_source(option: str, source: str | None) -> Iterator[None]:
     try:
         yield
     except DataError as error:
@@ -171,7 +171,11 @@ def _decode(text: str, start: int) -> tuple[Any, int]:
 
 
 def _check_sendable(value: Any, where: str) -> None:
-    """orjson quickly clears most values. It refuses large integers and broken Unicode, and writes NaN as null."""
+    """Raise DataError if the value cannot be sent as JSON.
+
+    A shallow value that orjson writes without a null needs no closer check, because orjson refuses large integers
+    and broken Unicode, and writes NaN as null.
+    """
     with suppress(TypeError):
         text = orjson.dumps(value)
         if b"null" not in text and text.count(b"{") + text.count(b"[") <= MAX_DEPTH:
@@ -209,8 +213,8 @@ def _table_rows(table: Table, note: Callable[[str], object]) -> list[dict[str, A
     typed = {}
     for name, cells in table.columns.items():
         values = typed[name] = _typed(cells, table.delimiter)
-        if values and isinstance(values[0], str) and (spoiler := spoils_numbers(cells)):
-            note(f"the column {name!r} is sent as text, because line {spoiler.line} has no plain number in it.")
+        if values and isinstance(values[0], str) and (non_number := first_non_number(cells)):
+            note(f"the column {name!r} is sent as text, because line {non_number.line} has no plain number in it.")
     first, *others = table.columns.values()
     if all(column.lines == first.lines for column in others):
         return [dict(zip(typed, values, strict=False)) for values in zip(*typed.values(), strict=True)]

@@ -47,7 +47,7 @@ _PLAIN_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})\.[0-9]+")
 
 
 class DataError(Exception):
-    """A mistake in a file's content. The text leaves it to the catcher to name the file."""
+    """A mistake in a file's content. The code that catches it adds the file's name to the message."""
 
 
 class Cell(NamedTuple):
@@ -226,8 +226,8 @@ def _find_header(head: list[_Row]) -> _Row:
             continue
         for above in head[:index]:
             adjacent = above.line == row.line - 1
-            rival = len(above.filled) >= len(row.filled) > 1 or all(map(_PLAIN_KEY.fullmatch, above.filled))
-            if adjacent and rival and not _heads_numbers(row, below):
+            could_be_header = len(above.filled) >= len(row.filled) > 1 or all(map(_PLAIN_KEY.fullmatch, above.filled))
+            if adjacent and could_be_header and not _heads_numbers(row, below):
                 raise Cell(above.line, " ".join(above.filled)).error(
                     "may be a title or the header; delete a title, or give every column a plain name"
                 )
@@ -238,7 +238,7 @@ def _find_header(head: list[_Row]) -> _Row:
 
 
 def _is_title(row: _Row, below: list[_Row]) -> bool:
-    """Whether a row that could be the header gives way to a better one below it."""
+    """Whether this row is a title, because a row below it looks more like the header."""
     if all(map(_PLAIN_KEY.fullmatch, row.filled)):
         return False
     for index, other in enumerate(below[:5]):
@@ -282,7 +282,7 @@ def is_number(text: str) -> bool:
     return _ANY_NUMBER.fullmatch(text) is not None
 
 
-def spoils_numbers(cells: Column) -> Cell | None:
+def first_non_number(cells: Column) -> Cell | None:
     """The first cell that keeps a column from being numbers, if it was perhaps meant as numbers."""
     # No cell holds a NUL, and one pass over the joined column is much quicker than one for each cell.
     bare = _ORNAMENTS.sub("", unicodedata.normalize("NFKC", "\0".join(cells.texts))).split("\0")
@@ -296,10 +296,10 @@ def read_numbers(cells: Column, delimiter: str) -> list[int | float] | None:
     if all(map(_PLAIN_INTEGER.fullmatch, cells.texts)):
         return list(map(int, cells.texts))
     if others := list(filterfalse(_ANY_NUMBER.fullmatch, cells.texts)):
-        # One slip would otherwise turn the whole column into text, without a word.
+        # Without this check, one typo would silently turn the whole column into text.
         gaps = len(others) < len(cells) and all(map(_NOT_A_NUMBER.fullmatch, others))
-        slips = len(others) * 4 <= len(cells) and not any(map(_PADDED_ID.fullmatch, others))
-        if gaps or slips:
+        typos = len(others) * 4 <= len(cells) and not any(map(_PADDED_ID.fullmatch, others))
+        if gaps or typos:
             raise cells[cells.texts.index(others[0])].error(
                 "is in a column of numbers; write a number or leave the cell empty, or use JSON to mix in text"
             )

@@ -151,7 +151,7 @@ class LogReading:
             )
         if self._other_files:
             summary.notes.append(
-                f"Passed over {counted(len(self._other_files), 'file')} without the layout of a rollout log: "
+                f"Skipped {counted(len(self._other_files), 'file')} without the layout of a rollout log: "
                 f"{'; '.join(self._other_files[:3])}{' and others' * (len(self._other_files) > 3)}."
             )
 
@@ -165,7 +165,7 @@ def summarize_logs(paths: Paths, options: RolloutOptions | None = None) -> LogSu
 
 
 def _read_file(path: Path, files: LogFiles) -> Iterator[tuple[Reader, Found] | Unreadable]:
-    """Hand each record to the first reader that recognizes it."""
+    """Give each record to the first reader that recognizes it."""
     readers = [reader_class(path, files) for reader_class in READERS]
     with ExitStack() as stack:
         for reader in readers:

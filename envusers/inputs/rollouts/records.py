@@ -31,7 +31,7 @@ class Record(NamedTuple):
 
 
 class Unreadable(NamedTuple):
-    """Stands in for a record that cannot be read. `problem` gives the cause and the remedy, and quotes no content."""
+    """A record that cannot be read. `problem` gives the cause and the remedy, and quotes no content."""
 
     line: int
     problem: str
@@ -102,7 +102,7 @@ def _is_document(first: bytes, second: bytes = b"") -> bool:
     """Whether the first two lines of a file start a JSON value that is spread over lines, and not JSONL."""
     if not first.lstrip().startswith((b"{", b"[")) or not second:
         return False
-    # A line of JSONL that is followed by a good one may be damaged, but it hardly stops right where a value is due.
+    # A first line that ends where a value must follow is far more likely indented JSON than damaged JSONL.
     if first.rstrip().endswith((b"{", b"[", b",")):
         return True
     return not second.startswith(b"{") and any(isinstance(found, Unreadable) for found in _parse(first, 1, ""))

@@ -92,7 +92,7 @@ class LogSummary:
 
     @property
     def digest(self) -> str:
-        """Stands for the episodes and their order, whatever their files are called. An export has the same digest."""
+        """A hash of the episodes in their order. File names do not affect it, so an export has the same digest."""
         return self._hash.hexdigest()
 
     def add_episode(self, episode: LoggedEpisode, format_name: str, caveat: str | None) -> None:

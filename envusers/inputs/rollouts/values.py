@@ -12,7 +12,7 @@ _LARGEST_NUMBER = 1e100
 
 
 def decoded(value: Any) -> Any:
-    """The value that `value` spells if it is JSON text, and otherwise `value` itself."""
+    """Parse `value` if it is JSON text, and otherwise return it unchanged."""
     if isinstance(value, str):
         try:
             return json.loads(value)
@@ -76,7 +76,7 @@ def text_of(content: Any) -> str:
 
 
 def valid_unicode(text: str) -> str:
-    """`text` with a question mark for each half of a character, which no encoder would take."""
+    """Replace each lone surrogate in `text` with a question mark, so that the text can be encoded."""
     return text.encode(errors="replace").decode()
 
 

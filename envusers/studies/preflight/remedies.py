@@ -28,7 +28,7 @@ REMEDIES = {
     "one_slow_call": "Give that call a deadline in the server, or oversample and drop the slowest rollouts.",
     "growth_unclear": "Run `envusers soak --waves 32`, or repeat with a longer --time-limit.",
     "short_ping_timeout": "Raise the server's ping timeout, or keep the trainer's event loop free while it generates.",
-    "silent_sessions_kept": "Make sure that pings or an idle timeout end such sessions, or restart with the trainer.",
+    "silent_sessions_kept": "End such sessions with pings or an idle timeout, or restart the server with the trainer.",
     "cancelled_calls_kept": "Cancel a call's work when its client leaves, or double the session limit.",
     "idle_connections_dropped": "Raise the server's keep-alive time above the client's.",
     "client_would_fail": "Raise that limit in the trainer's client.",

@@ -15,7 +15,7 @@ Severity = Literal["fail", "invalid", "warning"]
 
 @dataclass
 class Part:
-    """What came of one part."""
+    """The outcome of one part."""
 
     summary: dict[str, Any] | None = None
     """The content of the part's own JSON file. For the part `step`, this is the summary of its run."""

@@ -7,7 +7,7 @@ from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
 from envusers.inputs.rollouts.values import as_key, as_object, decoded, find, objects_in, text_of, valid_unicode
 
 _REWARDS: dict[str | None, float] = {"complete": 1.0, "incomplete": 0.1, "others": 0.0, "agent_error": 0.0}
-"""What the server pays for each verdict by default. A verifier that failed gives no reward."""
+"""The default reward for each verdict. A verifier that failed gives no reward."""
 
 
 class AwmReader(Reader):

@@ -39,7 +39,7 @@ class TracesReader(Reader):
 
 
 def _calls_in(trace: Fields, model_calls: list[Fields]) -> CallCollector:
-    """Nodes are listed in the order of their making, so the calls of all branches come in the order that they ran."""
+    """Collect the calls of all branches in the order that they ran, which is the order of the nodes."""
     calls = CallCollector()
     # A node's own timestamp is set when its turn is stored, so it cannot tell the model's time from the tool's.
     times = {as_key(call.get("node")): as_object(call.get("time")) for call in model_calls}
