@@ -52,6 +52,7 @@ REMEDIES = {
 LEAK_REMEDIES = {
     "memory": "Free a session's objects however it ends. Until then, restart the server on a schedule.",
     "slots": "Free the slot in a `finally` block, so that every way of ending a session reaches it.",
+    "sessions": "Delete a session's state when its episode is verified or its session is closed.",
     "descriptors": "Close a session's files and sockets however it ends.",
     "threads": "Stop a session's threads or its executor however it ends.",
     "children": "End a session's child processes however it ends.",

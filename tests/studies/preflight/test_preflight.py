@@ -55,6 +55,7 @@ def dies(ways, gap_s):
         ({"integrity": {"verdict": "fail"}}, "fail", ["part_failed"]),
         ({"integrity": {"verdict": "fail", "foreign_markers": 3}}, "fail", ["shared_state"]),
         ({"soak": {"verdict": "fail", "leaks": [{"resource": "slots"}]}}, "fail", ["leaks_slots"]),
+        ({"soak": {"verdict": "fail", "leaks": [{"resource": "sessions"}]}}, "fail", ["leaks_sessions"]),
         ({"soak": {"verdict": "info", "resources": {"memory": {"status": "unclear"}}}}, "pass", ["growth_unclear"]),
         ({"soak": KEPT_SILENT}, "pass", ["silent_sessions_kept"]),
         ({"soak": Part({**PASSED, **OWN_KEYS["soak"], **KEPT_SILENT}, cut_short="x")}, "invalid", ["part_unfinished"]),
