@@ -250,11 +250,13 @@ class _Parts:
 
     def _read_runs(self, name: PartName, own: Launcher) -> None:
         """Keep what the parts' own results leave out: the rewards in their order, the slowest call and failures."""
+        if name in ("check", "idle"):
+            # These two parts make calls of their own, which the workload may never make.
+            return
         data = self._data
         for path in sorted(own.directory.glob(f"*/{SUMMARY}"), key=lambda path: path.stat().st_mtime_ns):
             episodes = (each for each in read_lines(path.parent) if each["outcome"] == "ok")
-            if name not in ("check", "idle"):
-                data.rewards += [(each["turns"], each["reward"]) for each in episodes if each.get("reward") is not None]
+            data.rewards += [(each["turns"], each["reward"]) for each in episodes if each.get("reward") is not None]
             summary = json.loads(path.read_bytes())
             if name in ("integrity", "soak") and summary["failure_rows"] and summary["verdict"] == "fail":
                 data.parts[name].failed_run = summary
