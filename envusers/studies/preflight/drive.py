@@ -28,6 +28,7 @@ from envusers.studies.launcher import CutShort, Launcher
 from envusers.studies.preflight.guards import Guards
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import (
+    LEAST_GAP_S,
     PARTS,
     Latency,
     PartName,
@@ -220,9 +221,9 @@ class _Parts:
         # The episode and the sessions of the first check are not played again.
         data = replace(self._checked, notes=[], next_command=None)
         summary = self._study(replace(CHECK, drive=drive_idle), own, part, data, idle_max=gap_s)
-        if own.traits.has_sessions and gap_s < round(long_s := self._workload.think_long_s):
+        if own.traits.has_sessions and gap_s < round(needed_s := max(LEAST_GAP_S, self._workload.think_long_s)):
             part.cut_short = part.cut_short or (
-                f"there was time only for gaps of up to {gap_s:g} s, and your workload thinks for up to {long_s:.0f} s"
+                f"there was time only for gaps of up to {gap_s:g} s, and your workload needs a test of {needed_s:.0f} s"
             )
         part.applies = own.traits.has_sessions or bool(summary["idle_connection"])
 

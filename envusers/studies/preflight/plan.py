@@ -8,6 +8,8 @@ PartName = Literal["check", "capacity", "step", "integrity", "soak", "idle"]
 
 USUAL_GAP_S = 60.0
 """A long generation can leave a session idle for this long, whatever the usual think time."""
+LEAST_GAP_S = 10.0
+"""An idle test that is shorter than this, or than the workload's think times, does not count as passed."""
 
 
 class _Need(NamedTuple):
@@ -31,7 +33,6 @@ PARTS = tuple(_NEEDS)
 The idle test is played while the soak waits for its silent sessions to end, so its share covers that wait."""
 
 _OVERRUN_SHARE = 0.5
-_LEAST_IDLE_S = 10.0
 _RL_STEPS = 3
 _SLOWEST_EPISODE = 1.4
 """The episode that ends a step thinks about this much longer than its turns times the mean."""
@@ -86,7 +87,7 @@ def time_share(part: PartName, left_s: float, limit_s: float, run_start_s: float
         # The soak ends after the idle test, so only its waves are sized to leave that test its share.
         return TimeShare(left_s - later_s, left_s)
     # The idle test is the last part, and needs time to start its run.
-    idle_s = 0 if part == PARTS[-1] else min(_LEAST_IDLE_S + 3 * run_start_s, left_s / 2)
+    idle_s = 0 if part == PARTS[-1] else min(LEAST_GAP_S + 3 * run_start_s, left_s / 2)
     return TimeShare(left_s - max(later_s, idle_s), left_s - max((1 - _OVERRUN_SHARE) * later_s, idle_s))
 
 

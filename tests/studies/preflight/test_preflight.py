@@ -165,6 +165,7 @@ def test_the_parts_are_sized_to_their_time():
 def test_a_whole_preflight_names_the_faults_and_stays_within_its_sessions(cli, monkeypatch):
     monkeypatch.setattr("envusers.studies.preflight.drive.plan_soak", lambda *_, **__: 2)
     monkeypatch.setattr("envusers.studies.preflight.drive.plan_idle", lambda *_: 1)
+    monkeypatch.setattr("envusers.studies.preflight.drive.LEAST_GAP_S", 1)
     with serve("--leak-descriptors", "--ping-interval", 0.2, "--ping-timeout", 1.5) as server:
         study = cli.run("--host", server.url, "--sessions", 8, *turns(2), *FAST, command="preflight")
         assert server.stats()["peak_sessions"] == 8
