@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import itertools
+import math
 import shutil
 import socket
 import subprocess
@@ -105,14 +107,16 @@ class Bench:
     def large_latency(self) -> None:
         """Latency of 10 MB replies: 16 users, and a lone user in another process beside them"""
         pace = ("--think-min", 0, "--think-max", 0.1, "-t", self.scaled(8))
-        for peer in self.chosen((*ENGINES, "envusers")):
+        # The lone user shares the server's core. One user in the place of the 16 shows what that alone is worth.
+        for peer, users in itertools.product(self.chosen((*ENGINES, "envusers")), (16, 1)):
             with rig.start_server([sys.executable, HERE / "cheap_server.py"]) as server:
-                many, one = (peers.command(peer, Load(users, 3), server.url, "", *pace) for users in (16, 1))
+                many, one = (peers.command(peer, Load(count, 3), server.url, "", *pace) for count in (users, 1))
                 with rig.Generator(many) as group, rig.Generator(one, core=rig.SERVER_CORE) as lone:
                     summaries = group.finish().summary, lone.finish().summary
             group_ms, lone_ms = (summary["ops"]["step"]["ms"]["p50"] for summary in summaries)
             codes = [warning["code"] for warning in summaries[0]["warnings"]]
-            print(f"  {peer:<18}p50 {group_ms:.1f} ms, {group_ms / lone_ms:.2f} of the lone user's; warnings {codes}")
+            ratio = f"{group_ms / lone_ms:.2f} of the lone user's"
+            print(f"  {peer:<18}p50 of {users:>2} users {group_ms:.1f} ms, {ratio}; warnings {codes}")
 
     def memory(self) -> None:
         """Memory per held session, at 5,000 sessions"""
@@ -171,10 +175,12 @@ class Bench:
             )
 
     def scale(self) -> None:
-        """30,000 sessions at once on two worker processes"""
-        options = ("--processes", 2, "--hold", "--source-addresses", "127.0.0.2,127.0.0.3")
-        load = Load(self.scaled(30_000), wait_s=1)
-        summary = self.play(ENGINES[0], load, *options, serving=("--workers", 2), held=True).summary
+        """100,000 sessions at once, with a worker, a source address and a server process for each 12,500"""
+        load = Load(self.scaled(100_000), wait_s=1)
+        workers = math.ceil(load.sessions / 12_500)
+        sources = ",".join(f"127.0.0.{2 + number}" for number in range(workers))
+        options = ("--processes", workers, "--hold", "--source-addresses", sources)
+        summary = self.play(ENGINES[0], load, *options, serving=("--workers", workers), held=True).summary
         print(
             f"  {summary['episodes']['ok']:,} ok, {summary['sessions']['peak']:,} at once, "
             f"in {summary['wall_s']:.1f} s; generator RSS {summary['generator']['rss_peak_bytes'] / 1e6:.0f} MB"

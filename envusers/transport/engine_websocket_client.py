@@ -1,6 +1,7 @@
 """The default WebSocket engine: websocket-client's handshake and framing, over a timed socket."""
 
 import contextlib
+import os
 import struct
 from typing import Any, cast
 
@@ -23,6 +24,7 @@ from envusers.transport.websocket import (
 _NO_LOCK: Any = contextlib.nullcontext()
 _NORMAL_CLOSE = struct.pack("!H", websocket.STATUS_NORMAL)
 _FINAL_TEXT = 0x80 | ABNF.OPCODE_TEXT
+_MASKED = 0x80
 _TWO_LENGTH_BYTES_FOLLOW = 126
 
 
@@ -124,7 +126,12 @@ class WebsocketClientEngine(WebSocket):
         self._closing = False
 
     def send(self, text: bytes) -> None:
-        self.socket.send(ABNF(1, 0, 0, 0, ABNF.OPCODE_TEXT, 1, text).format())
+        if (size := len(text)) < _TWO_LENGTH_BYTES_FOLLOW:
+            # Most requests are this short, and building the library's frame object takes longer than masking them.
+            key = os.urandom(4)
+            self.socket.send(b"%c%c%b%b" % (_FINAL_TEXT, _MASKED | size, key, ABNF.mask(key, text)))
+        else:
+            self.socket.send(ABNF(1, 0, 0, 0, ABNF.OPCODE_TEXT, 1, text).format())
 
     def receive(self) -> bytes | bytearray:
         if self._fragments is None and (message := self._frames.whole_message()) is not None:

@@ -138,7 +138,7 @@ def _integrity(summary: Summary) -> Iterator[Finding]:
     if summary["foreign_markers"]:
         yield _finding("fail", "shared_state", "integrity", " ".join(summary["reasons"][:2]))
     elif summary["mismatches"] and summary["verdict"] == "fail":
-        kind = (summary.get("mismatch_example") or {}).get("kind")
+        kind = "rewards_differ" if "replay" in summary else (summary["mismatch_example"] or {}).get("kind")
         yield _finding("fail", kind if kind in REMEDIES else "replies_differ", "integrity", summary["reasons"][0])
     elif summary.get("kept_state"):
         yield _finding("fail", "state_kept", "integrity", summary["reasons"][0])

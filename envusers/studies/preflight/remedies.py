@@ -12,6 +12,7 @@ REMEDIES = {
     "threshold_missed": "Run more replicas, or find the slow line with `envusers run --stacks`.",
     "shared_state": "Give each session its own env object, database and working directory.",
     "replies_differ": "Look for state that sessions share. If the field may vary, use `envusers integrity --ignore`.",
+    "rewards_differ": "Look for state that sessions share, and for a timeout that silently gives a reward of 0.",
     "state_kept": "Clear all state in the reset, or have the trainer open a new session for each episode.",
     "silent_reset": "Make the server report a lost episode as an error, and not start a new one.",
     "late_reply": "Fix the server's reply order, and have the trainer drop a connection after any timeout.",

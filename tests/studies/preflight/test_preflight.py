@@ -23,6 +23,7 @@ OWN_KEYS = {
     "soak": {"leaks": [], "episodes": 640, "silence": None, "resources": {}},
     "idle": {"idle": None, "idle_connection": None},
 }
+MISMATCHED = {"verdict": "fail", "mismatches": 3, "reasons": ["3 sessions went wrong."]}
 KEPT_SILENT = {"verdict": "info", "warnings": [{"code": "silent_sessions_kept", "message": "It kept them."}]}
 
 
@@ -54,6 +55,8 @@ def dies(ways, gap_s):
         ({"soak": {"verdict": "invalid"}}, "invalid", ["part_invalid"]),
         ({"integrity": {"verdict": "fail"}}, "fail", ["part_failed"]),
         ({"integrity": {"verdict": "fail", "foreign_markers": 3}}, "fail", ["shared_state"]),
+        ({"integrity": {**MISMATCHED, "mismatch_example": {}}}, "fail", ["replies_differ"]),
+        ({"integrity": {**MISMATCHED, "replay": {}}}, "fail", ["rewards_differ"]),
         ({"soak": {"verdict": "fail", "leaks": [{"resource": "slots"}]}}, "fail", ["leaks_slots"]),
         ({"soak": {"verdict": "fail", "leaks": [{"resource": "sessions"}]}}, "fail", ["leaks_sessions"]),
         ({"soak": {"verdict": "info", "resources": {"memory": {"status": "unclear"}}}}, "pass", ["growth_unclear"]),
