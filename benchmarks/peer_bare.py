@@ -21,7 +21,11 @@ def send(sock, name, data):
 
 
 def read(sock, count):
-    assert sock.recv_into(BUFFER, count, socket.MSG_WAITALL) == count
+    # A read returns early if the benchmark pauses this process.
+    filled = 0
+    while filled < count:
+        assert (more := sock.recv_into(BUFFER[filled:count], 0, socket.MSG_WAITALL))
+        filled += more
     return BUFFER[:count]
 
 

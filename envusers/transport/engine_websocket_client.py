@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import websocket
 from websocket import ABNF
+from websockets.frames import apply_mask  # type: ignore[attr-defined]
 
 from envusers.transport.messages import too_large
 from envusers.transport.target import Target
@@ -127,9 +128,9 @@ class WebsocketClientEngine(WebSocket):
 
     def send(self, text: bytes) -> None:
         if (size := len(text)) < _TWO_LENGTH_BYTES_FOLLOW:
-            # Most requests are this short, and building the library's frame object takes longer than masking them.
+            # Most requests are this short, and the library's frame object and its masking in Python are slow.
             key = os.urandom(4)
-            self.socket.send(b"%c%c%b%b" % (_FINAL_TEXT, _MASKED | size, key, ABNF.mask(key, text)))
+            self.socket.send(b"%c%c%b%b" % (_FINAL_TEXT, _MASKED | size, key, apply_mask(text, key)))
         else:
             self.socket.send(ABNF(1, 0, 0, 0, ABNF.OPCODE_TEXT, 1, text).format())
 

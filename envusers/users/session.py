@@ -133,7 +133,7 @@ class Session:
             if limit in ("list_tools", "quick_close") and self.client.keeps_deadline and not clock.sent:
                 # The server was asked nothing, so there is no latency to record.
                 return result
-        timing = self._stop_clock(failure)
+        timing = clock.end() if failure is None else self._stop_clock(failure)
         if op in _JUDGED_OPERATIONS and (
             failure is not None or type(result) is not Reply or result.agent_error is not None or self.run.has_rules
         ):
@@ -172,9 +172,9 @@ class Session:
         if self.clock.aborted:
             raise Aborted
 
-    def _stop_clock(self, failure: EnvFailure | None) -> tuple[float, float]:
-        """Return the call's latency and the generator's delay, in milliseconds."""
-        if failure is not None and failure.kind in ("timeout", "disconnected") and type(failure) is not ReportedError:
+    def _stop_clock(self, failure: EnvFailure) -> tuple[float, float]:
+        """Return a failed call's latency and the generator's delay, in milliseconds."""
+        if failure.kind in ("timeout", "disconnected") and type(failure) is not ReportedError:
             # The last stamp may be that of a ping long before the failure.
             self.clock.stamp_ns = 0
         return self.clock.end()
