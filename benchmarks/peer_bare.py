@@ -24,7 +24,8 @@ def read(sock, count):
     # A read returns early if the benchmark pauses this process.
     filled = 0
     while filled < count:
-        assert (more := sock.recv_into(BUFFER[filled:count], 0, socket.MSG_WAITALL))
+        more = sock.recv_into(BUFFER[filled:count], 0, socket.MSG_WAITALL)
+        assert more
         filled += more
     return BUFFER[:count]
 
