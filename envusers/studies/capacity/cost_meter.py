@@ -11,6 +11,7 @@ from envusers.studies.capacity.limit import episodes_reset
 from envusers.studies.server_reader import ServerReader
 
 _IDLE_S = 0.6
+_IDLE_READINGS = 3
 _ONE_CORE_PERCENT = 130
 """A process that was seen above this runs on several cores."""
 
@@ -39,17 +40,18 @@ class CostMeter:
         return CpuUse(episodes, cpu_s, time.monotonic() - began) if episodes else None
 
     def measure_idle(self) -> None:
-        """Measure the idle CPU use, and keep the lowest so far.
+        """Measure the idle CPU use a few times, or until it is zero, and keep the lowest so far.
 
-        A server is busy for a while after its start or a run.
+        A server is busy for a while after its start or a run. Taking that for idle use would make episodes look cheap.
         """
-        known = self._readings.idle
-        if self._readings.unseen_because or (known and not known.cpu_s):
-            return
-        self.start_cpu()
-        time.sleep(_IDLE_S)
-        if (idle := self.cpu_since_start()) and (known is None or idle.cpu_s < known.cpu_s):
-            self._readings.idle = idle
+        for _ in range(_IDLE_READINGS):
+            known = self._readings.idle
+            if self._readings.unseen_because or (known and not known.cpu_s):
+                return
+            self.start_cpu()
+            time.sleep(_IDLE_S)
+            if (idle := self.cpu_since_start()) and (known is None or idle.cpu_s < known.cpu_s):
+                self._readings.idle = idle
 
     def is_new_size(self, sessions: int) -> bool:
         """Whether this is the most sessions so far. A server may keep the memory of a larger run, and reuse it."""
