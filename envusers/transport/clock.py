@@ -20,6 +20,7 @@ LARGE_REPLY = 2**20
 _CLOCK_STEP_S = 0.001
 _CLOCK_SLEW = 0.001
 _SHORTEST_DELAYED_ACK_NS = 30_000_000
+_FLOOD_OF_PINGS = 1000
 _HARMLESS_HOLD_S = 0.001
 _HARMLESS_HOLD_SHARE = 0.1
 _waiting_to_parse: "WeakKeyDictionary[Any, deque[CallClock]]" = WeakKeyDictionary()
@@ -62,6 +63,7 @@ class CallClock:
         "_hub",
         "_last_hold_ns",
         "_latency_s",
+        "_pings",
         "_round_trips",
         "_sent_at",
         "_sent_wall_ns",
@@ -105,7 +107,7 @@ class CallClock:
         self.held_back = False
         """Whether the latency may include much time in which the server could not send, because we were not reading."""
         self.overdue = False
-        self.received = self.stamp_ns = self._round_trips = 0
+        self.received = self.stamp_ns = self._round_trips = self._pings = 0
         self._backlog_at_ns = self._held_ns = self._last_hold_ns = 0
         self._latency_s = self._sent_at = self._heard_at = 0.0
         self.silence_s = 0.0
@@ -131,6 +133,10 @@ class CallClock:
 
     def heard_from_server(self) -> None:
         """Call this for a ping or a pong, which shows that the server's event loop is running."""
+        self._pings += 1
+        if self._pings > _FLOOD_OF_PINGS and perf_counter() >= self.deadline:
+            # Millions of pings may have reached the kernel before the deadline, and reading them would take minutes.
+            self.overdue = True
         if self._sent_at:
             now = self.arrived_at() if self._clocks_agree and self.stamp_ns else perf_counter()
             self.silence_s, self._heard_at = max(self.silence_s, now - self._heard_at), max(now, self._heard_at)
