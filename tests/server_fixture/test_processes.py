@@ -79,6 +79,8 @@ def test_an_idle_server_stops_on_a_signal_that_did_not_wake_its_main_thread(star
 def test_tls(start, connect, tmp_path):
     authority, context = trustme.CA(), ssl.create_default_context()
     authority.configure_trust(context)
+    # This client reads in one thread and writes in another, and TLS 1.3's session tickets race with its first write.
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
     server = start("--certfile", tmp_path / "server.pem")
     assert server.url.startswith("https://")
