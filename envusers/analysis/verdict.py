@@ -48,7 +48,9 @@ def _failures(summary: Summary, settings: Settings, measured: "Measurements") ->
         yield f"{counted(closes, 'reused session')} failed to close."
     if episodes["failed"] and not any(threshold["metric"] == "episodes.fail_ratio" for threshold in thresholds):
         yield f"{episodes['failed']:,} of {counted(episodes['started'], 'episode')} failed."
-        for row in summary["failure_rows"][:_NAMED_CAUSES]:
+        # A failure of the generator is named among the reasons for `invalid`.
+        causes = [row for row in summary["failure_rows"] if row["code"] not in GENERATOR_FAILURES]
+        for row in causes[:_NAMED_CAUSES]:
             cause = f"{counted(row['count'], 'episode')} failed in {row['phase']}: {row['reason']} ({row['kind']})."
             yield f"{cause} {remedy_for(row['code'], row['phase']) or _timeout_advice(row, measured)}".rstrip()
 

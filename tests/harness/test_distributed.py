@@ -221,12 +221,16 @@ def test_a_remote_worker_reaches_the_bundled_server_or_is_told_why_not(cli, netw
 
 
 def test_running_out_of_ports_is_named_and_source_addresses_cure_it(cli, network):
-    _, inside = network.host("small")
-    cli.spawn(*inside, "sh", "-c", "echo 40000 40049 > /proc/sys/net/ipv4/ip_local_port_range").wait()
-    options = ("-u", 70, "--hold", *FAST, *turns(1))
-    starved = cli.start(*options, prefix=inside).wait()
+    def run_with_50_ports(name, *options):
+        # Each run has a host of its own, because the closed connections of a run keep their ports for a minute.
+        _, inside = network.host(name)
+        cli.spawn(*inside, "sh", "-c", "echo 40000 40049 > /proc/sys/net/ipv4/ip_local_port_range").wait()
+        return cli.start("-u", 70, "--hold", *FAST, *turns(1), *options, prefix=inside).wait()
+
+    starved = run_with_50_ports("starved")
     assert starved.code == 3
     assert "ran out of local ports" in starved.summary["reasons"][0]
     assert "--source-addresses" in starved.summary["reasons"][0]
-    cured = cli.start(*options, "--source-addresses", "127.0.0.2,127.0.0.3,10.99.9.9", prefix=inside).wait()
+    assert sum("ran out of local ports" in reason for reason in starved.summary["reasons"]) == 1
+    cured = run_with_50_ports("cured", "--source-addresses", "127.0.0.2,127.0.0.3,10.99.9.9")
     assert (cured.code, cured.summary["sessions"]["peak"]) == (0, 70)
