@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,10 @@ from without_processes import pytest_addoption, pytest_collection_finish, pytest
 # Hundreds of processes start, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 divert_starts()
+# Under nohup or in the background, children would inherit these as ignored. They do not inherit a handler.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 # At the default threshold, an eighth of the time of the tests without processes goes on collections.
 gc.set_threshold(50_000)
 

@@ -70,7 +70,10 @@ def test_a_closed_pipe_and_a_hangup_lose_no_result(tmp_path):
         soak.stdout.readline()
         soak.stdout.close()
         soak.send_signal(signal.SIGHUP)
-        assert (soak.stderr.read(), soak.wait(60)) == (b"", 3)
+        try:
+            assert (soak.wait(60), soak.stderr.read()) == (3, b"")
+        finally:
+            soak.kill()
     assert json.loads((tmp_path / "soak.json").read_text())["interrupted"] and (tmp_path / "report.html").exists()
 
 

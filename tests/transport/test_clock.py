@@ -296,3 +296,12 @@ def test_large_replies_are_parsed_one_at_a_time_with_other_work_in_between():
 
     gevent.joinall([gevent.spawn(user, number) for number in range(4)], raise_error=True)
     assert happened[:5] == ["parse 0", "request 0", "parse 2", "request 2", "parse 3"]
+
+
+@pytest.mark.parametrize(("timeout_s", "pings", "overdue"), [(0, 3, False), (0, 2000, True), (600, 2000, False)])
+def test_a_backlog_of_pings_does_not_extend_the_deadline(timeout_s, pings, overdue):
+    clock = CallClock()
+    clock.begin(timeout_s, in_call=True)
+    for _ in range(pings):
+        clock.heard_from_server()
+    assert clock.overdue is overdue
