@@ -35,7 +35,7 @@ class Settings(Options):
     think_min: Seconds | None = option(None, "SECONDS", "Shortest think time before a turn (1).", web=True)
     think_max: Seconds | None = option(None, "SECONDS", "Longest think time before a turn (20).", web=True)
     think: str | None = option(
-        None, "SPEC", "lognormal:MEDIAN,P90, exponential:MEAN, or a file of measured think times.", web=True
+        None, "SPEC", "lognormal:MEDIAN,P90, exponential:MEAN, uniform:MIN,MAX, or a file of think times.", web=True
     )
     reset_data: str | None = option(
         None, "DATA", "Reset arguments: JSON, or a JSON, JSONL or CSV file. Rows are cycled by episode.", web=True

@@ -21,6 +21,7 @@ finally:
 from envusers.harness.default_locustfile import with_locustfile  # noqa: E402
 from envusers.harness.short_output import shorten_output  # noqa: E402
 from envusers.harness.supervision import guard_os_exit  # noqa: E402
+from envusers.harness.without_env_users import watch_for_missing_env_users  # noqa: E402
 
 
 def main() -> None:
@@ -32,6 +33,7 @@ def main() -> None:
     try:
         # The first word is the name in Locust's error messages.
         sys.argv = ["locust", *with_locustfile(sys.argv[1:])]
+        watch_for_missing_env_users()
         shorten_output()
         locust.main.main()
     except SystemExit as stop:

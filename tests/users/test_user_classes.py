@@ -233,6 +233,26 @@ def test_a_plain_locust_user_runs_alongside_and_its_failures_count(cli):
     assert run.summary["reasons"] == ["1 request of other user classes failed."]
 
 
+@pytest.mark.parametrize(("options", "code"), [((), 0), (("--threshold", "step.p95<1s", "--processes", 1), 2)])
+def test_plain_locust_users_alone_show_their_tables_and_pass_no_threshold(cli, options, code):
+    source = """
+    class Idle(HttpUser):
+        host, wait_time = "http://127.0.0.1", constant(600)
+
+        @task
+        def send_nothing(self):
+            pass
+    """
+    run = cli.command("run", locustfile(cli, source), "-u", 1, "-t", 1, *options).wait()
+    assert (run.code, "Response time percentiles" in run.output) == (code, code == 0)
+    assert run.output.count("this run has no env user") == 1
+
+
+def test_our_options_are_explained_for_a_locustfile_that_does_not_import_envusers(cli):
+    run = cli.command("run", cli.write("empty.py", ""), "--think-max", 1).wait()
+    assert (run.code, "--think-max (The locustfile has no env user" in run.output) == (2, True)
+
+
 def test_benchmark_reports_overhead_concurrency_and_the_spread_over_processes(cli):
     run = cli.run("benchmark", "-u", 40, "--wait", 0.3, "--fixture", "--workers 2", "--threshold", "overhead.min>=0")
     summary = run.summary
