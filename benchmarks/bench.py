@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
@@ -107,16 +108,20 @@ class Bench:
     def large_latency(self) -> None:
         """Latency of 10 MB replies: 16 users, and a lone user in another process beside them"""
         pace = ("--think-min", 0, "--think-max", 0.1, "-t", self.scaled(8))
-        # The lone user shares the server's core. One user in the place of the 16 shows what that alone is worth.
-        for peer, users in itertools.product(self.chosen((*ENGINES, "envusers")), (16, 1)):
-            with rig.start_server([sys.executable, HERE / "cheap_server.py"]) as server:
-                many, one = (peers.command(peer, Load(count, 3), server.url, "", *pace) for count in (users, 1))
-                with rig.Generator(many) as group, rig.Generator(one, core=rig.SERVER_CORE) as lone:
-                    summaries = group.finish().summary, lone.finish().summary
+        cores = {"the generator's": rig.GENERATOR_CORE, "the server's": rig.SERVER_CORE}
+        for peer, core in itertools.product(self.chosen((*ENGINES, "envusers")), cores):
+            with tempfile.NamedTemporaryFile() as wait_file:
+                with rig.start_server([sys.executable, HERE / "cheap_server.py", wait_file.name]) as server:
+                    many, one = (peers.command(peer, Load(count, 3), server.url, "", *pace) for count in (16, 1))
+                    with rig.Generator(many) as group, rig.Generator(one, core=cores[core]) as lone:
+                        summaries = group.finish().summary, lone.finish().summary
+                waited_ms = float(wait_file.read())
             group_ms, lone_ms = (summary["ops"]["step"]["ms"]["p50"] for summary in summaries)
             codes = [warning["code"] for warning in summaries[0]["warnings"]]
-            ratio = f"{group_ms / lone_ms:.2f} of the lone user's"
-            print(f"  {peer:<18}p50 of {users:>2} users {group_ms:.1f} ms, {ratio}; warnings {codes}")
+            print(
+                f"  {peer:<18}p50 {group_ms:.1f} ms, {group_ms / lone_ms:.2f} of a lone user's on {core} core; "
+                f"the server waited {waited_ms:.2f} ms a reply for our reads; warnings {codes}"
+            )
 
     def memory(self) -> None:
         """Memory per held session, at 5,000 sessions"""
