@@ -57,5 +57,7 @@ def start_with_long_file(rows: int) -> None:
         lines = (f"shop,{n},u{n},{n % 7},x{n},{n % 11},y{n},z{n}\n" for n in range(rows))
         data.write_text("scenario,task_idx,a,b,c,d,e,f\n" + "".join(lines))
         began = time.monotonic()
-        used = rig.measure(peers.envusers(Load(4), server.url, "--processes", 4, "--reset-data", data))
-        print(f"  {rows:,} rows: {time.monotonic() - began:.1f} s for the whole run, {used.rss_bytes / 1e6:.0f} MB")
+        with rig.Generator(peers.envusers(Load(4), server.url, "--processes", 4, "--reset-data", data)) as run:
+            run.wait_for_turns(server, 1)
+            start_s, used = time.monotonic() - began, run.finish()
+        print(f"  {rows:,} rows: the first turn was played after {start_s:.1f} s; {used.rss_bytes / 1e6:.0f} MB")

@@ -108,12 +108,16 @@ class Generator:
     def _failed(self) -> SystemExit:
         return SystemExit(f"{' '.join(self._process.args)} failed:\n{self._log.read_text()[-3000:]}")
 
-    def warm_up(self, server: Server, turns: int) -> None:
-        """Let it run until the server has counted this many turns, and then pause it."""
+    def wait_for_turns(self, server: Server, turns: int) -> None:
+        """Let it run until the server has counted this many turns."""
         while server.turns() < turns:
             if self._process.poll() is not None:
                 raise self._failed()
             time.sleep(0.1)
+
+    def warm_up(self, server: Server, turns: int) -> None:
+        """Let it play this many turns, and then pause it."""
+        self.wait_for_turns(server, turns)
         self._signal(signal.SIGSTOP)
 
     def _run_for(self, seconds: float) -> None:
