@@ -279,7 +279,9 @@ def test_awm_meets_every_scenario_with_every_task(cli):
 def test_the_public_names_are_these_and_importing_the_package_loads_nothing(cli):
     script = "import envusers, json, sys; bare = 'locust' not in sys.modules; from envusers import *"
     script += "; print(json.dumps([bare, dir(envusers)]))"
-    bare, names = json.loads(cli.spawn(sys.executable, "-c", script).wait().output)
+    *warnings, answer = cli.spawn(sys.executable, "-c", script).wait().output.splitlines()
+    assert warnings == [], "A dependency prints while it loads, so every run would begin with these lines."
+    bare, names = json.loads(answer)
     assert bare
     assert names == [
         *("Client", "EnvFailure", "EnvUser", "HttpClient", "McpUser", "NemoGymUser", "OfficialClient"),
