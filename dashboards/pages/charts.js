@@ -58,7 +58,11 @@ function axis(label, log, values) {
     title: { text: label, standoff: 8, font: { size: 12 } }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", automargin: true,
     ticklabelstandoff: 4, autotickangles: [0, 90], exponentformat: "none", separatethousands: true,
   };
-  if (log) return { ...common, type: "log", minorloglabels: "complete", ...logTicks(Math.log10(least), Math.log10(most)) };
+  if (log) {
+    // Around a single value, Plotly shows a power of ten on each side.
+    const [from, to] = (least === most ? [least / 10, most * 10] : [least, most]).map(Math.log10);
+    return { ...common, type: "log", minorloglabels: "complete", ...logTicks(from, to) };
+  }
   const counts = known.length > 0 && known.every(Number.isInteger) && most < 6 && least > -6;
   return { ...common, dtick: counts ? 1 : undefined };
 }
@@ -66,7 +70,9 @@ function axis(label, log, values) {
 // `from` and `to` are powers of ten, as Plotly gives the range of a log axis.
 function logTicks(from, to) {
   const decades = to - from;
-  return decades > 0.8 ? { tickmode: "linear", dtick: decades > 2 ? 1 : "D2" } : { tickmode: "auto", dtick: null };
+  if (decades > 0.7) return { tickmode: "linear", dtick: decades > 2 ? 1 : "D2" };
+  // Plotly spaces these ticks evenly by value, so they crowd together at the high end unless there are few.
+  return { tickmode: "auto", dtick: null, nticks: 4 };
 }
 
 function percentileTicks(from, to, width) {
@@ -127,7 +133,7 @@ function layout(chart, named, lastStrip) {
     // Fixed margins keep the strips aligned.
     Object.assign(xaxis, { range: [0, stripsEnd * 1.01], dtick: undefined, automargin: false, title: lastStrip ? xaxis.title : undefined });
     Object.assign(yaxis, { fixedrange: true, automargin: false });
-    Object.assign(shape, { margin: { l: 70, r: 12, t: 6, b: lastStrip ? 46 : 26 }, showlegend: true });
+    Object.assign(shape, { margin: { l: 80, r: 12, t: 6, b: lastStrip ? 46 : 26 }, showlegend: true });
   }
   return shape;
 }

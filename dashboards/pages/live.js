@@ -93,9 +93,16 @@ function traces(chart) {
   });
 }
 
-function layout(chart) {
+function logScale(data) {
+  const values = data.flatMap((trace) => trace.y).filter((y) => y > 0);
+  const [least, most] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), values[0]));
+  // On a short range, Plotly's usual number of ticks gives labels that cover each other.
+  return { type: "log", minorloglabels: "complete", nticks: most / least > 150 ? 0 : 3 };
+}
+
+function layout(chart, data) {
   const axis = (text) => ({ title: { text, standoff: 8 }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", exponentformat: "none" });
-  const scale = chart.log ? { type: "log", minorloglabels: "complete" } : { rangemode: "tozero" };
+  const scale = chart.log ? logScale(data) : { rangemode: "tozero" };
   return {
     xaxis: { ...axis("seconds"), range: [rows[0].t_s, Math.max(rows.at(-1).t_s, 5)], hoverformat: ".0f" },
     yaxis: { ...axis(chart.unit), ...scale, hoverformat: ",.3~r", automargin: true },
@@ -115,7 +122,7 @@ async function draw() {
     const plot = chart.figure.querySelector(".plot");
     plot.hidden = !data.length;
     chart.figure.querySelector(".note").textContent = data.length ? "" : "Not measured.";
-    if (data.length) await Plotly.react(plot, data, layout(chart), { responsive: true, displayModeBar: false, showTips: false });
+    if (data.length) await Plotly.react(plot, data, layout(chart, data), { responsive: true, displayModeBar: false, showTips: false });
   }
   document.body.dataset.drawn = "";
 }

@@ -10,6 +10,7 @@ from browser import browser_page
 from playwright.sync_api import expect
 from running import FAST, turns
 
+from envusers.runs.page import Chart, Section, Series, write_page
 from envusers.runs.report_resources import first_rise
 
 MARKUP = '</script><img src=http://127.0.0.1:1/ id=x><a href="#">a&amp;'
@@ -213,3 +214,15 @@ def test_the_report_opens_offline_and_markup_stays_text(cli):
         assert browser.overlaps() == []
         assert browser.console_errors == []
         assert browser.outside_requests == []
+
+
+def test_the_labels_of_an_axis_do_not_cover_each_other_at_any_range(tmp_path):
+    ranges = [(3, 3), (0.83, 5.22), (1.1, 5.4), (0.9, 90), (0.2, 60_000)]
+    charts = [Chart("Latency", "s", "ms", [Series("step", [1, 2], ends)], log_y=True) for ends in ranges]
+    charts.append(Chart("Sessions", "s", "sessions", [Series("open", [1, 2], [0, 10**6])], shared_x=True))
+    write_page(tmp_path / "page.html", "Axes", "pass", "Axes", [], [Section("Charts", charts)])
+    with browser_page() as browser:
+        browser.page.set_viewport_size({"width": 400, "height": 900})
+        browser.open_file(tmp_path / "page.html")
+        assert browser.overlaps() == []
+        assert min(figure.locator(".ytick").count() for figure in browser.page.locator("figure").all()) >= 2
