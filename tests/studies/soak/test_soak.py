@@ -37,11 +37,11 @@ def test_memory_is_measured_and_the_ending_that_keeps_slots_named(cli):
 
 
 def test_descriptors_threads_zombies_and_rising_latency_are_found(cli):
-    server = "--leak-descriptors --leak-threads --isolation process --zombies --slowdown-per-reset 4ms"
+    server = "--leak-descriptors --leak-threads --isolation process --zombies --slowdown-per-reset 12ms"
     _, _, leaks = soak(cli, "--waves", 4, "--endings", "normal", "--settle", 0.6, "--fixture", server)
     for resource in ("descriptors", "threads", "zombies"):
         assert leaks[resource]["per_episode"] == pytest.approx(1, abs=0.2)
-    assert leaks["latency"]["per_episode"] == pytest.approx(4, rel=0.25)
+    assert leaks["latency"]["per_episode"] == pytest.approx(12, rel=0.25)
 
 
 def test_sessions_that_outlast_their_clients_are_warned_of_but_are_no_leak(cli):
