@@ -114,25 +114,23 @@ class Commands:
         self.processes.append(process)
         return process
 
-    def command(self, *arguments, env=None, prefix=()):
-        """Start `envusers ARGUMENTS`, behind the words of `prefix`."""
-        return self.spawn(*prefix, sys.executable, "-m", "envusers", *arguments, env=env)
+    def command(self, *arguments, env=None, prefix=(), cold=False):
+        """Start `envusers ARGUMENTS` as a fork of a warm template, which takes a fifth of the CPU time.
 
-    def start(self, *arguments, env=None, command="run", prefix=()):
-        """Start `envusers run ARGUMENTS`, or another command that takes --out, with a fresh directory.
-
-        It starts warm. To test the start itself, or the tree of processes, use `command` or give any `env`.
+        To test the start itself, or the tree of processes, make it `cold`. Behind the words of a `prefix`, it is cold.
         """
+        python = (*prefix, sys.executable, "-m") if cold or prefix else PYTHON
+        return self.spawn(*python, "envusers", *arguments, env=env)
+
+    def start(self, *arguments, command="run", **options):
+        """Start `envusers run ARGUMENTS`, or another command that takes --out, with a fresh directory."""
         out = self.folder / f"out{len(self.processes)}"
-        if env is None and not prefix:
-            process = self.spawn(*PYTHON, "envusers", command, *arguments, "--out", out)
-        else:
-            process = self.command(command, *arguments, "--out", out, env=env, prefix=prefix)
+        process = self.command(command, *arguments, "--out", out, **options)
         process.out = out
         return process
 
-    def run(self, *arguments, env=None, command="run", traceback=False):
-        return self.start(*arguments, env=env, command=command).wait(traceback=traceback)
+    def run(self, *arguments, traceback=False, **options):
+        return self.start(*arguments, **options).wait(traceback=traceback)
 
     def write(self, name, text):
         path = self.folder / name

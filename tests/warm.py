@@ -2,6 +2,7 @@
 
 Loading is most of what a short run or a server costs. After `divert_starts`, every such command that `subprocess` is
 given becomes a fork, and so do those that the forks start. A fork is a child of its template, not of its starter.
+If NETWORK_VARIABLE is in its environment, it enters the network namespace whose path that variable holds.
 Run as a program, this file is a template.
 """
 
@@ -28,6 +29,7 @@ from socket import AF_UNIX, SOCK_DGRAM, recv_fds, send_fds, socket
 # gevent patches `os`, `select` and `socket` in the template for Locust. `posix` and the names above stay as they were.
 
 PYTHON = (sys.executable, "-P", "-m")
+NETWORK_VARIABLE = "TEST_NETWORK_NAMESPACE"
 _TEMPLATE_FOR = {
     "envusers run": "locust",
     "envusers.harness.main": "locust",
@@ -168,6 +170,10 @@ def _become(command, cwd, environment, descriptors):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
+    if namespace := environment.get(NETWORK_VARIABLE):
+        with open(namespace) as file:
+            if ctypes.CDLL(None).setns(file.fileno(), 0):
+                raise OSError(f"cannot enter {namespace}")
     _show_as(command)
     *streams, news = descriptors
     for own, given in enumerate(streams):

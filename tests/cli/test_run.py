@@ -136,7 +136,7 @@ def test_without_linuxs_features_a_run_works_and_says_what_it_lacks(cli):
         """,
     )
     with serve() as server:
-        run = cli.run("--host", server.url, *FAST, env={"PYTHONPATH": str(cli.folder)})
+        run = cli.run("--host", server.url, *FAST, env={"PYTHONPATH": str(cli.folder)}, cold=True)
     summary = run.summary
     assert (run.code, summary["ops"]["reset"]["clock"], summary["server"]["pss_peak_bytes"]) == (0, "timer", None)
     assert summary["server"]["rss_peak_bytes"] > 0
@@ -144,7 +144,7 @@ def test_without_linuxs_features_a_run_works_and_says_what_it_lacks(cli):
 
 
 def test_help_shows_our_options(cli):
-    output = cli.command("run", "--help").wait().output
+    output = cli.command("run", "--help", cold=True).wait().output
     assert all(option in output for option in ("--reset-concurrency", "--scale", "--threshold", "--web"))
 
 

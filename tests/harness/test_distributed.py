@@ -13,6 +13,7 @@ import psutil
 import pytest
 from running import FAST, find_tool, free_port, think, turns
 from servers import serve
+from warm import NETWORK_VARIABLE
 
 TWO_CLASSES = """
     from locust import between
@@ -46,7 +47,7 @@ def test_a_seed_gives_the_same_plans_with_one_process_or_four(cli, shape):
     data = cli.write("data.csv", "scenario;task_idx\n007;1\n008;2\n009;3\n")
     options = (cli.write("two.py", TWO_CLASSES), "-u", 8, *shape, "--reset-data", data)
     alone = cli.run(*options, "--seed", 7)
-    spread = cli.run(*options, "--seed", 7, "--processes", 4, env={"PYTHONHASHSEED": "1"})
+    spread = cli.run(*options, "--seed", 7, "--processes", 4, env={"PYTHONHASHSEED": "1"}, cold=True)
     assert plans(alone) == plans(spread)
     assert len({episode["worker"] for episode in spread.episodes}) == 4
     assert [episode["user"] for episode in alone.episodes].count("Slow") == len(alone.episodes) / 4
@@ -163,14 +164,17 @@ class Network:
         return self.names[-1]
 
     def host(self, name):
-        """Returns its address, and the words that run a command on it."""
+        """Returns its address, and the variables that start a warm command on it."""
         host, address = self.namespace(name), f"10.99.0.{len(self.names)}"
         self.run("-n", self.switch, "link", "add", f"to-{name}", "type", "veth", "peer", "name", "eth0", "netns", host)
         self.run("-n", self.switch, "link", "set", f"to-{name}", "master", "bridge0", "up")
         self.run("-n", host, "address", "add", f"{address}/24", "dev", "eth0")
         for device in ("eth0", "lo"):
             self.run("-n", host, "link", "set", device, "up")
-        return address, (self.ip, "netns", "exec", host)
+        return address, {NETWORK_VARIABLE: f"/run/netns/{host}"}
+
+    def output(self, name, *command):
+        return subprocess.check_output([self.ip, "netns", "exec", f"{self.prefix}-{name}", *command], text=True)
 
 
 @pytest.fixture
@@ -189,21 +193,19 @@ def network():
 def test_four_hosts_run_1000_sessions_for_three_steps_with_exact_totals(cli, network):
     (server_ip, on_server), (master_ip, on_master) = network.host("server"), network.host("master")
     token = {"ENVUSERS_AGENT_TOKEN": "open-sesame"}
-    server = cli.command("serve", "--host", server_ip, "--env", "benchmark", prefix=on_server)
+    server = cli.command("serve", "--host", server_ip, "--env", "benchmark", env=on_server)
     server.wait_for_output("listening")
     idle_bytes = psutil.Process(server.pid).memory_full_info().pss
-    cli.command("agent", "--server-port", 8000, "--bind", server_ip, env=token, prefix=on_server).wait_for_output(
-        "listening"
-    )
+    cli.command("agent", "--server-port", 8000, "--bind", server_ip, env=token | on_server).wait_for_output("listening")
     load = ("--host", f"{server_ip}:8000", "-u", 1000, "--rl-steps", 3, "--hold", "--wait", 0.2, *turns(2))
     master = cli.start(
-        "benchmark", "--master", "--expect-workers", 2, *load, "--monitor-url", server_ip, env=token, prefix=on_master
+        "benchmark", "--master", "--expect-workers", 2, *load, "--monitor-url", server_ip, env=token | on_master
     )
     for name in ("worker1", "worker2"):
-        cli.command("run", "benchmark", "--worker", "--master-host", master_ip, prefix=network.host(name)[1])
+        cli.command("run", "benchmark", "--worker", "--master-host", master_ip, env=network.host(name)[1])
     summary = master.wait(timeout_s=170).summary
     ask = f"import json, urllib.request as u; print(json.load(u.urlopen('http://{server_ip}:8000/stats'))['served'])"
-    served = ast.literal_eval(cli.spawn(*on_master, sys.executable, "-c", ask).wait().output)
+    served = ast.literal_eval(network.output("master", sys.executable, "-c", ask))
     assert (master.code, summary["episodes"]["ok"], summary["sessions"]["peak"]) == (0, 3000, 1000)
     assert [summary["ops"][op]["count"] for op in ("reset", "step", "done")] == [3000, 6000, 3000]
     assert [served[op] for op in ("reset", "step", "close")] == [3000, 6000, 3000]
@@ -213,8 +215,8 @@ def test_four_hosts_run_1000_sessions_for_three_steps_with_exact_totals(cli, net
 @pytest.mark.parametrize(("fixture", "code"), [((), 2), (("--fixture", "--host 0.0.0.0"), 0)])
 def test_a_remote_worker_reaches_the_bundled_server_or_is_told_why_not(cli, network, fixture, code):
     master_ip, on_master = network.host("master")
-    master = cli.start("--master", "-u", 2, *FAST, *fixture, prefix=on_master)
-    worker = cli.command("run", "--worker", "--master-host", master_ip, prefix=network.host("worker")[1])
+    master = cli.start("--master", "-u", 2, *FAST, *fixture, env=on_master)
+    worker = cli.command("run", "--worker", "--master-host", master_ip, env=network.host("worker")[1])
     assert master.wait().code == code
     for process in (master, worker.wait()):
         assert ("--fixture '--host 0.0.0.0'" in process.words) == bool(code)
@@ -224,8 +226,8 @@ def test_running_out_of_ports_is_named_and_source_addresses_cure_it(cli, network
     def run_with_50_ports(name, *options):
         # Each run has a host of its own, because the closed connections of a run keep their ports for a minute.
         _, inside = network.host(name)
-        cli.spawn(*inside, "sh", "-c", "echo 40000 40049 > /proc/sys/net/ipv4/ip_local_port_range").wait()
-        return cli.start("-u", 70, "--hold", *FAST, *turns(1), *options, prefix=inside).wait()
+        network.output(name, "sh", "-c", "echo 40000 40049 > /proc/sys/net/ipv4/ip_local_port_range")
+        return cli.start("-u", 70, "--hold", *FAST, *turns(1), *options, env=inside).wait()
 
     starved = run_with_50_ports("starved")
     assert starved.code == 3

@@ -32,9 +32,8 @@ def workers(run):
 )
 def test_totals_equal_the_servers_own_after_a_signal(cli, number, options, whole_group):
     with serve("--tool-delay", 0.02) as server:
-        run = cli.start(
-            "--host", server.url, "-u", 30, "-t", 120, *FAST, "--verbose", "--csv", "stats", *options, env={}
-        )
+        load = ("--host", server.url, "-u", 30, "-t", 120, *FAST)
+        run = cli.start(*load, "--verbose", "--csv", "stats", *options, cold=whole_group)
         run.wait_for_row(lambda row: row["episodes"]["ok"] > 30)
         processes = family(run)
         (run.send_to_group if whole_group else run.send)(number)
@@ -61,7 +60,7 @@ def test_totals_equal_the_servers_own_after_a_signal(cli, number, options, whole
     ("number", "options"), [(signal.SIGINT, ()), (signal.SIGKILL, ()), (signal.SIGKILL, TWO_WORKERS)]
 )
 def test_no_server_or_child_outlives_the_run(cli, number, options):
-    run = cli.start("-u", 4, *think(60), "--fixture", "--isolation process", *options, env={})
+    run = cli.start("-u", 4, *think(60), "--fixture", "--isolation process", *options, cold=True)
     run.wait_for_row(lambda row: (row["server"].get("children") or 0) >= 5)
     processes = family(run)
     run.send(number)
@@ -84,7 +83,7 @@ def test_a_killed_session_child_fails_its_episode(cli):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
 def test_a_worker_that_is_lost_mid_step_makes_the_run_invalid(cli, number):
-    run = cli.start("-u", 8, "--rl-steps", 50, *think(1), *turns(4), *TWO_WORKERS, env={})
+    run = cli.start("-u", 8, "--rl-steps", 50, *think(1), *turns(4), *TWO_WORKERS, cold=number == signal.SIGKILL)
     run.wait_for_row(lambda row: row["sessions"] == 8)
     processes = family(run)
     workers(run)[0].send_signal(number)
@@ -156,7 +155,7 @@ def test_a_repeated_signal_ends_a_run_whose_user_will_not_stop(cli):
         from envusers.locustfiles import episodes
         import gevent
 
-        signals._PATIENCE_S = 0.2
+        signals._IGNORE_REPEATS_S /= 50
 
         class Stuck(episodes.Agent):
             def on_stop(self):
@@ -164,7 +163,7 @@ def test_a_repeated_signal_ends_a_run_whose_user_will_not_stop(cli):
                 gevent.sleep(600)
         """,
     )
-    run = cli.start(locustfile, *think(600), env={})
+    run = cli.start(locustfile, *think(600), cold=True)
     run.wait_for_row(lambda row: row["sessions"])
     processes = family(run)
     run.send(signal.SIGINT)
@@ -182,6 +181,6 @@ def test_locusts_csv_writer_does_not_fail_during_a_slow_exit(cli):
         # This lasts longer than the second between two writes.
         atexit.register(time.sleep, 1.2)
     """
-    run = cli.run(cli.write("slow_exit.py", source), "-u", 1, *FAST, *turns(1), "--csv", "stats", env={})
+    run = cli.run(cli.write("slow_exit.py", source), "-u", 1, *FAST, *turns(1), "--csv", "stats")
     assert run.code == 0
     assert "Aggregated" in (cli.folder / "stats_stats.csv").read_text()

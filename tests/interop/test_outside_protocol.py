@@ -72,7 +72,7 @@ def server():
 def ask(cli, site, server):
     def ask(command, *arguments):
         host = f"127.0.0.1:{server.server_port}"
-        process = cli.run(*arguments, "--host", host, command=command, env={"PYTHONPATH": str(site)})
+        process = cli.run(*arguments, "--host", host, command=command, env={"PYTHONPATH": str(site)}, cold=True)
         name = "summary" if command == "run" else command
         return process, json.loads((process.out / f"{name}.json").read_text())
 

@@ -155,7 +155,7 @@ def test_the_documented_protocol_is_detected_played_and_closed_after_every_failu
     cli.write("arcade.py", source)
     with scripted(arcade := Arcade()) as server:
         variables = {"PYTHONPATH": str(cli.folder), "ENVUSERS_TOKEN": "arcade-key"}
-        run = cli.run("--host", server.url, "--episodes", 4, *FAST, *turns(5), env=variables)
+        run = cli.run("--host", server.url, "--episodes", 4, *FAST, *turns(5), env=variables, cold=True)
     assert "Detected Arcade" in run.output
     failures = [(e["failure"]["kind"], e["failure"]["phase"]) for e in run.episodes[1:]]
     assert failures == [("server_error", "tool_call"), ("disconnected", "tool_call"), ("server_error", "ping")]

@@ -47,7 +47,7 @@ def test_a_pool_has_the_released_keys_and_thresholds_and_compares_with_the_store
     thresholds = [f"--threshold={metric}<={limit}" for metric, limit in metrics.items()]
     thresholds += [f"--threshold={text}" for text in RELEASED["other_thresholds"]]
     with serve() as healthy, serve("--error-rate", 1) as failing:
-        run = cli.run(*POOL, "--hosts", f"{healthy.url},{failing.url}", *thresholds, env={})
+        run = cli.run(*POOL, "--hosts", f"{healthy.url},{failing.url}", *thresholds, cold=True)
 
     assert (run.code, run.summary["episodes"]["ok"], run.summary["failures"]["server_error"]) == (1, 5, 5)
     assert run.episodes[0]["info"]["reset_data"] == {"scenario": "shop", "task_idx": 3, "customer": "007"}
@@ -146,7 +146,7 @@ def test_the_web_ui_plays_the_examples_and_has_the_released_routes_and_metrics(c
     ]
     ui = WebUi(port := free_port())
     options = ("--think-min", 0.01, "--rl-steps", 10**6, "--group-size", 2, "--gpus", 8, "--seed", 1)
-    run = cli.start(",".join(locustfiles), "--web", "--web-port", port, "--class-picker", *options, env={})
+    run = cli.start(",".join(locustfiles), "--web", "--web-port", port, "--class-picker", *options)
     wait_for(lambda: run.process.poll() is not None or ui.is_up(), timeout_s=60)
 
     ui.play_until_it_exports("during RL steps", user_classes="Shopper", user_count=8, keep=4, think_max=0.02)

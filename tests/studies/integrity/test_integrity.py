@@ -54,5 +54,5 @@ def test_nothing_to_compare_is_no_pass(cli):
 
 
 def test_a_vector_pool_is_refused_with_the_reason(cli):
-    process = cli.run("vector", command="integrity")
+    process = cli.run("vector", "-u", 2, command="integrity")
     assert process.code == 2 and "its reset takes no seed" in process.output
