@@ -31,6 +31,8 @@ def study_main(name: str, argv: Sequence[str]) -> int:
     with signals_as_interrupts():
         summary, directory = run_study(study, study.options.from_options(vars(parsed)), locustfile, run_arguments, say)
     say(f"\nResults: {directory / f'{name}.json'} and {REPORT} beside it\n")
+    if summary["bundled_server"]:
+        say("This answer is about the bundled demo server. Use --host to test your own.")
     for warning in () if study.composite else summary["warnings"]:
         say(f"Warning ({warning['code']}): {warning['message']}")
     say("\n".join(wrapped(line, indent="   ") if study.composite else line for line in summary["answer"]))

@@ -1,6 +1,6 @@
 """The sentences about a run that the console, the web UI and the report have in common."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from envusers.analysis.replay import reranking_in_words
 from envusers.core.records import OUTCOMES
@@ -15,10 +15,15 @@ _NAMED_TOOLS = 3
 _BLAMED = {"agent": "blamed on the agent", "server": "blamed on the server", "unclear": "with the blame unclear"}
 
 
-def describe_target(description: RunDescription) -> str:
+def describe_hosts(hosts: Iterable[str], *, bundled: bool) -> str:
     """Name the servers under test, and say so if one is the bundled server."""
-    hosts = listed(list(dict.fromkeys(host for user in description["users"] for host in user["hosts"])))
-    return f"the bundled demo server at {hosts}" if description["bundled_server"] else hosts
+    names = listed(list(dict.fromkeys(hosts)))
+    return f"the bundled demo server at {names}" if bundled else names
+
+
+def describe_target(description: RunDescription) -> str:
+    hosts = (host for user in description["users"] for host in user["hosts"])
+    return describe_hosts(hosts, bundled=description["bundled_server"])
 
 
 def headline(summary: Summary) -> str:

@@ -20,6 +20,7 @@ from envusers.core.warnings import strict_reasons, warning
 from envusers.launch.child import LOG
 from envusers.runs.directory import REPORT, RUN, claim_directory
 from envusers.runs.page import Section, write_page
+from envusers.runs.wording import describe_hosts
 from envusers.studies.launcher import CutShort, Launcher
 from envusers.studies.options import RunArguments, StudyOptions
 
@@ -111,6 +112,8 @@ def run_study(
     with launcher.servers(study.most_users(options)):
         directory = launcher.directory = claim_directory(options.directory(), study.name, f"{study.name}.json")
         try:
+            if launcher.bundled:
+                launcher.say("No --host was given, so this tests the bundled demo server.")
             for note in arguments.notes:
                 launcher.say(f"Note: {note}")
             return StudyResult(play(study, options, launcher, study.data())[0], directory)
@@ -170,8 +173,12 @@ def conclude(findings: Findings, run_warnings: Mapping[str, str], *, strict: boo
     }
 
 
+def describe_tested(summary: Mapping[str, Any]) -> str:
+    return describe_hosts(summary["hosts"], bundled=summary["bundled_server"])
+
+
 def _write(study: Study[Any, Any], summary: dict[str, Any], launcher: Launcher) -> None:
-    directory, title = launcher.directory, f"envusers {study.name}: {', '.join(summary['hosts'])}"
+    directory, title = launcher.directory, f"envusers {study.name}: {describe_tested(summary)}"
     sentences = summary["reasons" if study.composite else "answer"]
     try:
         text = orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)

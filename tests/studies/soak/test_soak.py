@@ -22,7 +22,9 @@ def test_a_healthy_server_is_not_accused(cli):
     )
     assert (process.code, result["format"], result["leaks"], result["warnings"]) == (0, 1, [], [])
     assert result["endings"] == ["normal", "mid_call", "silent"] and result["silence"]["ended"]
-    assert "No leak of" in (process.out / "report.html").read_text()
+    page = (process.out / "report.html").read_text()
+    assert "No leak of" in page and "soak: the bundled demo server at" in page
+    assert "This answer is about the bundled demo server" in process.output
 
 
 def test_memory_is_measured_and_the_ending_that_keeps_slots_named(cli):
