@@ -115,10 +115,10 @@ def _cores(evidence: Evidence, given: float | None) -> tuple[float, str] | None:
     own = min(filter(None, (sample.cpu_limit_cores, sample.cores)), default=None)
     if (cores := given or own) is None:
         return None
-    origin = "--replica-cores" if given else "its cgroup's limit" if own == sample.cpu_limit_cores else "on its machine"
+    origin = "--replica-cores" if given else "its cgroup's limit" if own == sample.cpu_limit_cores else "its machine's"
     words = f"{cores:.3g} core{'s' * (cores != 1)} ({origin})"
     if most is not None and most < cores:
-        return most, f"{words} but processes to fill only {most:.2g}"
+        return most, f"{words}, of which its processes can use only {most:.2g}"
     return cores, words
 
 
@@ -174,8 +174,8 @@ def _cpu(evidence: Evidence) -> Iterator[_Found]:
     episode_s = evidence.episode_s(evidence.think_s)
     spare = max(0, _USED * cores[0] - (evidence.cost["idle_cores"] or 0))
     basis = (
-        f"it has {cores[1]}, and a session that thinks for {duration(evidence.think_s * 1000)} a turn takes up to "
-        f"{duration(interval[1] * 1000)} of CPU time every {duration(episode_s * 1000)}"
+        f"it has {cores[1]}. An episode takes up to {duration(interval[1] * 1000)} of CPU time, and lasts "
+        f"{duration(episode_s * 1000)} with {duration(evidence.think_s * 1000)} of thinking a turn"
     )
     # One session always runs, however slowly.
     yield _Found("cpu", max(1, spare * episode_s / interval[1]), basis)

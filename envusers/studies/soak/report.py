@@ -30,7 +30,7 @@ def sections_of(result: SoakResult) -> list[Section]:
             ]
         )
     header = ["Resource", "Finding", "Per episode, all endings", "95% interval", "Leaking endings"]
-    header += ["Limit", "Reached in training step"]
+    header += ["Limit", "Reached in step"]
     # What leaks comes first.
     names = sorted(result["resources"], key=lambda name: name not in leaks)
     charts = [_latency_chart(result["steps"]) if name == "latency" else _chart(name, result["steps"]) for name in names]
