@@ -156,4 +156,9 @@ def describe_idle(way: str, found: IdleResult) -> str:
     lasted = "the session survived no gap" if longest_s is None else f"the longest gap survived was {longest_s:g} s"
     if longest_s is not None and longest_s > fatal_s:
         doubt += " A session survived a longer gap, so idleness may not be the cause."
+    elif waited_s := found["longest_ping_wait_s"]:
+        doubt += (
+            f" A ping can come at the very start of a gap, so only {waited_s:.3g} s is known to be safe. That is the "
+            "longest that a ping waited for its answer in a session that survived."
+        )
     return f"{WAYS[way]}, {lasted}, and the session died in one of {fatal_s:g} s: {cause}.{doubt}"

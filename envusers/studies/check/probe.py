@@ -26,6 +26,7 @@ from envusers.workload.plans import Plan
 
 _PLAN = json.loads(os.environ["ENVUSERS_CHECK"])
 _MOST_TOOLS = 100
+_READ_PINGS_S = 0.02
 _TOOLS_S = 10.0
 _TRIES = 3
 
@@ -105,11 +106,19 @@ class _CheckHooks(EpisodeHooks):
         if answers_pings:
             self.runner.think(idle_s)
         else:
-            time.sleep(idle_s)
+            user.episode.info["ping_waited_s"] = self._ignore_pings(idle_s)
         if (after := self._episode_id(user)) != before:
             raise EnvFailure("session_lost", "the episode id changed", f"from {before} to {after}")
         self._act(user)
         user.episode.info["survived"] = True
+
+    def _ignore_pings(self, idle_s: float) -> float | None:
+        """Return how long the server's last ping had waited by the end, or None if no ping with a timestamp came."""
+        assert self.runner.session is not None
+        time.sleep(idle_s)
+        ended_at, clock = time.perf_counter(), self.runner.session.clock
+        self.runner.think(_READ_PINGS_S)
+        return round(max(0.0, ended_at - clock.arrived_at()), 3) if clock.stamp_ns else None
 
     def _act(self, user: EnvUser) -> None:
         """Play one turn. For a protocol with no tools and no schema, only the locustfile knows a valid action."""

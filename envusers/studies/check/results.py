@@ -70,6 +70,8 @@ class IdleGap(TypedDict):
 class IdleResult(TypedDict):
     longest_survived_s: float | None
     shortest_fatal_s: float | None
+    longest_ping_wait_s: float | None
+    """The longest that a ping waited for its answer in a session that survived."""
     rungs: list[IdleGap]
 
 
@@ -148,6 +150,7 @@ def read_idle(tests: Sequence[IdleTest], records: Sequence[Mapping[str, Any]]) -
     by_index = {record["index"]: record for record in records}
     pings = not all(test.answers_pings for test in tests)
     ways: dict[str, list[IdleGap]] = {}
+    ping_waits_s: dict[str, list[float]] = {}
     for index, (gap_s, answered) in enumerate(tests):
         record = by_index.get(index, {})
         survived = record.get("info", {}).get("survived")
@@ -156,10 +159,13 @@ def read_idle(tests: Sequence[IdleTest], records: Sequence[Mapping[str, Any]]) -
         way = "no_pings" if not pings else "answered" if answered else "unanswered"
         failure = None if survived else record.get("failure")
         ways.setdefault(way, []).append({"gap_s": gap_s, "survived": survived, "failure": failure})
+        if survived and (waited_s := record["info"].get("ping_waited_s")):
+            ping_waits_s.setdefault(way, []).append(waited_s)
     return {
         way: {
             "longest_survived_s": max((gap["gap_s"] for gap in gaps if gap["survived"]), default=None),
             "shortest_fatal_s": min((gap["gap_s"] for gap in gaps if gap["survived"] is False), default=None),
+            "longest_ping_wait_s": max(ping_waits_s.get(way, ()), default=None),
             "rungs": gaps,
         }
         for way, gaps in ways.items()

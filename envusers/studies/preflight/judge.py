@@ -1,6 +1,7 @@
 """Turns the findings of a preflight into go, no go or cannot tell, and writes the answer that fits on one screen."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -169,9 +170,10 @@ def _trainer_settings(data: PreflightData, findings: Sequence[Finding]) -> Itera
     if most and (2 * most <= held or any(finding["code"] == "burst_dropped" for finding in findings)):
         yield {"name": "reset_concurrency", "value": most, "advice": f"Start at most {most:,} rollouts at once."}
     if fatal_s := ping_timeout_s(idle):
-        safe_s = min(idle["idle"]["unanswered"]["longest_survived_s"] or 0, fatal_s)
-        longer = f" for more than {safe_s:g} s" if safe_s else ""
-        advice = f"Do not block the trainer's event loop{longer}, or the server's pings go unanswered."
+        # A whole gap that was survived is not safe, because a ping can come at the very start of a block.
+        safe_s = math.floor(min(idle["idle"]["unanswered"]["longest_ping_wait_s"] or 0, fatal_s))
+        longer = f" for more than {safe_s} s" if safe_s else ""
+        advice = f"Do not block the trainer's event loop{longer}, because unanswered pings end a session."
         yield {"name": "longest_block_s", "value": safe_s, "advice": advice}
     if example := check.get("reset_data"):
         yield {"name": "reset_data", "value": example, "advice": f"Reset with data like {json.dumps(example)}."}

@@ -45,6 +45,8 @@ def test_a_healthy_server_passes_and_only_unanswered_pings_end_a_session(cli):
     assert {"connect", "reset", "list_tools", "tool_call", "done"} <= set(result["episode"]["ops"])
     assert result["idle"]["answered"]["longest_survived_s"] == 3
     assert result["idle"]["unanswered"]["longest_survived_s"] < result["idle"]["unanswered"]["shortest_fatal_s"] <= 3
+    assert 0 < result["idle"]["unanswered"]["longest_ping_wait_s"] < result["idle"]["unanswered"]["shortest_fatal_s"]
+    assert "is known to be safe" in process.output and "bundled" not in process.output
     assert "Idle gaps" in (process.out / "report.html").read_text()
     assert_has_released_keys("check.json", result)
 

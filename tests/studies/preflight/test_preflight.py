@@ -39,9 +39,10 @@ def slow(limit):
     return {"capacity": {"max_sessions": 20, "limit": limit, "at_least": False, "workload": {"think_mean_s": 0.35}}}
 
 
-def dies(ways, gap_s):
+def dies(ways, gap_s, survived_s=None, ping_wait_s=None):
     gap = {"gap_s": gap_s, "survived": False, "failure": {"reason": "closed", "detail": ""}}
-    found = {"longest_survived_s": None, "shortest_fatal_s": gap_s, "rungs": [gap]}
+    found = {"longest_survived_s": survived_s, "shortest_fatal_s": gap_s, "rungs": [gap]}
+    found["longest_ping_wait_s"] = ping_wait_s
     return {"idle": {"idle": dict.fromkeys(ways.split(), found)}}
 
 
@@ -110,6 +111,12 @@ def test_the_advised_timeouts_allow_for_the_slowest_call_of_any_part(stall, time
     data = PreflightData(parts={"step": Part({**PASSED, **OWN_KEYS["step"]})}, slow_call=slow_call, stall=stall)
     settings = judge(PreflightOptions(sessions=64), data).details["trainer_settings"]
     assert [setting["value"] for setting in settings] == timeouts_s
+
+
+@pytest.mark.parametrize(("ping_wait_s", "safe_s"), [(19.4, 19), (None, 0)])
+def test_the_trainer_may_block_only_for_as_long_as_a_ping_was_seen_to_wait(ping_wait_s, safe_s):
+    settings = preflight_with(**dies("unanswered", 52, 39, ping_wait_s)).details["trainer_settings"]
+    assert [(each["name"], each["value"]) for each in settings] == [("longest_block_s", safe_s)]
 
 
 def test_a_stalled_call_comes_before_the_parts_that_it_stopped():
