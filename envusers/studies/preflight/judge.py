@@ -185,6 +185,8 @@ def _not_tested(data: PreflightData) -> Iterator[str]:
         yield "No episode called a verifier. If the env has a verify tool, add --verify."
     if data.rewards and not any(reward for _, reward in data.rewards):
         yield "Every reward was 0, so a lost reward could not show. Give episodes that earn one with --replay."
+    if soak := data.summary_of("soak"):
+        yield from soak["not_tested"]
 
 
 def figures_in_words(result: PreflightResult) -> Iterator[str]:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.text import one_line
+from envusers.inputs.option_files import Files
+from envusers.inputs.rollouts.episodes import LoggedEpisode
 from envusers.launch.command import path_of_module
 from envusers.protocols.client import Client
 from envusers.protocols.replies import Reply
@@ -24,6 +26,7 @@ TRIALS = 8
 """A tool that answers at random passes one trial by chance at most one time in four."""
 
 _CALLS = 12
+_LOGGED_EPISODES = 20
 _TIMEOUT_S = 20.0
 
 ToolCall = tuple[str, dict[str, Any]]
@@ -37,23 +40,34 @@ class KeptState(NamedTuple):
     """Its answer for a session that the server had never seen."""
 
 
-def ask_about_closed_sessions(launcher: Launcher, notes: list[str]) -> KeptState | None:
-    """If no kept state is found, this adds a note that says how far the answer goes."""
-    inputs, target, protocol = launcher.arguments.files.inputs, launcher.targets[0], launcher.protocol
-    given = [(row["tool_name"], row.get("arguments") or {}) for row in inputs.action_rows or () if "tool_name" in row]
-    if not given and (launcher.settings.replay or launcher.locustfile != path_of_module(protocol.locustfile)):
-        notes.append("Cannot tell whether closed sessions are kept: give --action with calls that may be used to ask.")
+def ask_about_closed_sessions(launcher: Launcher, notes: list[str], not_tested: list[str]) -> KeptState | None:
+    """If no kept state is found, this adds a sentence to `notes`. If it cannot ask, it adds one to `not_tested`."""
+    files, target, protocol = launcher.arguments.files, launcher.targets[0], launcher.protocol
+    reset_data, given = _users_own_calls(files)
+    if not given and (files.rollouts or launcher.locustfile != path_of_module(protocol.locustfile)):
+        not_tested.append("Cannot tell whether closed sessions are kept. Give --action with calls that show a state.")
         return None
     launcher.say("Asking whether closed sessions are kept")
     try:
         target.facts = protocol.client.inspect(target)
-        kept = find_kept_state(protocol.client, target, (inputs.reset_rows or [{}])[0], given)
+        kept = find_kept_state(protocol.client, target, reset_data, given)
     except (EnvFailure, SetupError) as error:
-        notes.append(f"Cannot tell whether closed sessions are kept, because asking failed ({error}).")
+        not_tested.append(f"Cannot tell whether closed sessions are kept, because asking failed ({error}).")
         return None
     if kept is None:
         notes.append("No tool's answer showed the state of a closed session.")
     return kept
+
+
+def _users_own_calls(files: Files) -> tuple[dict[str, Any], list[ToolCall]]:
+    """Return reset data with the calls of --action, or else those of the longest of the first logged episodes."""
+    reset_data, actions = (files.inputs.reset_rows or [{}])[0], files.inputs.action_rows or ()
+    calls = [(row["tool_name"], row.get("arguments") or {}) for row in actions if "tool_name" in row]
+    if calls or not (logs := files.rollouts):
+        return reset_data, calls
+    first = (LoggedEpisode.from_plain(logs.episode_at(place)) for place in range(min(len(logs), _LOGGED_EPISODES)))
+    logged = max(first, key=lambda episode: len(episode.calls))
+    return logged.reset or reset_data, [(call.name, call.arguments or {}) for call in logged.calls if call.name]
 
 
 def kept_sessions_leak(batch: int) -> Leak:

@@ -53,6 +53,8 @@ class SoakData(StudyData):
     admitted_at_end: int | None = None
     kept_state: KeptState | None = None
     notes: list[str] = field(default_factory=list)
+    not_tested: list[str] = field(default_factory=list)
+    """A sentence for each kind of leak that the soak could not look for."""
     training_batch: int | None = None
     """The episodes in a step of the training run, if that is known. Leaks are projected for it, and not for `batch`."""
 
@@ -71,7 +73,7 @@ def drive(launcher: Launcher, options: SoakOptions, data: SoakData, meanwhile: M
     finally:
         data.parts = soak.parts()
     if launcher.traits.answers_unknown_sessions and data.summary and data.summary["episodes"]["ok"]:
-        data.kept_state = ask_about_closed_sessions(launcher, data.notes)
+        data.kept_state = ask_about_closed_sessions(launcher, data.notes, data.not_tested)
 
 
 def _endings(launcher: Launcher, asked: Sequence[str], notes: list[str]) -> list[str]:

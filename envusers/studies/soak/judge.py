@@ -38,6 +38,7 @@ class SoakResult(TypedDict):
     steps: list[dict[str, Any]]
     """The fields of each `Part`."""
     silence: Silence | None
+    not_tested: list[str]
 
 
 def judge(options: SoakOptions, data: SoakData) -> Findings:
@@ -78,8 +79,9 @@ def judge(options: SoakOptions, data: SoakData) -> Findings:
         },
         "steps": [asdict(part) for part in parts],
         "silence": data.silence,
+        "not_tested": data.not_tested,
     }
-    warnings, notes = {}, list(data.notes)
+    warnings, notes = {}, [*data.not_tested, *data.notes]
     if data.silence and data.silence["ended"]:
         notes.append(describe_silence(data.silence, data.batch))
     elif data.silence:
@@ -116,8 +118,7 @@ def _verdict(data: SoakData, findings: dict[str, Finding], leaks: list[Leak]) ->
         return "invalid", "This soak cannot tell whether the server leaks", reasons
     if data.silence and not data.silence["ended"]:
         return "info", "No leak was proven, but the server kept the sessions of silent clients", []
-    unclear = any(finding.status == "unclear" for finding in findings.values())
-    if unclear:
+    if data.not_tested or any(finding.status == "unclear" for finding in findings.values()):
         return "info", "No leak was proven, but one could not be ruled out either", []
     return "pass", "The server showed no leak", []
 

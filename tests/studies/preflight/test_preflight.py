@@ -20,7 +20,7 @@ OWN_KEYS = {
     "capacity": {"max_sessions": 64, "limit": "not_reached", "at_least": True, "hot_lines": None},
     "step": {"episodes": {"ok": 64, "started": 64, "failed": 0}, "ops": {}},
     "integrity": {"foreign_markers": 0, "mismatches": 0},
-    "soak": {"leaks": [], "episodes": 640, "silence": None, "resources": {}},
+    "soak": {"leaks": [], "episodes": 640, "silence": None, "resources": {}, "not_tested": []},
     "idle": {"idle": None, "idle_connection": None},
 }
 MISMATCHED = {"verdict": "fail", "mismatches": 3, "reasons": ["3 sessions went wrong."]}
@@ -113,10 +113,15 @@ def test_the_advised_timeouts_allow_for_the_slowest_call_of_any_part(stall, time
     assert [setting["value"] for setting in settings] == timeouts_s
 
 
+def test_a_leak_that_the_soak_could_not_look_for_is_said():
+    found = preflight_with(soak={"verdict": "info", "not_tested": ["Cannot tell whether closed sessions are kept."]})
+    assert "Not tested: Cannot tell whether closed sessions are kept." in found.answer
+
+
 @pytest.mark.parametrize(("ping_wait_s", "safe_s"), [(19.4, 19), (None, 0)])
 def test_the_trainer_may_block_only_for_as_long_as_a_ping_was_seen_to_wait(ping_wait_s, safe_s):
     settings = preflight_with(**dies("unanswered", 52, 39, ping_wait_s)).details["trainer_settings"]
-    assert [(each["name"], each["value"]) for each in settings] == [("longest_block_s", safe_s)]
+    assert {each["name"]: each["value"] for each in settings}["longest_block_s"] == safe_s
 
 
 def test_a_stalled_call_comes_before_the_parts_that_it_stopped():

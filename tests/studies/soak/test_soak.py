@@ -56,6 +56,13 @@ def test_sessions_that_outlast_their_clients_are_warned_of_but_are_no_leak(cli):
     assert "Cannot tell whether silent sessions leak" in process.output
 
 
+def test_a_replay_asks_with_its_logged_calls_whether_closed_sessions_are_kept(cli):
+    calls = [{"name": "save_note", "arguments": {"text": "mine"}}, {"name": "list_notes", "arguments": {}}]
+    options = ("--replay", cli.write("log.jsonl", json.dumps({"calls": calls})), "--endings", "normal", "-u", 2)
+    process, result, leaks = soak(cli, *options, "--fixture", "--free-session-on never", name="nemo_gym")
+    assert (process.code, "sessions" in leaks, result["not_tested"]) == (1, True, [])
+
+
 def test_failed_episodes_are_no_pass(cli):
     process, result, _ = soak(cli, "-u", 1, "--fixture", "--error-rate 1", name="vector")
     assert (process.code, result["leaks"], result["endings"]) == (1, [], ["normal"])
