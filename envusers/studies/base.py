@@ -110,13 +110,11 @@ def run_study(
     options = options.model_copy(update={"strict": options.strict or arguments.settings.strict})
     launcher = Launcher(study.name, options, study.own_locustfile or locustfile, arguments, say)
     with launcher.servers(study.most_users(options)):
+        first_lines = ["No --host was given, so this tests the bundled demo server."] if launcher.bundled else []
+        first_lines += [f"Note: {note}" for note in arguments.notes]
         directory = launcher.directory = claim_directory(options.directory(), study.name, f"{study.name}.json")
         try:
-            if launcher.bundled:
-                launcher.say("No --host was given, so this tests the bundled demo server.")
-            for note in arguments.notes:
-                launcher.say(f"Note: {note}")
-            return StudyResult(play(study, options, launcher, study.data())[0], directory)
+            return StudyResult(play(study, options, launcher, study.data(), first_lines)[0], directory)
         except SetupError:
             if not any(directory.rglob(RUN)):
                 # Nothing was measured, so the corrected command may use the same --out.
@@ -125,11 +123,13 @@ def run_study(
 
 
 def play(
-    study: Study[OptionsT, DataT], options: OptionsT, launcher: Launcher, data: DataT
+    study: Study[OptionsT, DataT], options: OptionsT, launcher: Launcher, data: DataT, first_lines: Sequence[str] = ()
 ) -> tuple[dict[str, Any], Findings]:
     """Drive and judge a study whose servers and directory are ready. Write its files, and return its summary."""
     launcher.command, interrupted = study.name, False
     try:
+        for line in first_lines:
+            launcher.say(line)
         study.drive(launcher, options, data)
     except CutShort as cause:
         data.cut_short = str(cause)

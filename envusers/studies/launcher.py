@@ -59,6 +59,8 @@ class Launcher:
         self.host = options.host or arguments.value_of("--host")
         if self.host is not None and not self.host.strip():
             raise SetupError(EMPTY_HOST)
+        if not locustfile and (late := arguments.late_locustfile):
+            raise SetupError(f"name the locustfile before the options, as in `envusers {command} {late} ...`")
         self.given_locustfile = locustfile = locustfile or arguments.configured_locustfile
         """The name or path that the user gave, if any."""
         self.locustfile = find_locustfile(locustfile or LOCUSTFILES[0])

@@ -137,14 +137,26 @@ class RunArguments:
         """The study's own default for an option, or nothing if the user has set it."""
         return [] if self.gave(option) else [option, value]
 
-    def _read_settings(self) -> Settings:
-        """Unknown options are left for Locust, which checks them in the first run."""
+    @property
+    def late_locustfile(self) -> str | None:
+        """A word that names a locustfile, and stands among the options without being the value of one."""
+        for before, word in itertools.pairwise(["", *self._parser().parse_known_args(self.words)[1]]):
+            stands_alone = not word.startswith("-") and (not before.startswith("-") or "=" in before)
+            if stands_alone and (word in LOCUSTFILES or word.endswith(".py")):
+                return word
+        return None
+
+    def _parser(self) -> argparse.ArgumentParser:
         command = f"envusers {self._command}"
         parser = argparse.ArgumentParser(
             command, f"{command} [NAME|FILE] [options]", add_help=False, allow_abbrev=False
         )
         Settings.add_to(parser)
-        options = vars(parser.parse_known_args(self.words)[0])
+        return parser
+
+    def _read_settings(self) -> Settings:
+        """Unknown options are left for Locust, which checks them in the first run."""
+        options = vars(self._parser().parse_known_args(self.words)[0])
         for name in Settings.model_fields:
             if flag(name) not in self._given:
                 options[name] = self._configured.get(flag(name)) or options[name]

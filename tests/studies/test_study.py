@@ -51,6 +51,12 @@ def test_an_empty_host_never_means_the_bundled_server(cli, arguments, variables,
     assert study.code == 2 and "is empty" in study.output
 
 
+@pytest.mark.parametrize("words", [("--waves", 2, "awm"), ("--verify", "mine.py"), ("--csv=awm", "awm")])
+def test_a_locustfile_after_the_options_is_refused_with_the_right_order(cli, words):
+    study = cli.run(*words, command="soak")
+    assert study.code == 2 and f"as in `envusers soak {words[-1]} ...`" in study.output
+
+
 def test_a_file_in_the_way_is_left_alone(tmp_path):
     (tmp_path / "report.html").write_text("mine")
     study = study_named("check")
