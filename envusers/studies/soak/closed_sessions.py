@@ -86,7 +86,7 @@ def kept_sessions_leak(batch: int) -> Leak:
 def describe_kept_state(kept: KeptState) -> str:
     closed, unknown = (one_line(answer, 80) if answer is not None else "an error" for answer in kept[1:])
     return (
-        f"It keeps sessions after they are verified and closed: all {TRIALS} that were asked still had their state. "
+        f"The server keeps sessions after they are verified and closed: all {TRIALS} that were asked had their state. "
         f"The tool {one_line(kept.tool, 80)} gave {closed} for a closed session, and {unknown} for an unknown one. "
         "Free a session's state in verify or in close_session."
     )
