@@ -101,7 +101,9 @@ function logScale(data) {
 }
 
 function layout(chart, data) {
-  const axis = (text) => ({ title: { text, standoff: 8 }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", exponentformat: "none" });
+  const axis = (text) => ({
+    title: { text, standoff: 8 }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", exponentformat: "none", ticklabelstandoff: 4,
+  });
   const scale = chart.log ? logScale(data) : { rangemode: "tozero" };
   return {
     xaxis: { ...axis("seconds"), range: [rows[0].t_s, Math.max(rows.at(-1).t_s, 5)], hoverformat: ".0f" },
