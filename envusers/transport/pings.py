@@ -22,14 +22,18 @@ class Pinger:
         """The time of the next ping, or else the deadline of the awaited pong."""
 
     def act(self, has_unread: bool) -> None:
-        """Send the next ping, or fail for a missing pong. Unread bytes may hold the pong, so they are read first."""
-        if self._awaited is None:
-            self._count += 1
-            self._awaited, self._sent_at = self._count.to_bytes(4), perf_counter()
-            self.due = self._sent_at + self._timeout_s
-            self._send(self._awaited)
-        elif not has_unread:
+        """Send the next ping, or fail for a missing pong.
+
+        Unread bytes are read first. They may hold the pong, and a new pong would replace their timestamp.
+        """
+        if has_unread:
+            return
+        if self._awaited is not None:
             raise known_failure("pong_missed", f"{self._timeout_s:g} s")
+        self._count += 1
+        self._awaited, self._sent_at = self._count.to_bytes(4), perf_counter()
+        self.due = self._sent_at + self._timeout_s
+        self._send(self._awaited)
 
     def receive_pong(self, payload: bytes, arrived_at: float | None) -> None:
         """`arrived_at` is None if the time is unknown. The pong then counts as having arrived in time."""

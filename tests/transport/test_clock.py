@@ -267,6 +267,13 @@ def test_pings_keep_their_interval_until_a_pong_is_missed(world):
     assert [at for at, _ in world.sent] == pytest.approx([120, 140])
 
 
+def test_a_ping_that_is_due_waits_until_what_has_arrived_is_read(world):
+    start_pinging(world)
+    world.arrive(5, b"the server's ping")
+    world.now += 30
+    assert (world.socket.recv(), world.sent) == (b"the server's ping", [])
+
+
 @pytest.mark.parametrize(("arrives_s", "missed"), [(34, False), (36, True)])
 def test_a_pong_is_late_by_its_arrival_and_not_by_when_it_is_read(world, arrives_s, missed):
     pinger = start_pinging(world)

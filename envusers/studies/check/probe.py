@@ -114,10 +114,12 @@ class _CheckHooks(EpisodeHooks):
 
     def _ignore_pings(self, idle_s: float) -> float | None:
         """Return how long the server's last ping had waited by the end, or None if no ping with a timestamp came."""
-        assert self.runner.session is not None
+        session = self.runner.session
+        assert session is not None
         time.sleep(idle_s)
-        ended_at, clock = time.perf_counter(), self.runner.session.clock
-        self.runner.think(_READ_PINGS_S)
+        ended_at, clock = time.perf_counter(), session.clock
+        # Only the first read has the ping's timestamp. A later one may be the answer to a ping of our own.
+        session.idle("think", _READ_PINGS_S, until=lambda: clock.received > 0)
         return round(max(0.0, ended_at - clock.arrived_at()), 3) if clock.stamp_ns else None
 
     def _act(self, user: EnvUser) -> None:
