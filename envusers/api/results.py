@@ -13,7 +13,6 @@ from envusers.core.warnings import RunWarning, verdict_in_words
 from envusers.runs import load
 from envusers.runs.directory import REPORT
 from envusers.runs.wording import describe_target, describe_warning, explain_verdict
-from envusers.studies.base import describe_tested
 
 _COLORS = {"pass": "#1a7f37", "fail": "#cf222e", "invalid": "#9a6700", "info": "#0969da"}
 _LATENCIES = ("p50", "p95", "p99", "max")
@@ -69,7 +68,8 @@ class Result:
         )
 
     def _sentences(self) -> list[str]:
-        return [*self.summary["answer"], f"The study tested {describe_tested(self.summary)}."]
+        about = ["This answer is about the bundled demo server."] if self.summary.get("bundled_server") else []
+        return [*about, *self.summary["answer"]]
 
     def _figures(self) -> Iterator[Sequence[str]]:
         yield from ()

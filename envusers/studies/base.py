@@ -173,12 +173,9 @@ def conclude(findings: Findings, run_warnings: Mapping[str, str], *, strict: boo
     }
 
 
-def describe_tested(summary: Mapping[str, Any]) -> str:
-    return describe_hosts(summary["hosts"], bundled=summary["bundled_server"])
-
-
 def _write(study: Study[Any, Any], summary: dict[str, Any], launcher: Launcher) -> None:
-    directory, title = launcher.directory, f"envusers {study.name}: {describe_tested(summary)}"
+    tested = describe_hosts(summary["hosts"], bundled=summary["bundled_server"])
+    directory, title = launcher.directory, f"envusers {study.name}: {tested}"
     sentences = summary["reasons" if study.composite else "answer"]
     try:
         text = orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
