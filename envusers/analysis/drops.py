@@ -4,8 +4,9 @@ import math
 from collections import deque
 from collections.abc import Iterator
 
+from envusers.core.findings import RunWarning
 from envusers.core.records import EpisodeRecord
-from envusers.core.warnings import RunWarning, warning
+from envusers.core.warnings import warning
 
 _WINDOW_S = 1.0
 _LEAST_SESSIONS = 5

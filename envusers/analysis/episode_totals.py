@@ -8,10 +8,10 @@ from envusers.analysis.drops import SessionDrops
 from envusers.analysis.failure_causes import FailureCauses
 from envusers.analysis.returns import ReturnHistory
 from envusers.core.errors import FAILURE_KINDS
+from envusers.core.findings import RunWarning
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES, EpisodeRecord
 from envusers.core.tally import bounded
-from envusers.core.warnings import RunWarning
 
 LISTED_FAILURES = 20
 

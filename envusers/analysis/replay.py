@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
+from envusers.core.findings import RunWarning
 from envusers.core.records import EpisodeRecord, ReplayRecord
 from envusers.core.results import ReplayMismatch, ReplaySummary
 from envusers.core.text import counted
-from envusers.core.warnings import RunWarning, warning
+from envusers.core.warnings import warning
 
 LISTED_MISMATCHES = 10
 # Trainers keep rewards as 32-bit floats, which have about seven digits.

@@ -7,9 +7,10 @@ from itertools import groupby
 from statistics import median_low
 
 from envusers.analysis.change_point import find_change_point
+from envusers.core.findings import RunWarning
 from envusers.core.records import EpisodeRecord
 from envusers.core.text import counted
-from envusers.core.warnings import RunWarning, warning
+from envusers.core.warnings import warning
 
 _MOST_BLOCKS = 128
 _CHANCE = 0.001

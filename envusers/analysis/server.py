@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envusers.analysis.stacks import HotLine
+from envusers.core.findings import RunWarning
 from envusers.core.server_figures import CUMULATIVE_FIGURES, PEAK_FIGURES, WatchedProcess
 from envusers.core.text import amount, duration, listed, size
-from envusers.core.warnings import RunWarning, warning
+from envusers.core.warnings import warning
 
 Server = Mapping[str, Any]
 """The `server` part of a summary."""

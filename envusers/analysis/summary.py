@@ -15,12 +15,13 @@ from envusers.analysis.thresholds import Threshold
 from envusers.analysis.upper_bounds import undecided_thresholds
 from envusers.analysis.verdict import judge
 from envusers.analysis.warnings import find_warnings
+from envusers.core.findings import RunWarning
 from envusers.core.official_client import OfficialClient
 from envusers.core.records import OPERATIONS, OUTCOMES, TURN_OPERATIONS
 from envusers.core.results import FORMAT, Summary
 from envusers.core.settings import Settings
 from envusers.core.tally import CallTally, Tally
-from envusers.core.warnings import RunWarning, strict_reasons
+from envusers.core.warnings import strict_reasons
 
 
 @dataclass

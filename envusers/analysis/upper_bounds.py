@@ -6,9 +6,10 @@ The latency of such a call is only an upper bound on the server's.
 from collections.abc import Iterator, Mapping, Sequence
 
 from envusers.analysis.thresholds import Threshold
+from envusers.core.findings import RunWarning
 from envusers.core.results import ThresholdResult
 from envusers.core.tally import CallTally
-from envusers.core.warnings import RunWarning, warning
+from envusers.core.warnings import warning
 
 _MANY = 0.05
 _OTHER_METRICS_WITH_LATENCY = ("episode", "overhead", "rl_step")

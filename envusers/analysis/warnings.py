@@ -7,10 +7,11 @@ from envusers.analysis.blame import RULINGS
 from envusers.analysis.refusals import MOSTLY, explain_refusals, quote, refused_share
 from envusers.analysis.replay import replay_warnings
 from envusers.analysis.upper_bounds import upper_bound_warnings
+from envusers.core.findings import RunWarning
 from envusers.core.results import Summary
 from envusers.core.settings import Settings
 from envusers.core.text import counted, duration
-from envusers.core.warnings import RunWarning, warning
+from envusers.core.warnings import warning
 from envusers.workload.actions import unmatched_patterns
 
 if TYPE_CHECKING:

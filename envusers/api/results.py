@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from envusers.core.errors import EXIT_CODES, ExitCode, Verdict
+from envusers.core.findings import RunWarning, verdict_in_words
 from envusers.core.results import RunDescription, Summary
 from envusers.core.text import counted, duration
-from envusers.core.warnings import RunWarning, verdict_in_words
 from envusers.runs import load
 from envusers.runs.directory import REPORT
 from envusers.runs.wording import describe_target, describe_warning, explain_verdict

@@ -3,8 +3,8 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from envusers.core.errors import FailureKind, Verdict
+from envusers.core.findings import RunWarning
 from envusers.core.records import Departure, FailureRecord
-from envusers.core.warnings import RunWarning
 
 FORMAT = 1
 

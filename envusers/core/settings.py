@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
+from envusers.core.errors import did_you_mean
+from envusers.core.finding_codes import CODES
 from envusers.core.options import ANY_CASE, COMMA_SEPARATED, ONE_OR_MORE, Count, Options, flag, option, split_list
 from envusers.core.units import parse_quantity
 
@@ -123,6 +125,9 @@ class Settings(Options):
         [], "EXPR", "A condition for passing, as in reset.p95<2s. Repeatable.", web=True
     )
     strict: bool = option(False, None, "Fail the run if it has any warning.", web=True)
+    waive: Annotated[list[str], COMMA_SEPARATED] = option(
+        [], "CODE", "List the findings with this code, but do not let them decide the verdict. Repeatable."
+    )
     agent_error: list[str] = option(
         [], "REGEX", "A reply with these words is the agent's error, and its episode goes on. Repeatable."
     )
@@ -168,6 +173,13 @@ class Settings(Options):
             except re.error as error:
                 raise ValueError(f"it is not a regular expression: {error}") from None
         return patterns
+
+    @field_validator("waive")
+    @classmethod
+    def _codes(cls, codes: list[str]) -> list[str]:
+        for code in (code for code in codes if code not in CODES):
+            raise ValueError(f"no finding has the code {code!r}{did_you_mean(code, CODES)}")
+        return codes
 
     @field_validator("source_addresses")
     @classmethod

@@ -1,9 +1,8 @@
 """The catalogue of warnings. A warning is something that a person must read before trusting a pass."""
 
 from collections.abc import Sequence
-from typing import TypedDict
 
-from envusers.core.text import counted
+from envusers.core.findings import RunWarning
 
 WARNINGS = {
     "blame_unclear": "Errors were blamed on the agent by their words alone, or an observation reports an error that "
@@ -36,20 +35,10 @@ WARNINGS = {
 """What each code means. `docs/verdicts.md` has a paragraph on each."""
 
 
-class RunWarning(TypedDict):
-    code: str
-    message: str
-
-
 def warning(code: str, message: str) -> RunWarning:
     if code not in WARNINGS:
         raise ValueError(f"the catalogue has no warning {code!r}")
     return {"code": code, "message": message}
-
-
-def verdict_in_words(verdict: str, warnings: Sequence[RunWarning]) -> str:
-    """The verdict as it is shown everywhere, such as "PASS with 2 warnings"."""
-    return verdict.upper() + (f" with {counted(len(warnings), 'warning')}" if warnings else "")
 
 
 def strict_reasons(warnings: Sequence[RunWarning]) -> list[str]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from envusers.analysis.compare import Comparison, Finding, Side
 from envusers.core.errors import Verdict
+from envusers.core.findings import verdict_in_words
 from envusers.core.records import OPERATIONS
 from envusers.core.text import duration, one_line, size
-from envusers.core.warnings import verdict_in_words
 from envusers.runs.console import table
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Chart, Choice, Color, Mark, Section, Table, write_page

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator, Sequence
 from envusers.analysis.error_rows import AS_IN_THE_LOG
 from envusers.analysis.replay import mismatch_in_words
 from envusers.analysis.stacks import describe_line
+from envusers.core.findings import RunWarning, verdict_in_words
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.results import CallSummary, Statistics, Summary
 from envusers.core.server_figures import PEAK_FIGURES
 from envusers.core.text import amount, counted, duration, elapsed, one_line, size
-from envusers.core.warnings import RunWarning, verdict_in_words
 from envusers.runs import wording
 
 WIDTH = 120

@@ -4,6 +4,7 @@ Every string is shown as plain text, so callers need not escape anything.
 """
 
 import html
+import os
 import re
 import secrets
 from collections.abc import Sequence
@@ -13,12 +14,13 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import quote
 
 import jinja2
 import orjson
 
 from envusers.core.errors import Verdict
-from envusers.core.warnings import RunWarning, verdict_in_words
+from envusers.core.findings import RunWarning, verdict_in_words
 from envusers.runs.directory import replace_file
 
 Style = Literal["line", "markers", "bar", "dashed", "spans"]
@@ -158,12 +160,17 @@ def write_page(
     sentences: Sequence[str],
     sections: Sequence[Section],
     warnings: Sequence[RunWarning] = (),
+    chart_library: Path | None = None,
 ) -> None:
     """Write a page that starts with the verdict, the headline, the sentences and the warnings.
 
+    A page with charts holds plotly.js, unless `chart_library` names a copy of it that several pages share.
     Raises OSError if it cannot be written. A file that was already at `path` is then left as it was.
     """
+    has_charts = any(isinstance(block, Chart | Choice) for section in sections for block in section.blocks)
     page = page_template().render(
+        has_charts=has_charts,
+        chart_library=chart_library and quote(os.path.relpath(chart_library, path.parent)),
         title=title,
         verdict=verdict,
         badge=verdict_in_words(verdict, warnings),
@@ -175,7 +182,7 @@ def write_page(
     )
     # plotly.js is too large to pass through the template. Its slot is the last match, whatever the caller's text holds.
     before, _, after = page.encode(errors="replace").rpartition(_PLOTLY_SLOT)
-    replace_file(path, before, plotly_js_path().read_bytes(), after)
+    replace_file(path, before, plotly_js_path().read_bytes() if has_charts and not chart_library else b"", after)
 
 
 def _figures(table: Table) -> list[bool]:

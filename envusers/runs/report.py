@@ -31,7 +31,7 @@ _SHOWN_VALUES = 12
 _NOT_MEASURED = "not measured"
 
 
-def write_report(directory: Path) -> None:
+def write_report(directory: Path, chart_library: Path | None = None) -> None:
     """Write or replace the report of the run in `directory`. Raises OSError, or its subclass UnreadableRun."""
     run = load_run(directory)
     with expecting_a_run(directory):
@@ -45,6 +45,7 @@ def write_report(directory: Path) -> None:
             wording.below_headline(summary),
             [section(run, timeline) for section in _SECTIONS],
             summary.get("warnings", []),
+            chart_library,
         )
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from envusers.analysis.replay import reranking_in_words
+from envusers.core.findings import RunWarning
 from envusers.core.records import OUTCOMES
 from envusers.core.results import ErrorRow, FailureExample, FailureRow, Figures, ReplaySummary, RunDescription, Summary
 from envusers.core.text import counted, duration, elapsed, listed
-from envusers.core.warnings import RunWarning
 
 _SMALL_FAILURE_RATE = 0.01
 _EPISODES_FOR_A_SMALL_RATE = 300

@@ -9,9 +9,9 @@ from typing import Any, Literal
 from xml.etree import ElementTree
 
 from envusers.core.errors import EXIT_CODES, ExitCode
+from envusers.core.findings import RunWarning, verdict_in_words
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.text import counted, duration
-from envusers.core.warnings import RunWarning, verdict_in_words
 from envusers.runs.console import table
 from envusers.runs.wording import describe_warning
 

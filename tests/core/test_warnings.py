@@ -2,7 +2,8 @@ import re
 
 from running import ROOT
 
-from envusers.core.warnings import WARNINGS, verdict_in_words, warning
+from envusers.core.findings import verdict_in_words
+from envusers.core.warnings import WARNINGS, warning
 
 
 def test_every_warning_has_a_paragraph_in_the_docs():

@@ -17,7 +17,7 @@ from envusers.launch.command import LOCUSTFILES, find_locustfile
 _LONGEST_COMMAND = 1000
 _WITHOUT_EFFECT = {
     *("shape", "rl_steps", "train_time", "hold", "keep", "abort_style", "episodes", "arrival_rate"),
-    *("stop_after_turns", "linger", "reset_concurrency", "threshold", "strict", "max_lag_ms", "gpus"),
+    *("stop_after_turns", "linger", "reset_concurrency", "threshold", "strict", "waive", "max_lag_ms", "gpus"),
     *("server_pid", "monitor_url", "stacks", "out", "metrics_port", "seed", "only_episode"),
 }
 """The options that the command leaves out, because they do not change what a single episode sends."""

@@ -12,12 +12,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from envusers.core.errors import SetupError
+from envusers.core.findings import verdict_in_words
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES
 from envusers.core.results import TimeRow
 from envusers.core.server_figures import SERVER_FIGURES
 from envusers.core.tally import CallTally
-from envusers.core.warnings import WARNINGS, verdict_in_words
+from envusers.core.warnings import WARNINGS
 from envusers.harness.master.results import RunResults
 from envusers.harness.web.status import summary_so_far
 

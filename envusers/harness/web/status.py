@@ -4,8 +4,8 @@ from functools import lru_cache
 from typing import TypedDict, cast
 
 from envusers.core.errors import Verdict
+from envusers.core.findings import RunWarning, verdict_in_words
 from envusers.core.results import Summary, TimeRow
-from envusers.core.warnings import RunWarning, verdict_in_words
 from envusers.harness.master.outlook import when_episodes_end
 from envusers.harness.master.results import RunResults
 from envusers.runs import wording

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from running import ROOT, find_tool, free_port, think, turns
 from servers import serve, wait_for
 
-from envusers.core.warnings import verdict_in_words
+from envusers.core.findings import verdict_in_words
 
 DASHBOARD = json.loads((ROOT / "dashboards/grafana/dashboards/envusers.json").read_text())
 RULES = ROOT / "dashboards/prometheus/alerts.yml"

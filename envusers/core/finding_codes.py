@@ -1,0 +1,341 @@
+"""The catalogue of findings: what each code means, how severe it is, and what to do about it."""
+
+from typing import Literal, NamedTuple
+
+Severity = Literal["fail", "invalid", "warning", "note"]
+"""The first two decide the verdict. A warning must be read before trusting a pass, and a note need not be."""
+
+
+class Code(NamedTuple):
+    severity: Severity
+    meaning: str
+    remedy: str
+    total: str = ""
+    """A clause for the findings of several runs together, with their `{count}` and `{of}` added up."""
+    is_symptom: bool = False
+    """Whether another finding usually names its cause. It is then listed after the others of its severity."""
+
+
+CODES = {
+    # Any run.
+    "episodes_failed": Code(
+        "fail",
+        "Episodes failed.",
+        "Look for the error in the server's log. The run's report quotes its words.",
+        total="{count:,} of {of:,} episodes failed",
+        is_symptom=True,
+    ),
+    "threshold_missed": Code(
+        "fail",
+        "A --threshold was not met, or had no data.",
+        "Run more replicas, or find the slow line with `envusers run --stacks`.",
+    ),
+    "strict": Code(
+        "fail",
+        "There were warnings, and --strict was given.",
+        "Fix the cause of each warning, or allow it with --waive CODE.",
+        is_symptom=True,
+    ),
+    "results_not_saved": Code(
+        "invalid", "A result file could not be written.", "Free some space, or choose another --out."
+    ),
+    "blame_unclear": Code(
+        "warning",
+        "Errors were blamed on the agent by their words alone, or an observation reports an error that nothing "
+        "explains.",
+        "Say whose fault these errors are with --agent-error or --server-error.",
+    ),
+    "client_would_fail": Code(
+        "warning",
+        "A call broke a default limit of the protocol's official client.",
+        "Raise that limit in the trainer's client.",
+    ),
+    "latency_upper_bound": Code(
+        "warning",
+        "Many latencies include time that replies waited for the generator.",
+        "Run the preflight on a machine with idle cores, or raise --processes.",
+    ),
+    "mostly_refused": Code(
+        "warning",
+        "Over half of the turns were agent errors.",
+        "Give real calls with --replay, a locustfile or --action, so that real work is measured.",
+    ),
+    "proxy_watched": Code(
+        "warning",
+        "The watched process is a proxy, so the server's own memory and CPU were not measured.",
+        "Give the server's own process with --server-pid.",
+    ),
+    "reward_differs_from_log": Code(
+        "warning",
+        "Replayed episodes got other rewards than their log.",
+        "Run `envusers integrity --replay` to see whether the load is the cause.",
+    ),
+    "reward_shift": Code(
+        "warning",
+        "Returns changed during the run, by more than chance explains.",
+        "Compare the early and the late episodes in the run's report.",
+    ),
+    "server_near_limit": Code(
+        "warning",
+        "The server used nine tenths of its limit on descriptors, memory or processes.",
+        "Raise that limit, or run more replicas.",
+    ),
+    "server_oom_kill": Code(
+        "warning",
+        "The kernel killed a process in the server's cgroup for lack of memory.",
+        "Give the server more memory, make a session smaller, or run more replicas.",
+    ),
+    "server_throttled": Code(
+        "warning",
+        "The CPU limit of the server's cgroup held it back.",
+        "Raise the CPU limit of the server's container, or run more replicas.",
+    ),
+    "server_zombies": Code(
+        "warning",
+        "Many children of the server had exited and were not reaped.",
+        "Wait for each child process after it exits, or run the server under an init such as tini.",
+    ),
+    "sessions_dropped_together": Code(
+        "warning",
+        "Many sessions were lost within the same second.",
+        "Look for a restart of the server, of a worker or of a proxy at that time.",
+    ),
+    "stopped_early": Code(
+        "warning", "The run was stopped before it had played all that was asked.", "Let the run play to its end."
+    ),
+    "unknown_tool_name": Code(
+        "warning",
+        "A name in --tool-weights or --exclude-tools matches no tool that the server listed.",
+        "Correct the name. `envusers check` lists the server's tools.",
+    ),
+    # Any study.
+    "server_lost": Code(
+        "fail",
+        "The server stopped accepting connections during the study.",
+        "Look in the server's own log, and in the kernel's log for an out-of-memory kill.",
+    ),
+    "cut_short": Code(
+        "invalid", "The study ended before it had its answer.", "If time ran out, raise --time-limit.", is_symptom=True
+    ),
+    "run_failed": Code("fail", "One of the study's runs failed.", "Read the run's report.", is_symptom=True),
+    "run_invalid": Code(
+        "invalid", "One of the study's runs cannot judge the server.", "Read the run's report.", is_symptom=True
+    ),
+    # check
+    "does_not_work": Code(
+        "fail",
+        "The server speaks no known protocol, or cannot play one episode or a few at once.",
+        "Fix this first, and repeat `envusers check` until it passes.",
+    ),
+    "check_unfinished": Code(
+        "invalid",
+        "A step of the check was not played to its end.",
+        "Raise --client-timeout, if the server is that slow.",
+    ),
+    "idle_connections_dropped": Code(
+        "warning",
+        "The server closes an idle HTTP connection while the official client would reuse it.",
+        "Raise the server's keep-alive time above the client's.",
+    ),
+    "idle_sessions_die": Code(
+        "warning",
+        "The server ended an idle session. In a preflight this is a failure if the gap is one that the workload has.",
+        "Raise the idle timeout of the server, or of its proxy, above your longest generation.",
+    ),
+    "short_ping_timeout": Code(
+        "warning",
+        "A session died within 20 s while its client did not answer pings.",
+        "Raise the server's ping timeout, or keep the trainer's event loop free while it generates.",
+    ),
+    # capacity
+    "no_session_held": Code(
+        "fail",
+        "Not even one session passed a trial.",
+        "Repeat `envusers check` until it passes, and see whether one session alone can meet the thresholds.",
+    ),
+    "limit_unknown": Code(
+        "invalid",
+        "The trials that would have found the limit were invalid.",
+        "Give the generator idle cores, or raise --processes.",
+    ),
+    "session_cap": Code(
+        "fail",
+        "The server refuses sessions above a number that is lower than the training needs.",
+        "Raise the server's session limit (max_concurrent_envs in OpenEnv), or run more replicas.",
+    ),
+    "descriptors": Code(
+        "fail",
+        "The server runs out of file descriptors below the sessions that the training needs.",
+        "Raise the server's `ulimit -n`, or run more replicas.",
+    ),
+    "memory": Code(
+        "fail",
+        "The server runs out of memory below the sessions that the training needs.",
+        "Give the server more memory, make a session smaller, or run more replicas.",
+    ),
+    "blocked_loop": Code(
+        "fail",
+        "A blocking call stops the server's event loop, so that all sessions wait for each other.",
+        "Move the blocking call into a thread, or use its async form.",
+    ),
+    "burst_dropped": Code(
+        "fail",
+        "Connections were lost when many sessions started at once.",
+        "Limit how many rollouts start at once in the trainer, or raise the server's accept backlog.",
+    ),
+    "capacity_shrank": Code(
+        "warning",
+        "A number of sessions that had passed failed later in the same search.",
+        "Read what the soak found, and look in the server's log for errors that come at random.",
+    ),
+    "slow_at_target": Code(
+        "warning",
+        "The server held the sessions asked for, but its turns were much slower than alone.",
+        "Check that you can afford the cost per step, or else run more replicas.",
+    ),
+    # integrity
+    "shared_state": Code(
+        "fail",
+        "A session's replies held text that another session had sent.",
+        "Give each session its own env object, database and working directory.",
+    ),
+    "replies_differ": Code(
+        "fail",
+        "The same calls got other replies under load than alone.",
+        "Look for state that sessions share. If the field may vary, use `envusers integrity --ignore`.",
+    ),
+    "rewards_differ": Code(
+        "fail",
+        "The same episodes got other rewards under load than alone.",
+        "Look for state that sessions share, and for a timeout that silently gives a reward of 0.",
+    ),
+    "state_kept": Code(
+        "fail",
+        "A reset on a reused session kept the state of the last episode.",
+        "Clear all state in the reset, or have the trainer open a new session for each episode.",
+    ),
+    "silent_reset": Code(
+        "fail",
+        "The server restarted an episode without an error.",
+        "Make the server report a lost episode as an error, and not start a new one.",
+    ),
+    "late_reply": Code(
+        "fail",
+        "A reply was held back, and then answered the next request.",
+        "Fix the server's reply order, and have the trainer drop a connection after any timeout.",
+    ),
+    "integrity_unclear": Code(
+        "invalid",
+        "Too little could be compared, or the differences were too rare to rule out chance.",
+        "Raise --rounds, or give episodes that earn a reward with --replay.",
+    ),
+    "seed_ignored": Code(
+        "warning",
+        "Resets with the same seed and data gave different observations.",
+        "Seed the env's random numbers in its reset, if the rollouts of a group must start alike.",
+    ),
+    "reused_reset_differs": Code(
+        "warning",
+        "With the same seed and data, a second reset of a session gave another reply than a first.",
+        "Clear all state in the reset, or have the trainer open a new session for each episode.",
+    ),
+    # soak
+    "leaks_memory": Code(
+        "fail",
+        "The server's memory grows with each episode that it plays.",
+        "Free a session's objects however it ends. Until then, restart the server on a schedule.",
+    ),
+    "leaks_slots": Code(
+        "fail",
+        "The server has fewer free session slots with each episode that it plays.",
+        "Free the slot in a `finally` block, so that every way of ending a session reaches it.",
+    ),
+    "leaks_sessions": Code(
+        "fail",
+        "The server keeps one more closed session with each episode that it plays.",
+        "Delete a session's state when its episode is verified or its session is closed.",
+    ),
+    "leaks_descriptors": Code(
+        "fail",
+        "The server's open files and sockets grow with each episode that it plays.",
+        "Close a session's files and sockets however it ends.",
+    ),
+    "leaks_threads": Code(
+        "fail",
+        "The server's threads grow with each episode that it plays.",
+        "Stop a session's threads or its executor however it ends.",
+    ),
+    "leaks_children": Code(
+        "fail",
+        "The server's child processes grow with each episode that it plays.",
+        "End a session's child processes however it ends.",
+    ),
+    "leaks_zombies": Code(
+        "fail",
+        "The server's unreaped child processes grow with each episode that it plays.",
+        "Wait for each child process after it exits, or run the server under an init such as tini.",
+    ),
+    "leaks_latency": Code(
+        "fail",
+        "The server's calls get slower with each episode that it plays.",
+        "Find the growing call with `envusers run --stacks`. Until it is fixed, restart on a schedule.",
+    ),
+    "refused_from_start": Code(
+        "fail",
+        "The server did not admit the soak's first batch of sessions.",
+        "Lower -u, or raise the server's session limit.",
+    ),
+    "memory_unread": Code(
+        "invalid",
+        "The server's memory could not be read, so a leak is not ruled out.",
+        "Give --server-pid, or run `envusers agent` on the server's machine and give --monitor-url.",
+    ),
+    "soak_too_short": Code(
+        "invalid",
+        "Too few episodes were played to prove a leak or to rule one out.",
+        "Raise --waves or -u. In a preflight, raise --time-limit.",
+    ),
+    "growth_unclear": Code(
+        "warning",
+        "A resource of the server grew, but unevenly or less and less, as in a warm-up.",
+        "Run `envusers soak --waves 32`, or repeat with a longer --time-limit.",
+    ),
+    "silent_sessions_kept": Code(
+        "warning",
+        "The server still held the sessions of clients that had gone silent.",
+        "End such sessions with pings or an idle timeout, or restart the server with the trainer.",
+    ),
+    "cancelled_calls_kept": Code(
+        "warning",
+        "A session that was cancelled during a call kept its slot or worker until the call ended.",
+        "Cancel a call's work when its client leaves, or double the session limit.",
+    ),
+    # preflight
+    "rewards_stopped": Code(
+        "fail",
+        "Episodes earned rewards at first, and from some point on every one got 0.",
+        "Look at what computes the reward, and make it report an error when it cannot.",
+    ),
+    "call_stalled": Code(
+        "invalid",
+        "A call went unanswered for so long that its part was stopped.",
+        "Give that call a deadline in the server. If it may take this long, raise --time-limit.",
+    ),
+    "part_unfinished": Code(
+        "invalid",
+        "A part of the preflight was skipped or cut short.",
+        "Remove that cause and repeat. If time ran out, raise --time-limit.",
+        is_symptom=True,
+    ),
+    "one_slow_call": Code(
+        "warning",
+        "One call took seconds, and many times as long as the others of its kind.",
+        "Give that call a deadline in the server, or oversample and drop the slowest rollouts.",
+    ),
+    # sweep
+    "sweep_failed": Code(
+        "fail",
+        "No batch succeeded, a threshold was missed, or the server is not the benchmark env.",
+        "Read the causes in the report. For another env, use `envusers capacity`.",
+    ),
+}
