@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from envusers.cli.arguments import whole_number
-from envusers.monitor.agent import PortSampler, pid_sampler, serve
-from envusers.monitor.discovery import find_listeners
-from envusers.monitor.remote import DEFAULT_PORT, TOKEN_VARIABLE
+from envusers.servers.agent import PortSampler, pid_sampler, serve
+from envusers.servers.discovery import find_listeners
+from envusers.servers.remote import DEFAULT_PORT, TOKEN_VARIABLE
 
 
 def main(argv: list[str]) -> int:

@@ -94,7 +94,7 @@ def _free_bytes() -> int:
     # Every run starts through this module, and most need neither of these.
     import psutil
 
-    from envusers.monitor.cgroups import Cgroup
+    from envusers.servers.cgroups import Cgroup
 
     in_groups = [limit - used for limit, used in Cgroup(os.getpid()).memory_room()]
     return min([psutil.virtual_memory().available, *in_groups])

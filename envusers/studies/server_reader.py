@@ -4,11 +4,11 @@ import os
 
 import psutil
 
-from envusers.monitor.cgroups import Cgroup
-from envusers.monitor.remote import MonitorError, fetch_sample
-from envusers.monitor.sample import TreeSample, combine
-from envusers.monitor.servers import find_servers, is_here, why_unseen
-from envusers.monitor.tree import TreeSampler
+from envusers.servers.cgroups import Cgroup
+from envusers.servers.remote import MonitorError, fetch_sample
+from envusers.servers.sample import TreeSample, combine
+from envusers.servers.servers import find_servers, is_here, why_unseen
+from envusers.servers.tree import TreeSampler
 from envusers.studies.launcher import Launcher
 
 _TIMEOUT_S = 5.0

@@ -14,12 +14,12 @@ from envusers.analysis.stacks import Stacks
 from envusers.core.errors import SetupError
 from envusers.core.secrets import without_credentials
 from envusers.harness.master.setup import Setup
-from envusers.monitor.process import SamplerProcess
-from envusers.monitor.remote import MonitorError, fetch_sample, fetch_stacks
-from envusers.monitor.sample import TreeSample, combine
-from envusers.monitor.servers import find_servers, is_here, why_unseen
-from envusers.monitor.stacks import TIMEOUT_S, StacksUnavailable, record_stacks
 from envusers.protocols.registry import protocol_of
+from envusers.servers.process import SamplerProcess
+from envusers.servers.remote import MonitorError, fetch_sample, fetch_stacks
+from envusers.servers.sample import TreeSample, combine
+from envusers.servers.servers import find_servers, is_here, why_unseen
+from envusers.servers.stacks import TIMEOUT_S, StacksUnavailable, record_stacks
 
 _SAMPLE_INTERVAL_S = 0.5
 _POLL_INTERVAL_S = 1.0

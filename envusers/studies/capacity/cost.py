@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple, TypedDict
 
 from envusers.core.text import duration, size
-from envusers.monitor.sample import TreeSample
+from envusers.servers.sample import TreeSample
 
 _MEMORY_NOISE_BYTES = 1e6
 """A server's memory moves by about this much for reasons other than its sessions."""

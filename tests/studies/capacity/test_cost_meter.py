@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from envusers.monitor.sample import TreeSample
+from envusers.servers.sample import TreeSample
 from envusers.studies.capacity import cost_meter
 from envusers.studies.capacity.cost import CostReadings
 

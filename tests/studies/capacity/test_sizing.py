@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from envusers.monitor.sample import TreeSample
+from envusers.servers.sample import TreeSample
 from envusers.studies.capacity.cost import CostReadings, CpuUse, OpenSessions, describe_cost, session_cost
 from envusers.studies.capacity.replicas import Evidence, replicas_for, size_replica
 

@@ -7,8 +7,8 @@ from servers import wait_for
 
 from envusers.cli.agent import main
 from envusers.core.errors import SetupError
-from envusers.monitor.agent import PortSampler
-from envusers.monitor.remote import TOKEN_VARIABLE, MonitorError, fetch_sample
+from envusers.servers.agent import PortSampler
+from envusers.servers.remote import TOKEN_VARIABLE, MonitorError, fetch_sample
 
 AGENT = "import sys; from envusers.cli.agent import main; sys.exit(main(sys.argv[1:]))"
 SERVER = """

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from envusers.monitor.discovery import find_listeners, is_local
+from envusers.servers.discovery import find_listeners, is_local
 from envusers.transport.target import Target
 
 

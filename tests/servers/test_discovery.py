@@ -3,7 +3,7 @@ import socket
 import psutil
 import pytest
 
-from envusers.monitor.discovery import find_listeners, is_local
+from envusers.servers.discovery import find_listeners, is_local
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="needs fork, and all of 127.0.0.0/8 on loopback")
 

@@ -6,7 +6,7 @@ from urllib.parse import SplitResult, urlsplit
 from envusers.analysis.stacks import Stacks
 from envusers.core.hosts import is_loopback
 from envusers.core.text import one_line
-from envusers.monitor.sample import TreeSample
+from envusers.servers.sample import TreeSample
 from envusers.transport.fetch import fetch, proxy_for
 
 DEFAULT_PORT = 9646

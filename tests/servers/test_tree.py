@@ -4,9 +4,9 @@ import psutil
 import pytest
 
 from envusers.core.server_figures import SERVER_FIGURES
-from envusers.monitor import tree
-from envusers.monitor.sample import TreeSample, combine
-from envusers.monitor.tree import TreeSampler
+from envusers.servers import tree
+from envusers.servers.sample import TreeSample, combine
+from envusers.servers.tree import TreeSampler
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="needs fork, PSS and descriptor limits")
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, cast
 
-from envusers.monitor.sample import TreeSample
-from envusers.monitor.tree import TreeSampler
+from envusers.servers.sample import TreeSample
+from envusers.servers.tree import TreeSampler
 
 MAX_CORE_SHARE = 0.2
 """The share of one core that sampling may use. Samples that cost more are taken further apart."""

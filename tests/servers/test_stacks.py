@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from envusers.analysis.stacks import Frame
-from envusers.monitor.remote import TOKEN_VARIABLE, MonitorError, fetch_stacks
-from envusers.monitor.stacks import StacksUnavailable, read_folded, record_stacks
+from envusers.servers.remote import TOKEN_VARIABLE, MonitorError, fetch_stacks
+from envusers.servers.stacks import StacksUnavailable, read_folded, record_stacks
 
 AGENT = "import sys; from envusers.cli.agent import main; sys.exit(main(sys.argv[1:]))"
 LOCKED = """

@@ -14,9 +14,9 @@ from typing import Any
 
 import psutil
 
-from envusers.monitor.cgroups import Cgroup
-from envusers.monitor.discovery import describe_processes
-from envusers.monitor.sample import TreeSample, combine
+from envusers.servers.cgroups import Cgroup
+from envusers.servers.discovery import describe_processes
+from envusers.servers.sample import TreeSample, combine
 
 EXACT_PSS_PROCESSES = 32
 """Every sample reads the PSS of at least this many processes, so a tree of this size is always exact."""

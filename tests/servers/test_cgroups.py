@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from envusers.analysis.server import ServerTotals, likely_causes, server_warnings
-from envusers.monitor import tree
-from envusers.monitor.cgroups import Cgroup
-from envusers.monitor.sample import TreeSample
+from envusers.servers import tree
+from envusers.servers.cgroups import Cgroup
+from envusers.servers.sample import TreeSample
 
 GB = 10**9
 V1_UNLIMITED = 9223372036854771712

@@ -5,7 +5,7 @@ import psutil
 import pytest
 from servers import alive, wait_for
 
-from envusers.monitor.process import SamplerProcess, pause_s
+from envusers.servers.process import SamplerProcess, pause_s
 
 
 def test_the_first_sample_does_not_wait_for_the_interval(start):
@@ -26,7 +26,7 @@ def test_the_generator_is_not_counted():
 def test_the_sampler_is_not_counted_and_dies_with_its_owner(start):
     owner = start("""
         import os
-        from envusers.monitor.process import SamplerProcess
+        from envusers.servers.process import SamplerProcess
         sampler = SamplerProcess([os.getpid()], 3600)
         print(next(sampler.samples()).processes)
         input()
@@ -41,7 +41,7 @@ def test_under_gevent_a_waiting_reader_blocks_nobody_and_can_be_closed(start):
     source = """
         from gevent import monkey; monkey.patch_all()
         import gevent, gevent.queue
-        from envusers.monitor.process import SamplerProcess
+        from envusers.servers.process import SamplerProcess
         sampler, seen = SamplerProcess([], 3600), gevent.queue.Queue()
         reader = gevent.spawn(lambda: [seen.put(sample) for sample in sampler.samples()])
         seen.get()

@@ -16,12 +16,12 @@ from aiohttp import web
 from envusers.analysis.stacks import Stacks
 from envusers.core.errors import SetupError
 from envusers.core.hosts import is_loopback
-from envusers.monitor.discovery import find_listeners
-from envusers.monitor.process import pause_s
-from envusers.monitor.remote import TOKEN_VARIABLE, MonitorError, read_token
-from envusers.monitor.sample import TreeSample
-from envusers.monitor.stacks import RECORDING_S, StacksUnavailable, record_stacks
-from envusers.monitor.tree import TreeSampler
+from envusers.servers.discovery import find_listeners
+from envusers.servers.process import pause_s
+from envusers.servers.remote import TOKEN_VARIABLE, MonitorError, read_token
+from envusers.servers.sample import TreeSample
+from envusers.servers.stacks import RECORDING_S, StacksUnavailable, record_stacks
+from envusers.servers.tree import TreeSampler
 
 INTERVAL_S = 1.0
 
