@@ -28,7 +28,7 @@ _UNSUPPORTED_VERSION = -32022
 _SERVER_INFO = {"name": "envusers", "version": "1.0.0"}
 _CAPABILITIES: Json = {"tools": {}, "logging": {}}
 _UNCACHED = {"cacheScope": "private", "ttlMs": 0}
-_TOOL_LIST = listing("inputSchema")
+_TOOL_LIST = [{**tool, "annotations": {"destructiveHint": False}} for tool in listing("inputSchema")]
 _NOTIFICATION = {"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "working"}}
 
 

@@ -2,7 +2,8 @@
 
 import orjson
 
-from .shop_tools import TOOLS
+from .shop_env import TASK
+from .shop_tools import TOOLS, listing
 from .validation import Json, object_schema
 
 _TEXT = {"type": "string"}
@@ -64,5 +65,8 @@ def openapi() -> Json:
             content = {"application/json": {"schema": {"$ref": f"#/components/schemas/{component}"}}}
             operation["requestBody"] = {"content": content, "required": True}
         paths[f"/{name}"] = {"post": operation}
+    tools = [{"type": "function", "strict": False, **tool} for tool in listing("parameters")]
+    task = {"responses_create_params": {"input": TASK, "tools": tools}}
+    paths["/seed_session"]["post"]["requestBody"]["content"]["application/json"]["example"] = task
     info = {"title": "FastAPI", "version": "0.1.0"}
     return {"openapi": "3.1.0", "info": info, "paths": paths, "components": {"schemas": components}}

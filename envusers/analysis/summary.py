@@ -22,6 +22,7 @@ from envusers.core.results import FORMAT, Summary
 from envusers.core.settings import Settings
 from envusers.core.tally import CallTally, Tally
 from envusers.core.warnings import strict_reasons
+from envusers.workload.tools import describe_left_out
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Measurements:
     replay: ReplayTotals | None = None
     tool_names: set[str] = field(default_factory=set)
     """The tools that any session was offered."""
+    tools_left_out: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     warnings: list[RunWarning] = field(default_factory=list)
     """The warnings that cannot be derived from the summary's figures."""
@@ -69,6 +71,7 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
         "reasons": [],
         "warnings": [],
         "notes": list(measured.notes),
+        "tools_left_out": sorted(measured.tools_left_out),
         "stopped_early": measured.stopped_early,
         "wall_s": wall_s,
         **from_episodes,
@@ -105,6 +108,7 @@ def summarise(measured: Measurements, settings: Settings, thresholds: Sequence[T
     summary["thresholds"] = [threshold.judge(summary, tally.ops) for threshold in thresholds]
     failures, doubts = judge(cast(Summary, summary), settings, measured)
     doubts += undecided_thresholds(thresholds, summary["thresholds"], tally.ops)
+    summary["notes"] += [describe_left_out(measured.tools_left_out)] if measured.tools_left_out else []
     summary["notes"] += [*_gaps(summary), *measured.server.gaps()]
     summary["warnings"] = [*find_warnings(cast(Summary, summary), settings, measured), *measured.warnings]
     summary["warnings"] += server_warnings(summary["server"])

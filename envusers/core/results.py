@@ -170,6 +170,8 @@ class Summary(TypedDict):
     reasons: list[str]
     warnings: NotRequired[list[RunWarning]]
     notes: list[str]
+    tools_left_out: NotRequired[list[str]]
+    """The tools that generated calls left out, because they may destroy data."""
     stopped_early: NotRequired[bool]
     thresholds: list[ThresholdResult]
     wall_s: float

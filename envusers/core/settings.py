@@ -56,7 +56,7 @@ class Settings(Options):
     exclude_tools: str | None = option(
         None, "NAME,...", "Never pick these tools. Patterns such as delete_* work.", web=True
     )
-    allow_destructive: bool = option(False, None, "Also pick the tools that the server marks as destructive.", web=True)
+    allow_destructive: bool = option(False, None, "Also generate calls of tools that may destroy data.", web=True)
     empty_args: bool = option(False, None, "Call tools with {} in place of generated arguments.", web=True)
     verify: bool = option(False, None, "Call the env's verify tool after the last turn.", web=True)
     wait: Annotated[float, Field(le=1e6)] = option(

@@ -57,6 +57,8 @@ class ToolClient(Client, ABC):
     """Lists and calls tools. A subclass sends the messages."""
 
     keeps_deadline = True
+    has_episodes = True
+    """Whether each session has an env of its own, which is thrown away at the end."""
     _number = 0
 
     @abstractmethod
@@ -72,7 +74,7 @@ class ToolClient(Client, ABC):
         params: dict[str, Any] = {}
         for _ in range(_MOST_PAGES):
             page = result_of(self.send_request("tools/list", params), self._number)
-            tools += read_tools(page.get("tools"))
+            tools += read_tools(page.get("tools"), has_episodes=self.has_episodes)
             if (cursor := page.get("nextCursor")) is None:
                 return tools
             if cursor == params.get("cursor") or not isinstance(cursor, str):

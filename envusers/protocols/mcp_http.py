@@ -26,6 +26,8 @@ def endpoint_path(target: Target) -> str:
 class StreamableClient(jsonrpc.ToolClient):
     """This behaves as the client of the MCP Python SDK does, but never sends a request again after a failure."""
 
+    has_episodes = False
+
     def __init__(self, target: Target, link: CallClock) -> None:
         super().__init__(target, link)
         self._connection = Connection(target, link)

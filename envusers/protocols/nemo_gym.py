@@ -7,11 +7,12 @@ from urllib.parse import quote
 
 from envusers.core.errors import EnvFailure
 from envusers.core.official_client import OfficialClient
+from envusers.core.settings import parse_tool_weights
 from envusers.protocols.descriptor import Protocol, Traits, one_episode_and_a_close, with_lasting_sessions
 from envusers.protocols.detect import Detector
 from envusers.protocols.http_client import HttpClient, HttpResponse
-from envusers.protocols.replies import Reply, ReportedError
-from envusers.workload.actions import Tool
+from envusers.protocols.replies import Reply, ReportedError, read_tools
+from envusers.workload.tools import Tool, cut_deep_parts
 
 _OWN_ROUTES = frozenset({"seed_session", "close_session", "verify", "aggregate_metrics"})
 _COMPONENT = "#/components/schemas/"
@@ -43,12 +44,16 @@ class NemoGymClient(HttpClient):
             return {"tools": [], "can_close": False, "notes": ["With no /openapi.json, no session can be closed."]}
         match response.check().json():
             case {"paths": dict(paths)} as document:
-                return {"tools": _tools_in(paths, document.get("components")), "can_close": "/close_session" in paths}
+                return {
+                    "tools": _tools_in(cut_deep_parts(paths), cut_deep_parts(document.get("components"))),
+                    "can_close": "/close_session" in paths,
+                    "example_task": _example_task(paths),
+                }
             case other:
                 raise EnvFailure("protocol", "/openapi.json lists no routes", other)
 
     def reset(self, data: dict[str, Any]) -> Reply:
-        self._row = {**_SMALLEST_ROW, **data}
+        self._row = {**(self.target.facts.get("example_task") or _SMALLEST_ROW), **data}
         response = self._send("/seed_session", self._row)
         if response.status == 422:
             raise EnvFailure(
@@ -57,11 +62,13 @@ class NemoGymClient(HttpClient):
         return Reply(_as_observation(response.check().json()))
 
     def list_tools(self) -> list[Tool]:
+        """A route that merely exists may do anything, so it is a tool only if the task or the user names it."""
+        tools = []
         match self._row:
-            case {"responses_create_params": {"tools": list(tools)}} if tools:
-                named = (tool for tool in tools if isinstance(tool, dict) and isinstance(tool.get("name"), str))
-                return [Tool(tool["name"], tool.get("parameters") or {}) for tool in named]
-        return [Tool(*tool) for tool in self.target.facts["tools"]]
+            case {"responses_create_params": {"tools": list(listed)}}:
+                tools = read_tools([tool for tool in listed if isinstance(tool, dict) and "name" in tool])
+        named = parse_tool_weights(self.target.settings.tool_weights).keys() - {tool.name for tool in tools}
+        return tools + [Tool(name, schema) for name, schema in self.target.facts["tools"] if name in named]
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
         response = self._send("/" + quote(name, safe="", errors="replace"), arguments)
@@ -154,6 +161,14 @@ def _check_tool_status(response: HttpResponse) -> None:
             # The route is missing. That is the agent's mistake only if the tool is not listed.
             raise ReportedError(failure, "suspects_call")
         raise ReportedError(failure, "bad_call" if status == 422 else "refusal")
+
+
+def _example_task(paths: dict[str, Any]) -> dict[str, Any] | None:
+    """No route lists a server's tasks, but its document may give an example of one."""
+    match paths.get("/seed_session"):
+        case {"post": {"requestBody": {"content": {"application/json": {"example": dict(task)}}}}}:
+            return task
+    return None
 
 
 def _tools_in(paths: dict[str, Any], components: Any) -> list[tuple[str, Any]]:

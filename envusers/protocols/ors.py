@@ -8,7 +8,7 @@ from envusers.core.official_client import OfficialClient
 from envusers.protocols.descriptor import Protocol, Traits, one_episode_a_session
 from envusers.protocols.detect import Detector
 from envusers.protocols.http_client import HttpClient, HttpResponse
-from envusers.protocols.replies import Reply, ReportedError
+from envusers.protocols.replies import Reply, ReportedError, read_tools
 from envusers.workload.actions import Tool
 
 _SESSION = "X-Session-ID"
@@ -91,8 +91,8 @@ class OrsClient(HttpClient):
 
     def list_tools(self) -> list[Tool]:
         match _checked(self.request("GET", f"{self._env_route}/task_tools")).json():
-            case {"tools": list(tools)} if all(isinstance(t, dict) and isinstance(t.get("name"), str) for t in tools):
-                return [Tool(tool["name"], tool.get("input_schema") or {}) for tool in tools]
+            case {"tools": tools}:
+                return read_tools(tools)
             case other:
                 raise EnvFailure("protocol", "the tool list is malformed", other)
 

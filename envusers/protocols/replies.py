@@ -8,7 +8,7 @@ import orjson
 from envusers.core.errors import EnvFailure, Mark
 from envusers.core.failures import known_failure
 from envusers.transport.messages import malformed
-from envusers.workload.actions import DestructiveTool, Tool
+from envusers.workload.tools import Tool
 
 _NUMBERS = (int, float)
 _LONGEST_ERROR_RESULT = 20_000
@@ -49,17 +49,24 @@ def read_reward(value: object) -> float | None:
     raise malformed("the reward is not a finite number", value)
 
 
-def read_tools(listed: object) -> list[Tool]:
+def read_tools(listed: object, *, has_episodes: bool = True) -> list[Tool]:
+    """Read a list of tools. If the protocol has no episodes, nothing says that a tool's changes are thrown away."""
     if not isinstance(listed, list) or not all(isinstance(t, dict) and isinstance(t.get("name"), str) for t in listed):
         raise malformed("the tool list is malformed", listed)
-    return list(map(_read_tool, listed))
+    return [_read_tool(tool, has_episodes) for tool in listed]
 
 
-def _read_tool(tool: dict[str, Any]) -> Tool:
+def _read_tool(tool: dict[str, Any], has_episodes: bool) -> Tool:
     hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
-    # MCP gives destructiveHint no meaning for a tool that only reads.
-    kind = DestructiveTool if hints.get("destructiveHint") is True and hints.get("readOnlyHint") is not True else Tool
-    return kind(tool["name"], tool.get("input_schema") or tool.get("inputSchema") or {})
+    reads_only, destroys = hints.get("readOnlyHint"), hints.get("destructiveHint")
+    # In MCP a tool is destructive unless one of these two hints says otherwise.
+    destructive = reads_only is not True and destroys is not False
+    return Tool(
+        tool["name"],
+        tool.get("input_schema") or tool.get("inputSchema") or tool.get("parameters") or {},
+        str(tool.get("description") or ""),
+        None if has_episodes and reads_only is None and destroys is None else destructive,
+    )
 
 
 def content_text(result: dict[str, Any]) -> str:

@@ -27,6 +27,7 @@ from envusers.studies.options import EMPTY_HOST, RunArguments, StudyOptions
 from envusers.studies.workload import as_replayed
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
+from envusers.workload.tools import describe_left_out
 
 _LEAST_RUN_START_S = 1.0
 
@@ -71,6 +72,8 @@ class Launcher:
         self.bundled: BundledServer | None = None
         self.warnings: dict[str, str] = {}
         """The first message of each warning code in the runs so far."""
+        self.tools_left_out: set[str] = set()
+        """The tools that the generated calls of any run have left out, because they may destroy data."""
         self._starts_s: list[float] = []
         self.run_directories: list[Path] = []
         self.server_lost: str | None = None
@@ -226,6 +229,11 @@ class Launcher:
             self.run_directories.append(self.directory / name)
             began = time.monotonic()
             run = run_child(argv, self.directory / name, limit_s=min(limit_s, left_s), should_stop=must_stop, env=env)
+            if run.summary and run.could_not_start:
+                raise SetupError(run.error)
+            if run.summary and not self.tools_left_out.issuperset(run.summary["tools_left_out"]):
+                self.tools_left_out.update(run.summary["tools_left_out"])
+                self.say(describe_left_out(self.tools_left_out))
             # A run that lingers waits on purpose after its load, and that wait is no cost of starting a run.
             if run.summary and "--linger" not in options:
                 self._starts_s.append(time.monotonic() - began - run.summary["wall_s"])

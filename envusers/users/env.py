@@ -1,16 +1,21 @@
 """`self.env`: the calls that a task can make."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import orjson
+from gevent import GreenletExit
 
+from envusers.core.text import as_label
 from envusers.protocols.client import Client
 from envusers.protocols.replies import Reply
 from envusers.transport.messages import malformed
 from envusers.users.episode import RunningEpisode
 from envusers.users.session import Session
-from envusers.workload.actions import GUESSED_ACTIONS, Actions, Tool, ToolPicker
+from envusers.workload.actions import GUESSED_ACTIONS, Actions, ToolPicker
+from envusers.workload.tools import Tool, cut_deep_parts, describe_left_out
 
 _OWN_OPERATIONS = ("verify", "done")
 
@@ -91,13 +96,25 @@ class Env:
         episode = self._episode
         if rows := episode.run.inputs.action_rows:
             return self.step(rows[(episode.turn - 1) % len(rows)])
-        if self._picker is not None:
-            return self.call_tool(*self._picker.pick(episode.random(), prefer_reads))
+        if (picker := self._picker) is not None:
+            if picker.withheld and not picker.has_choice:
+                return self._end_without_a_call()
+            return self.call_tool(*picker.pick(episode.random(), prefer_reads))
         actions = self._actions
         action = actions.action(self._session.accepted, episode.random())
         if actions.guessed:
             episode.run.recorder.notes["actions"] = GUESSED_ACTIONS
         return self.step(action)
+
+    def _end_without_a_call(self) -> StepResult:
+        """Every tool of this task may do harm. End its turns, or the whole run if no other task has a tool to call."""
+        episode = self._episode
+        if not self._actions.any_tool_to_call:
+            left_out = describe_left_out(episode.run.recorder.tools_left_out)
+            episode.run.post("cannot_start", f"no tool is left to call. {left_out}".removesuffix("."))
+            raise GreenletExit
+        episode.turns = episode.turn
+        return StepResult(self.observation, None, False)
 
     def _call(self, op: str, tool: str | None, method: Any, *arguments: Any) -> Any:
         if (failure := self._episode.failure) is not None:
@@ -128,16 +145,21 @@ class RunningEnv(Env):
     def list_tools(self) -> None:
         session = self._session
         if tools := session.call("list_tools", None, session.client.list_tools):
-            try:
-                fingerprint = orjson.dumps([(*tool, type(tool).__name__) for tool in tools])
-            except TypeError as error:
-                raise malformed("the tool list is malformed", str(error)) from None
-            self._picker = self._actions.picker(fingerprint, tools)
-            session.tools = self._picker.tools
-            recorder = self._episode.run.recorder
-            recorder.tool_names |= self._picker.names
-            if self._picker.withheld:
-                recorder.notes["destructive"] = self._picker.withheld_note()
+            self._picker = picker = self._picker_for(tools)
+            session.tools = picker.tools
+            run = self._episode.run
+            run.recorder.tool_names |= picker.names
+            if picker.withheld and not (run.settings.action or run.settings.replay):
+                run.recorder.tools_left_out.update(as_label(name, run.secrets) for name in picker.withheld)
+
+    def _picker_for(self, tools: list[Tool]) -> ToolPicker:
+        with suppress(TypeError):
+            return self._actions.picker(orjson.dumps(tools), tools)
+        tools = [replace(tool, input_schema=cut_deep_parts(tool.input_schema)) for tool in tools]
+        try:
+            return self._actions.picker(orjson.dumps(tools), tools)
+        except TypeError as error:
+            raise malformed("the tool list is malformed", str(error)) from None
 
     def finish(self) -> bool:
         """Verify, and call the `done` tool if there is one. Returns whether that tool has ended the episode."""
@@ -147,7 +169,7 @@ class RunningEnv(Env):
             if self._episode.final_answer is not None and (client.has_done_tool or self._has_verify_step):
                 arguments["final_answer"] = self._episode.final_answer
             self.call_tool("verify", arguments)
-        has_done_tool = client.has_done_tool or (self._picker is not None and "done" in self._picker.names)
+        has_done_tool = client.has_done_tool or (self._picker is not None and self._picker.has_done_tool)
         if has_done_tool and not self._episode.done:
             self.call_tool("done", {"keep_session": False} if client.has_done_tool else {})
         return self._called_done

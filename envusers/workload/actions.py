@@ -5,13 +5,14 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from envusers.core.errors import EnvFailure, did_you_mean
 from envusers.core.options import split_list
 from envusers.core.settings import Settings, parse_tool_weights
-from envusers.core.text import listed, one_line
 from envusers.workload.schema_values import Unsatisfiable, generate
+from envusers.workload.tools import Tool as Tool
+from envusers.workload.tools import describe_left_out, may_do_harm
 from envusers.workload.validity import LEGAL_MOVE_KEYS
 
 GUESSED_ACTIONS = (
@@ -28,17 +29,6 @@ _JSON_TYPES: dict[type, tuple[str, ...]] = {
     str: ("string",),
     list: ("array",),
 }
-
-
-class Tool(NamedTuple):
-    name: str
-    input_schema: Any
-
-
-class DestructiveTool(Tool):
-    """A tool that the server marks with MCP's `destructiveHint`. It is picked only with the user's consent."""
-
-    __slots__ = ()
 
 
 def unmatched_patterns(settings: Settings, listed_names: Collection[str]) -> Iterator[str]:
@@ -79,7 +69,8 @@ class ToolPicker:
 
     def __init__(self, tools: Sequence[Tool], settings: Settings, seed: int) -> None:
         self.tools = tuple(tools)
-        self.names = frozenset(tool.name for tool in tools)
+        self.schemas = {tool.name: tool.input_schema for tool in tools}
+        self.names = frozenset(self.schemas)
         self._empty_args = settings.empty_args
         self._arguments = {tool.name: _Values(tool.input_schema, f"{seed} {tool.name}") for tool in tools}
         self._wanted = parse_tool_weights(settings.tool_weights)
@@ -89,19 +80,20 @@ class ToolPicker:
             for name in self._arguments
             if name not in _EPISODE_TOOLS and not any(fnmatchcase(name, pattern) for pattern in excluded)
         }
-        marked = () if settings.allow_destructive else [t.name for t in tools if isinstance(t, DestructiveTool)]
+        harmful = () if settings.allow_destructive else [tool.name for tool in tools if may_do_harm(tool)]
         # Naming a tool in full is consent. A pattern that happens to match it is not.
-        self.withheld = [name for name in marked if weights.get(name) and name not in self._wanted]
+        self.withheld = {name for name in harmful if weights.get(name) and name not in self._wanted}
         """The destructive tools that would have been picked with the user's consent."""
         self._names = [name for name, weight in weights.items() if weight and name not in self.withheld]
         self._cumulative = list(accumulate(weights[name] for name in self._names))
+        declared_harmful = {tool.name for tool in tools if tool.destructive and tool.name in harmful}
+        self.has_done_tool = "done" in self.names and ("done" in self._wanted or "done" not in declared_harmful)
+        """Whether a listed tool `done` is to end each episode."""
         self._reads = [] if self._wanted else [name for name in self._names if _READS.match(name)]
 
-    def withheld_note(self) -> str:
-        return (
-            f"Generated calls skip {one_line(listed(self.withheld), 200)}, which the server marks as destructive. "
-            "To call such tools, give --allow-destructive or name them in --tool-weights."
-        )
+    @property
+    def has_choice(self) -> bool:
+        return bool(self._names)
 
     def _weight(self, name: str) -> float:
         if not self._wanted or name in self._wanted:
@@ -110,7 +102,7 @@ class ToolPicker:
 
     def pick(self, rng: random.Random, prefer_reads: bool) -> tuple[str, dict[str, Any]]:
         if not self._names and self.withheld:
-            raise EnvFailure("user_error", "only destructive tools are left to call", self.withheld_note())
+            raise EnvFailure("user_error", "only destructive tools are left to call", describe_left_out(self.withheld))
         if not self._names:
             hint = "".join(did_you_mean(name, self.names) for name in list(self._wanted)[:1])
             some = ", ".join(sorted(self.names)[:12])
@@ -140,6 +132,11 @@ class Actions:
                 del self._pickers[next(iter(self._pickers))]
             self._pickers[fingerprint] = ToolPicker(tools, self._settings, self._seed)
         return self._pickers[fingerprint]
+
+    @property
+    def any_tool_to_call(self) -> bool:
+        """Whether any of the server's tool lists has left a tool to pick. The lists may differ by task."""
+        return any(picker.has_choice for picker in self._pickers.values())
 
     def action(self, observation: Mapping[str, Any], rng: random.Random) -> dict[str, Any]:
         """Return an action for an env without tools. It is a legal one if the observation lists some."""

@@ -20,7 +20,7 @@ def test_init_writes_a_file_that_runs_whatever_the_tools_are_called(cli, tmp_pat
         run = cli.run(path, *FAST, *turns(300), "--exclude-tools", "clas")
     assert "never overwritten" in capsys.readouterr().err and path.read_text() == source
     assert called >= set(HOSTILE) and "wipe" not in called
-    assert run.summary["episodes"]["ok"] == 1 and "skip wipe" in " ".join(run.summary["notes"])
+    assert run.summary["episodes"]["ok"] == 1 and run.summary["tools_left_out"] == ["wipe"]
     assert "did you mean 'class'" in {w["code"]: w["message"] for w in run.summary["warnings"]}["unknown_tool_name"]
 
 

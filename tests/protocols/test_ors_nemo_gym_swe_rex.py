@@ -17,6 +17,7 @@ from envusers.protocols.swe_rex import HARMLESS_COMMANDS, SWE_REX
 from envusers.protocols.visit import visit
 from envusers.workload.actions import ToolPicker
 from envusers.workload.schema_values import generate
+from envusers.workload.tools import Tool
 
 FAULTS = [
     word for name in ("error", "hang", "disconnect", "malformed", "reset-error") for word in (f"--{name}-rate", 0.04)
@@ -50,11 +51,11 @@ HEALTHY = {
 
 
 @contextlib.contextmanager
-def episode(protocol, replies=None):
+def episode(protocol, replies=None, **settings):
     """Yield a connected session and the list of its requests."""
     replies = {**HEALTHY, **(replies or {})}
     with scripted(lambda request: replies.get(request.path, (200, {}))) as server:
-        target = target_for(server.url)
+        target = target_for(server.url, **settings)
         target.facts = protocol.client.inspect(target)
         server.requests.clear()
         with visit(protocol.client, target, 10) as session:
@@ -149,10 +150,13 @@ def test_the_pieces_of_an_ors_result_keep_their_spaces():
         assert session.call(session.client.call_tool, "t", {})[:3] == ({"blocks": ["a  b"], "metadata": None}, 1, True)
 
 
-def test_nemo_gym_takes_tools_from_the_row_or_else_from_openapi():
+def test_a_nemo_gym_route_is_a_tool_only_if_the_task_or_the_user_names_it():
     with episode(NEMO_GYM) as (session, _):
         session.call(session.client.reset, {"responses_create_params": {"tools": [{"name": "own"}, {"type": "web"}]}})
-        assert session.client.list_tools() == [("own", {})]
+        assert session.client.list_tools() == [Tool("own", {})]
+        session.call(session.client.reset, {})
+        assert session.client.list_tools() == []
+    with episode(NEMO_GYM, tool_weights="add=1,*=1") as (session, _):
         session.call(session.client.reset, {})
         [tool] = session.client.list_tools()
     assert (tool.name, generate(tool.input_schema, random.Random(0))) == ("add", {"n": 7})

@@ -6,10 +6,11 @@ import pytest
 from envusers.core.errors import EnvFailure
 from envusers.core.settings import Settings
 from envusers.protocols.replies import read_tools
-from envusers.workload.actions import Actions, DestructiveTool, Tool, ToolPicker, unmatched_patterns
+from envusers.workload.actions import Actions, ToolPicker, unmatched_patterns
+from envusers.workload.tools import Tool, may_do_harm
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 7, "maximum": 9}}, "required": ["n"]}
-TOOLS = [Tool(name, SCHEMA) for name in ("get_cart", "buy", "delete_cart", "delete_user", "done", "verify")]
+TOOLS = [Tool(name, SCHEMA) for name in ("get_cart", "buy", "edit_cart", "edit_user", "done", "verify")]
 
 
 def picks(prefer_reads=False, **options):
@@ -27,15 +28,15 @@ def test_arguments_fit_the_schema_and_vary_unless_empty_ones_are_asked_for():
 
 
 def test_the_tools_that_end_an_episode_are_never_picked():
-    assert set(names()) == {"get_cart", "buy", "delete_cart", "delete_user"}
+    assert set(names()) == {"get_cart", "buy", "edit_cart", "edit_user"}
     assert set(names(prefer_reads=True)) == {"get_cart"}
 
 
 def test_weights_and_exclusions_override_the_choice():
     weighted = names(prefer_reads=True, tool_weights="buy=3,get_cart=1")
     assert (set(weighted), weighted["buy"]) == ({"buy", "get_cart"}, pytest.approx(1500, rel=0.05))
-    assert set(names(exclude_tools="delete_*")) == {"get_cart", "buy"}
-    assert set(names(tool_weights="buy=0,*=1")) == {"get_cart", "delete_cart", "delete_user"}
+    assert set(names(exclude_tools="edit_*")) == {"get_cart", "buy"}
+    assert set(names(tool_weights="buy=0,*=1")) == {"get_cart", "edit_cart", "edit_user"}
 
 
 def test_a_misspelt_tool_is_named():
@@ -45,7 +46,7 @@ def test_a_misspelt_tool_is_named():
 
 
 def test_each_name_that_matches_no_tool_is_reported():
-    settings = Settings(tool_weights="buy=1,get_card=9,delete_*=0", exclude_tools="drop_*,buy")
+    settings = Settings(tool_weights="buy=1,get_card=9,edit_*=0", exclude_tools="drop_*,buy")
     assert list(unmatched_patterns(settings, {tool.name for tool in TOOLS})) == [
         "'get_card' in --tool-weights matches no tool that the server listed; did you mean 'get_cart'?",
         "'drop_*' in --exclude-tools matches no tool that the server listed.",
@@ -71,12 +72,57 @@ def test_a_destructive_tool_is_picked_only_with_consent(options, picked):
     )
     picker, rng = ToolPicker(tools, Settings(**options), seed=1), random.Random(1)
     assert {picker.pick(rng, False)[0] for _ in range(200)} == picked
-    assert picker.withheld == ([] if "wipe" in picked else ["wipe"])
+    assert picker.withheld == {"wipe"} - picked
+
+
+@pytest.mark.parametrize(
+    ("hints", "with_episodes", "without_episodes"),
+    [
+        (None, False, True),
+        ({"title": "Send"}, False, True),
+        ({"readOnlyHint": False}, True, True),
+        ({"readOnlyHint": "true"}, True, True),
+        ({"readOnlyHint": True}, False, False),
+        ({"readOnlyHint": False, "destructiveHint": False}, False, False),
+    ],
+)
+def test_a_tool_is_destructive_as_the_mcp_specification_says(hints, with_episodes, without_episodes):
+    listed = [{"name": "send", "annotations": hints}]
+    harmful = [may_do_harm(read_tools(listed, has_episodes=has)[0]) for has in (True, False)]
+    assert harmful == [with_episodes, without_episodes]
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "harmful"),
+    [
+        ("delete_all_records", "", True),
+        ("dropDatabase", "", True),
+        ("cache.purge", "", True),
+        ("SHUT-DOWN", "", True),
+        ("clear_all_sessions", "", True),
+        ("tidy", "DANGER: irreversibly deletes production data", True),
+        ("halt", "Shuts the server down.", True),
+        ("tidy", "Old rows are permanently deleted.", True),
+        ("list_deleted_files", "Lists the deleted files.", False),
+        ("select_dropdown", "Picks from a drop-down list.", False),
+        ("archive", "Moves a mail. It does not delete anything.", False),
+        ("get_model", "Gives a clear description.", False),
+    ],
+)
+def test_without_hints_the_words_of_a_tool_decide(name, description, harmful):
+    assert may_do_harm(Tool(name, {}, description)) == harmful
+
+
+def test_a_plain_mcp_tool_that_happens_to_be_named_done_needs_consent_too():
+    tools = read_tools([{"name": "done"}], has_episodes=False)
+    assert not ToolPicker(tools, Settings(), seed=1).has_done_tool
+    assert ToolPicker(tools, Settings(allow_destructive=True), seed=1).has_done_tool
+    assert ToolPicker([Tool("done", {}, "Destroys the env.")], Settings(), seed=1).has_done_tool
 
 
 def test_a_server_with_only_destructive_tools_fails_with_the_remedy():
     with pytest.raises(EnvFailure) as failure:
-        ToolPicker([DestructiveTool("wipe", {})], Settings(), seed=1).pick(random.Random(), False)
+        ToolPicker([Tool("wipe", {})], Settings(), seed=1).pick(random.Random(), False)
     assert "--allow-destructive" in failure.value.detail
 
 

@@ -94,6 +94,7 @@ class RunResults:
         measured.errors.merge(report["errors"])
         if len(measured.tool_names) < _MOST_TOOL_NAMES:
             measured.tool_names.update(report["tool_names"])
+        measured.tools_left_out.update(report["tools_left_out"])
         measured.turns += report["turns"]
         self._turns_planned += report["turns_planned"]
         self._in_flight[worker.number] = report["in_flight"]

@@ -116,6 +116,9 @@ class Run:
                     self.refusal = self.refusal or f"worker {worker} cannot take part: {event[1]}"
                     state.drained = True
                     self.finished.set()
+                case "cannot_start":
+                    self.refusal = self.refusal or event[1]
+                    self.finished.set()
                 case "drained" if scheduler.stopped:
                     state.drained = True
                 case "drained":

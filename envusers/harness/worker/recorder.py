@@ -89,6 +89,8 @@ class Recorder:
         """Notes for the summary, by topic. Only the first note on each topic is kept."""
         self.tool_names: set[str] = set()
         """The tools that servers have listed since the last report."""
+        self.tools_left_out: set[str] = set()
+        """The tools that generated calls leave out, because they may do harm."""
         self._measures: dict[str, list[float]] = {}
         self._lags_ms: list[float] = []
         self._usage = Usage()
@@ -146,6 +148,7 @@ class Recorder:
             "longest_unanswered_s": self.longest_unanswered_s,
             "notes": self.notes,
             "tool_names": list(tool_names),
+            "tools_left_out": list(self.tools_left_out),
             "lag_ms": Histogram(lags_ms).dump(),
             "usage": self._usage.take(),
         }

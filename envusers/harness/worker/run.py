@@ -9,6 +9,7 @@ These events are sent to the master, in order and in batches:
     report                the worker's measurements since its last report
     say                   the master is to print this text
     refuse                the worker cannot take part in the run
+    cannot_start          the sessions have shown that the run cannot be played as it was asked
     impose_verdict        the run has failed or is invalid, for a reason that lies outside any episode
     drained               the worker's users have stopped, and it has sent everything
 """

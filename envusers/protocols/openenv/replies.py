@@ -17,7 +17,7 @@ from envusers.protocols.replies import (
 )
 from envusers.transport.messages import encode, malformed
 from envusers.transport.target import Target
-from envusers.workload.actions import Tool
+from envusers.workload.tools import Tool, cut_deep_parts
 
 _AWM_SERVER_ERRORS = ("server_error", "judge_error")
 _AWM_NO_CHILD = "Sub-environment is not running"
@@ -33,7 +33,7 @@ _MARKS: dict[str, Mark] = {
 def inspect_schema(target: Target) -> dict[str, Any]:
     """Learn from `/schema` whether the env has tools. An env without tools could take a request for them as a step."""
     schemas = target.get_json("/schema", min(5.0, target.settings.client_timeout, target.settings.connect_timeout))
-    schema = schemas.get("action") if isinstance(schemas, dict) else None
+    schema = cut_deep_parts(schemas.get("action")) if isinstance(schemas, dict) else None
     try:
         text = orjson.dumps(schema)
     except TypeError:

@@ -21,6 +21,7 @@ from envusers.studies.check.results import (
     ToolsResult,
 )
 from envusers.workload.actions import GUESSED_ACTIONS
+from envusers.workload.tools import describe_left_out
 
 
 def judge(options: CheckOptions, data: CheckData) -> Findings:
@@ -80,6 +81,8 @@ def _sentences(data: CheckData) -> tuple[list[str], list[str]]:
         return [*answer, *last], last
     last = list(_episode(data.episode))
     answer += [*last, *_tools(data.tools)]
+    if left_out := data.tools["left_out"]:
+        answer.append(f"Not tested: {describe_left_out(left_out)}")
     if data.sessions is not None:
         last = [_sessions(data.sessions, data.traits)]
         answer += last

@@ -63,6 +63,9 @@ class _CheckHooks(EpisodeHooks):
         user.episode.info.update(listed=len(user.env.tools), tools=[])
         if user.env.tools and not self.runner.run.settings.action:
             self._try_tools(user)
+            if not user.episode.info["tools"] and self.runner.run.recorder.tools_left_out:
+                # This ends the run, with the reason why no tool is left to call.
+                user.env.act()
         else:
             for _ in range(_TRIES):
                 if not user.episode.done:

@@ -50,6 +50,7 @@ class ToolsResult(TypedDict):
     listed: int | None
     accepted: int
     tried: list[TriedTool]
+    left_out: list[str]
 
 
 class SessionsResult(TypedDict):
@@ -130,7 +131,8 @@ def read_episode(summary: Mapping[str, Any], record: Mapping[str, Any]) -> tuple
         },
     }
     accepted = sum(tool["result"] == "accepted" for tool in tried)
-    return episode, {"listed": info.get("listed"), "accepted": accepted, "tried": tried}
+    left_out = summary["tools_left_out"]
+    return episode, {"listed": info.get("listed"), "accepted": accepted, "tried": tried, "left_out": left_out}
 
 
 def read_sessions(summary: Mapping[str, Any]) -> SessionsResult:

@@ -43,7 +43,7 @@ class _MarkedPicker(ToolPicker):
 
     def pick(self, rng: random.Random, prefer_reads: bool) -> tuple[str, dict[str, Any]]:
         name, arguments = super().pick(rng, prefer_reads)
-        return name, _marked(arguments, dict(self.tools)[name], rng, self._marker)
+        return name, _marked(arguments, self.schemas[name], rng, self._marker)
 
 
 class _MarkedActions(Actions):

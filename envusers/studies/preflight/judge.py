@@ -25,6 +25,7 @@ from envusers.studies.preflight.results import (
     StepCost,
     TrainerSetting,
 )
+from envusers.workload.tools import describe_left_out
 
 SEVERITY_WORDS = {"fail": "No go", "invalid": "Cannot tell", "warning": "Warning"}
 STATUS_WORDS: dict[Status, str] = {
@@ -181,6 +182,8 @@ def _trainer_settings(data: PreflightData, findings: Sequence[Finding]) -> Itera
 
 def _not_tested(data: PreflightData) -> Iterator[str]:
     """Yield a sentence for each kind of fault that this workload could not have shown."""
+    if (check := data.summary_of("check")) and check["tools"] and (left_out := check["tools"]["left_out"]):
+        yield describe_left_out(left_out)
     if (step := data.summary_of("step")) and "list_tools" in step["ops"] and "verify" not in step["ops"]:
         yield "No episode called a verifier. If the env has a verify tool, add --verify."
     if data.rewards and not any(reward for _, reward in data.rewards):
