@@ -14,7 +14,7 @@ import zlib
 from collections import Counter
 
 TEXT, BINARY, CLOSE, PING, PONG = 1, 2, 8, 9, 10
-TOOL = {"name": "look", "input_schema": {"type": "object"}}
+TOOL = {"name": "look", "input_schema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
 
 
 def frame(opcode, payload=b"", *, fin=True, deflated=False, length=None):

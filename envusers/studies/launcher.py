@@ -230,7 +230,7 @@ class Launcher:
             began = time.monotonic()
             run = run_child(argv, self.directory / name, limit_s=min(limit_s, left_s), should_stop=must_stop, env=env)
             if run.summary and run.could_not_start:
-                raise SetupError(run.error)
+                raise SetupError(run.summary["reasons"][0])
             if run.summary and not self.tools_left_out.issuperset(run.summary["tools_left_out"]):
                 self.tools_left_out.update(run.summary["tools_left_out"])
                 self.say(describe_left_out(self.tools_left_out))

@@ -35,9 +35,10 @@ def test_200_ors_episodes_give_the_servers_counts_and_leave_nothing_open(cli):
 
 def test_200_nemo_gym_episodes_give_the_servers_counts_and_leave_nothing_open(cli):
     tasks = ("--reset-data", real_servers.nemo_gym_counter_data() / "example.jsonl")
+    named = ("--tool-weights", "increment_counter=1,get_counter_value=1")
     with real_servers.nemo_gym(crash_every=23, refuse_every=7, setup_crash_every=31, mask_every=11) as server:
         run = cli.run("--host", server.url, "-u", 20, "--episodes", 100, *FAST, *turns(4), *tasks)
-        with_no_rows = cli.run("nemo_gym", "--host", server.url, "-u", 100, *FAST, *turns(4), *ONLY_PLANTED)
+        with_no_rows = cli.run("nemo_gym", "--host", server.url, "-u", 100, *FAST, *turns(4), *named)
         counts = server.counts()
 
     def total(*path):

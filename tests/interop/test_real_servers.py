@@ -106,7 +106,7 @@ def test_a_minute_of_thinking_survives_the_default_pings_and_one_session_is_name
 def test_the_official_mcp_server_works_in_each_era(cli, variable, asked, spoken):
     with real(f"ENVUSERS_{variable}_PYTHON", "real_mcp_server.py", "{port}") as host:
         options = ("mcp_tools", "--host", f"{host}/mcp", "--mcp-dialect", asked, *FAST)
-        good = cli.run(*options, "-u", 8, *turns(5), *SAFE)
+        good = cli.run(*options, "-u", 8, *turns(5), *SAFE, "--allow-destructive")
         bad = cli.run(
             *options, *turns(3), "--action", '[{"tool_name": "nope"}, {"tool_name": "add"}, {"tool_name": "crash"}]'
         )

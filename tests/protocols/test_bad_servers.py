@@ -4,7 +4,7 @@ import json
 import zlib
 
 import pytest
-from mock_server import BINARY, CLOSE, PING, TEXT, MockServer, by_behaviour, frame, http, kinds
+from mock_server import BINARY, CLOSE, PING, TEXT, TOOL, MockServer, by_behaviour, frame, http, kinds
 from running import FAST, turns
 from servers import wait_for
 
@@ -84,7 +84,7 @@ def twice(peer, correct):
 
 
 def with_schema(schema):
-    return {"tools": [{"name": "odd", "input_schema": schema}]}
+    return {"tools": [{**TOOL, "name": "odd", "input_schema": schema}]}
 
 
 EVERYWHERE = {
@@ -114,11 +114,11 @@ WITH_REWARDS = {
     "boolean": (rewarded("true"), "ok"),
 }
 WITH_TOOLS = {
-    "5000-tools": ({"tools": [{"name": f"t{i}", "input_schema": {}} for i in range(5000)]}, "ok"),
+    "5000-tools": ({"tools": [{**TOOL, "name": f"t{i}"} for i in range(5000)]}, "ok"),
     "recursive": (with_schema({"type": "object", "required": ["a"], "properties": {"a": {"$ref": "#"}}}), "ok"),
     "unsatisfiable": (with_schema({"required": ["a"], "properties": {"a": {"minimum": 2, "maximum": 1}}}), "ok"),
     "schema-of-nonsense": (with_schema([7]), "ok"),
-    "odd-name": ({"tools": [{"name": "é\r\nX-Evil: 1"}]}, "ok"),
+    "odd-name": ({"tools": [{**TOOL, "name": "é\r\nX-Evil: 1"}]}, "ok"),
     "nameless-tool": ({"tools": [{"name": 7}]}, "protocol"),
     "no-tools": ({"tools": []}, "user_error"),
 }
