@@ -57,6 +57,7 @@ def test_a_file_reads_the_same_however_it_was_saved(load, content):
         ("options: {agent-error: [a b, 'c,d']}", ["--agent-error=a b", "--agent-error=c,d"]),
         ("options: {<<: {users: 1, seed: 2}, users: 3}", ["--users=3", "--seed=2"]),
         ("options: {tags: [act, read], only-summary: true}", ["--tags", "act", "read", "--only-summary"]),
+        ("options: {tags:[act,read]}", ["--tags", "act", "read"]),  # YAML 1.2 parsers refuse this.
         ("stop: {episode_reward_mean: -1}", ["--threshold=reward.mean>=-1"]),
         (
             "stop: {timesteps_total: 1e3, time_total_s: 40}",

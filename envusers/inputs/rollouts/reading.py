@@ -1,18 +1,21 @@
 """One pass over rollout logs, which yields their episodes and sums them up."""
 
+import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
+
+import orjson
 
 from envusers.core.errors import SetupError
 from envusers.core.text import counted, one_line
+from envusers.inputs.rollouts.database import DiskMap, explaining_a_full_disk
 from envusers.inputs.rollouts.episodes import LoggedEpisode
 from envusers.inputs.rollouts.files import LogFile, LogFiles
 from envusers.inputs.rollouts.formats import READERS
 from envusers.inputs.rollouts.formats.reader import BadRecord, Caveat, Found, Reader
-from envusers.inputs.rollouts.group_numbers import GroupNumbers
 from envusers.inputs.rollouts.options import ResetRows, RolloutOptions
 from envusers.inputs.rollouts.records import Unreadable, read_records
 from envusers.inputs.rollouts.summary import LogSummary
@@ -56,7 +59,9 @@ class LogReading:
             self._reset_rows = ResetRows(options, self.summary.notes.append)
             self.files.remember(Path(os.path.expanduser(options.reset_data or "")))
         self._other_files: list[str] = []
-        self.group_numbers = GroupNumbers()
+        self._hash = hashlib.blake2b(digest_size=16)
+        self.first_of_group = DiskMap()
+        """The number of each group's first episode, counted from 0. It is closed when `episodes()` has ended."""
 
     def pause_if_due(self) -> None:
         if self._pause is not None and time.monotonic() >= self._next_pause_s:
@@ -69,11 +74,12 @@ class LogReading:
         A record that cannot be read is left out and named in the summary. Raises SetupError if a file that the user
         named has no episode, if there is none at all, or if an option fits none of them.
         """
-        for file in self.files.logs:
-            yield from self._episodes_in(file)
+        with explaining_a_full_disk(), closing(self.first_of_group):
+            for file in self.files.logs:
+                yield from self._episodes_in(file)
         for path, unreadable in self.files.problems:
             self.summary.add_problem(_message(path, unreadable))
-        self.summary.groups = len(self.group_numbers)
+        self.summary.groups, self.summary.digest = len(self.first_of_group), self._hash.hexdigest()
         self._check_outcome()
 
     def _episodes_in(self, file: LogFile) -> Iterator[LoggedEpisode]:
@@ -123,7 +129,8 @@ class LogReading:
         if episode.group is not None:
             if not reader.groups_span_files and self.summary.files > 1:
                 episode.group += f" in file {self.summary.files}"
-            self.group_numbers.number_of(episode.group)
+            self.first_of_group.add(episode.group, self.summary.episodes)
+        self._hash.update(orjson.dumps(episode.to_plain(), option=orjson.OPT_SORT_KEYS))
         self.summary.add_episode(
             episode, reader.name, caveat.sentence if caveat and caveat.about not in supplied else None
         )

@@ -18,6 +18,9 @@ from envusers.inputs.rollouts import parquet
 MAX_RECORD_BYTES = 64 * 2**20
 """The limit for one line, and for a JSON document that is spread over lines. Each is parsed whole."""
 
+MAX_RECORD_OBJECTS = 1_000_000
+"""The limit for the JSON objects in one record. Small objects take twenty times as much memory as their text."""
+
 _LIMIT = f"{MAX_RECORD_BYTES // 2**20} MiB"
 _NOT_SPACE = re.compile(r"\S")
 _CUT_TOKEN = re.compile(r"[\w\\.+-]{0,12}")
@@ -117,6 +120,9 @@ def _document_records(content: bytes) -> Iterator[Record | Unreadable]:
 
 def _parse(content: bytes, line: int, subject: str) -> Iterator[Record | Unreadable]:
     """Yield the JSON values in `content`, which starts on `line`."""
+    if content.count(b'{"') > MAX_RECORD_OBJECTS and not content.lstrip().startswith(b"["):
+        yield Unreadable(line, f"{subject} has over {MAX_RECORD_OBJECTS:,} objects; write one episode on each line")
+        return
     first_line, counted_to = line, 0
     try:
         text = content.decode().rstrip()

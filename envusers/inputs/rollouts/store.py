@@ -1,21 +1,37 @@
-"""Holds the episodes of logs for the master of a run, on disk."""
+"""Holds the episodes of logs in an SQLite file, for the runs that replay them."""
 
-from array import array
-from bisect import bisect_right
+import os
+import sqlite3
+import subprocess
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator
-from itertools import accumulate, pairwise, starmap
+from contextlib import closing
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
 from typing import Any, Self
 
+import orjson
+
+from envusers.inputs.rollouts.database import explaining_a_full_disk, no_room, temporary_database
 from envusers.inputs.rollouts.options import RolloutOptions
 from envusers.inputs.rollouts.reading import LogReading, Paths
-from envusers.inputs.rollouts.spool import Spool
+
+_SCHEMA = """
+    CREATE TABLE episodes (number INTEGER PRIMARY KEY, first_of_group INTEGER, json BLOB);
+    CREATE INDEX episodes_by_group ON episodes (first_of_group);
+    CREATE TABLE positions (position INTEGER PRIMARY KEY, number INTEGER);
+    CREATE TABLE groups (start INTEGER PRIMARY KEY, stop INTEGER);
+"""
 
 
 class RolloutStore:
     """The episodes of logs by position. A group's episodes are adjacent, at the place of the group's first episode.
 
-    The logs are read once, on construction, which raises SetupError. `pause` is called regularly during
-    that work. Afterwards the logs may change or go, and only offsets stay in memory.
+    The logs are read once, on construction, which raises SetupError. `pause` is called regularly during that work.
+    Afterwards the logs may change or go. A pickled copy holds the database's path and the summary. It works in any
+    process on this machine until the original is closed or collected, or its process ends.
     """
 
     def __init__(
@@ -25,38 +41,46 @@ class RolloutStore:
         self.summary = reading.summary
         self.tools_of_first_scenario: set[str] = set()
         """The tools that are called in the first episode's scenario. Each scenario may have tools of its own."""
-        self._spool = Spool()
-        # A block is a group, or one episode that has no group.
-        self._block_starts = array("I")
-        self._spool_indexes = array("I")
+        self.path, self._remove = _file_that_goes_with(self)
         try:
-            self._order(self._fill(reading), reading.pause_if_due)
+            with explaining_a_full_disk(), closing(temporary_database(_SCHEMA, self.path)) as database:
+                self._add_episodes(database, reading)
+                _add_positions(database, reading.pause_if_due)
+                database.commit()
         except BaseException:
             self.close()
             raise
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")} | {"_remove": None}
+
     def __len__(self) -> int:
-        return len(self._spool)
+        return self.summary.episodes
 
     def episode_at(self, position: int) -> dict[str, Any]:
-        """A fresh copy of an episode, as plain data that `LoggedEpisode.from_plain` takes. Raises IndexError."""
-        plain: dict[str, Any] = self._spool[self._spool_indexes[position]]
+        """A fresh copy of an episode, as plain data that `LoggedEpisode.from_plain` takes."""
+        plain: dict[str, Any] = orjson.loads(self.packed_at(position))
         return plain
 
     def packed_at(self, position: int) -> bytes:
         """Return what `episode_at` does, as JSON."""
-        return self._spool.packed(self._spool_indexes[position])
+        query = "SELECT json FROM positions JOIN episodes USING (number) WHERE position = ?"
+        packed: bytes = self._database.execute(query, (position,)).fetchone()[0]
+        return packed
 
     def group_at(self, position: int) -> range:
         """Return the positions of the episodes in this one's group. An episode that has no group is alone in it."""
-        block = bisect_right(self._block_starts, position) - 1
-        return range(*self._block_starts[block : block + 2])
+        query = "SELECT start, stop FROM groups WHERE start <= ? ORDER BY start DESC LIMIT 1"
+        return range(*self._database.execute(query, (position,)).fetchone())
 
     def groups(self) -> Iterator[range]:
-        return starmap(range, pairwise(self._block_starts))
+        return (range(*row) for row in self._database.execute("SELECT start, stop FROM groups ORDER BY start"))
 
     def close(self) -> None:
-        self._spool.close()
+        if "_database" in vars(self):
+            self._database.close()
+        if self._remove is not None:
+            self._remove()
 
     def __enter__(self) -> Self:
         return self
@@ -64,34 +88,52 @@ class RolloutStore:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _fill(self, reading: LogReading) -> "array[int]":
-        """Spool the episodes in the order of the logs, and return the block of each."""
-        blocks, sizes, block_of_group = array("I"), array("I"), array("I")
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        # SQLite takes no locks on an immutable file, so a forked process can go on using the connection.
+        return sqlite3.connect(f"{Path(self.path).as_uri()}?immutable=1&mode=ro", uri=True, check_same_thread=False)
+
+    def _add_episodes(self, database: sqlite3.Connection, reading: LogReading) -> None:
         first_scenario = None
-        for episode in reading.episodes():
+        for number, episode in enumerate(reading.episodes()):
             scenario = (episode.reset or {}).get("scenario")
-            first_scenario = first_scenario if blocks else scenario
+            first_scenario = first_scenario if number else scenario
             if scenario == first_scenario:
                 self.tools_of_first_scenario.update(call.name for call in episode.calls if call.name)
-            self._spool.append(episode.to_plain() | {"file": episode.file, "line": episode.line})
-            block = len(sizes)
-            if episode.group is not None:
-                if (group := reading.group_numbers.number_of(episode.group)) == len(block_of_group):
-                    block_of_group.append(block)
-                block = block_of_group[group]
-            if block == len(sizes):
-                sizes.append(0)
-            sizes[block] += 1
-            blocks.append(block)
-        for start in accumulate(sizes, initial=0):
-            self._block_starts.append(start)
-            reading.pause_if_due()
-        return blocks
+            first = number if episode.group is None else reading.first_of_group.get(episode.group)
+            packed = orjson.dumps(episode.to_plain() | {"file": episode.file, "line": episode.line})
+            database.execute("INSERT INTO episodes VALUES (?, ?, ?)", (number, first, packed))
 
-    def _order(self, blocks: "array[int]", pause_if_due: Callable[[], None]) -> None:
-        next_positions = self._block_starts[:]
-        self._spool_indexes = blocks[:]
-        for index, block in enumerate(blocks):
-            self._spool_indexes[next_positions[block]] = index
-            next_positions[block] += 1
+
+def _add_positions(database: sqlite3.Connection, pause_if_due: Callable[[], None]) -> None:
+    position = 0
+    rows = database.execute("SELECT first_of_group, number FROM episodes ORDER BY first_of_group, number")
+    for _, group in groupby(rows, key=lambda row: row[0]):
+        start = position
+        for _, number in group:
+            database.execute("INSERT INTO positions VALUES (?, ?)", (position, number))
+            position += 1
             pause_if_due()
+        database.execute("INSERT INTO groups VALUES (?, ?)", (start, position))
+
+
+def _file_that_goes_with(owner: object) -> tuple[str, Callable[[], object] | None]:
+    """Create a private file, and return its path and the function that removes it. It goes with `owner` at the latest.
+
+    SQLite cannot open a file that has no name. So a shell waits on a pipe from this process and then removes the file,
+    which also works when this process is killed.
+    """
+    try:
+        descriptor, path = tempfile.mkstemp(prefix="envusers-rollouts-", suffix=".sqlite")
+    except OSError as error:
+        raise no_room(error.strerror) from None
+    os.close(descriptor)
+    shell = subprocess.Popen(
+        ["/bin/sh", "-c", 'read line; command -p rm -f "$0"', path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    creator = os.getpid()
+    return path, weakref.finalize(owner, lambda: os.getpid() == creator and shell.communicate(b"\n"))

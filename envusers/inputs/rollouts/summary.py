@@ -1,12 +1,9 @@
 """What logs hold, in counts. It has none of their content apart from the names of tools."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-
-import orjson
 
 from envusers.core.text import counted
 from envusers.inputs.rollouts.digests import UNKNOWN_RESULT
@@ -75,7 +72,8 @@ class LogSummary:
         """The first few messages about input that was left out, each with its file and line."""
         self.notes: list[str] = []
         """Sentences about files that are not logs, and about how `--reset-data` was read."""
-        self._hash = hashlib.blake2b(digest_size=16)
+        self.digest = ""
+        """A hash of the episodes in their order. File names do not affect it, so an export has the same digest."""
 
     @property
     def format(self) -> str:
@@ -90,13 +88,7 @@ class LogSummary:
     def has_rewards(self) -> bool:
         return self.rewards.count > 0
 
-    @property
-    def digest(self) -> str:
-        """A hash of the episodes in their order. File names do not affect it, so an export has the same digest."""
-        return self._hash.hexdigest()
-
     def add_episode(self, episode: LoggedEpisode, format_name: str, caveat: str | None) -> None:
-        self._hash.update(orjson.dumps(episode.to_plain(), option=orjson.OPT_SORT_KEYS))
         self.formats[format_name] += 1
         self.episodes += 1
         self.episodes_with_reset += episode.reset is not None

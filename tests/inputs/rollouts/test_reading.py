@@ -2,16 +2,20 @@
 
 import gzip
 import json
+import os
+import pickle
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from servers import wait_for
 
 from envusers.cli.main import main
 from envusers.core.errors import SetupError
 from envusers.inputs.rollouts import records
 from envusers.inputs.rollouts.episodes import LoggedEpisode
-from envusers.inputs.rollouts.group_numbers import GroupNumbers
 from envusers.inputs.rollouts.reading import summarize_logs
 from envusers.inputs.rollouts.store import RolloutStore
 
@@ -115,12 +119,45 @@ def test_the_store_puts_groups_together_and_outlives_the_log(write):
         episodes = [LoggedEpisode.from_plain(store.episode_at(position)) for position in range(len(store))]
         assert [(e.reward, e.line) for e in episodes] == [(0, 1), (3, 4), (1, 2), (2, 3), (4, 5)]
         assert [store.group_at(position) for position in (1, 2, 3)] == [range(2), range(2, 3), range(3, 5)]
+        assert list(store.groups()) == [range(2), range(2, 3), range(3, 5)]
+    assert not os.path.exists(store.path)
 
 
-def test_groups_keep_their_numbers_when_they_share_buckets():
-    numbers, names = GroupNumbers(), [f"task {n}" for n in range(5000)]
-    assert [numbers.number_of(name) for name in names * 2] == [*range(5000)] * 2
-    assert len(numbers) == 5000
+READ_AND_WAIT = """
+import pickle, sys
+from envusers.inputs.rollouts.store import RolloutStore
+store = RolloutStore(sys.argv[1:])
+pickle.dump(store, sys.stdout.buffer)
+print(flush=True)
+input()
+"""
+
+
+def test_a_pickled_store_works_in_another_process_and_a_killed_reader_leaves_no_file(write):
+    log = write("log.jsonl", *({"calls": [], "reward": n} for n in range(2000)))
+    command = [sys.executable, "-c", READ_AND_WAIT, log]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        with pickle.load(reader.stdout) as copy:
+            assert (len(copy), copy.episode_at(1999)["reward"]) == (2000, 1999)
+            assert len(pickle.dumps(copy)) < 2000
+        assert os.stat(copy.path).st_mode & 0o777 == 0o600
+        reader.kill()
+    wait_for(lambda: not os.path.exists(copy.path))
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"calls": [{"name": "a"}] * 11}, "over 10 calls"),
+        ({"input": "", "output": '<tool_call>{"name": "a"}</tool_call>' * 11}, "over 10 calls"),
+        ({"calls": [{"name": "a"}] * 20}, "over 20 objects"),
+    ],
+)
+def test_an_episode_past_the_limits_is_refused(write, read, monkeypatch, record, message):
+    monkeypatch.setattr("envusers.inputs.rollouts.formats.calls.MAX_CALLS", 10)
+    monkeypatch.setattr(records, "MAX_RECORD_OBJECTS", 20)
+    with pytest.raises(SetupError, match=message):
+        read(write("log.jsonl", record))
 
 
 def test_the_command_describes_and_exports(write, tmp_path, capsys):

@@ -1,16 +1,18 @@
 """Collects the calls of one episode, and pairs them with their results."""
 
 import re
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
 from envusers.inputs.rollouts.argument_types import type_arguments
 from envusers.inputs.rollouts.digests import digest_result
 from envusers.inputs.rollouts.episodes import LoggedCall, LoggedEpisode
+from envusers.inputs.rollouts.formats.reader import BadRecord
 from envusers.inputs.rollouts.values import as_key, as_seconds, can_be_sent, decoded, text_of
 
 MAX_NAME_LENGTH = 256
+MAX_CALLS = 100_000
 _ERROR_TEXT = re.compile(r"\s*error\b", re.IGNORECASE)
 
 
@@ -23,6 +25,11 @@ def tool_call(name: Any, arguments: Any) -> LoggedCall | None:
     return LoggedCall(name, arguments) if is_name and isinstance(arguments, dict) and can_be_sent(arguments) else None
 
 
+def check_call_count(count: int) -> None:
+    if count > MAX_CALLS:
+        raise BadRecord(f"the episode has over {MAX_CALLS:,} calls; split it, or remove it")
+
+
 class CallCollector:
     def __init__(self) -> None:
         self._calls: list[LoggedCall] = []
@@ -30,13 +37,13 @@ class CallCollector:
         self._turn_start = 0
         self._think_s: float | None = None
         # A malformed call waits too, as None, because agents answer it with an error of their own.
-        self._waiting: deque[tuple[str | None, LoggedCall | None]] = deque()
-        self._waiting_from_earlier_turns: dict[str | None, LoggedCall | None] = {}
+        self._waiting: OrderedDict[object, LoggedCall | None] = OrderedDict()
+        self._waiting_from_earlier_turns: dict[object, LoggedCall | None] = {}
         self.is_cut = False
 
     def begin_turn(self) -> None:
         """Start the next reply of the policy."""
-        self._waiting_from_earlier_turns.update(pair for pair in self._waiting if pair[0] is not None)
+        self._waiting_from_earlier_turns.update(self._waiting)
         self._waiting.clear()
         self._turn_start = len(self._calls)
 
@@ -47,7 +54,8 @@ class CallCollector:
 
     def add(self, call: LoggedCall | None, call_id: Any = None) -> None:
         """Add a call that may get a result. None stands for a malformed call."""
-        self._waiting.append((as_key(call_id), call))
+        key = as_key(call_id)
+        self._waiting[object() if key is None or key in self._waiting else key] = call
         if call is None:
             self.count_malformed()
             return
@@ -56,9 +64,11 @@ class CallCollector:
         if call.same_turn and call.think_s is None and self._calls[-1].think_s is not None:
             call.think_s = 0.0
         self._calls.append(call)
+        check_call_count(len(self._calls) + self._malformed)
 
     def count_malformed(self) -> None:
         self._malformed += 1
+        check_call_count(len(self._calls) + self._malformed)
 
     @property
     def waiting(self) -> int:
@@ -101,10 +111,10 @@ class CallCollector:
         )
 
     def _take_waiting(self, call_id: str | None) -> LoggedCall | None:
-        for index, (waiting_id, call) in enumerate(self._waiting):
-            if call_id is None or waiting_id in (None, call_id):
-                del self._waiting[index]
-                return call
+        if call_id in self._waiting:
+            return self._waiting.pop(call_id)
+        if self._waiting and (call_id is None or not isinstance(next(iter(self._waiting)), str)):
+            return self._waiting.popitem(last=False)[1]
         return self._waiting_from_earlier_turns.pop(call_id, None)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from envusers.inputs.rollouts.digests import digest_result
 from envusers.inputs.rollouts.episodes import CALL_KEYS, EPISODE_KEYS, LoggedCall, LoggedEpisode
-from envusers.inputs.rollouts.formats.calls import tool_call
+from envusers.inputs.rollouts.formats.calls import check_call_count, tool_call
 from envusers.inputs.rollouts.formats.reader import BadRecord, Fields, Found, Reader
 from envusers.inputs.rollouts.values import as_key, as_number, as_seconds, can_be_sent, valid_unicode
 from envusers.workload.think import MAX_THINK_S
@@ -52,6 +52,7 @@ class OwnReader(Reader):
         return isinstance(record.get("calls"), list)
 
     def read(self, record: Fields, line: int) -> Iterator[Found]:
+        check_call_count(len(record["calls"]))
         episode = LoggedEpisode([], line=line)
         _set_optional_keys(episode, record, EPISODE_KEYS, "the episode")
         for number, entry in enumerate(record["calls"], 1):

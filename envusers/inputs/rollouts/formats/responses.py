@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from envusers.inputs.rollouts.database import DiskMap
 from envusers.inputs.rollouts.formats import tags
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import Caveat, Fields, Found, Reader
 from envusers.inputs.rollouts.formats.schemas import find_schemas
-from envusers.inputs.rollouts.spool import Spool
 from envusers.inputs.rollouts.values import (
     as_key,
     as_list,
@@ -33,7 +33,7 @@ class ResponsesReader(Reader):
 
     name = "nemo_gym"
     default_join_key = "responses_create_params.input.-1.content"
-    _inputs: Spool | None = None
+    _inputs: DiskMap | None = None
 
     def recognizes(self, record: Fields) -> bool:
         return isinstance(as_object(record.get("response")).get("output"), list)
@@ -65,16 +65,13 @@ class ResponsesReader(Reader):
     def _task_of(self, record: Fields) -> Fields | None:
         if self._inputs is None:
             # Rollouts are logged as they finish, so their inputs come in another order.
-            self._inputs = Spool()
-            self._input_indexes: dict[str, int] = {}
+            self._inputs = DiskMap()
             stem = Path(self.path.name.removesuffix(".gz")).stem
             for row in self.files.companion_records(self.path.with_name(f"{stem}_materialized_inputs.jsonl")):
                 if "_ng_task_index" in as_object(row):
-                    self._input_indexes[_rollout_key(row)] = len(self._inputs)
                     # As text, a row keeps values such as NaN, so that the reading can say why it cannot be sent.
-                    self._inputs.append(json.dumps(row))
-        index = self._input_indexes.get(_rollout_key(record))
-        return None if index is None else as_object(decoded(self._inputs[index]))
+                    self._inputs.add(_rollout_key(row), json.dumps(row))
+        return as_object(decoded(self._inputs.get(_rollout_key(record)))) or None
 
 
 def _rollout_key(row: Fields) -> str:
