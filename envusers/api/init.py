@@ -17,8 +17,8 @@ from envusers.core.text import one_line
 from envusers.inputs.option_files import read_files
 from envusers.protocols.descriptor import Protocol
 from envusers.protocols.detect import Detector, explain_unknown, in_words
+from envusers.protocols.lone_session import lone_session
 from envusers.protocols.registry import protocols
-from envusers.protocols.visit import visit
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
 from envusers.workload.actions import Tool, ToolPicker
@@ -74,14 +74,14 @@ def _list_tools(
     """Return the tools, and reset data with which they can be listed. No tool is called."""
     timeout_s = target.settings.client_timeout
     try:
-        with visit(protocol.client, target, timeout_s) as session:
+        with lone_session(protocol.client, target, timeout_s) as session:
             session.call(session.client.reset, rows[0] if rows else {})
             return session.call(session.client.list_tools) or [], rows
     except EnvFailure as failure:
         lacks_data = failure.kind in ("reset_failed", "server_error") and not rows
         example = None
         if lacks_data:
-            with suppress(EnvFailure), visit(protocol.client, target, timeout_s) as session:
+            with suppress(EnvFailure), lone_session(protocol.client, target, timeout_s) as session:
                 example = session.call(session.client.example_reset_data)
         if example is not None:
             return _list_tools(protocol, target, [example])

@@ -28,7 +28,7 @@ class Client:
     """The Type column in Locust's statistics."""
 
     keeps_deadline: ClassVar[bool] = False
-    """Whether all waiting goes through `link`. Otherwise the caller interrupts a call that takes too long."""
+    """Whether all waiting goes through `call_clock`. Otherwise the caller interrupts a call that takes too long."""
 
     has_done_tool = False
     """Whether the env has a `done` tool that it does not list."""
@@ -39,9 +39,9 @@ class Client:
     hides_crashes = False
     """Whether the server passes on the words of a tool's deliberate refusal and never those of its crash."""
 
-    def __init__(self, target: Target, link: CallClock) -> None:
+    def __init__(self, target: Target, clock: CallClock) -> None:
         self.target = target
-        self.link = link
+        self.call_clock = clock
         """The clock that times the calls and keeps their deadlines."""
 
     @property
@@ -93,8 +93,8 @@ class Client:
         """End the session, and wait for the server to confirm that."""
 
     def idle(self) -> None:
-        """Keep the session alive until `link` raises an exception to end the wait."""
-        self.link.sleep()
+        """Keep the session alive until `call_clock` raises an exception to end the wait."""
+        self.call_clock.sleep()
 
     def drop(self, *, reset: bool = False) -> None:
         """Release the connection at once, and send nothing. This is always called last, and may be called twice."""

@@ -1,19 +1,16 @@
 """Finds out which protocol a server speaks, with a few requests that change nothing on it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, Protocol, TypedDict, TypeVar
 
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import remedy_for, status_code, status_in
 from envusers.core.text import one_line
 from envusers.protocols.client import Client
 from envusers.protocols.http_client import HttpClient
-from envusers.protocols.visit import visit, visit_unconnected
+from envusers.protocols.lone_session import lone_client, lone_session
 from envusers.transport.messages import parse_json
 from envusers.transport.target import Target
-
-if TYPE_CHECKING:
-    from envusers.protocols.descriptor import Protocol
 
 DETECT_TIMEOUT_S = 3.0
 REPLY_TIMEOUT_S = 20.0
@@ -24,6 +21,19 @@ class Seen(TypedDict):
     answer: str
     code: str | None
     """The code of the failure or of the HTTP status."""
+
+
+class Detectable(Protocol):
+    """What detection needs of an entry of the registry."""
+
+    @property
+    def endpoint(self) -> str | None: ...
+
+    @property
+    def detect(self) -> Callable[["Detector"], bool]: ...
+
+
+D = TypeVar("D", bound=Detectable)
 
 
 class Detector:
@@ -38,7 +48,7 @@ class Detector:
         self.seen: list[Seen] = []
         self._replies: dict[str, tuple[int | None, bytes]] = {}
 
-    def detect(self, protocols: Iterable["Protocol"]) -> "Protocol | None":
+    def detect(self, protocols: Iterable[D]) -> D | None:
         """Return the first of the protocols that recognises the server."""
         path = self.target.address.path
         ordered = sorted(protocols, key=lambda each: not (each.endpoint and path.endswith(each.endpoint)))
@@ -57,7 +67,7 @@ class Detector:
         """
         if route not in self._replies:
             try:
-                with visit_unconnected(client_class, self.target, self.timeout_s) as session:
+                with lone_client(client_class, self.target, self.timeout_s) as session:
                     status, _ = self._replies[route] = session.call(session.client.exchange, "GET", route)
             except EnvFailure as failure:
                 self._replies[route] = None, b""
@@ -84,7 +94,7 @@ class Detector:
     ) -> EnvFailure | None:
         """Open a session and make one call. Returns how that failed, if it did."""
         try:
-            with visit(client_class, self.target, self.timeout_s) as session:
+            with lone_session(client_class, self.target, self.timeout_s) as session:
                 session.call(call, session.client)
         except EnvFailure as failure:
             self._note(request, in_words(failure), failure.code)

@@ -10,8 +10,8 @@ from envusers.core.failures import remedy_for
 from envusers.core.secrets import worth_hiding
 from envusers.core.text import one_line
 from envusers.protocols.client import Client, KeepAlive
+from envusers.protocols.lone_session import lone_client
 from envusers.protocols.replies import check_result, read_reward
-from envusers.protocols.visit import visit_unconnected
 from envusers.transport.clock import CallClock
 from envusers.transport.events import Event
 from envusers.transport.http import Connection, Response
@@ -89,9 +89,9 @@ class HttpClient(Client):
     parse_json = staticmethod(parse_json)
     read_reward = staticmethod(read_reward)
 
-    def __init__(self, target: Target, link: CallClock) -> None:
-        super().__init__(target, link)
-        self._connection = Connection(target, link, self.token_header)
+    def __init__(self, target: Target, clock: CallClock) -> None:
+        super().__init__(target, clock)
+        self._connection = Connection(target, clock, self.token_header)
         self.headers: dict[str, str] = {}
         """These are sent with every request of this session."""
         self.cookies = self._connection.cookies
@@ -103,7 +103,7 @@ class HttpClient(Client):
             return {}
         secrets = worth_hiding(target.secrets)
         try:
-            with visit_unconnected(cls, target, min(_FACTS_TIMEOUT_S, target.settings.client_timeout)) as session:
+            with lone_client(cls, target, min(_FACTS_TIMEOUT_S, target.settings.client_timeout)) as session:
                 # The facts travel to the workers, so they must be plain data.
                 return decode(encode(session.call(session.client.read_facts)))
         except EnvFailure as failure:
@@ -150,15 +150,14 @@ class HttpClient(Client):
 
     def get(self, route: str, query: Mapping[str, Any] | None = None) -> Any:
         """GET a route, and return the JSON value of a 2xx response. Any other response fails the call."""
-        return HttpClient.request(self, "GET", route, query=query).check().json()
+        return self.request("GET", route, query=query).check().json()
 
     def post(self, route: str, message: object) -> dict[str, Any]:
         """POST to a route, and return the JSON object of a 2xx response. Any other response fails the call."""
         return json_of(*self.exchange("POST", route, message))
 
     def exchange(self, method: str, route: str, message: object = None) -> tuple[int, bytes]:
-        # A subclass may have a `request` of its own that calls `post`.
-        response = HttpClient.request(self, method, route, message)
+        response = self.request(method, route, message)
         return response.status, response.body
 
     def keep_alive(self, every_s: float, ping: Callable[["HttpClient"], object]) -> None:
@@ -171,7 +170,7 @@ class HttpClient(Client):
             raise ValueError(f"the interval between pings must be above 0 seconds, and is {every_s!r}")
         if self.on_keep_alive is not None:
             pinger = HttpClient(self.target, CallClock())
-            pinger._connection = Connection(self.target, pinger.link, self.token_header)
+            pinger._connection = Connection(self.target, pinger.call_clock, self.token_header)
             pinger.headers = self.headers
             pinger.cookies = pinger._connection.cookies = self._connection.cookies
             self.on_keep_alive(KeepAlive(pinger, every_s, partial(ping, pinger)))

@@ -93,7 +93,7 @@ class ToolClient(Client, ABC):
                 raise malformed("the server asked for input, but gave no question and no state", result)
             if rounds == len(_WAITS_BEFORE_REPEATS_S):
                 raise EnvFailure("server_error", f"the call was still unfinished after {rounds} repeats")
-            self.link.wait_for_server(_WAITS_BEFORE_REPEATS_S[rounds])
+            self.call_clock.wait_for_server(_WAITS_BEFORE_REPEATS_S[rounds])
             message, rounds = self.send_request("tools/call", {**params, "requestState": state}), rounds + 1
         return _read_call(message, self._number)
 

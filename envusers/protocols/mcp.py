@@ -14,9 +14,9 @@ from envusers.protocols import jsonrpc
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits, with_lasting_sessions
 from envusers.protocols.detect import Detector, was_understood
+from envusers.protocols.lone_session import lone_client
 from envusers.protocols.mcp_http import StreamableClient, endpoint_path
 from envusers.protocols.openenv.rpc import OpenEnvPostClient, OpenEnvSocketClient, refuse_unclean_aborts
-from envusers.protocols.visit import visit_unconnected
 from envusers.transport.clock import CallClock
 from envusers.transport.messages import malformed
 from envusers.transport.target import Target
@@ -117,8 +117,8 @@ class McpClient(Client):
     request_type = "MCP"
     keeps_deadline = True
 
-    def __new__(cls, target: Target, link: CallClock) -> Any:
-        return _DIALECTS[target.facts["dialect"]](target, link)
+    def __new__(cls, target: Target, clock: CallClock) -> Any:
+        return _DIALECTS[target.facts["dialect"]](target, clock)
 
     @classmethod
     def inspect(cls, target: Target) -> dict[str, Any]:
@@ -136,7 +136,7 @@ class McpClient(Client):
 def _discover(target: Target, timeout_s: float) -> dict[str, Any]:
     """Return the JSON-RPC answer to `server/discover`, which may be an error, or {} if there is none."""
     try:
-        with visit_unconnected(StatelessClient, target, timeout_s) as session:
+        with lone_client(StatelessClient, target, timeout_s) as session:
             return session.call(session.client.discover)
     except EnvFailure:
         return {}

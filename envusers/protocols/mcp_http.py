@@ -28,9 +28,9 @@ class StreamableClient(jsonrpc.ToolClient):
 
     has_episodes = False
 
-    def __init__(self, target: Target, link: CallClock) -> None:
-        super().__init__(target, link)
-        self._connection = Connection(target, link)
+    def __init__(self, target: Target, clock: CallClock) -> None:
+        super().__init__(target, clock)
+        self._connection = Connection(target, clock)
         self._resource = target.address.with_query(endpoint_path(target))
         self._headers = {"Accept": "application/json, text/event-stream"}
 
@@ -83,7 +83,7 @@ class StreamableClient(jsonrpc.ToolClient):
                 if event.name != "message" or not event.data or event.data.isspace():
                     continue
                 if len(event.data) >= LARGE_REPLY:
-                    self.link.wait_to_parse()
+                    self.call_clock.wait_to_parse()
                 # Notifications and the server's own requests have a method. A response has none.
                 if "method" not in (message := decode(event.data)):
                     # A server may keep a resumed stream open, so its end is not awaited.
@@ -93,7 +93,7 @@ class StreamableClient(jsonrpc.ToolClient):
                     self._answer(message)
             if not last_id or empty_resumes >= _MOST_EMPTY_RESUMES:
                 raise EnvFailure("disconnected", "the event stream ended before the result")
-            self.link.wait_for_server(retry_ms / 1000)
+            self.call_clock.wait_for_server(retry_ms / 1000)
             response, resumed = self._request("GET", None, {**self._headers, "Last-Event-ID": last_id}), True
             if not response.is_stream:
                 return self._read(response)
@@ -102,7 +102,7 @@ class StreamableClient(jsonrpc.ToolClient):
         """Answer a ping, and refuse any other request. This needs a second connection, since the first is in use."""
         refusal = {"code": _METHOD_NOT_FOUND, "message": "This client answers only pings."}
         outcome: dict[str, Any] = {"result": {}} if request["method"] == "ping" else {"error": refusal}
-        connection = Connection(self.target, self.link)
+        connection = Connection(self.target, self.call_clock)
         connection.cookies = self._connection.cookies
         try:
             answer = {"jsonrpc": "2.0", "id": request["id"], **outcome}

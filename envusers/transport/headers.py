@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from importlib.metadata import version
 
 import orjson
 
 from envusers.core.errors import SetupError
 from envusers.transport.messages import malformed
+
+USER_AGENT = {"User-Agent": f"envusers/{version('envusers')}"}
+"""Common firewalls block a request that names no client."""
 
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _VALUE = re.compile(r"[\x20-\x7e]*")

@@ -13,7 +13,7 @@ from envusers.core.errors import EnvFailure
 from envusers.transport.clock import LARGE_REPLY, CallClock
 from envusers.transport.cookies import Cookies
 from envusers.transport.events import Event, read_events
-from envusers.transport.headers import header_lines, value_of
+from envusers.transport.headers import USER_AGENT, header_lines, value_of
 from envusers.transport.messages import encode, malformed, too_large
 from envusers.transport.target import LONGEST_IDLE_S, Target
 from envusers.transport.timed_socket import LARGEST_HEAD, TimedSocket
@@ -252,7 +252,7 @@ class Connection:
 
     def _write_head(self, method: str, resource: str, is_json: bool, headers: Mapping[str, str]) -> bytes:
         # Python's HTTP clients all ask for gzip, so the server's cost of compressing belongs to the load.
-        ours = {"Host": self.host, "Accept-Encoding": "gzip", **(_JSON if is_json else {})}
+        ours = {"Host": self.host, **USER_AGENT, "Accept-Encoding": "gzip", **(_JSON if is_json else {})}
         self.cookies.update(Cookies(value_of(headers, "cookie")))
         return f"{method} {resource} HTTP/1.1\r\n".encode() + header_lines(ours, self._headers, headers)
 

@@ -9,7 +9,7 @@ from math import inf
 from envusers.core.errors import EnvFailure
 from envusers.transport.clock import CallClock
 from envusers.transport.cookies import Cookies
-from envusers.transport.headers import header_lines
+from envusers.transport.headers import USER_AGENT, header_lines
 from envusers.transport.messages import status_failure
 from envusers.transport.pings import Pinger
 from envusers.transport.target import Target
@@ -52,7 +52,7 @@ class WebSocket(ABC):
         self.socket = TimedSocket(target, clock)
         given = {name: value for name, value in target.headers.items() if name.lower() not in _HANDSHAKE_HEADERS}
         try:
-            lines = header_lines({"Host": target.address.netloc}, given) + cookies.header_line(resource)
+            lines = header_lines({"Host": target.address.netloc}, USER_AGENT, given) + cookies.header_line(resource)
             url = f"ws{'s' * target.address.tls}://{target.address.netloc}{resource}"
             self.handshake(target, url, partial(self._upgrade, lines))
         except BaseException:

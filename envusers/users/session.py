@@ -63,7 +63,7 @@ class Session:
         client.on_keep_alive = self._start_pings
         self.server = server
         self.client = client
-        self.clock = client.link
+        self.clock = client.call_clock
         self.episodes: Sequence[RunningEpisode] = ()
         """The episodes that the next call or wait belongs to."""
         self.on_call: Callable[[RunningEpisode, Call], None] | None = None

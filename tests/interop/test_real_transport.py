@@ -8,9 +8,9 @@ from interop.test_real_servers import openenv, real
 from running import FAST, think, turns
 
 from envusers.core.settings import Settings
+from envusers.protocols.lone_session import lone_session
 from envusers.protocols.mcp import McpClient
 from envusers.protocols.openenv.websocket import OpenEnvClient
-from envusers.protocols.visit import visit
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
 
@@ -39,12 +39,12 @@ def counts(host):
 def test_each_call_is_finished_as_the_sdks_client_finishes_it(features, path, dialect, tool, arguments, least_ms):
     target, before = Target(parse_address(features + path), Settings(mcp_dialect=dialect)), counts(features)
     target.facts = McpClient.inspect(target)
-    with visit(McpClient, target, 10) as session:
+    with lone_session(McpClient, target, 10) as session:
         session.call(session.client.list_tools)
         for _ in range(2):
             reply = session.call(session.client.call_tool, tool, arguments)
             assert reply.observation["content"][0]["text"] == tool
-            assert session.client.link.end()[0] >= least_ms
+            assert session.client.call_clock.end()[0] >= least_ms
     after = counts(features)
     assert after[tool] - before.get(tool, 0) == 2
     assert (after.get("gzip", 0) > before.get("gzip", 0)) == (path == "/zipped/")
@@ -59,7 +59,7 @@ def test_mcp_is_detected_at_the_root(cli, features):
 @pytest.mark.parametrize("engine", ["websocket-client", "websockets"])
 def test_openenv_accepts_the_users_host_header(monkeypatch, waiting, engine):
     monkeypatch.setenv("ENVUSERS_HEADERS", "Host: env.test")
-    with visit(OpenEnvClient, Target(parse_address(waiting), Settings(ws_engine=engine)), 10) as session:
+    with lone_session(OpenEnvClient, Target(parse_address(waiting), Settings(ws_engine=engine)), 10) as session:
         assert session.call(session.client.state).observation["step_count"] == 0
 
 

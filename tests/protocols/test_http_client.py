@@ -1,7 +1,5 @@
 """The public HttpClient, and the example of docs/new-protocol.md."""
 
-import ast
-import inspect
 import itertools
 import json
 import re
@@ -12,12 +10,10 @@ import pytest
 from protocols.scripted_http import STREAM, scripted, stream, target_for
 from running import FAST, ROOT, turns
 
-import envusers
 from envusers.core.errors import EnvFailure, SetupError
-from envusers.protocols import nemo_gym, ors, swe_rex
-from envusers.protocols.client import Client
+from envusers.protocols import swe_rex
 from envusers.protocols.http_client import HttpClient
-from envusers.protocols.visit import visit
+from envusers.protocols.lone_session import lone_session
 
 PAGE = (ROOT / "docs/new-protocol.md").read_text()
 
@@ -34,7 +30,7 @@ def test_every_method_body_and_query_goes_out_as_given_on_one_connection():
 
     with (
         scripted(lambda _: (200, [1, 2], {"Set-Cookie": "seen=1"})) as server,
-        visit(HttpClient, target_for(f"{server.url}/prefix?key=k"), 10) as session,
+        lone_session(HttpClient, target_for(f"{server.url}/prefix?key=k"), 10) as session,
     ):
         session.call(play, session.client)
     assert [(r.method, r.path, r.body, r.headers["Content-Type"], r.headers["X-Session"]) for r in server.requests] == [
@@ -53,7 +49,10 @@ def test_a_stream_keeps_its_spaces_skips_comments_and_fails_without_its_last_eve
     def read(until):
         return [(event.name, event.data) for event in session.client.request("GET", "/").events(until)]
 
-    with scripted(lambda _: (200, body, STREAM)) as server, visit(HttpClient, target_for(server.url), 10) as session:
+    with (
+        scripted(lambda _: (200, body, STREAM)) as server,
+        lone_session(HttpClient, target_for(server.url), 10) as session,
+    ):
         assert session.call(read, ()) == [("piece", " a \nb"), ("message", "plain"), ("end", "")]
         assert session.call(read, "piece") == [("piece", " a \nb")]
         with pytest.raises(EnvFailure, match="disconnected"):
@@ -79,29 +78,6 @@ def test_a_mistake_in_read_facts_is_named():
 
     with scripted(lambda _: (200, {})) as server, pytest.raises(SetupError, match=r"Careless\.read_facts.*KeyError"):
         Careless.inspect(target_for(server.url))
-
-
-@pytest.mark.parametrize("module", [ors, nemo_gym, swe_rex])
-def test_our_own_http_clients_use_only_what_is_exported_and_documented(module):
-    tree = ast.parse(inspect.getsource(module))
-    [client] = [node for node in tree.body if isinstance(node, ast.ClassDef) and node.name.endswith("Client")]
-    annotations = {"HttpResponse", "FailureKind"}
-    ours = {
-        alias.name
-        for node in tree.body
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("envusers")
-        for alias in node.names
-    }
-    # The rest of a module is its descriptor, and helpers that the client calls.
-    wire = [
-        client,
-        *(node for node in tree.body if getattr(node, "name", "_detect") not in ("_detect", "_refused_options")),
-    ]
-    names = {node.id for part in wire for node in ast.walk(part) if isinstance(node, ast.Name)}
-    assert (names & ours) - annotations <= set(envusers.__all__)
-    inherited = {*vars(Client), *vars(HttpClient), "link", "headers", "cookies", "_connection", "_has_sent"}
-    used = {node.attr for node in ast.walk(client) if isinstance(node, ast.Attribute)} & inherited - {"__init__"}
-    assert used and [name for name in used if not re.search(rf"`{name}\b", PAGE)] == []
 
 
 class Arcade:

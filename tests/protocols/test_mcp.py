@@ -8,14 +8,14 @@ from mock_server import TOOL, MockServer, http
 from envusers.core.errors import EnvFailure
 from envusers.core.settings import Settings
 from envusers.protocols import jsonrpc
+from envusers.protocols.lone_session import lone_session
 from envusers.protocols.mcp import StatelessClient
-from envusers.protocols.visit import visit
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
 
 
 def ask(server, method, *arguments):
-    with visit(StatelessClient, Target(parse_address(server.hosts), Settings()), 20) as session:
+    with lone_session(StatelessClient, Target(parse_address(server.hosts), Settings()), 20) as session:
         return session.call(getattr(session.client, method), *arguments)
 
 

@@ -11,10 +11,10 @@ from servers import serve
 
 from envusers.core.errors import EnvFailure
 from envusers.core.settings import Settings
+from envusers.protocols.lone_session import lone_session
 from envusers.protocols.nemo_gym import NEMO_GYM
 from envusers.protocols.ors import ORS
 from envusers.protocols.swe_rex import HARMLESS_COMMANDS, SWE_REX
-from envusers.protocols.visit import visit
 from envusers.workload.actions import ToolPicker
 from envusers.workload.schema_values import generate
 from envusers.workload.tools import Tool
@@ -58,7 +58,7 @@ def episode(protocol, replies=None, **settings):
         target = target_for(server.url, **settings)
         target.facts = protocol.client.inspect(target)
         server.requests.clear()
-        with visit(protocol.client, target, 10) as session:
+        with lone_session(protocol.client, target, 10) as session:
             yield session, server.requests
 
 

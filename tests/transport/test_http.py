@@ -15,8 +15,8 @@ from servers import wait_for
 from envusers.core.errors import EnvFailure
 from envusers.core.official_client import OfficialClient
 from envusers.core.settings import Settings
+from envusers.protocols.lone_session import lone_session
 from envusers.protocols.openenv.websocket import OpenEnvClient
-from envusers.protocols.visit import visit
 from envusers.transport.address import parse_address
 from envusers.transport.clock import CallClock
 from envusers.transport.cookies import Cookies
@@ -128,7 +128,7 @@ def test_an_attached_socket_gets_the_users_host_and_the_sessions_cookies(monkeyp
     with MockServer({"a": {"handshake": answer}}) as server:
         target = target_of(server.hosts, ws_engine=engine, attach_session=True)
         target.imitated = official
-        with visit(OpenEnvClient, target, 20):
+        with lone_session(OpenEnvClient, target, 20):
             _, resource, headers = server.requests[-1]
     assert (resource, headers["host"], headers["cookie"]) == ("/a/ws?session_id=s", "env.test", cookie)
 

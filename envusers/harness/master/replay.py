@@ -10,14 +10,14 @@ from envusers.core.settings import Settings
 from envusers.core.text import counted, listed, one_line
 from envusers.inputs.rollouts.episodes import LoggedEpisode
 from envusers.inputs.rollouts.store import RolloutStore
+from envusers.protocols.lone_session import lone_session
 from envusers.protocols.registry import protocol_of
-from envusers.protocols.visit import visit
 from envusers.transport.target import Target
 from envusers.workload.actions import Tool
 from envusers.workload.plans import Plan, PlanTemplate, rng_for
 
 _NAMED_TOOLS = 10
-_LONGEST_VISIT_S = 60.0
+_LONGEST_WAIT_S = 60.0
 
 
 class Replay:
@@ -106,7 +106,9 @@ class Replay:
 
     def _tools_of_a_session(self, user_class: Any, target: Target, reset_data: dict[str, Any]) -> list[Tool] | None:
         """Open a session and reset it before listing the tools, because many servers list them only after a reset."""
-        with visit(user_class.client_class, target, min(self._settings.client_timeout, _LONGEST_VISIT_S)) as session:
+        with lone_session(
+            user_class.client_class, target, min(self._settings.client_timeout, _LONGEST_WAIT_S)
+        ) as session:
             session.call(session.client.reset, reset_data)
             tools: list[Tool] | None = session.call(session.client.list_tools)
         return tools

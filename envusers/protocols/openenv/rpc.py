@@ -45,9 +45,9 @@ class CreatedSession:
 
 
 class OpenEnvPostClient(jsonrpc.ToolClient):
-    def __init__(self, target: Target, link: CallClock) -> None:
-        super().__init__(target, link)
-        self._session = CreatedSession(Connection(target, link))
+    def __init__(self, target: Target, clock: CallClock) -> None:
+        super().__init__(target, clock)
+        self._session = CreatedSession(Connection(target, clock))
 
     def connect(self) -> None:
         self._session.create()
@@ -70,7 +70,7 @@ class OpenEnvSocketClient(jsonrpc.ToolClient):
     _channel: Channel | None = None
 
     def connect(self) -> None:
-        self._channel = Channel(self.target, self.link, self.target.address.route("/mcp"), jsonrpc.failure_of)
+        self._channel = Channel(self.target, self.call_clock, self.target.address.route("/mcp"), jsonrpc.failure_of)
 
     def send_request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         assert self._channel is not None

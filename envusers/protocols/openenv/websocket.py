@@ -46,11 +46,13 @@ class OpenEnvClient(Client):
     def connect(self) -> None:
         query, cookies = "", None
         if self.target.settings.attach_session:
-            self._created = CreatedSession(Connection(self.target, self.link))
+            self._created = CreatedSession(Connection(self.target, self.call_clock))
             query = "session_id=" + quote(self._created.create(), safe="", errors="replace")
             # The official client does not carry cookies over, so a load balancer may send it to another replica.
             cookies = None if self.target.imitated else self._created.connection.cookies
-        self._channel = Channel(self.target, self.link, self.target.address.route("/ws", query), _unasked, cookies)
+        self._channel = Channel(
+            self.target, self.call_clock, self.target.address.route("/ws", query), _unasked, cookies
+        )
 
     def example_reset_data(self) -> dict[str, Any] | None:
         """Agent World Model resets only with a scenario, so this returns the first one that it lists."""

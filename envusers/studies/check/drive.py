@@ -14,7 +14,7 @@ from envusers.core.text import counted
 from envusers.launch.command import LOCUSTFILES
 from envusers.protocols.detect import REPLY_TIMEOUT_S
 from envusers.protocols.http_client import HttpClient
-from envusers.protocols.visit import visit
+from envusers.protocols.lone_session import lone_session
 from envusers.runs.load import read_lines
 from envusers.studies.check.idle_connection import IdleConnection
 from envusers.studies.check.judge import verdict_of
@@ -83,7 +83,7 @@ class CheckRuns:
             return episode
         with (
             contextlib.suppress(EnvFailure),
-            visit(launcher.protocol.client, launcher.targets[0], self._reply_s) as one,
+            lone_session(launcher.protocol.client, launcher.targets[0], self._reply_s) as one,
         ):
             data.reset_data = one.call(one.client.example_reset_data)
         if data.reset_data is None:

@@ -15,8 +15,8 @@ from envusers.inputs.option_files import Files
 from envusers.inputs.rollouts.episodes import LoggedEpisode
 from envusers.launch.command import path_of_module
 from envusers.protocols.client import Client
+from envusers.protocols.lone_session import LoneSession, lone_session
 from envusers.protocols.replies import Reply
-from envusers.protocols.visit import Visit, visit
 from envusers.studies.launcher import Launcher
 from envusers.studies.soak.leaks import Leak
 from envusers.transport.target import Target
@@ -101,7 +101,7 @@ def find_kept_state(
     """
     calls, suspects = list(given[:_CALLS]), None
     for _ in range(TRIALS):
-        with visit(client_class, target, _TIMEOUT_S) as session:
+        with lone_session(client_class, target, _TIMEOUT_S) as session:
             client = session.client
             session.call(client.reset, reset_data)
             tools = session.call(client.list_tools)
@@ -127,7 +127,7 @@ def _generate(tools: Sequence[Tool], target: Target) -> list[ToolCall]:
     return [picker.pick(rng, prefer_reads=place % 2 == 1) for place in range(_CALLS)]
 
 
-def _play(session: Visit[Client], calls: Sequence[ToolCall]) -> list[dict[str, Any] | None]:
+def _play(session: LoneSession[Client], calls: Sequence[ToolCall]) -> list[dict[str, Any] | None]:
     """Return each call's observation, or None if the server refused the call or failed in it."""
     observations: list[dict[str, Any] | None] = []
     for call in calls:
@@ -144,7 +144,7 @@ def _play(session: Visit[Client], calls: Sequence[ToolCall]) -> list[dict[str, A
 def _play_without_reset(
     client_class: type[Client], target: Target, calls: Sequence[ToolCall]
 ) -> list[dict[str, Any] | None]:
-    with visit(client_class, target, _TIMEOUT_S) as session:
+    with lone_session(client_class, target, _TIMEOUT_S) as session:
         observations = _play(session, calls)
         # The calls have opened a session, which some servers free only when it is verified.
         with suppress(EnvFailure):

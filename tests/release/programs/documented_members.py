@@ -48,9 +48,9 @@ class EchoClient(Client):
     request_type = "ECHO"
     marks = []
 
-    def __init__(self, target, link):
-        super().__init__(target, link)
-        assert self.link is link and self.target is target
+    def __init__(self, target, *more):
+        super().__init__(target, *more)
+        assert self.target is target
 
     def connect(self):
         assert self.host.startswith("http://127.0.0.1:")

@@ -13,7 +13,7 @@ T = TypeVar("T")
 C = TypeVar("C", bound=Client)
 
 
-class Visit(Generic[C]):
+class LoneSession(Generic[C]):
     """Each call has a deadline, and raises EnvFailure if it fails."""
 
     def __init__(self, client: C, timeout_s: float) -> None:
@@ -21,7 +21,7 @@ class Visit(Generic[C]):
         self._timeout_s = timeout_s
 
     def call(self, method: Callable[..., T], *arguments: object) -> T:
-        self.client.link.begin(self._timeout_s)
+        self.client.call_clock.begin(self._timeout_s)
         try:
             return method(*arguments)
         except Expired:
@@ -29,20 +29,20 @@ class Visit(Generic[C]):
 
 
 @contextmanager
-def visit_unconnected(client_class: type[C], target: Target, timeout_s: float) -> Iterator[Visit[C]]:
+def lone_client(client_class: type[C], target: Target, timeout_s: float) -> Iterator[LoneSession[C]]:
     """Make a client for requests that need no session, and release its connection afterwards."""
-    session = Visit(client_class(target, CallClock()), timeout_s)
+    session = LoneSession(client_class(target, CallClock()), timeout_s)
     try:
         yield session
     finally:
         session.client.drop()
-        session.client.link.close()
+        session.client.call_clock.close()
 
 
 @contextmanager
-def visit(client_class: type[C], target: Target, timeout_s: float) -> Iterator[Visit[C]]:
+def lone_session(client_class: type[C], target: Target, timeout_s: float) -> Iterator[LoneSession[C]]:
     """Connect a session, and close it properly afterwards so that the server frees its slot."""
-    with visit_unconnected(client_class, target, timeout_s) as session:
+    with lone_client(client_class, target, timeout_s) as session:
         session.call(session.client.connect)
         try:
             yield session
