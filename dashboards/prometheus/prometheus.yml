@@ -1,4 +1,4 @@
-# Scrapes `envusers run --metrics-port 9646`. For the web UI, the target is its own port, 8089.
+# Scrapes `envusers run --metrics-port 9647`. For the web UI, the target is its own port, 8089.
 global:
   scrape_interval: 2s
   evaluation_interval: 5s
@@ -9,4 +9,4 @@ rule_files:
 scrape_configs:
   - job_name: envusers
     static_configs:
-      - targets: ["127.0.0.1:9646"]
+      - targets: ["127.0.0.1:9647"]

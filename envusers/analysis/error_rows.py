@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from envusers.analysis.blame import RULINGS
 from envusers.core.results import ErrorRow
-from envusers.core.secrets import MASK
+from envusers.core.secrets import ANY_MASK
 from envusers.core.tally import MAX_NAMES
 
 _VARYING = re.compile(r"""(?<!\w)'[^']*'(?!\w)|(?<!")\b\w*\d[\w.-]*""")
@@ -65,7 +65,7 @@ def _override(ruling: str, words: str) -> str:
     if ruling.startswith("user_"):
         return ""
     option = "--agent-error" if RULINGS[ruling].blamed == "server" else "--server-error"
-    fixed_parts = [part.strip(" :,.") for part in re.split(rf"{_VARYING.pattern}|\.\.\.|{re.escape(MASK)}", words)]
+    fixed_parts = [part.strip(" :,.") for part in re.split(rf"{_VARYING.pattern}|\.\.\.|{ANY_MASK}", words)]
     # The end of an error tells it from others, since frameworks put their own words first.
     part = next((part for part in reversed(fixed_parts) if len(part) >= 12), None) or words
     pattern = "REGEX" if words == _MORE else _SPECIAL.sub(r"\\\1", part[:_LONGEST_PATTERN])

@@ -150,6 +150,9 @@ class Settings(Options):
     metrics_port: Annotated[int, Field(ge=0, le=65535)] | None = option(
         None, "PORT", "Serve Prometheus /metrics on this port, at the address of --web-host."
     )
+    web_allow_host: Annotated[list[str], COMMA_SEPARATED] = option(
+        [], "NAME", "Another name under which the web UI is reached, such as that of a proxy. Repeatable."
+    )
 
     @field_validator("max_reply_size", mode="before")
     @classmethod

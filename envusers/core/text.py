@@ -2,9 +2,9 @@
 
 import re
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from envusers.core.secrets import hide
+from envusers.core.secrets import scrub
 from envusers.core.units import Unit
 
 _UNPRINTABLE = re.compile(r"[\x00-\x20\x7f-\x9f\u2028\u2029\ud800-\udfff]+")
@@ -15,14 +15,16 @@ _SHORT.maxstring = _SHORT.maxother = 4000
 _SHORT.maxdict = 12
 
 
-def one_line(value: object, limit: int = 300, secrets: Sequence[str] = ()) -> str:
-    """Return `value` as one line of at most `limit` characters, without control characters or any of `secrets`.
+def one_line(
+    value: object, limit: int = 300, secrets: Sequence[str] = (), values: Mapping[str, str] | None = None
+) -> str:
+    """Return `value` as one line of at most `limit` characters, without control characters or what `scrub` masks.
 
     A longer text loses its middle. Its last line is kept, because that is where a traceback names the exception.
     """
     text = value if isinstance(value, str | bytes | bytearray) else _SHORT.repr(value)
     pieces = [text] if len(text) <= 2 * _READ_AT_EACH_END else [text[:_READ_AT_EACH_END], text[-_READ_AT_EACH_END:]]
-    text = hide(_GAP.join(p if isinstance(p, str) else p.decode(errors="replace") for p in pieces), secrets)
+    text = scrub(_GAP.join(p if isinstance(p, str) else p.decode(errors="replace") for p in pieces), secrets, values)
     whole = _UNPRINTABLE.sub(" ", text).strip()
     if len(whole) <= limit:
         return whole

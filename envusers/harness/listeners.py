@@ -20,11 +20,13 @@ from envusers.core.errors import ExitCode, SetupError
 from envusers.core.options import flag
 from envusers.core.settings import WEB_OPTIONS, Settings
 from envusers.harness import signals, supervision
+from envusers.harness.cluster import check_open_master, note_for_master, protect_cluster
 from envusers.harness.locust_internals import guard_start, stop_csv_writer_at_quit
 from envusers.harness.master.coordinator import Coordinator
 from envusers.harness.master.empty_options import refuse_empty
 from envusers.harness.sources import source_digest
 from envusers.harness.web.start_form import guard_start_form
+from envusers.harness.web.visitors import guard_against_other_sites
 from envusers.harness.worker.connection import Worker, env_user_classes
 from envusers.launch.child import PARENT_VARIABLE
 from envusers.patching import require_patched
@@ -221,8 +223,12 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
     _adjust_defaults(environment, options, coordinator)
     try:
         refuse_empty(options, [] if environment.host or web_ui else env_user_classes(environment))
+        check_open_master(runner, vars(options), coordinator.queries)
         setup = coordinator.check_options()
+        if options.master and not options.processes and (note := note_for_master(options.master_bind_host)):
+            print(note, file=sys.stderr, flush=True)
         if web_ui is not None:
+            guard_against_other_sites(web_ui, setup.settings.web_allow_host)
             guard_start_form(web_ui, coordinator)
         if web_ui is not None or setup.settings.metrics_port is not None:
             from envusers.harness.web.pages import add_pages  # Prometheus and the templates are slow to load.
@@ -280,6 +286,7 @@ def _on_test_start(environment: Environment, **_: Any) -> None:
         harness_of(environment).begin()
 
 
+protect_cluster()
 locust.events.init_command_line_parser.add_listener(_on_parser)
 locust.events.init.add_listener(_on_init)
 locust.events.test_start.add_listener(_on_test_start)

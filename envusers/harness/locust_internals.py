@@ -8,6 +8,7 @@ from typing import Any
 import gevent
 import locust.stats
 from locust import User
+from locust.rpc.zmqrpc import BaseSocket
 from locust.runners import HEARTBEAT_LIVENESS, STATE_MISSING, MasterRunner, Runner, WorkerRunner
 from locust.stats import RequestStats, StatsCSVFileWriter, StatsEntry, StatsError
 from locust.user.task import LOCUST_STATE_RUNNING, LOCUST_STATE_STOPPING, LOCUST_STATE_WAITING
@@ -44,6 +45,17 @@ def filter_tasks_by_tags(environment: Any) -> None:
 def send_stats_now(runner: WorkerRunner) -> None:
     """Send Locust's statistics. Workers send them every 3 s, and a quitting master waits only 0.5 s for the last."""
     runner._send_stats()
+
+
+def before_connecting(prepare: Callable[[BaseSocket], None]) -> None:
+    """Call `prepare` with each connection between a master and a worker, before its `socket` binds or connects."""
+    create = BaseSocket.__init__
+
+    def create_and_prepare(self: BaseSocket, sock_type: int, ipv4_only: bool) -> None:
+        create(self, sock_type, ipv4_only)
+        prepare(self)
+
+    BaseSocket.__init__ = create_and_prepare  # type: ignore[method-assign]
 
 
 def count_as_heartbeat(runner: MasterRunner, worker_id: str) -> None:
@@ -84,6 +96,17 @@ def guard_start(runner: Runner, guard: Callable[[int], bool]) -> None:
             start(user_count, *args, **kwargs)
 
     runner.start = guarded  # type: ignore[method-assign]
+
+
+def after_parsing(parser: Any, adjust: Callable[[Any], None]) -> None:
+    """Have `adjust` edit the parsed options. Locust has no event between parsing them and forking its workers."""
+    parse = parser.parse_args
+
+    def parse_and_adjust(*arguments: Any, **keywords: Any) -> Any:
+        adjust(options := parse(*arguments, **keywords))
+        return options
+
+    parser.parse_args = parse_and_adjust
 
 
 def stop_csv_writer_at_quit() -> None:

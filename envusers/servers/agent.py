@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import secrets
 import signal
 import socket
 import time
@@ -18,12 +19,13 @@ from envusers.core.errors import SetupError
 from envusers.core.hosts import is_loopback
 from envusers.servers.discovery import find_listeners
 from envusers.servers.process import pause_s
-from envusers.servers.remote import TOKEN_VARIABLE, MonitorError, read_token
+from envusers.servers.remote import SCHEME, TOKEN_VARIABLE, proof, read_token
 from envusers.servers.sample import TreeSample
 from envusers.servers.stacks import RECORDING_S, StacksUnavailable, record_stacks
 from envusers.servers.tree import TreeSampler
 
 INTERVAL_S = 1.0
+_CHALLENGE_S = 15
 
 
 class PortSampler:
@@ -68,13 +70,10 @@ def serve(
 ) -> None:
     """Answer ``GET /sample`` until SIGINT or SIGTERM. ``on_ready`` is given the URL once there is a sample to serve.
 
-    With ``stacks`` it also answers ``GET /stacks``. If the environment has a token, every request must give it.
+    With ``stacks`` it also answers ``GET /stacks``. If the environment has a token, every request must prove it.
     Without one, only loopback may be bound. Raises SetupError if the agent cannot start.
     """
-    try:
-        token = read_token()
-    except MonitorError as error:
-        raise SetupError(str(error)) from None
+    token = read_token()
     if not token and not is_loopback(bind):
         raise SetupError(
             f"--bind {bind}: other machines could read the samples; "
@@ -88,6 +87,22 @@ def serve(
     url = f"http://{f'[{bind}]' if ipv6 else bind}:{listener.getsockname()[1]}"
     with listener, suppress(KeyboardInterrupt):
         asyncio.run(_sample_and_serve(take_sample, listener, token, lambda: on_ready(url), stacks))
+
+
+class _Challenges:
+    """A client proves that it has the token by signing a challenge, which expires. The token itself is never sent."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self._started_s = time.monotonic()
+        self._own = secrets.token_hex(16)
+
+    def issue(self, age: int = 0) -> str:
+        return f"{self._own}-{int(time.monotonic() - self._started_s) // _CHALLENGE_S - age}"
+
+    def is_answered(self, authorization: str, route: str) -> bool:
+        offered = authorization.encode(errors="replace")
+        return any(hmac.compare_digest(offered, proof(self._token, self.issue(age), route).encode()) for age in (0, 1))
 
 
 class _StackRoute:
@@ -119,7 +134,7 @@ async def _sample_and_serve(
     on_ready: Callable[[], None],
     stacks: bool,
 ) -> None:
-    latest, sampling = take_sample(), asyncio.Lock()
+    latest, sampling, challenges = take_sample(), asyncio.Lock(), _Challenges(token)
 
     async def sample_now() -> TreeSample:
         async with sampling:
@@ -129,9 +144,8 @@ async def _sample_and_serve(
     async def check_token(
         request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
-        offered = request.headers.get("Authorization", "").encode(errors="replace")
-        if token and not hmac.compare_digest(offered, f"Bearer {token}".encode()):
-            raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
+        if token and not challenges.is_answered(request.headers.get("Authorization", ""), request.path):
+            raise web.HTTPUnauthorized(headers={"WWW-Authenticate": SCHEME}, text=challenges.issue())
         response = await handler(request)
         response.headers["Cache-Control"] = "no-store"
         return response
@@ -144,7 +158,7 @@ async def _sample_and_serve(
     app.router.add_get("/sample", get_sample)
     if stacks:
         app.router.add_get("/stacks", _StackRoute(lambda: latest).get)
-    # aiohttp logs the offending line of a malformed request, which could be the one with the token.
+    # aiohttp would log a traceback for each malformed request.
     quiet = logging.Logger(__name__, logging.CRITICAL)
     runner = web.AppRunner(app, access_log=None, logger=quiet, shutdown_timeout=1)
     await runner.setup()

@@ -42,7 +42,7 @@ class TreeSample:
     tasks_used_ratio: float | None = None
     tasks_refused: int | None = None
     watched: tuple[WatchedProcess, ...] = ()
-    """The processes at the top of the tree. An older agent does not name them."""
+    """The processes at the top of the tree."""
 
     @property
     def memory_bytes(self) -> int | None:
@@ -58,17 +58,17 @@ class TreeSample:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Read a sample back, ignoring figures that other versions add. Raises ValueError if it is not one."""
+        """Read a sample back. Raises ValueError if it is not one."""
         document = json.loads(text)
-        if not isinstance(document, dict) or "rss_bytes" not in document:
+        if not isinstance(document, dict) or not document.keys() >= {*_FIGURES, "watched"}:
             raise ValueError("not a sample")
-        figures: dict[str, Any] = {name: document.get(name) for name in _FIGURES}
+        figures: dict[str, Any] = {name: document[name] for name in _FIGURES}
         for name, value in figures.items():
             if value is not None and not (type(value) in (int, float) and 0 <= value < 2**63):
                 raise ValueError(f"{name} is not a measurement")
-        watched = document.get("watched")
-        listed = watched[:_MOST_WATCHED] if isinstance(watched, list) else []
-        return cls(**figures, watched=tuple(map(_read_watched, listed)))
+        if not isinstance(watched := document["watched"], list):
+            raise ValueError("not a list of processes")
+        return cls(**figures, watched=tuple(map(_read_watched, watched[:_MOST_WATCHED])))
 
 
 _FIGURES = [field.name for field in dataclasses.fields(TreeSample) if field.name != "watched"]

@@ -117,13 +117,12 @@ class RunningEpisode(Episode):
     def fail(self, failure: EnvFailure, phase: str) -> None:
         """Record a failure, unless the episode already has an outcome."""
         if self.outcome is None:
-            secrets = self.run.secrets
             self.outcome, self.failure = "failed", failure
             self._failure_record = {
                 "kind": failure.kind,
                 "code": failure.code,
-                "reason": one_line(failure.reason, 120, secrets),
-                "detail": one_line(failure.detail, 300, secrets),
+                "reason": one_line(failure.reason, 120, self.run.secrets),
+                "detail": self.run.quote(failure.detail, [self]),
                 "phase": phase,
                 "turn": self.turn,
             }

@@ -42,7 +42,7 @@ def judge_reply(
         words = _matched(texts, (*run.blame_rules.server, *run.blame_rules.agent)) or words
     is_logged = logged and ruling.blamed != "server"
     # A server's refusal often quotes the call, and a log's content stays out of the results unless something is wrong.
-    shown = AS_IN_THE_LOG if is_logged else one_line(words, 300, run.secrets)
+    shown = AS_IN_THE_LOG if is_logged else run.quote(words, session.episodes)
     run.recorder.errors.add(op, tool, key, shown, 1, is_logged)
     if ruling.blamed != "server":
         reply = reply or Reply({"error": words})

@@ -11,7 +11,7 @@ from gevent import GreenletExit, getcurrent
 from locust.exception import RescheduleTask, RescheduleTaskImmediately, StopTest, StopUser
 
 from envusers.core.errors import EnvFailure
-from envusers.core.text import as_label, one_line
+from envusers.core.text import as_cell
 from envusers.harness.locust_internals import is_stopping, mark_running, mark_waiting
 from envusers.harness.supervision import exit_reason
 from envusers.harness.worker.run import EpisodeGrant, ServerBinding, UserInbox, WorkerRun
@@ -198,7 +198,7 @@ class EpisodeRunner:
     def end_badly(self, error: BaseException, episodes: Sequence[RunningEpisode]) -> None:
         """Give the episodes the outcome that follows from `error`, and raise it again if the user must stop."""
         if not isinstance(error, (*_STOPS, Aborted)):
-            failure = error if isinstance(error, EnvFailure) else self._report_user_error(error)
+            failure = error if isinstance(error, EnvFailure) else self._report_user_error(error, episodes)
             for episode in episodes:
                 episode.fail(failure, "task")
             return
@@ -316,9 +316,8 @@ class EpisodeRunner:
         if session is not None:
             session.release(style)
 
-    def _report_user_error(self, error: BaseException) -> EnvFailure:
-        secrets, trace = self.run.secrets, error.__traceback__
-        words = one_line(str(error), 300, secrets)
+    def _report_user_error(self, error: BaseException, episodes: Sequence[RunningEpisode]) -> EnvFailure:
+        words, trace = self.run.quote(str(error), episodes), error.__traceback__
         place = traceback.extract_tb(trace)[-1]
         if (key := (type(error), place.filename, place.lineno)) not in self.run.logged_errors:
             self.run.logged_errors.add(key)
@@ -330,7 +329,7 @@ class EpisodeRunner:
                 "".join(traceback.format_tb(trace)),
             )
         # Locust copies the text into its page and its CSV, and it may hold a secret or a server's words.
-        label = as_label(str(error), secrets, 300)
+        label = as_cell(words)
         shown = error if label == str(error) else RuntimeError(label)
         self.user.environment.events.user_error.fire(user_instance=self.user, exception=shown, tb=trace)
         return EnvFailure("user_error", f"the locustfile raised {type(error).__name__}", words)

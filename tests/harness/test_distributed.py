@@ -15,6 +15,8 @@ from running import FAST, find_tool, free_port, think, turns
 from servers import serve
 from warm import NETWORK_VARIABLE
 
+KEY = {"ENVUSERS_CLUSTER_KEY": "a key of enough characters"}
+
 TWO_CLASSES = """
     from locust import between
 
@@ -190,36 +192,84 @@ def network():
         made.run("netns", "delete", name)
 
 
-def test_four_hosts_run_1000_sessions_for_three_steps_with_exact_totals(cli, network):
+def test_four_hosts_with_the_key_run_2000_sessions_with_exact_totals(cli, network):
     (server_ip, on_server), (master_ip, on_master) = network.host("server"), network.host("master")
     token = {"ENVUSERS_AGENT_TOKEN": "open-sesame"}
     server = cli.command("serve", "--host", server_ip, "--env", "benchmark", env=on_server)
     server.wait_for_output("listening")
     idle_bytes = psutil.Process(server.pid).memory_full_info().pss
     cli.command("agent", "--server-port", 8000, "--bind", server_ip, env=token | on_server).wait_for_output("listening")
-    load = ("--host", f"{server_ip}:8000", "-u", 1000, "--rl-steps", 3, "--hold", "--wait", 0.2, *turns(2))
+    load = ("--host", f"{server_ip}:8000", "-u", 2000, "--hold", "--wait", 0.2, *turns(2))
     master = cli.start(
-        "benchmark", "--master", "--expect-workers", 2, *load, "--monitor-url", server_ip, env=token | on_master
+        "benchmark", "--master", "--expect-workers", 2, *load, "--monitor-url", server_ip, env=token | KEY | on_master
     )
     for name in ("worker1", "worker2"):
-        cli.command("run", "benchmark", "--worker", "--master-host", master_ip, env=network.host(name)[1])
+        cli.command("run", "benchmark", "--worker", "--master-host", master_ip, env=KEY | network.host(name)[1])
     summary = master.wait(timeout_s=170).summary
     ask = f"import json, urllib.request as u; print(json.load(u.urlopen('http://{server_ip}:8000/stats'))['served'])"
     served = ast.literal_eval(network.output("master", sys.executable, "-c", ask))
-    assert (master.code, summary["episodes"]["ok"], summary["sessions"]["peak"]) == (0, 3000, 1000)
-    assert [summary["ops"][op]["count"] for op in ("reset", "step", "done")] == [3000, 6000, 3000]
-    assert [served[op] for op in ("reset", "step", "close")] == [3000, 6000, 3000]
-    assert summary["server"]["pss_peak_bytes"] > idle_bytes + 1000 * 5000
+    assert (master.code, summary["episodes"]["ok"], summary["sessions"]["peak"]) == (0, 2000, 2000)
+    assert [summary["ops"][op]["count"] for op in ("reset", "step", "done")] == [2000, 4000, 2000]
+    assert [served[op] for op in ("reset", "step", "close")] == [2000, 4000, 2000]
+    assert summary["server"]["pss_peak_bytes"] > idle_bytes + 2000 * 5000
 
 
 @pytest.mark.parametrize(("fixture", "code"), [((), 2), (("--fixture", "--host 0.0.0.0"), 0)])
 def test_a_remote_worker_reaches_the_bundled_server_or_is_told_why_not(cli, network, fixture, code):
     master_ip, on_master = network.host("master")
-    master = cli.start("--master", "-u", 2, *FAST, *fixture, env=on_master)
-    worker = cli.command("run", "--worker", "--master-host", master_ip, env=network.host("worker")[1])
+    master = cli.start("--master", "-u", 2, *FAST, *fixture, env=KEY | on_master)
+    worker = cli.command("run", "--worker", "--master-host", master_ip, env=KEY | network.host("worker")[1])
     assert master.wait().code == code
     for process in (master, worker.wait()):
         assert ("--fixture '--host 0.0.0.0'" in process.words) == bool(code)
+
+
+def test_a_worker_without_the_masters_key_is_told_why_and_never_joins(cli, network):
+    (master_ip, on_master), (_, on_worker) = network.host("master"), network.host("worker")
+    master = cli.start("--master", "--reset-data", '{"zzz": "hush-hush"}', env=KEY | on_master)
+    for key, words in (("", "this worker has none"), ("another key, as long", "has another ENVUSERS_CLUSTER_KEY")):
+        worker = cli.command(
+            "run", "--worker", "--master-host", master_ip, env={"ENVUSERS_CLUSTER_KEY": key} | on_worker
+        )
+        assert worker.wait().code == 2 and words in worker.words
+    assert master.process.poll() is None and "reported as ready" not in master.output
+
+
+def test_a_master_that_anyone_can_join_takes_no_data(cli, network):
+    options = ("--master", "--master-bind-host", "0.0.0.0", "--reset-data", '{"zzz": "hush-hush"}')
+    master = cli.run(*options, env=network.host("master")[1])
+    assert master.code == 2 and "--reset-data may hold a secret" in master.words and "CLUSTER_KEY" in master.words
+
+
+ADDRESSES = """
+    import json, os, sys
+    from locust.argument_parser import get_parser
+    import envusers.locustfiles.episodes
+
+    for words, variables in json.loads(sys.argv[1]):
+        os.environ.update({"ENVUSERS_CLUSTER_KEY": "", **variables})
+        options = get_parser().parse_args(words.split())
+        ports = {options.master_bind_port, options.master_port}
+        print(options.master_bind_host, *sorted(port if port < 10_000 else "free" for port in ports))
+        for name in variables:
+            del os.environ[name]
+"""
+
+
+def test_a_master_listens_beyond_loopback_only_with_the_key_or_by_name(cli):
+    cases = [
+        ("--master", {}, "127.0.0.1 5557"),
+        ("--master", KEY, "* 5557"),
+        ("--master --master-bind-host *", {}, "* 5557"),
+        ("--master", {"LOCUST_MASTER_BIND_HOST": "10.0.0.1"}, "10.0.0.1 5557"),
+        ("--processes 2", KEY, "127.0.0.1 free"),
+        ("", {"LOCUST_PROCESSES": "2"}, "127.0.0.1 free"),
+        ("--processes 2 --master-bind-port 6000", {}, "127.0.0.1 6000"),
+        ("--processes 2 --master-bind-port 6000", KEY, "* 6000"),
+        ("--processes 2 --worker", {}, "127.0.0.1 5557"),
+    ]
+    script = cli.spawn(sys.executable, cli.write("ports.py", ADDRESSES), json.dumps([case[:2] for case in cases]))
+    assert script.wait().output.splitlines() == [case[2] for case in cases]
 
 
 def test_running_out_of_ports_is_named_and_source_addresses_cure_it(cli, network):

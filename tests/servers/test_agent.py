@@ -1,5 +1,4 @@
 import signal
-import socket
 import subprocess
 
 import pytest
@@ -7,8 +6,10 @@ from servers import wait_for
 
 from envusers.cli.agent import main
 from envusers.core.errors import SetupError
+from envusers.servers import remote
 from envusers.servers.agent import PortSampler
-from envusers.servers.remote import TOKEN_VARIABLE, MonitorError, fetch_sample
+from envusers.servers.remote import TOKEN_VARIABLE, MonitorError, fetch_sample, proof
+from envusers.transport.fetch import fetch
 
 AGENT = "import sys; from envusers.cli.agent import main; sys.exit(main(sys.argv[1:]))"
 SERVER = """
@@ -48,15 +49,16 @@ def test_the_agent_serves_fresh_samples_and_stops_cleanly(start, monkeypatch):
         fetch_sample(url, 10)
 
 
-def test_a_token_is_checked_and_never_printed(start, monkeypatch):
+def test_a_token_is_checked_and_never_sent_or_printed(start, monkeypatch):
     monkeypatch.setenv(TOKEN_VARIABLE, "right")
     agent = start(AGENT, "--server-pid", start(SERVER, 0).pid, "--port", 0, stderr=subprocess.STDOUT)
     url = agent.ready.removeprefix("listening on ")
-    assert fetch_sample(url, 10).rss_bytes > 0
-    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as client:
-        client.sendall(b"GET /sample HTTP/1.1\r\nAuthorization : Bearer right\r\n\r\n")
-        assert b" 400 " in client.recv(99)
-    for token, message in (("wrong", "refused the token"), ("", "needs a token"), ("a\nb", "printable ASCII")):
+    sent = []
+    monkeypatch.setattr(remote, "fetch", lambda *args, **options: sent.append(args[1]) or fetch(*args, **options))
+    assert fetch_sample(url, 10).rss_bytes > 0 and "right" not in str(sent)
+    for headers in ({"Authorization": "Bearer right"}, {"Authorization": proof("right", "made up", "/sample")}):
+        assert fetch(f"{url}/sample", headers, 10, 999)[0] == 401
+    for token, message in (("wrong", "refused the token"), ("", "needs a token")):
         monkeypatch.setenv(TOKEN_VARIABLE, token)
         with pytest.raises(MonitorError, match=message):
             fetch_sample(url, 10)

@@ -9,6 +9,7 @@ from gevent import GreenletExit
 from envusers.analysis.blame import UserRules
 from envusers.core.errors import EnvFailure
 from envusers.core.settings import Settings
+from envusers.core.text import one_line
 from envusers.harness.worker.recorder import Recorder
 from envusers.protocols import jsonrpc, vector
 from envusers.protocols.client import Client
@@ -45,7 +46,7 @@ class Rig:
         self.run = SimpleNamespace(
             settings=Settings(client_timeout=5),
             recorder=Recorder(),
-            secrets=["hunter2hunter2"],
+            quote=lambda words, _: one_line(words, 300, ["hunter2hunter2"]),
             blame_rules=UserRules(),
             has_rules=False,
             post=lambda *event: self.posted.append(event),

@@ -4,7 +4,6 @@ import hashlib
 import math
 import platform
 import random
-import re
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -16,15 +15,14 @@ import orjson
 from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.errors import SetupError
 from envusers.core.official_client import OfficialClient, as_official
-from envusers.core.options import flag, split_list
+from envusers.core.options import split_list
 from envusers.core.results import FORMAT, RunDescription
-from envusers.core.secrets import MASK, WITHHELD, secrets_in, without_credentials
+from envusers.core.secrets import as_stored
 from envusers.core.settings import Settings
 from envusers.harness.master.replay import Replay
 from envusers.harness.master.user_checks import check_pool_sizes, check_user_class
 from envusers.harness.run_config import RunConfig
 from envusers.harness.sources import source_digest
-from envusers.inputs.datafiles import read_rows
 from envusers.inputs.option_files import Files, inputs_for
 from envusers.launch.bundled_server import BundledServers, server_arguments
 from envusers.launch.limits import check_machine, raise_file_limit
@@ -185,14 +183,7 @@ class Setup:
         }
 
     def settings_without_secrets(self) -> dict[str, Any]:
-        settings = self.settings.model_dump()
-        settings["hosts"] = settings["hosts"] and without_credentials(settings["hosts"])
-        settings["monitor_url"] = [without_credentials(url) for url in settings["monitor_url"]]
-        for name in _options_with_secrets(self.settings):
-            settings[name] = WITHHELD
-        settings["fixture"] = settings["fixture"] and re.sub(
-            r"(--auth[\w-]*[ =]+)\S+", rf"\1{MASK}", settings["fixture"]
-        )
+        settings: dict[str, Any] = as_stored(self.settings.model_dump())
         return settings
 
     def describe(self, run_time_s: float | None) -> RunDescription:
@@ -227,13 +218,3 @@ class Setup:
         """The digest tells whether two runs read the same data, whatever their files were called."""
         data = vars(self.inputs) | ({"replay": self.replay.store.summary.digest} if self.replay else {})
         return hashlib.sha256(orjson.dumps(data, option=orjson.OPT_SORT_KEYS)).hexdigest()[:8]
-
-
-def _options_with_secrets(settings: Settings) -> list[str]:
-    """The options whose own text is JSON that holds something like an API key."""
-    texts = {name: getattr(settings, name) or "" for name in ("reset_data", "action")}
-    return [
-        name
-        for name, text in texts.items()
-        if text.lstrip().startswith(("{", "[")) and any(secrets_in(read_rows(text, flag(name))))
-    ]

@@ -12,8 +12,9 @@ from werkzeug.datastructures import ImmutableMultiDict, MultiDict
 
 from envusers.core.errors import SetupError
 from envusers.core.options import flag
-from envusers.core.secrets import WITHHELD, secrets_in
+from envusers.core.secrets import WITHHELD, as_stored, may_hold_a_secret
 from envusers.core.settings import WEB_OPTIONS, Settings
+from envusers.harness.cluster import check_open_master
 from envusers.harness.locust_internals import (
     adjust_template_args,
     call_off_start,
@@ -22,7 +23,6 @@ from envusers.harness.locust_internals import (
     wrap_view,
 )
 from envusers.harness.master.coordinator import Coordinator
-from envusers.inputs.datafiles import read_rows
 from envusers.transport.address import parse_address
 
 logger = logging.getLogger("envusers")
@@ -51,7 +51,6 @@ _CHOICES = {
 
 
 def guard_start_form(web_ui: Any, coordinator: Coordinator) -> None:
-    web_ui.app.before_request(_refuse_other_origins)
     web_ui.app.extensions[__name__] = _StartForm(web_ui, coordinator)
 
 
@@ -69,6 +68,7 @@ class _StartForm:
         self._web_ui = web_ui
         self._coordinator = coordinator
         self._one_at_a_time = Semaphore()
+        self._from_command_line = dict(coordinator.options)
         # This keeps the options in the order of their declaration. Flask would sort them by name.
         web_ui.app.jinja_env.policies["json.dumps_kwargs"] = {"sort_keys": False}
         adjust_template_args(web_ui, self._fill_in)
@@ -82,10 +82,15 @@ class _StartForm:
             field, value = arguments["extra_options"][name], self._coordinator.options[name]
             if isinstance(value, list):
                 value = ",".join(value)
-            field["default_value"] = "" if value is None else WITHHELD if _holds_secret(value) else value
+            field["default_value"] = "" if value is None else WITHHELD if self._is_private(name, value) else value
             field["help_text"] = _HELP_WITHOUT_FILES.get(name) or field["help_text"].removesuffix(".")
             if name in _CHOICES:
                 field["choices"] = [""] * (Settings.model_fields[name].default is None) + _CHOICES[name]
+
+    def _is_private(self, name: str, value: object) -> bool:
+        """The form shows no inline data from the command line, and no secret that was typed into it."""
+        is_data = as_stored(value) != value
+        return is_data and (value == self._from_command_line[name] or may_hold_a_secret(str(value)))
 
     def _on_swarm(self, swarm: Any) -> Response:
         coordinator, environment = self._coordinator, self._coordinator.environment
@@ -155,6 +160,7 @@ class _StartForm:
         for name, text in ours.items():
             value = getattr(settings, name)
             options[name] = value if isinstance(value, bool | list) else text
+        check_open_master(coordinator.runner, options, coordinator.queries)
         request.form = ImmutableMultiDict(theirs)
 
     def _sort_fields(self) -> tuple[dict[str, str | None], MultiDict[str, str]]:
@@ -182,28 +188,9 @@ def _in_the_forms_words(message: str) -> str:
     return _OPTION.sub(lambda found: f'"{label}"' if (label := _FIELD_LABELS.get(found[0])) else found[0], message)
 
 
-def _refuse_other_origins() -> Any:
-    """Refuse a POST from another site in the same browser. Scripts send neither header, so they are accepted."""
-    if request.method in ("GET", "HEAD", "OPTIONS"):
-        return None
-    # This header is preferred, because it is also right behind a proxy that changes the Host header.
-    if site := request.headers.get("Sec-Fetch-Site"):
-        foreign = site not in ("same-origin", "none")
-    else:
-        foreign = request.origin is not None and request.origin.partition("://")[2] != request.host
-    return ({"success": False, "message": "a page of another origin cannot control this UI"}, 403) if foreign else None
-
-
 def _as_option_name(field: str) -> str:
     """Convert `thinkMax`, `think-max` or `--think-max` to `think_max`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", field.lstrip("-")).lower()
-
-
-def _holds_secret(value: object) -> bool:
-    try:
-        return isinstance(value, str) and any(secrets_in(read_rows(value, "", allow_file=False)))
-    except SetupError:
-        return False
 
 
 def _on_user_settings(update_user: Any) -> Any:

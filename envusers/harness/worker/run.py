@@ -25,10 +25,10 @@ from typing import Any, NamedTuple
 import gevent
 
 from envusers.analysis.blame import UserRules
-from envusers.core.secrets import secrets_in, worth_hiding
+from envusers.core.secrets import masks_for_values, secrets_in, worth_hiding
 from envusers.core.settings import Settings
 from envusers.core.tally import bounded
-from envusers.core.text import as_label
+from envusers.core.text import as_label, one_line
 from envusers.harness.run_config import RunConfig
 from envusers.harness.worker.outbox import Events, Outbox
 from envusers.harness.worker.recorder import Recorder
@@ -149,6 +149,7 @@ class WorkerRun:
                 *(target.secrets for group in targets.values() for target in group),
             )
         )
+        self._action_masks = masks_for_values(self.inputs.action_rows)
         self._secret_uses = Counter(self.secrets)
         self.blame_rules = UserRules(
             [re.compile(each) for each in settings.agent_error], [re.compile(each) for each in settings.server_error]
@@ -221,6 +222,11 @@ class WorkerRun:
             if not self._secret_uses[secret]:
                 del self._secret_uses[secret]
                 self.secrets.remove(secret)
+
+    def quote(self, words: object, episodes: Sequence[Any], limit: int = 300) -> str:
+        """Return an error's words without secrets, and without the values of --action and of these episodes' resets."""
+        values = self._action_masks | masks_for_values([episode.reset_data for episode in episodes])
+        return one_line(words, limit, self.secrets, values)
 
     def tool_label(self, name: str) -> str:
         """The name under which a tool's calls are counted. The number of names is limited."""

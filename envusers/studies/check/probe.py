@@ -90,7 +90,7 @@ class _CheckHooks(EpisodeHooks):
             entry.update(result=result, ms=user.env.latency_ms, words=self._refusal(user))
 
     def _refusal(self, user: EnvUser) -> str:
-        return one_line(user.env.agent_error or "", 200, self.runner.run.secrets)
+        return self.runner.run.quote(user.env.agent_error or "", [user.episode], 200)
 
     def _callable_tools(self, user: EnvUser) -> Iterator[ToolPicker]:
         """Yield a picker for each tool that a run with these options could pick."""

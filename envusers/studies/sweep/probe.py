@@ -4,7 +4,6 @@ from typing import cast
 
 from envusers import EnvUser, OpenEnvHttpUser, OpenEnvUser, task, uniform
 from envusers.core.failures import known_failure
-from envusers.core.text import one_line
 from envusers.studies.sweep.rows import OBSERVED
 from envusers.users.episode import RunningEpisode
 
@@ -25,7 +24,7 @@ class Request(EnvUser):
         for name, missing in OBSERVED.items():
             value = observation.get(name, missing)
             if isinstance(missing, str):
-                self.episode.info[name] = one_line(value or "", 200, run.secrets)
+                self.episode.info[name] = run.quote(value or "", [self.episode], 200)
             elif isinstance(value, int | float) and abs(value) < 2**53:
                 self.episode.info[name] = value
 

@@ -39,7 +39,7 @@ def test_every_dashboard_query_returns_data(cli, open_ui):
     assert samples(ui.get("/metrics").text) == {("envusers_running",): 0}
     cli.command("dashboards", "copy").wait()
     config, instance = cli.folder / "copy/prometheus/prometheus.yml", f"127.0.0.1:{ui.port}"
-    config.write_text(config.read_text().replace("127.0.0.1:9646", instance).replace(": 2s", ": 250ms"))
+    config.write_text(config.read_text().replace("127.0.0.1:9647", instance).replace(": 2s", ": 250ms"))
     cli.spawn(prometheus, f"--config.file={config}", "--storage.tsdb.path=data", f"--web.listen-address={address}")
 
     def has_data(query, **labels):

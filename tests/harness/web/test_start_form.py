@@ -22,7 +22,7 @@ LOGIN = """
 
 def test_only_valid_options_of_the_form_can_be_posted(cli, open_ui):
     rows = cli.write("rows.json", '[{"task_idx": 1}]')
-    ui = open_ui("--html", "report-{u}-{r}-{t}.html")
+    ui = open_ui("--html", "report-{u}-{r}-{t}.html", "--web-allow-host", "https://Load.example")
     for fields, words in (
         ({"fixture": "--workers 2"}, "--fixture can be given only on the command line"),
         ({"out": "elsewhere"}, "--out can"),
@@ -48,6 +48,10 @@ def test_only_valid_options_of_the_form_can_be_posted(cli, open_ui):
         for path in ("/swarm", "/stop", "/stats/reset"):
             assert ui.post(path, data={"user_count": 1, "spawn_rate": 1}, headers=headers).status_code == 403
     assert ui.post("/stats/reset", headers={"Origin": ui.url}).ok
+    for name, status in (("rebound.example", 403), ("10.1.2.3", 403), ("localhost", 200), ("load.example", 200)):
+        headers = {"Host": f"{name}:{ui.port}", "Origin": f"http://{name}:{ui.port}"}
+        for answer in (ui.post("/stats/reset", headers=headers), ui.get("/", headers=headers)):
+            assert (answer.status_code, "add --web-allow-host" in answer.text) == (status, status == 403)
     assert ui.get("/envusers/report").status_code == 404
     assert not ui.process.out.exists()
 
@@ -63,7 +67,7 @@ def test_pages_need_the_login_stay_below_the_base_path_and_show_no_secret(cli, o
         ui = open_ui(
             cli.write("login.py", LOGIN),
             *("--web-login", "--host", f"{server.url}?key=hush-query", *FAST),
-            *("--reset-data", json.dumps({"llm_api_key": "hush-inline"})),
+            *("--reset-data", json.dumps({"any_name": "hush-inline"})),
             base="/load",
             env={"ENVUSERS_TOKEN": "hush-token"},
         )
