@@ -38,6 +38,7 @@ _WORKLOAD_OPTIONS = (
     "think",
     "reset_data",
     "action",
+    "text_field",
     "tool_weights",
     "exclude_tools",
     "allow_destructive",

@@ -29,6 +29,12 @@ KNOWN_FAILURES = {
         "If it refuses these actions on purpose, give legal ones with --action, or name its words with --agent-error.",
     ),
     "reset_refused": KnownFailure("reset_failed", "the env reported a failed reset"),
+    "task_refused": KnownFailure(
+        "reset_failed", "the server refused the task's row", "Give the env's own task file with --reset-data."
+    ),
+    "no_text_field": KnownFailure(
+        "user_error", "the action has no single string field for a text move", "Name the field with --text-field."
+    ),
     "tool_failed": KnownFailure(
         "server_error",
         "the tool failed inside the server",

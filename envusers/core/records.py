@@ -1,11 +1,18 @@
 """The record of one episode: what a worker sends to the master, and one line of `episodes.jsonl`."""
 
+from collections.abc import Collection
 from typing import Any, Literal, NotRequired, TypedDict, get_args
 
 from envusers.core.errors import FailureKind
 
 OPERATIONS = ("connect", "reset", "list_tools", "tool_call", "step", "state", "verify", "done", "close", "ping")
 TURN_OPERATIONS = ("tool_call", "step")
+
+
+def turn_operations(played: Collection[str]) -> tuple[str, ...]:
+    """Those of the played operations that do an episode's work. On an env that only verifies, that is `verify`."""
+    return tuple(op for op in TURN_OPERATIONS if op in played) or (("verify",) if "verify" in played else ())
+
 
 Outcome = Literal["ok", "failed", "aborted", "incomplete"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)

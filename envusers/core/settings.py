@@ -45,6 +45,9 @@ class Settings(Options):
     action: str | None = option(
         None, "DATA", "Actions in place of generated ones, given like --reset-data. Rows are cycled by turn.", web=True
     )
+    text_field: str | None = option(
+        None, "NAME", "The action's field that takes a text move (its only string field).", web=True
+    )
     replay: Annotated[list[str], ONE_OR_MORE] = option(
         [], "PATH", "Play the episodes of a rollout log, or of a folder of logs, and check their rewards. Repeatable."
     )

@@ -7,7 +7,7 @@ from envusers.core.errors import EnvFailure
 from envusers.protocols.replies import Reply
 from envusers.transport.clock import CallClock
 from envusers.transport.target import Target
-from envusers.workload.actions import Tool
+from envusers.workload.tools import Tool
 
 
 class KeepAlive(NamedTuple):
@@ -36,6 +36,12 @@ class Client:
     on_keep_alive: Callable[[KeepAlive], None] | None = None
     """During a run, the caller sets this to the function that starts a session's pings."""
 
+    reads_text = False
+    """Whether the env reads the policy's text: as the `final_answer` of `verify_episode`, or as a step's `text`."""
+
+    executes_tools = True
+    """This is false if the task's tools exist only for the verifier, which compares the calls with the right ones."""
+
     hides_crashes = False
     """Whether the server passes on the words of a tool's deliberate refusal and never those of its crash."""
 
@@ -54,7 +60,7 @@ class Client:
         """Runs once before the load, without opening a session. Returns plain data, which becomes `target.facts`.
 
         Raises SetupError if the run cannot work. The facts may hold `action_schema`, `has_tools`, `reset_data`
-        and `notes`.
+        and `notes`. With `needs_reset_data`, `example_reset_data` is asked if the user gives none.
         """
         return {}
 
@@ -82,6 +88,11 @@ class Client:
     def state(self) -> Reply:
         raise self._lacks("state")
 
+    @property
+    def has_verifier(self) -> bool:
+        """Whether the episode is to end with `verify_episode`."""
+        return type(self).verify_episode is not Client.verify_episode
+
     def verify_episode(self, arguments: dict[str, Any]) -> Reply:
         """Have the episode scored. If a subclass defines this, it is called after the last turn of every episode.
 
@@ -89,8 +100,9 @@ class Client:
         """
         raise self._lacks("verify")
 
-    def close(self) -> None:
+    def close(self) -> Reply | None:
         """End the session, and wait for the server to confirm that."""
+        return None
 
     def idle(self) -> None:
         """Keep the session alive until `call_clock` raises an exception to end the wait."""

@@ -1,5 +1,6 @@
 """One session outside any run, for the commands that look at a server before they load it."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
@@ -49,3 +50,13 @@ def lone_session(client_class: type[C], target: Target, timeout_s: float) -> Ite
         finally:
             with suppress(EnvFailure):
                 session.call(session.client.close)
+
+
+def find_reset_data(client_class: type[Client], target: Target) -> None:
+    """If the server resets only with data that the user has not given, ask it for some and add that to its facts."""
+    if not target.facts.get("needs_reset_data"):
+        return
+    with suppress(EnvFailure), lone_session(client_class, target, target.settings.client_timeout) as session:
+        if row := session.call(session.client.example_reset_data):
+            note = f"With no --reset-data, every episode plays the first task that the server lists: {json.dumps(row)}."
+            target.facts |= {"reset_data": [row], "notes": [*target.facts.get("notes", ()), note]}

@@ -12,7 +12,11 @@ from envusers.workload.tools import Tool
 
 _NUMBERS = (int, float)
 _LONGEST_ERROR_RESULT = 20_000
-_BEGINS_LIKE_AN_ERROR = re.compile(r"Traceback \(most recent call last\)|(?:\w*(?:Error|Exception)|ERROR|error):")
+_BEGINS_LIKE_AN_ERROR = re.compile(
+    r"Traceback \(most recent call last\)|(?:\w*(?:Error|Exception)|ERROR|error):"
+    r"|(?P<caught>Error (?:executing|calling) tool\b)"
+)
+"""`caught` is what a server writes when the tool itself has raised. The rest may be the output of the agent's code."""
 
 
 class Reply(NamedTuple):
@@ -22,6 +26,10 @@ class Reply(NamedTuple):
     reward: float | None = None
     done: bool = False
     agent_error: str | None = None
+
+
+NOT_SENT = Reply({})
+"""A client returns this for an operation that needed no request, so that no latency is recorded for it."""
 
 
 class ReportedError(EnvFailure):
@@ -79,14 +87,17 @@ def content_text(result: dict[str, Any]) -> str:
 
 def check_result(result: object, reply: Reply) -> Reply:
     """Return `reply`, unless the tool's result reports an error. The result may be an MCP result, an object or text."""
+    if type(result) is dict and len(result) == 1 and "output" in result:
+        result = result["output"]
     if type(result) is dict and "content" in result:
         if result.get("isError") or result.get("is_error"):
             raise ReportedError(known_failure("tool_failed", content_text(result)), "none", reply)
         structured = result.get("structuredContent") or result.get("structured_content")
         result = structured.get("result", structured) if type(structured) is dict else content_text(result)
     if type(result) is str:
-        if _BEGINS_LIKE_AN_ERROR.match(result):
-            raise ReportedError(known_failure("error_in_reply", result), "error_text", reply)
+        if found := _BEGINS_LIKE_AN_ERROR.match(result):
+            mark: Mark = "error_field" if found["caught"] else "error_text"
+            raise ReportedError(known_failure("error_in_reply", result), mark, reply)
         if len(result) > _LONGEST_ERROR_RESULT or not (
             '"error"' in result or '"success"' in result or '"ok"' in result
         ):

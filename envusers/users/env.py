@@ -15,6 +15,7 @@ from envusers.transport.messages import malformed
 from envusers.users.episode import RunningEpisode
 from envusers.users.session import Session
 from envusers.workload.actions import GUESSED_ACTIONS, Actions, ToolPicker
+from envusers.workload.answers import GENERATED_ANSWERS, answer_for, expected_calls, move_for
 from envusers.workload.tools import Tool, cut_deep_parts, describe_left_out
 
 _OWN_OPERATIONS = ("verify", "done")
@@ -44,8 +45,9 @@ class Env:
         self._session = session
         self._episode = episode
         self._picker: ToolPicker | None = None
+        self._verified_tools: ToolPicker | None = None
+        """The task's tools, if their calls are only verified and never executed."""
         self._called_done = self._verified = False
-        self._has_verify_step = type(session.client).verify_episode is not Client.verify_episode
         self.observation = {}
         session.accepted, session.tools = {}, ()
         self.agent_error = None
@@ -61,9 +63,18 @@ class Env:
         return self._session.latency_ms
 
     def step(self, action: Mapping[str, Any]) -> StepResult:
-        if "tool_name" in action and action.get("type", "call_tool") == "call_tool" and self._takes_tools(action):
+        """`{"text": ...}` is a text move. On an env that takes no steps, it is the answer to verify."""
+        if "text" in action and len(action) == 1 and isinstance(text := action["text"], str):
+            if self._only_verifies():
+                return self.call_tool("verify", {"final_answer": text})
+            action = self._actions.for_text(text)
+        elif "tool_name" in action and action.get("type", "call_tool") == "call_tool" and self._takes_tools(action):
             return self.call_tool(action["tool_name"], action.get("arguments"))
         return self._play("step", None, self._session.client.step, action if type(action) is dict else dict(action))
+
+    def _only_verifies(self) -> bool:
+        client = self._session.client
+        return type(client).step is Client.step and client.has_verifier
 
     def _takes_tools(self, action: Mapping[str, Any]) -> bool:
         return "type" in action or self._picker is not None
@@ -75,7 +86,7 @@ class Env:
         method, arguments = self._session.client.call_tool, dict(arguments or {})
         if name not in _OWN_OPERATIONS:
             return self._play("tool_call", self._episode.run.tool_label(name), method, name, arguments)
-        if name == "verify" and self._has_verify_step:
+        if name == "verify" and self._session.client.has_verifier:
             result = self._play(name, None, self._session.client.verify_episode, arguments)
             self._verified = True
             return result
@@ -91,6 +102,7 @@ class Env:
     def act(self, *, prefer_reads: bool = False) -> StepResult:
         """Make one call that does real work: from --action, or else generated from a tool's or the action's schema.
 
+        On an env that only verifies, that call is `verify` with an answer, and it ends the episode.
         With `prefer_reads`, a tool named like `get_*` or `search_*` is chosen if there is one.
         """
         episode = self._episode
@@ -100,11 +112,31 @@ class Env:
             if picker.withheld and not picker.has_choice:
                 return self._end_without_a_call()
             return self.call_tool(*picker.pick(episode.random(), prefer_reads))
+        if self._session.client.reads_text:
+            return self._reply_to_task()
         actions = self._actions
         action = actions.action(self._session.accepted, episode.random())
         if actions.guessed:
             episode.run.recorder.notes["actions"] = GUESSED_ACTIONS
         return self.step(action)
+
+    def _reply_to_task(self) -> StepResult:
+        """Play the policy's reply to a task that has no tool to execute."""
+        episode, session = self._episode, self._session
+        task, rng = episode.reset_data, episode.random()
+        if not self._only_verifies():
+            return self.step({"text": move_for(task, session.accepted, rng).text})
+        if episode.final_answer is not None:
+            return self.step({"text": episode.final_answer})
+        answer = answer_for(task, session.accepted, rng)
+        calls = [] if session.client.executes_tools else expected_calls(task)
+        if answer.is_generated and not calls:
+            episode.run.recorder.notes["answers"] = GENERATED_ANSWERS
+            if (tools := self._verified_tools) is not None and tools.has_choice:
+                calls = [tools.pick(rng, False)]
+        for name, arguments in calls:
+            session.client.call_tool(name, arguments)
+        return self.call_tool("verify") if calls else self.step({"text": answer.text})
 
     def _end_without_a_call(self) -> StepResult:
         """Every tool of this task may do harm. End its turns, or the whole run if no other task has a tool to call."""
@@ -135,17 +167,25 @@ class Env:
 class RunningEnv(Env):
     """An env with the calls that the runner makes before and after the turns. They are not for locustfiles."""
 
+    _first_observation: dict[str, Any] = {}
+
     def reset(self) -> None:
         session = self._session
         if (reply := session.call("reset", None, session.client.reset, self._episode.reset_data)) is not None:
             session.admit()
             self.observation = self._session.accepted = reply.observation
             self._episode.done = reply.done
+            if session.client.reads_text:
+                self._first_observation = reply.observation
 
     def list_tools(self) -> None:
         session = self._session
         if tools := session.call("list_tools", None, session.client.list_tools):
-            self._picker = picker = self._picker_for(tools)
+            picker = self._picker_for(tools)
+            if not session.client.executes_tools:
+                self._verified_tools = picker
+                return
+            self._picker = picker
             session.tools = picker.tools
             run = self._episode.run
             run.recorder.tool_names |= picker.names
@@ -163,11 +203,13 @@ class RunningEnv(Env):
 
     def finish(self) -> bool:
         """Verify, and call the `done` tool if there is one. Returns whether that tool has ended the episode."""
-        client = self._session.client
-        if (self._episode.verifies or self._has_verify_step) and not (self._called_done or self._verified):
-            arguments = {"verifier_mode": "code"} if client.has_done_tool else {}
-            if self._episode.final_answer is not None and (client.has_done_tool or self._has_verify_step):
-                arguments["final_answer"] = self._episode.final_answer
+        client, episode = self._session.client, self._episode
+        if (episode.verifies or client.has_verifier) and not (self._called_done or self._verified):
+            arguments, answer = {"verifier_mode": "code"} if client.has_done_tool else {}, episode.final_answer
+            if answer is None and client.reads_text and not episode.run.settings.replay:
+                answer = answer_for(episode.reset_data, self._first_observation, episode.random()).text
+            if answer is not None and (client.has_done_tool or client.has_verifier):
+                arguments["final_answer"] = answer
             self.call_tool("verify", arguments)
         has_done_tool = client.has_done_tool or (self._picker is not None and self._picker.has_done_tool)
         if has_done_tool and not self._episode.done:

@@ -11,7 +11,7 @@ from envusers.core.errors import EnvFailure
 from envusers.core.failures import known_failure
 from envusers.harness.worker.run import ServerBinding, WorkerRun
 from envusers.protocols.client import Client, KeepAlive
-from envusers.protocols.replies import Reply, ReportedError
+from envusers.protocols.replies import NOT_SENT, Reply, ReportedError
 from envusers.transport.clock import STOP_GRACE_S, Aborted, CallClock, Expired, Woken
 from envusers.users.episode import RunningEpisode
 from envusers.users.hooks import Call
@@ -128,8 +128,8 @@ class Session:
             del recorder.waiting[self]
         if failure is None:
             self._closed = self._closed or limit in ("close", "quick_close")
-            if result is None and op in ("reset", "list_tools"):
-                return None
+            if result is NOT_SENT or (result is None and op in ("reset", "list_tools")):
+                return result
             if limit in ("list_tools", "quick_close") and self.client.keeps_deadline and not clock.sent:
                 # The server was asked nothing, so there is no latency to record.
                 return result

@@ -42,6 +42,9 @@ class VectorEnv:
             actions = dict.fromkeys(playing, action)
         if not actions:
             return {}
+        for env_id, one in actions.items():
+            if "text" in one and len(one) == 1:
+                actions[env_id] = self._session.server.actions.for_text(one["text"])
         self._recorder.turns += len(actions)
         replies = self.call("step", self.client.step_batch, actions, playing)
         return {env_id: StepResult(*reply[:3]) for env_id, reply in replies.items()}

@@ -4,10 +4,12 @@ import random
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 from envusers.core.errors import EnvFailure, did_you_mean
+from envusers.core.failures import known_failure
 from envusers.core.options import split_list
 from envusers.core.settings import Settings, parse_tool_weights
 from envusers.workload.schema_values import Unsatisfiable, generate
@@ -42,6 +44,15 @@ def unmatched_patterns(settings: Settings, listed_names: Collection[str]) -> Ite
             if pattern not in listed_names and not any(fnmatchcase(name, pattern) for name in listed_names):
                 near = did_you_mean(pattern, listed_names)
                 yield f"{pattern!r} in {option} matches no tool that the server listed{near or '.'}"
+
+
+def _takes_text(schema: object) -> bool:
+    if not isinstance(schema, dict) or "const" in schema:
+        return False
+    branches, kind = schema.get("anyOf"), schema.get("type")
+    if isinstance(branches, list):
+        return any(map(_takes_text, branches))
+    return kind == "string" or (isinstance(kind, list) and "string" in kind)
 
 
 class _Values:
@@ -158,6 +169,26 @@ class Actions:
             )
         self.guessed = True
         return generated
+
+    def for_text(self, text: str) -> dict[str, Any]:
+        """Return the action that makes a text move."""
+        return {self._text_field: text}
+
+    @cached_property
+    def _text_field(self) -> str:
+        if self._settings.text_field:
+            return self._settings.text_field
+        schema = self._schema or {}
+        properties, required = schema.get("properties"), schema.get("required")
+        names = [name for name in properties if name != "metadata"] if isinstance(properties, dict) else []
+        if not names or "text" in names:
+            return "text"
+        strings = [name for name in names if _takes_text(schema["properties"][name])]
+        if len(strings) > 1 and isinstance(required, list):
+            strings = [name for name in strings if name in required]
+        if len(strings) != 1:
+            raise known_failure("no_text_field", f"its fields are {', '.join(names)}")
+        return str(strings[0])
 
     def _field_for(self, move: object) -> str | None:
         """Find the action's field for a legal move. One of the move's type is preferred, and then a required one."""

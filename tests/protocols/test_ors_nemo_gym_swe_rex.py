@@ -33,7 +33,7 @@ HEALTHY = {
     "/openapi.json": (
         200,
         {
-            "paths": {"/add": ADDITION, "/verify": ADDITION, "/{path}": ADDITION, "/close_session": {}, "/up": {}},
+            "paths": {"/add": ADDITION, "/verify": ADDITION, "/{path}": ADDITION, "/close_session": ADDITION},
             "components": {
                 "schemas": {
                     "A": {"properties": {"n": {"$ref": "#/components/schemas/B"}}, "required": ["n"]},
@@ -89,6 +89,7 @@ def result(**output):
         (NEMO_GYM, "/bash", (404, {"detail": "Not Found"}), "suspects_call"),
         (NEMO_GYM, "/bash", (404, {"detail": "No such item"}), "refusal"),
         (NEMO_GYM, "/bash", (200, {"success": False}), "no_success"),
+        (NEMO_GYM, "/bash", (200, {"output": "Error executing tool 'bash': [Errno 24]"}), "error_field"),
         (NEMO_GYM, "/bash", (500, "RuntimeError('boom')"), "crash"),
         (NEMO_GYM, "/bash", (429, {}), "capacity"),
         (NEMO_GYM, "/bash", (400, {"detail": "Session not initialized. Call seed_session first."}), "session_lost"),
@@ -96,8 +97,13 @@ def result(**output):
         (NEMO_GYM, "/verify", (422, {}), "user_error"),
         (NEMO_GYM, "/verify", (200, {}), "protocol"),
         (NEMO_GYM, "/verify", (200, {"reward": 0, "mask_sample": True}), "server_error"),
-        (NEMO_GYM, "/verify", (200, {"reward": 1, "failure_kind": "judge_failed"}), "server_error"),
-        (NEMO_GYM, "/verify", (200, {"reward": 0, "failure_kind": "session_lost"}), "session_lost"),
+        (NEMO_GYM, "/verify", (200, {"reward": 1, "failure_kind": "user:gave_up"}), "ok"),
+        (
+            NEMO_GYM,
+            "/verify",
+            (200, {"reward": 0, "failure_kind": "session_lost", "mask_sample": True}),
+            "session_lost",
+        ),
         (SWE_REX, "/run_in_session", (200, {"output": "", "exit_code": 1}), "agent"),
         (SWE_REX, "/run_in_session", (200, {"output": "", "exit_code": None}), "capacity"),
         (SWE_REX, "/run_in_session", raised("BashIncorrectSyntaxError"), "agent"),
@@ -121,7 +127,8 @@ def test_each_reply_is_put_down_to_its_cause_and_the_session_is_closed(protocol,
     assert seen == expected
     closing = {"ors": ["/delete", "/delete_session"], "nemo_gym": ["/close_session"], "swe_rex": ["/close_session"]}
     ends = [request.path for request in requests if request.path.startswith(("/delete", "/close"))]
-    assert ends == ([] if route == "/seed_session" else closing[protocol.key])
+    was_verified = requests[-1].path == "/verify" and (route != "/verify" or "reward" in reply[1])
+    assert ends == ([] if route == "/seed_session" or was_verified else closing[protocol.key])
 
 
 @pytest.mark.parametrize(
@@ -175,7 +182,7 @@ def test_nemo_gym_verifies_the_row_with_the_whole_trajectory():
     *calls, answer = body.pop("response")["output"]
     assert body == requests[0].json == {"responses_create_params": {"input": "hi"}, "expected": 1}
     assert [call.get("arguments") or call["output"] for call in calls] == ['{"n": 1}', '{"sum": 1}', "{}", "missing"]
-    assert [call["call_id"] for call in calls] == ["call_0", "call_0", "call_1", "call_1"]
+    assert [call["call_id"] for call in calls] == ["call_0", "call_0", "call_2", "call_2"]
     assert answer["content"][0]["text"] == "one"
     assert [request.headers["Cookie"] for request in requests] == [None, *["session=1"] * 3]
 
@@ -214,7 +221,7 @@ def test_a_bundled_server_is_detected_and_its_counts_equal_ours(cli, monkeypatch
     counts = {op: calls["count"] for op, calls in summary["ops"].items()}
     assert (counts["tool_call"], summary["agent_errors"]) == (stats["served"]["tool_call"], stats["agent_errors"])
     assert (stats["sessions_opened"], stats["total_sessions"]) == (60, 0)
-    assert counts["done"] + counts["close"] == stats["served"]["close"]
+    assert counts.get("done", 0) + counts["close"] == stats["served"]["close"]
     assert counts.get("list_tools", 0) == stats["served"]["list_tools"]
     assert counts.get("ping", 0) == stats.get("pings", 0)
     if protocol is NEMO_GYM:

@@ -26,6 +26,7 @@ from envusers.harness.sources import source_digest
 from envusers.inputs.option_files import Files, inputs_for
 from envusers.launch.bundled_server import BundledServers, server_arguments
 from envusers.launch.limits import check_machine, raise_file_limit
+from envusers.protocols.lone_session import find_reset_data
 from envusers.protocols.registry import protocol_of
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
@@ -99,6 +100,8 @@ class Setup:
                     target.reach()
                     self.notes += [note for note in target.notes if note not in self.notes]
                     target.facts = client_class.inspect(target)
+                    if not (self.inputs.reset_rows or user_class.reset_data or self.replay):
+                        find_reset_data(client_class, target)
             self.targets[name] = [known[client_class, url] for url, _ in self._urls[name]]
         if self.settings.fixture and not self.fixture_pids:
             raise SetupError("--fixture is for the bundled server, which runs only when there is no host: drop one")
