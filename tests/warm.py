@@ -36,7 +36,6 @@ _TEMPLATE_FOR = {
     "envusers.harness.list_options": "locust",
     "envusers.launch.locustfile": "locust",
     "envusers": "command",
-    "envusers.servers.process": "command",
     "envusers.server_fixture": "server",
 }
 _ROOM_FOR_A_COMMAND = "-" * 1000
@@ -129,7 +128,7 @@ def _load_locust():
 
 
 def _load_command():
-    for name in ("api.commands", "cli.main", "cli.study", "cli.suite", "servers.process"):
+    for name in ("api.commands", "cli.main", "cli.study", "cli.suite"):
         import_module(f"envusers.{name}")
     import_module("envusers.core.settings").Settings()
     import_module("envusers.runs.page").page_template()

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from envusers.cli.arguments import whole_number
-from envusers.servers.agent import PortSampler, pid_sampler, serve
+from envusers.servers.agent import sampler_for, serve
 from envusers.servers.discovery import find_listeners
 from envusers.servers.remote import DEFAULT_PORT, TOKEN_VARIABLE
 
@@ -12,7 +12,7 @@ from envusers.servers.remote import DEFAULT_PORT, TOKEN_VARIABLE
 def main(argv: list[str]) -> int:
     """Serve samples until interrupted, and return the exit code. Raises SetupError if the agent cannot start."""
     options = _parser().parse_args(argv)
-    sampler = pid_sampler(options.server_pid) if options.server_pid else PortSampler(options.server_port)
+    sampler = sampler_for(options.server_pid, options.server_port)
 
     def announce(url: str) -> None:
         print(f"listening on {url}", flush=True)

@@ -39,7 +39,7 @@ def _describe(experiment: Experiment) -> str:
         host = [f"--host={without_credentials(experiment.host)}"] if experiment.host else []
         yield shlex.join(["envusers", "run", experiment.run, *experiment.arguments, *host])
         if experiment.server:
-            yield f"server: {shlex.join(experiment.server.command)}"
+            yield f"server: {experiment.server.command}"
         if experiment.retries:
             yield f"retries: {experiment.retries}"
 

@@ -97,6 +97,13 @@ class Settings(Options):
 
     # How the server is reached.
     hosts: str | None = option(None, "A,B,...", "Several servers, used in turn and reported separately.")
+    server_command: str | None = option(
+        None, "CMD", "Start the server with this command, and stop it afterwards. {port} in it is a free port."
+    )
+    server_timeout: Deadline = option(120.0, "SECONDS", "How long a server that envusers starts may take to answer.")
+    replicas: Annotated[int, Field(ge=1, le=1024)] | None = option(
+        None, "N", "How many replicas to start, or how many there are behind --host."
+    )
     official_client: bool = option(
         False, None, "Use the deadlines, pings, compression and connection reuse of the protocol's official client."
     )
@@ -141,8 +148,8 @@ class Settings(Options):
         250.0, "MS", "The run is invalid if the generator's p99 lag is above this; 0 turns the check off.", web=True
     )
     gpus: Count | None = option(None, "N", "GPUs that wait for each step, to report idle GPU-hours.", web=True)
-    server_pid: Annotated[int, Field(ge=1, lt=2**31)] | None = option(
-        None, "PID", "The server's root process (found by its port)."
+    server_pid: Annotated[list[Annotated[int, Field(ge=1, lt=2**31)]], COMMA_SEPARATED] = option(
+        [], "PID", "The root process of the server, or of one replica (found by its port). Repeatable."
     )
     monitor_url: Annotated[list[str], COMMA_SEPARATED] = option(
         [], "URL", "An `envusers agent` on the server's machine. Repeatable."
@@ -215,6 +222,9 @@ class Settings(Options):
         for name in ("reward_field", "join_on"):
             if not self.replay and getattr(self, name):
                 yield f"{flag(name)} says how to read a rollout log: name the log with --replay"
+        for name in ("hosts", "fixture"):
+            if self.server_command and getattr(self, name):
+                yield f"--server-command starts the server to test, and {flag(name)} is about another: drop one"
         if self.only_episode and self.seed is None and not self.replay:
             yield "--only-episode needs the --seed that the earlier run printed, because the seed fixes the episode"
 

@@ -56,26 +56,26 @@ def _without(word: str, arguments: list[str], parser: argparse.ArgumentParser) -
 def _detect(options: argparse.Namespace) -> str | None:
     """The locustfile for the protocol that the host speaks. Returns None if there is no host or no answer."""
     # Every run imports this module, and a run of plain Locust users needs none of these.
-    from envusers.core.options import split_list
     from envusers.core.settings import Settings
+    from envusers.harness.master.setup import started_for_detection
     from envusers.inputs.option_files import read_files
-    from envusers.protocols.detect import DETECT_TIMEOUT_S, Detector
-    from envusers.protocols.registry import DEFAULT, protocols
-    from envusers.transport.address import parse_address
-    from envusers.transport.target import Target
+    from envusers.protocols.registry import DEFAULT
+    from envusers.servers.server import open_server
 
-    host = next(iter(split_list(options.hosts)), options.host)
-    if not host:
+    starts = bool(options.server_command)
+    if not (starts or options.hosts or options.host) or (starts and options.worker):
         return None
     try:
         settings = Settings.from_options(vars(options))
-        target = Target(parse_address(host), settings, read_files(Settings(ca_file=settings.ca_file)).ca_pem)
-        target.reach()
+        ca_pem = read_files(Settings(ca_file=settings.ca_file)).ca_pem
+        server = open_server(settings, options.host, ca_pem=ca_pem, watch=False)
     except SetupError:
+        if starts:
+            raise
         # The run meets the same mistake and reports it. With --web, the server may be started later.
         return None
-    detector = Detector(target, min(DETECT_TIMEOUT_S, settings.connect_timeout), opens_sessions=False)
-    found = detector.detect(protocols().values())
+    started_for_detection.extend([server] * starts)
+    found, target = server.protocol, server.targets[0]
     line = (
         f"Detected {found.title} at {target.name}."
         if found

@@ -236,7 +236,7 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
             add_pages(coordinator, web_ui, setup.settings.metrics_port)
         if options.headless:
             run = coordinator.open(options.num_users if options.num_users is not None else 1)
-            if run.setup.fixture_pids and len(servers := run.setup.all_targets()) == 1:
+            if any(each.is_owned for each in run.setup.all_servers()) and len(servers := run.setup.all_targets()) == 1:
                 environment.host = servers[0].name
     except SetupError as error:
         _cannot_start(runner, error)

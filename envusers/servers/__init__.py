@@ -1,1 +1,1 @@
-"""What a server's processes use, sampled on this machine or read from an agent on another."""
+"""The server under test: starting it, reaching it, and sampling what its processes use."""

@@ -9,7 +9,6 @@ import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import psutil
 from aiohttp import web
@@ -17,47 +16,25 @@ from aiohttp import web
 from envusers.analysis.stacks import Stacks
 from envusers.core.errors import SetupError
 from envusers.core.hosts import is_loopback
-from envusers.servers.discovery import find_listeners
-from envusers.servers.process import pause_s
+from envusers.servers.discovery import listening_at
+from envusers.servers.forked import pause_s
+from envusers.servers.local import LocalReplica, LocalSampler
 from envusers.servers.remote import SCHEME, TOKEN_VARIABLE, proof, read_token
 from envusers.servers.sample import TreeSample
 from envusers.servers.stacks import RECORDING_S, StacksUnavailable, record_stacks
-from envusers.servers.tree import TreeSampler
 
 INTERVAL_S = 1.0
 _CHALLENGE_S = 15
 
 
-class PortSampler:
-    """Samples whichever server listens on a local port, following it through restarts."""
-
-    def __init__(self, port: int) -> None:
-        self._port = port
-        self._pids: list[int] = []
-        self._sampler = TreeSampler([])
-        self._earlier_kills = 0
-
-    def sample(self) -> TreeSample:
-        """Take a sample. While nothing listens, it has only the machine's figures."""
-        sample = self._sampler.sample()
-        live_roots = (sample.processes or 0) - (sample.children or 0)
-        if not live_roots or live_roots < len(self._pids):
-            pids = find_listeners(None, self._port)
-            if pids and (pids != self._pids or not live_roots):
-                self._pids, self._sampler = pids, TreeSampler(pids, found_by_port=True)
-                # The old server's cgroup may have just counted the kill that caused the restart.
-                self._earlier_kills += sample.oom_kills or 0
-                sample = self._sampler.sample()
-        if self._earlier_kills:
-            return replace(sample, oom_kills=self._earlier_kills + (sample.oom_kills or 0))
-        return sample
-
-
-def pid_sampler(pid: int) -> TreeSampler:
-    """Return a sampler for the tree of ``pid``, or raise SetupError if there is no such process."""
-    if not psutil.pid_exists(pid):
+def sampler_for(pid: int | None, port: int | None) -> LocalSampler:
+    """Samples the tree of `pid`, or whichever server listens on `port`. Raises SetupError for a wrong pid."""
+    if pid and not psutil.pid_exists(pid):
         raise SetupError(f"--server-pid {pid}: there is no such process; give the server's pid, or use --server-port")
-    return TreeSampler([pid])
+    port = port or next((port for _, port in listening_at(pid or 0)), None)
+    return LocalSampler(
+        [LocalReplica(f":{port}" if port else "", [pid] if pid else [], (None, port) if port else None)]
+    )
 
 
 def serve(

@@ -1,6 +1,5 @@
 """Reads the limits that Linux control groups (v1 and v2) put on a process, and how often it has hit them."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -17,9 +16,9 @@ class Cgroup:
 
     def __init__(self, pid: int, proc: Path = Path("/proc")) -> None:
         groups, mounts = _text(proc / str(pid) / "cgroup"), _text(proc / "self" / "mountinfo")
-        self.folders = tuple(_folders(name, groups, mounts) for name in ("memory", "cpu", "cpuset", "pids"))
+        self.folders = tuple(_folders(name, groups, mounts) for name in ("memory", "cpu", "pids"))
         """For each controller, the folder of the process's group and then those of its ancestors."""
-        self._memory, self._cpu, self._cpuset, self._pids = self.folders
+        self._memory, self._cpu, self._pids = self.folders
         self._counters: dict[tuple[Path, str], int] = {}
         self._totals: dict[str, float] = {}
 
@@ -69,20 +68,10 @@ class Cgroup:
                 ratios.append(throttled / max(1, periods))
                 throttled_s.append((microseconds or 0) / 1e6 + (nanoseconds or 0) / 1e9)
         return {
-            "cpu_limit_cores": _least([*quotas.values(), self._pinned_cores()]),
+            "cpu_limit_cores": _least(quotas.values()),
             "cpu_throttled_ratio": max(ratios, default=None),
             "cpu_throttled_s": self._add("cpu_throttled_s", max(throttled_s, default=None)),
         }
-
-    def _pinned_cores(self) -> int | None:
-        """Return how many cores the group may run on, if that is fewer than the machine has."""
-        for folder in self._cpuset:
-            with suppress(ValueError):
-                listed = _text(folder / "cpuset.cpus.effective") or _text(folder / "cpuset.effective_cpus")
-                ranges = [part.split("-") for part in listed.split(",")]
-                cores = sum(int(ends[-1]) - int(ends[0]) + 1 for ends in ranges)
-                return cores if cores < (os.cpu_count() or 0) else None
-        return None
 
     def _read_tasks(self) -> dict[str, float | None]:
         limits = {folder: most for folder in self._pids if (most := _number(folder / "pids.max"))}

@@ -31,6 +31,7 @@ _PROXIES = {
 }
 _SCRIPT = re.compile(r"(?:^|/)([\w.-]+\.(?:py|[cm]?js))$")
 _TCP_LISTEN = "0A"
+_MOST_SEARCHED = 16
 
 
 def is_local(hostname: str) -> bool:
@@ -56,6 +57,22 @@ def find_listeners(hostname: str | None, port: int) -> list[int]:
             if _program(process) not in _NOT_SERVERS:
                 workers.append(process)
     return sorted({worker.pid for worker in workers} | _supervisors(workers))
+
+
+def listening_at(pid: int) -> list[tuple[str, int]]:
+    """The addresses and ports at which a process listens, or else those of the first descendant that does."""
+    with suppress(psutil.Error):
+        for process in _tree_from(psutil.Process(pid)):
+            with suppress(psutil.Error):
+                bound = [each.laddr for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN]
+                if found := sorted((str(_resolve(each[0])[0]), each[1]) for each in bound if each):
+                    return found
+    return []
+
+
+def _tree_from(root: psutil.Process) -> Iterator[psutil.Process]:
+    yield root
+    yield from root.children(recursive=True)[:_MOST_SEARCHED]
 
 
 def describe_processes(roots: Iterable[psutil.Process]) -> list[WatchedProcess]:
@@ -87,10 +104,14 @@ def _script(process: psutil.Process) -> str:
 def _resolve(hostname: str) -> list[_Address]:
     """Return the addresses that a client would try, in its order."""
     try:
-        found = socket.getaddrinfo(hostname.strip("[]"), None, type=socket.SOCK_STREAM)
-    except (OSError, ValueError):
-        return []
-    addresses = [_parse_address(str(entry[4][0])) for entry in found]
+        # An address needs no resolver. That matters in a fork, where gevent's resolver cannot run.
+        addresses = [_parse_address(hostname.strip("[]"))]
+    except ValueError:
+        try:
+            found = socket.getaddrinfo(hostname, None, type=socket.SOCK_STREAM)
+        except (OSError, ValueError):
+            return []
+        addresses = [_parse_address(str(entry[4][0])) for entry in found]
     # Connecting to the wildcard address reaches loopback.
     return [ip_address("::1" if a.version == 6 else "127.0.0.1") if a.is_unspecified else a for a in addresses]
 

@@ -3,13 +3,15 @@
 import hashlib
 import hmac
 import os
+import re
+from dataclasses import replace
 from functools import cache
 from urllib.parse import SplitResult, urlsplit
 
 from envusers.analysis.stacks import Stacks
 from envusers.core.hosts import is_loopback
 from envusers.core.text import one_line
-from envusers.servers.sample import TreeSample
+from envusers.servers.sample import MonitorError, TreeSample
 from envusers.transport.fetch import fetch, proxy_for
 
 DEFAULT_PORT = 9646
@@ -18,10 +20,6 @@ SCHEME = "Envusers-HMAC"
 
 _MAX_SAMPLE_BYTES = 64 * 1024
 _MAX_STACKS_BYTES = 32 * 2**20
-
-
-class MonitorError(Exception):
-    """No sample could be had from an agent. The text gives the cause, and never the token."""
 
 
 def read_token() -> str:
@@ -49,9 +47,14 @@ def fetch_sample(url: str, timeout_s: float, *, fresh: bool = False) -> TreeSamp
     if status != 200:
         raise MonitorError(f"{agent} answered HTTP {status}; give the address that envusers agent prints")
     try:
-        return TreeSample.from_json(body)
+        sample = TreeSample.from_json(body)
     except (ValueError, RecursionError):
         raise MonitorError(f"{agent} did not send a sample; check the address and its version") from None
+    # The agent knows the server's port, if anything, and we know the name of its machine.
+    where = _agent_url(url).netloc
+    machine = re.sub(r":\d+$", "", where)
+    named = [each._replace(name=machine + each.name if each.name else where) for each in sample.replicas]
+    return replace(sample, replicas=tuple(named))
 
 
 def fetch_stacks(url: str, timeout_s: float) -> Stacks:

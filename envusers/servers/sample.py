@@ -4,12 +4,24 @@ import dataclasses
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from envusers.core.server_figures import SERVER_FIGURES, WatchedProcess
 from envusers.core.text import one_line
 
 _MOST_WATCHED = 16
+_MOST_REPLICAS = 1024
+
+
+class MonitorError(Exception):
+    """A source gave no sample. The text gives the cause, and never a token."""
+
+
+class ReplicaSample(NamedTuple):
+    name: str
+    memory_bytes: int | None
+    started_at: float | None
+    """When its processes started, in Unix time. It is None while the replica is down."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,7 @@ class TreeSample:
     tasks_refused: int | None = None
     watched: tuple[WatchedProcess, ...] = ()
     """The processes at the top of the tree."""
+    replicas: tuple[ReplicaSample, ...] = ()
 
     @property
     def memory_bytes(self) -> int | None:
@@ -66,12 +79,17 @@ class TreeSample:
         for name, value in figures.items():
             if value is not None and not (type(value) in (int, float) and 0 <= value < 2**63):
                 raise ValueError(f"{name} is not a measurement")
-        if not isinstance(watched := document["watched"], list):
-            raise ValueError("not a list of processes")
-        return cls(**figures, watched=tuple(map(_read_watched, watched[:_MOST_WATCHED])))
+        watched, replicas = document["watched"], document.get("replicas")
+        if not (isinstance(watched, list) and isinstance(replicas, list)):
+            raise ValueError("not a sample")
+        return cls(
+            **figures,
+            watched=tuple(map(_read_watched, watched[:_MOST_WATCHED])),
+            replicas=tuple(map(_read_replica, replicas[:_MOST_REPLICAS])),
+        )
 
 
-_FIGURES = [field.name for field in dataclasses.fields(TreeSample) if field.name != "watched"]
+_FIGURES = [field.name for field in dataclasses.fields(TreeSample) if field.name not in ("watched", "replicas")]
 _COMBINE = {figure.key: figure.combine for figure in SERVER_FIGURES}
 
 
@@ -86,7 +104,18 @@ def combine(samples: Iterable[TreeSample]) -> TreeSample:
         values = [getattr(replica, name) for replica in replicas]
         if values and None not in values:
             figures[name] = _COMBINE[name](values)
-    return TreeSample(**figures, watched=tuple(process for replica in replicas for process in replica.watched))
+    return TreeSample(
+        **figures,
+        watched=tuple(process for replica in replicas for process in replica.watched),
+        replicas=tuple(each for replica in replicas for each in replica.replicas),
+    )
+
+
+def _read_replica(item: object) -> ReplicaSample:
+    match item:
+        case [str(name), int() | None as memory, float() | int() | None as started_at] if 0 <= (memory or 0) < 2**63:
+            return ReplicaSample(one_line(name, 80), memory, started_at)
+    raise ValueError("not a replica")
 
 
 def _read_watched(item: object) -> WatchedProcess:

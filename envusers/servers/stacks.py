@@ -15,7 +15,7 @@ import psutil
 from envusers.analysis.stacks import Frame, Stack, Stacks
 from envusers.core.server_figures import WatchedProcess
 from envusers.core.text import one_line
-from envusers.servers.process import MAX_CORE_SHARE
+from envusers.servers.forked import MAX_CORE_SHARE
 
 RECORDING_S = 2
 """The length of one recording. A run takes one after another."""

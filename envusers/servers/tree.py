@@ -58,6 +58,9 @@ class TreeSampler:
         for pid in pids:
             with suppress(psutil.Error, ValueError, OverflowError):
                 self._roots.add(psutil.Process(pid))
+        self._given = {root.pid for root in self._roots}
+        self._children: dict[int, list[int]] = {}
+        self._memory: dict[int, int | None] = {}
         self.watched = tuple(describe_processes(self._roots))
         if found_by_port and any(process["proxy"] for process in self.watched):
             self._roots.clear()
@@ -82,10 +85,23 @@ class TreeSampler:
         )
         return dataclasses.replace(sample, **rates) if too_soon else sample
 
+    def covers(self, pids: Iterable[int]) -> bool:
+        """Whether these processes were given, or were in the tree at the latest sample."""
+        return all(pid in self._given or pid in self._memory for pid in pids)
+
+    def memory_of(self, pids: Iterable[int]) -> int | None:
+        """The memory of these processes and their descendants at the latest sample."""
+        tree = [pid for pid in pids if pid in self._memory]
+        for parent in tree:
+            tree += self._children.get(parent, ())
+        return _total(self._memory[pid] for pid in set(tree) if pid in self._memory) or None
+
     def _take(self, now_s: float) -> TreeSample:
         readings = {process: reading for process in self._processes() if (reading := _read(process))}
         machine = self._sample_machine()
         roots = {root: readings[root] for root in self._roots if root in readings and not readings[root].zombie}
+        pss = self._pss.update(readings)
+        self._memory = {each.pid: pss.get(each, 0) if pss else read.rss_bytes for each, read in readings.items()}
         if not roots:
             return machine
         cpu_s, cpu_percent, busiest_cpu_percent = self._cpu.update(readings, now_s)
@@ -96,7 +112,8 @@ class TreeSampler:
         return dataclasses.replace(
             machine,
             rss_bytes=_total(reading.rss_bytes for reading in readings.values()),
-            pss_bytes=self._pss.update(readings),
+            pss_bytes=sum(pss.values()) if pss else None,
+            cpu_limit_cores=min(filter(None, (machine.cpu_limit_cores, _allowed_cores(readings))), default=None),
             cpu_percent=cpu_percent,
             busiest_cpu_percent=busiest_cpu_percent,
             cpu_s=cpu_s,
@@ -117,7 +134,9 @@ class TreeSampler:
                 children[process.ppid()].append(process)
         tree = [root for root in self._roots if root.pid not in self._excluded and root.is_running()]
         seen = self._excluded | {root.pid for root in tree}
+        self._children = {}
         for parent in tree:
+            self._children[parent.pid] = [child.pid for child in children[parent.pid]]
             found = [child for child in children[parent.pid] if child.pid not in seen]
             seen.update(child.pid for child in found)
             tree.extend(found)
@@ -189,8 +208,8 @@ class _PssMeter:
     def __init__(self) -> None:
         self._ratios: dict[psutil.Process, float | None] = {}  # Stalest first; None where it cannot be read.
 
-    def update(self, readings: _Readings) -> int | None:
-        """Return the PSS of the tree in bytes."""
+    def update(self, readings: _Readings) -> dict[psutil.Process, int] | None:
+        """Return the PSS of each process in bytes."""
         resident = {process: reading.rss_bytes for process, reading in readings.items() if reading.rss_bytes}
         if not psutil.LINUX or any(reading.rss_bytes is None for reading in readings.values()):
             return None
@@ -214,7 +233,7 @@ class _PssMeter:
         if not ratios or len(ratios) < len(self._ratios):
             return None
         typical = statistics.median(ratios.values())
-        return round(sum(rss_bytes * ratios.get(process, typical) for process, rss_bytes in resident.items()))
+        return {process: round(rss_bytes * ratios.get(process, typical)) for process, rss_bytes in resident.items()}
 
 
 def _read(process: psutil.Process) -> _Reading | None:
@@ -239,6 +258,17 @@ def _read(process: psutil.Process) -> _Reading | None:
     except psutil.NoSuchProcess:
         return None
     return reading
+
+
+def _allowed_cores(processes: Iterable[psutil.Process]) -> int | None:
+    """How many cores they may run on, if `taskset` or a cpuset has made that fewer than the machine has."""
+    cores: set[int] = set()
+    for process in processes:
+        with suppress(psutil.Error, AttributeError):  # macOS has no affinity.
+            cores.update(process.cpu_affinity())
+        if len(cores) == psutil.cpu_count():
+            return None
+    return len(cores) or None
 
 
 def _descriptors_used_ratio(process: psutil.Process, reading: _Reading) -> float | None:

@@ -145,7 +145,7 @@ def play(
         "format": FORMAT,
         "command": study.name,
         "hosts": [target.name for target in launcher.targets],
-        "bundled_server": launcher.bundled is not None,
+        "bundled_server": launcher.bundled,
         "interrupted": interrupted,
         **conclude(findings, launcher.warnings, strict=options.strict),
         **findings.details,

@@ -2,9 +2,7 @@
 
 import contextlib
 import copy
-import errno
 import math
-import socket
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,16 +14,15 @@ from typing import Any, NamedTuple, Self
 from envusers.core.errors import SetupError
 from envusers.core.options import split_list
 from envusers.core.secrets import hide, secrets_in, worth_hiding
-from envusers.launch.bundled_server import BundledServer, server_arguments
 from envusers.launch.child import ChildRun, run_child
 from envusers.launch.command import LOCUSTFILES, find_locustfile, path_of_module
 from envusers.launch.locustfile import UserClass, user_classes
 from envusers.protocols.descriptor import Protocol, Traits
 from envusers.protocols.detect import DETECT_TIMEOUT_S, Detector
 from envusers.protocols.registry import DEFAULT, protocol_named, protocols
+from envusers.servers.server import Server, command_for, open_server
 from envusers.studies.options import EMPTY_HOST, RunArguments, StudyOptions
 from envusers.studies.workload import as_replayed
-from envusers.transport.address import parse_address
 from envusers.transport.target import Target
 from envusers.workload.tools import describe_left_out
 
@@ -69,7 +66,7 @@ class Launcher:
         """Whether `locustfile` already follows from the server's protocol."""
         self.targets: list[Target] = []
         """The servers, for requests beside the load."""
-        self.bundled: BundledServer | None = None
+        self.bundled = False
         self.warnings: dict[str, str] = {}
         """The first message of each warning code in the runs so far."""
         self.tools_left_out: set[str] = set()
@@ -115,11 +112,13 @@ class Launcher:
     @contextlib.contextmanager
     def servers(self, users: int) -> Iterator[None]:
         """Reach the user's servers, or run the bundled one with room for `users` users until the block ends."""
-        with contextlib.ExitStack() as stack:
-            hosts = self._hosts() or [self._start_bundled(users, stack)]
-            self.targets = [Target(parse_address(host), self.settings, self.arguments.files.ca_pem) for host in hosts]
-            for target in self.targets:
-                target.reach()
+        with self._open_server(users) as self.server:
+            self.targets, self.bundled = self.server.targets, self.server.is_bundled
+            host, pinned = self.server.pin(self.settings)
+            self._server_options = ["--host", host] if host else ["--hosts", str(pinned.hosts)]
+            if self.server.is_owned:
+                pids = [] if self.settings.server_pid else self.server.pids
+                self._server_options += ["--fixture=", "--server-command=", *(f"--server-pid={pid}" for pid in pids)]
             yield
 
     def detect(self, detector: Detector | None = None) -> Protocol | None:
@@ -275,40 +274,29 @@ class Launcher:
     def _look_for_lost_server(self, run: ChildRun, label: str) -> None:
         if run.summary is not None and not run.summary["episodes"]["failed"]:
             return
-        for target in filter(_refuses_connections, self.targets):
+        for name in self.server.refusing():
             when = "before" if run.summary is None else "during"
-            self.server_lost = f"The server went away {when} {label}: {target.name} no longer accepts connections."
+            self.server_lost = f"The server went away {when} {label}: {name} no longer accepts connections."
 
     def _hosts(self) -> list[str]:
         hosts = split_list(self.settings.hosts)
         if not hosts and self.arguments.value_of("--hosts") is not None:
             raise SetupError(EMPTY_HOST.replace("--host", "--hosts"))
         if not hosts and self.host:
-            hosts, self._server_options = [self.host], ["--host", self.host]
+            hosts = [self.host]
         hosts = hosts or sorted({user_class.host for user_class in self.classes if user_class.host})
         if hosts and self._options.fixture:
             raise SetupError("--fixture is for the bundled server, which runs only when there is no host: drop one")
         return hosts
 
-    def _start_bundled(self, users: int, stack: contextlib.ExitStack) -> str:
-        episodes, given = users * self.settings.envs_per_user, self._options.fixture or self.settings.fixture
-        needed = set()
-        for user in self.classes:
-            options_for = protocol_named(user.protocol).bundled_server
-            needed.add(
-                tuple(server_arguments(user.name, options_for and options_for(episodes), (), user.fixture, given))
-            )
-        if len(needed) > 1:
-            raise SetupError(f"these users need different bundled servers, and {self.command} asks about one")
-        self.bundled = BundledServer(needed.pop())
-        stack.callback(self.bundled.stop)
-        self._server_options = ["--host", self.bundled.url, "--server-pid", str(self.bundled.pid), "--fixture="]
-        return self.bundled.url
-
-
-def _refuses_connections(target: Target) -> bool:
-    """A server that is only overloaded does not refuse a connection, but lets it wait."""
-    family, address = target.endpoint
-    with socket.socket(family) as probe:
-        probe.settimeout(DETECT_TIMEOUT_S)
-        return probe.connect_ex(address) == errno.ECONNREFUSED
+    def _open_server(self, users: int) -> Server:
+        hosts, protocol, fixture = self._hosts(), None, None
+        changes = {"fixture": self._options.fixture or self.settings.fixture, "hosts": ",".join(hosts) or None}
+        settings = self.settings.model_copy(update=changes)
+        if not hosts and not settings.server_command:
+            played = [(protocol_named(user.protocol), user.fixture) for user in self.classes]
+            if len({command_for(settings, None, each, users, options) for each, options in played}) > 1:
+                raise SetupError(f"these users need different bundled servers, and {self.command} asks about one")
+            protocol, fixture = played[0]
+        ca_pem = self.arguments.files.ca_pem
+        return open_server(settings, self.host, protocol=protocol, users=users, fixture=fixture, ca_pem=ca_pem)

@@ -12,8 +12,9 @@ from envusers.core.errors import SetupError, did_you_mean
 from envusers.core.options import flag, split_list
 from envusers.core.secrets import without_credentials
 from envusers.core.text import one_line
+from envusers.servers.commands import DEFAULT_HOST, PORT
 from envusers.suite.options import Options, arguments_of, check_options, read_options, secrets_of, whole
-from envusers.suite.server import PORT, Server, read_server
+from envusers.suite.server import ServerKey, read_server
 from envusers.suite.yaml_tree import Node, read_documents
 
 _KEYS = ("run", "options", "thresholds", "matrix", "server", "retries", "stop")
@@ -35,7 +36,7 @@ class Experiment:
     arguments: tuple[str, ...]
     """These are the options for `envusers run`, apart from the host."""
     host: str | None
-    server: Server | None
+    server: ServerKey | None
     retries: int
     secrets: tuple[str, ...]
 
@@ -184,16 +185,17 @@ def _label(name: str, position: int, node: Node) -> str:
     return str(text) if fit and not any(secrets_of({name: node})) else f"#{position}"
 
 
-def _with_host(options: Options, server: Server | None, node: Node) -> Options:
+def _with_host(options: Options, server: ServerKey | None, node: Node) -> Options:
     """Add the host at which the experiment's server will listen."""
     host = options.get("host")
-    takes_port = server is not None and server.takes_port
+    command = options["server_command"].text("--server-command") if "server_command" in options else ""
+    takes_port = PORT in (server.command if server else command)
     if host is not None and (PORT in host.text("--host")) != takes_port:
         raise host.mistake(f"{PORT} must be in both the host and the server command, or in neither")
     if server is None:
         return options
-    for option in options.keys() & {"hosts", "server_pid"}:
+    for option in options.keys() & {"hosts", "server_pid", "server_command"}:
         raise options[option].mistake(f"{flag(option)} cannot go with 'server', which is the one that is tested")
     if host is None and not takes_port:
         raise node.mistake(f"where will the server listen? Put {PORT} in its command, or give 'host' under 'options'")
-    return {**options, "host": host or Node(f"http://127.0.0.1:{PORT}", node.place)}
+    return {**options, "host": host or Node(DEFAULT_HOST, node.place)}

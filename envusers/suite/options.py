@@ -19,7 +19,7 @@ from envusers.core.settings import Settings
 from envusers.core.text import one_line
 from envusers.inputs.datafiles import read_rows, read_think_times
 from envusers.launch.command import LOCUSTFILES, locust_command, respell
-from envusers.suite.server import PORT
+from envusers.servers.commands import PORT
 from envusers.suite.yaml_tree import Node
 from envusers.transport.address import parse_address
 from envusers.workload.schedule import choose_schedule

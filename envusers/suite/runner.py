@@ -13,7 +13,6 @@ from envusers.core.errors import SetupError
 from envusers.core.secrets import worth_hiding
 from envusers.core.text import one_line
 from envusers.launch.child import ChildRun, run_child
-from envusers.launch.command import free_port
 from envusers.runs.directory import claim_directory, replace_file
 from envusers.suite.experiments import Experiment
 from envusers.suite.results import (
@@ -24,8 +23,6 @@ from envusers.suite.results import (
     as_junit,
     figures_of,
 )
-from envusers.suite.server import PORT, SERVER_LOG, running
-from envusers.transport.address import parse_address
 from envusers.transport.headers import auth_headers
 
 RESULTS = "suite.json"
@@ -66,16 +63,14 @@ class Suite:
         verdict: Verdict = "interrupted"
         reasons = ["The suite was stopped during this experiment."]
         try:
-            run, died = _play(experiment, self.directory / folder)
+            run = _play(experiment, self.directory / folder)
             if run.summary is None:
                 verdict, reasons = "error", [run.error]
             else:
                 verdict, reasons, figures = run.summary["verdict"], run.summary["reasons"], figures_of(run.summary)
                 warnings = run.summary["warnings"]
-            if verdict == "pass" and (died or run.exit_code):
-                verdict, reasons = "fail", [] if died else [f"The run exited with code {run.exit_code}: {run.error}"]
-            if died:
-                reasons = [f"The server exited during the run: see {SERVER_LOG}.", *reasons]
+            if verdict == "pass" and run.exit_code:
+                verdict, reasons = "fail", [f"The run exited with code {run.exit_code}: {run.error}"]
         except (SetupError, OSError) as error:
             verdict, reasons = "error", [str(error)]
         finally:
@@ -94,21 +89,13 @@ class Suite:
         _write(self._junit_path, as_junit(self.results))
 
 
-def _play(experiment: Experiment, directory: Path) -> tuple[ChildRun, bool]:
-    """Return the run, and whether its server exited during it."""
-    directory, folder = directory.absolute(), experiment.file.absolute().parent
-    directory.mkdir(parents=True)
-    argv, host, server = [experiment.run, *experiment.arguments], experiment.host, None
-    with contextlib.ExitStack() as stack:
-        if experiment.server is not None and host is not None:
-            port = free_port()
-            host = host.replace(PORT, str(port))
-            log = directory / SERVER_LOG
-            server = stack.enter_context(running(experiment.server, port, parse_address(host), folder, log))
-            argv.append(f"--server-pid={server.pid}")
-        with contextlib.chdir(folder):
-            run = run_child([*argv, *([f"--host={host}"] if host else [])], directory)
-        return run, server is not None and server.poll() is not None
+def _play(experiment: Experiment, directory: Path) -> ChildRun:
+    host = [f"--host={experiment.host}"] if experiment.host else []
+    server = experiment.server.arguments() if experiment.server else []
+    argv = [experiment.run, *experiment.arguments, *server, *host]
+    directory = directory.absolute()
+    with contextlib.chdir(experiment.file.absolute().parent):
+        return run_child(argv, directory)
 
 
 def _write(path: Path, content: bytes) -> None:

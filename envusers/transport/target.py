@@ -103,12 +103,22 @@ class Target:
 
     def get_json(self, route: str, timeout_s: float) -> Any:
         """GET a route such as `/schema` beside the load. Returns None unless the server answers with JSON in time."""
-        url, proxy = self.address.origin + self.address.route(route), self.proxy and self.proxy.geturl()
         try:
-            status, body = fetch(url, self.headers, timeout_s, _LARGEST_SIDE_REPLY, proxy=proxy, tls=self.tls)
+            status, body = self._get(route, timeout_s)
             return orjson.loads(body) if status == 200 else None
         except (OSError, ValueError):
             return None
+
+    def status_of(self, route: str, timeout_s: float) -> int | None:
+        """GET a route beside the load. Returns None unless the server answers in time."""
+        try:
+            return self._get(route, timeout_s)[0]
+        except OSError:
+            return None
+
+    def _get(self, route: str, timeout_s: float) -> tuple[int, bytes]:
+        url, proxy = self.address.origin + self.address.route(route), self.proxy and self.proxy.geturl()
+        return fetch(url, self.headers, timeout_s, _LARGEST_SIDE_REPLY, proxy=proxy, tls=self.tls)
 
 
 def _try_to_connect(family: int, peers: list[Any], timeout_s: float) -> dict[Any, OSError]:

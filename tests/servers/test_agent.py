@@ -7,7 +7,7 @@ from servers import wait_for
 from envusers.cli.agent import main
 from envusers.core.errors import SetupError
 from envusers.servers import remote
-from envusers.servers.agent import PortSampler
+from envusers.servers.agent import sampler_for
 from envusers.servers.remote import TOKEN_VARIABLE, MonitorError, fetch_sample, proof
 from envusers.transport.fetch import fetch
 
@@ -68,13 +68,15 @@ def test_a_token_is_checked_and_never_sent_or_printed(start, monkeypatch):
 
 def test_a_restarted_server_is_found_again(start):
     server = start(SERVER, 0)
-    sampler = PortSampler(int(server.ready))
-    assert sampler.sample().processes == 1
+    sampler = sampler_for(None, int(server.ready))
+    [before] = sampler.sample().replicas
     server.kill()
     server.wait()
     assert sampler.sample().processes is None
+    assert sampler.sample().replicas == ((before.name, None, None),)
     start(SERVER, server.ready)
-    assert sampler.sample().processes == 1
+    [after] = sampler.sample().replicas
+    assert after.memory_bytes and after.started_at > before.started_at
 
 
 def test_mistakes_stop_the_agent_before_it_starts(start):

@@ -143,12 +143,6 @@ def test_a_container_that_sees_only_its_own_group_finds_a_hidden_ancestors_limit
     assert group.read()["memory_limit_bytes"] == GB
 
 
-def test_pinned_cores_are_a_cpu_limit(machine, monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    machine.write({"v2/cpuset.cpus.effective": "0-3,8,10-11"})
-    assert machine.cgroup("0::/", ("/", "v2", None)).read()["cpu_limit_cores"] == 7
-
-
 @pytest.mark.parametrize("groups", ["", "0::/../other", "0::/gone", "4:memory:/elsewhere"])
 def test_a_group_that_cannot_be_seen_has_no_figures(machine, groups):
     machine.write({"other/memory.max": GB, "other/memory.current": 1})

@@ -110,7 +110,7 @@ def test_a_matrix_names_each_cell_without_its_secrets(load):
         (f"a:\n  matrix: {{users: {list(range(1, 21))}, seed: {list(range(20))}}}", r":2: .*400 combinations"),
         ("a:\n  server: envusers serve", r":2: where will the server listen"),
         ("a:\n  server: cd x && serve {port}", r":2: .*without a shell"),
-        ("a:\n  server: no-such-program {port}", r":2: there is no program"),
+        ("a:\n  server: no-such-program {port}", r":2: server: there is no program"),
         ("a: !!python/object/apply:os.getpid []", r":1: the tag .* is not allowed"),
         ("a:\n\trun: awm", r":2: .*tabs"),
         ("a:\n  run:\xa0awm\n  retries: 1", r":3: .*no-break spaces"),

@@ -113,7 +113,7 @@ class Coordinator:
                 try:
                     self.run = self._open(setup, users)
                 except BaseException:
-                    setup.fixtures.stop()
+                    setup.stop_servers()
                     raise
             return self.run
 
@@ -331,7 +331,7 @@ class Coordinator:
             for reason in self._other_failures(run):
                 run.impose_verdict("fail", reason)
             summary = run.results.close()
-            run.setup.fixtures.stop()
+            run.setup.stop_servers()
             run.finished.set()
             self.run = self._ticker = None
         code: int = EXIT_CODES[summary["verdict"]]

@@ -65,6 +65,7 @@ class RunResults:
         except BaseException:
             self.watch.close()
             raise
+        setup.keep_server_logs(self.directory.path)
         self.measured.notes += setup.notes
         self.measured.notes += dict.fromkeys(
             note for target in setup.all_targets() for note in target.facts.get("notes", ())
@@ -197,6 +198,7 @@ class RunResults:
     def close(self) -> dict[str, Any]:
         """Write the last files, and return the summary."""
         self._check_that_hosts_are_up()
+        self.measured.failed_because += [each for server in self.setup.all_servers() for each in server.exits()]
         self.watch.close()
         directory = self.directory
         directory.write(files.HISTOGRAMS, self._histograms())

@@ -1,24 +1,23 @@
 """Follows the server during a run: its processes, its Python stacks, and the counts that it gives of itself."""
 
+import os
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import gevent
-import psutil
 from gevent.event import Event
 from gevent.pool import Group
 
 from envusers.analysis.server import ServerTotals
 from envusers.analysis.stacks import Stacks
-from envusers.core.errors import SetupError
-from envusers.core.secrets import without_credentials
 from envusers.harness.master.setup import Setup
 from envusers.protocols.registry import protocol_of
-from envusers.servers.process import SamplerProcess
-from envusers.servers.remote import MonitorError, fetch_sample, fetch_stacks
-from envusers.servers.sample import TreeSample, combine
-from envusers.servers.servers import find_servers, is_here, why_unseen
+from envusers.servers.forked import ForkedSampler, pause_s
+from envusers.servers.remote import fetch_stacks
+from envusers.servers.sample import MonitorError, TreeSample, combine
+from envusers.servers.sources import Source, Sources
 from envusers.servers.stacks import TIMEOUT_S, StacksUnavailable, record_stacks
 
 _SAMPLE_INTERVAL_S = 0.5
@@ -26,13 +25,13 @@ _POLL_INTERVAL_S = 1.0
 _TIMEOUT_S = 5.0
 _COUNT_WAIT_S = 0.2
 _OWN_COUNTS = ("sessions", "queue_depth")
-_LOCAL = "local"
+_LOCAL = "this machine"
 
 
 class ServerWatch:
     """Adds samples to `totals`. Sampling runs in other processes and polling in greenlets, so neither stalls a user.
 
-    Raises SetupError for a wrong pid or agent.
+    Raises SetupError for a wrong pid or source.
     """
 
     def __init__(self, setup: Setup, totals: ServerTotals) -> None:
@@ -41,68 +40,50 @@ class ServerWatch:
         self.stacks = Stacks()
         self._totals = totals
         self._greenlets, self._stack_greenlets = Group(), Group()
-        self._sampled, self._closing = Event(), Event()
-        self._sampler: SamplerProcess | None = None
-        self._trees: dict[str, TreeSample] = {}
+        self._closing = Event()
         self._agents = setup.settings.monitor_url
-        for url in self._agents:
-            try:
-                self._trees[url] = fetch_sample(url, _TIMEOUT_S, fresh=True)
-            except MonitorError as error:
-                raise SetupError(f"--monitor-url {without_credentials(url)}: {error}") from None
-        pids = self._find(setup)
-        for url in self._agents:
-            self._greenlets.spawn(self._follow_agent, url)
-        if pids or not self._agents:
-            # With no pids it still samples this machine's CPU and memory.
-            by_port = setup.settings.server_pid is None
-            self._sampler = SamplerProcess(pids, _SAMPLE_INTERVAL_S, psutil.Process().pid, found_by_port=by_port)
-            self._greenlets.spawn(self._follow_sampler, self._sampler)
-            self._sampled.wait(_TIMEOUT_S)
+        sources = Sources(setup.settings, setup.all_targets(), [p for each in setup.all_servers() for p in each.pids])
+        if sources.unseen:
+            totals.notes["unseen"] = "Server memory is not measured for {}, because {}.".format(*sources.unseen)
+        self._trees = dict(sources.first)
+        self._fork: ForkedSampler | None = None
+        self._followers = [
+            self._greenlets.spawn(self._follow, option, read, _POLL_INTERVAL_S)
+            for option, read in sources.remote.items()
+        ]
+        if sources.local is not None:
+            self._fork = ForkedSampler(sources.local.sample) if hasattr(os, "fork") else None
+            sampler = self._fork or sources.local
+            self._poll(_LOCAL, lambda _: sampler.sample())
+            self._followers.append(
+                self._greenlets.spawn(self._follow, _LOCAL, lambda _: sampler.sample(), _SAMPLE_INTERVAL_S)
+            )
         self._count_wanted, self._counted = Event(), Event()
         self._counter = self._greenlets.spawn(self._follow_own_counts, _count_readers(setup))
         self._update_tree()
         if setup.settings.stacks:
-            self._start_stacks(bool(pids))
+            self._start_stacks(bool(sources.local and sources.local.replicas))
 
     @property
     def notes(self) -> list[str]:
         """Sentences on what cannot be measured."""
         return list(self._totals.notes.values())
 
-    def _find(self, setup: Setup) -> list[int]:
-        if (pid := setup.settings.server_pid) is not None:
-            if not psutil.pid_exists(pid):
-                raise SetupError(f"--server-pid {pid}: there is no such process on this machine")
-            return [pid]
-        if self._agents:
-            return []
-        if setup.fixture_pids:
-            return sorted(setup.fixture_pids)
-        pids, unseen = find_servers(setup.all_targets())
-        if unseen is not None:
-            cause = why_unseen(local=is_here(unseen))
-            self._totals.notes["unseen"] = f"Server memory is not measured for {unseen.name}, because {cause}."
-        return pids
+    def _follow(self, name: str, read: Source, interval_s: float) -> None:
+        """Poll a source until the run closes, and then once more."""
+        wait_s, last = interval_s, False
+        while not last:
+            last, began_s = self._closing.wait(wait_s), time.monotonic()
+            self._poll(name, read, fresh=last)
+            cpu_s = self._fork.cpu_s if self._fork and name == _LOCAL else 0
+            wait_s = pause_s(interval_s, time.monotonic() - began_s, cpu_s)
 
-    def _follow_sampler(self, sampler: SamplerProcess) -> None:
-        for sample in sampler.samples():
-            self._trees[_LOCAL] = sample
-            self._update_tree()
-            self._sampled.set()
-        self._sampled.set()
-
-    def _follow_agent(self, url: str) -> None:
-        while True:
-            gevent.sleep(_POLL_INTERVAL_S)
-            self._poll_agent(url)
-
-    def _poll_agent(self, url: str, *, fresh: bool = False) -> None:
+    def _poll(self, name: str, read: Source, *, fresh: bool = False) -> None:
         try:
-            self._trees[url] = fetch_sample(url, _TIMEOUT_S, fresh=fresh)
+            self._trees[name] = read(fresh)
         except MonitorError as error:
-            self._trees[url] = TreeSample()
-            self._totals.notes.setdefault(url, f"Some samples from {without_credentials(url)} are missing: {error}.")
+            self._trees[name] = TreeSample()
+            self._totals.notes.setdefault(name, f"Some samples from {name} are missing: {error}.")
         self._update_tree()
 
     def _update_tree(self) -> None:
@@ -149,8 +130,7 @@ class ServerWatch:
         for url in self._agents:
             self._stack_greenlets.spawn(self._follow_stacks, partial(_record_through_agent, url))
         if local:
-            watched = self._trees.get(_LOCAL, TreeSample()).watched
-            self._stack_greenlets.spawn(self._follow_stacks, partial(record_stacks, watched))
+            self._stack_greenlets.spawn(self._follow_stacks, lambda: record_stacks(self._trees[_LOCAL].watched))
         elif not self._agents:
             self._totals.notes["stacks"] = (
                 "The server's stacks were not sampled, because its process cannot be seen: give --server-pid, or run "
@@ -159,16 +139,16 @@ class ServerWatch:
 
     def _follow_stacks(self, record: Callable[[], tuple[Stacks, float]]) -> None:
         """Take one recording after another. After a first success, a failure may only be a restart of the server."""
-        pause_s, succeeded = 0.0, False
-        while not self._closing.wait(pause_s):
+        wait_s, succeeded = 0.0, False
+        while not self._closing.wait(wait_s):
             try:
-                stacks, pause_s = record()
+                stacks, wait_s = record()
             except (StacksUnavailable, MonitorError) as error:
                 how = "Some of the server's stacks are missing" if succeeded else "The server's stacks were not sampled"
                 self._totals.notes.setdefault("stacks", f"{how}, because {error}.")
                 if not succeeded:
                     return
-                pause_s = _TIMEOUT_S
+                wait_s = _TIMEOUT_S
             else:
                 succeeded = True
                 self.stacks.add(stacks)
@@ -180,19 +160,14 @@ class ServerWatch:
             return
         self._closing.set()
         try:
-            last = [self._greenlets.spawn(self._poll_agent, url, fresh=True) for url in self._agents]
-            if self._sampler is not None:
-                self._sampled.clear()
-                self._sampler.sample_now()
-                self._sampled.wait(_POLL_INTERVAL_S)
-            gevent.joinall(last, _POLL_INTERVAL_S)
+            gevent.joinall(self._followers, 2 * _POLL_INTERVAL_S)
             self._greenlets.kill()
             self._stack_greenlets.join(_TIMEOUT_S)
         finally:
             self._greenlets.kill()
             self._stack_greenlets.kill()
-            if self._sampler is not None:
-                self._sampler.close()
+            if self._fork is not None:
+                self._fork.close()
 
 
 def _record_through_agent(url: str) -> tuple[Stacks, float]:

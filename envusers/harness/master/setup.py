@@ -1,13 +1,13 @@
 """Everything that happens before any load: options and files are checked, and the servers found or started."""
 
 import hashlib
-import math
 import platform
 import random
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -24,17 +24,20 @@ from envusers.harness.master.user_checks import check_pool_sizes, check_user_cla
 from envusers.harness.run_config import RunConfig
 from envusers.harness.sources import source_digest
 from envusers.inputs.option_files import Files, inputs_for
-from envusers.launch.bundled_server import BundledServers, server_arguments
-from envusers.launch.limits import check_machine, raise_file_limit
+from envusers.launch.limits import check_machine
 from envusers.protocols.lone_session import find_reset_data
 from envusers.protocols.registry import protocol_of
-from envusers.transport.address import parse_address
+from envusers.runs.directory import RUN
+from envusers.servers.server import Server, command_for, open_server
 from envusers.transport.target import Target
 from envusers.workload.plans import make_template
 from envusers.workload.schedule import choose_schedule
 
 _ROWS_SENT_AHEAD = 1000
 _VERSIONED = ("envusers", "locust", "gevent", "websocket-client", "websockets", "geventhttpclient")
+
+started_for_detection: list[Server] = []
+"""A server that had to be started before the locustfile could be chosen. The first run takes it over."""
 
 
 class Setup:
@@ -73,12 +76,11 @@ class Setup:
         self.notes += self.replay.notes() if self.replay else ()
         self.episode_command: str | None = None
         """The command that plays one episode of this run again, once `--only-episode N` is added to it."""
-        self.fixtures = BundledServers()
-        self.fixture_pids: set[int] = set()
+        self.servers: dict[str, Server] = {}
+        """The server of each user class. Classes that name the same one share it."""
         self.targets: dict[str, list[Target]] = {}
         self.users = 0
         self.processes = 1
-        self._urls: dict[str, list[tuple[str, bool]]] = {}
 
     def connect(self, hosts: Mapping[str, str | None], users: int, processes: int, *, local: bool) -> None:
         """Find or start the server of each class. `hosts` gives Locust's host by class name.
@@ -89,21 +91,19 @@ class Setup:
         self.schedule.check_size(users * self.episodes_per_user)
         if local:
             self.check_machine(users, processes)
-        known: dict[tuple[type, str], Target] = {}
+        known: dict[object, Server] = {}
         for user_class in self.user_classes:
-            name, client_class = user_class.__name__, user_class.client_class
-            urls = split_list(self.settings.hosts) or ([host] if (host := (hosts[name] or "").strip()) else [])
-            self._urls[name] = [(url, False) for url in urls] or [(self._start_fixture(user_class), True)]
-            for url, _ in self._urls[name]:
-                if (client_class, url) not in known:
-                    target = known[client_class, url] = Target(parse_address(url), self.settings, self.ca_pem)
-                    target.reach()
-                    self.notes += [note for note in target.notes if note not in self.notes]
-                    target.facts = client_class.inspect(target)
-                    if not (self.inputs.reset_rows or user_class.reset_data or self.replay):
-                        find_reset_data(client_class, target)
-            self.targets[name] = [known[client_class, url] for url, _ in self._urls[name]]
-        if self.settings.fixture and not self.fixture_pids:
+            name, protocol = user_class.__name__, protocol_of(user_class.client_class)
+            key = command_for(self.settings, hosts[name], protocol, users, user_class.fixture) or hosts[name]
+            if key not in known:
+                known[key] = self._open_server(user_class, hosts[name])
+            self.servers[name] = known[key]
+            self.targets[name] = known[key].inspect(user_class.client_class)
+            self.notes += [note for each in self.targets[name] for note in each.notes if note not in self.notes]
+            if not (self.inputs.reset_rows or user_class.reset_data or self.replay):
+                for target in self.targets[name]:
+                    find_reset_data(user_class.client_class, target)
+        if self.settings.fixture and not self.has_bundled_server:
             raise SetupError("--fixture is for the bundled server, which runs only when there is no host: drop one")
         self.check_users(users)
         if self.replay is not None:
@@ -127,16 +127,44 @@ class Setup:
         each = max(protocol_of(user_class.client_class).connections for user_class in self.user_classes)
         return users * (each + self.settings.attach_session)
 
-    def _start_fixture(self, user_class: Any) -> str:
-        sizing = []
-        # The kernel spreads connections unevenly over the server's workers, so each needs spare descriptors.
-        if (workers := math.ceil(self.connections(self.users) / (0.85 * raise_file_limit()))) > 1:
-            sizing += ["--workers", str(workers)]
-        name, options = user_class.__name__, protocol_of(user_class.client_class).bundled_server
-        protocol = options and options(self.users * self.episodes_per_user)
-        fixture = self.fixtures.get(server_arguments(name, protocol, sizing, user_class.fixture, self.settings.fixture))
-        self.fixture_pids.add(fixture.pid)
-        return fixture.url
+    def _open_server(self, user_class: Any, host: str | None) -> Server:
+        if started_for_detection:
+            return started_for_detection.pop()
+        return open_server(
+            self.settings,
+            host,
+            protocol=protocol_of(user_class.client_class),
+            users=self.users,
+            fixture=user_class.fixture,
+            ca_pem=self.ca_pem,
+            sent=self._sent(),
+            directory=self._waiting_directory(),
+            watch=False,
+        )
+
+    def _sent(self) -> object:
+        return [self.inputs.action_rows, *(template.reset_rows for template in self.templates)]
+
+    def _waiting_directory(self) -> Path | None:
+        """If --out exists and holds no run, it gets the log even of a server that fails to start."""
+        out = Path(self.settings.out).expanduser() if self.settings.out else None
+        return out if out and out.is_dir() and not (out / RUN).exists() else None
+
+    def all_servers(self) -> list[Server]:
+        return list(dict.fromkeys(self.servers.values()))
+
+    @property
+    def has_bundled_server(self) -> bool:
+        return any(server.is_bundled for server in self.servers.values())
+
+    def keep_server_logs(self, directory: Path) -> None:
+        logs = 0
+        for server in self.all_servers():
+            logs += server.keep_logs(directory, self._sent(), logs + 1)
+
+    def stop_servers(self) -> None:
+        for server in self.all_servers():
+            server.close()
 
     def all_targets(self) -> list[Target]:
         """Return one target for each server."""
@@ -178,10 +206,10 @@ class Setup:
             "sources": {user_class.__name__: source_digest(user_class) for user_class in self.user_classes},
             "servers": {
                 name: [
-                    {"url": url, "bundled": bundled, "facts": target.facts}
-                    for (url, bundled), target in zip(urls, self.targets[name], strict=True)
+                    {"url": replica.url, "bundled": server.is_bundled, "facts": target.facts}
+                    for replica, target in zip(server.replicas, self.targets[name], strict=True)
                 ]
-                for name, urls in self._urls.items()
+                for name, server in self.servers.items()
             },
         }
 
@@ -210,7 +238,7 @@ class Setup:
                 }
                 for user_class, template in zip(self.user_classes, self.templates, strict=True)
             ],
-            "bundled_server": bool(self.fixture_pids),
+            "bundled_server": self.has_bundled_server,
             "settings": self.settings_without_secrets(),
             "data_digest": self._data_digest(),
             "versions": {"python": platform.python_version(), **{name: version(name) for name in _VERSIONED}},

@@ -1,0 +1,116 @@
+"""The commands that start servers: the user's own, and that of the bundled server."""
+
+import math
+import os
+import re
+import shlex
+import shutil
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envusers.core.errors import SetupError
+from envusers.core.settings import Settings
+from envusers.protocols.descriptor import Protocol
+
+PORT = "{port}"
+DEFAULT_HOST = f"http://127.0.0.1:{PORT}"
+
+_SHELL_WORDS = frozenset(("&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1"))
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*)\}")
+_USABLE_FILES = 0.85
+
+
+@dataclass(frozen=True)
+class Command:
+    """How to start one replica."""
+
+    words: tuple[str, ...]
+    """`{port}` in a word stands for the replica's port."""
+    host: str | None
+    """Where it will listen, perhaps with `{port}`. If None, it gets port 0 and prints `listening on URL` when ready."""
+    title: str = "the server"
+    remedy: str = "check --server-command"
+    """What to do if it does not start."""
+    cwd: Path | None = None
+
+
+def split_command(text: str) -> list[str]:
+    """Split a command as a shell would, but refuse what only a shell can do. Raises ValueError."""
+    words = shlex.split(text)
+    if operators := _SHELL_WORDS.intersection(words):
+        raise ValueError(f"the command runs without a shell, so {min(operators)} has no effect: use a script")
+    return words
+
+
+def check_program(words: Sequence[str], cwd: Path | None = None) -> None:
+    """Raises ValueError unless the first word is a program that can be run."""
+    if sys.platform == "win32":
+        raise ValueError("this needs a POSIX system: start the server yourself, and give its host")
+    if not words:
+        raise ValueError("a command is needed, as in 'uvicorn app:app --port {port}'")
+    program = str(cwd / words[0]) if cwd and os.sep in words[0] else words[0]
+    if shutil.which(program, path=search_path()) is None:
+        hint = "set variables with env NAME=VALUE" if "=" in words[0] else "give its path"
+        raise ValueError(f"there is no program {words[0].partition('=')[0]!r} to run: {hint}")
+
+
+def search_path() -> str:
+    """PATH and our scripts' folder, so that `envusers serve` works in an environment that is not activated."""
+    return os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+
+
+def placeholders(text: str) -> set[str]:
+    return set(_PLACEHOLDER.findall(text))
+
+
+def filled_in(words: Sequence[str], values: Mapping[str, object]) -> list[str]:
+    """Replace each `{NAME}` that has a value. A value stays within its word, whatever it holds."""
+    return [_PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), word) for word in words]
+
+
+def users_command(settings: Settings, host: str | None, cwd: Path | None = None) -> Command:
+    """Read --server-command. Raises SetupError."""
+    try:
+        check_program(words := split_command(settings.server_command or ""), cwd)
+    except ValueError as error:
+        raise SetupError(f"--server-command: {str(error)[0].lower()}{str(error)[1:]}") from None
+    takes_port = any(PORT in word for word in words)
+    if not host and not takes_port:
+        raise SetupError(f"where will the server listen? Put {PORT} in --server-command, or give --host")
+    if host and (PORT in host) != takes_port:
+        raise SetupError(f"{PORT} must be in both --host and --server-command, or in neither")
+    if (settings.replicas or 1) > 1 and not takes_port:
+        raise SetupError(f"each of the --replicas needs a port of its own: put {PORT} in --server-command")
+    return Command(tuple(words), host or DEFAULT_HOST, cwd=cwd)
+
+
+def bundled_command(settings: Settings, protocol: Protocol, users: int, of_class: str | None = None) -> Command:
+    """The bundled server, with room for `users`. --fixture overrides the user class's options. Raises SetupError."""
+    if protocol.bundled_server is None and not of_class:
+        raise SetupError(f"there is no bundled server for {protocol.title}: give --host")
+    episodes = users * (settings.envs_per_user if protocol.batched else 1)
+    words = protocol.bundled_server(episodes) if protocol.bundled_server else []
+    # The kernel spreads connections unevenly over the server's workers, so each needs spare descriptors.
+    connections = users * (protocol.connections + settings.attach_session)
+    if (workers := math.ceil(connections / (_USABLE_FILES * _most_open_files()))) > 1:
+        words += ["--workers", str(workers)]
+    for text in (of_class, settings.fixture):
+        try:
+            words += shlex.split(text or "")
+        except ValueError as error:
+            raise SetupError(f"--fixture {text!r}: {str(error).lower()}") from None
+    program = (sys.executable, "-P", "-m", "envusers.server_fixture", "--port", PORT)
+    return Command((*program, *words), None, "the bundled server", "check --fixture" * bool(settings.fixture))
+
+
+def _most_open_files() -> float:
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, but refuses a soft limit above 10,240.
+    return max(soft, 10_240) if hard == resource.RLIM_INFINITY else hard
