@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from envusers.users.base import EnvUser
     from envusers.users.protocols import McpUser, NemoGymUser, OpenEnvHttpUser, OpenEnvUser, OrsUser, SweRexUser
     from envusers.users.vector import VectorEnvUser
-    from envusers.workload.actions import Tool
     from envusers.workload.think import exponential, lognormal, uniform
+    from envusers.workload.tools import Tool
 
 __all__ = [
     "Client",
@@ -81,7 +81,7 @@ _MODULES = {
     "RunResult": "envusers.api.results",
     "SetupError": "envusers.core.errors",
     "SweRexUser": "envusers.users.protocols",
-    "Tool": "envusers.workload.actions",
+    "Tool": "envusers.workload.tools",
     "Traits": "envusers.protocols.descriptor",
     "VectorEnvUser": "envusers.users.vector",
     "capacity": "envusers.api.commands",

@@ -3,6 +3,7 @@
 import re
 
 from envusers.core.errors import Mark
+from envusers.workload.tools import Tool
 
 # These are the forms in which httpx, requests, urllib, aiohttp and the OpenAI and Anthropic clients give a status.
 _STATUS = re.compile(
@@ -45,17 +46,18 @@ def is_exception_text(words: str) -> bool:
     return bool(_EXCEPTION.search(words)) or _status_in(words) >= 500
 
 
-def framework_mark(words: str, tool: str, schema: object, *, hides_crashes: bool) -> Mark | None:
+def framework_mark(words: str, called: Tool, *, hides_crashes: bool) -> Mark | None:
     """Return what the framework around a tool says about its error, or None if the text does not show that.
 
-    `schema` is the tool's input schema. `hides_crashes` says that the server is of the MCP SDK's second generation,
-    which passes on the words of a deliberate refusal and never those of a crash.
+    `hides_crashes` says that the server is of the MCP SDK's second generation, which passes on the words of a
+    deliberate refusal and never those of a crash.
     """
+    tool = called.name
     if words.startswith(f"Error calling tool {tool!r}") or words == f"Error executing tool {tool}":
         return "crash"
     if rejected := _MODEL_REJECTED.search(words):
         return "bad_call" if rejected[1] in (f"call[{tool}]", f"{tool}Arguments") else "crash"
-    if words.startswith("Input validation error"):
+    if words.removeprefix("MCP error -32602: ").startswith("Input validation error"):
         return "bad_call"
     if words.startswith("Output validation error") or _status_in(words) >= 500:
         return "crash"
@@ -66,15 +68,15 @@ def framework_mark(words: str, tool: str, schema: object, *, hides_crashes: bool
     if words.startswith("Unknown tool"):
         return "suspects_call"
     # FastMCP puts a prefix before every crash, so what has none is a ToolError that the tool raised on purpose.
-    return "refusal" if words and _is_from_fastmcp(schema) else None
+    return "refusal" if words and (called.is_from_fastmcp or _is_from_fastmcp_3(called.input_schema)) else None
 
 
 def _status_in(words: str) -> int:
     return int(found[1] or found[2]) if (found := _STATUS.search(words)) else 0
 
 
-def _is_from_fastmcp(schema: object) -> bool:
-    """FastMCP writes schemas with sorted keys, no title, and no further properties. OpenEnv passes on nothing else."""
+def _is_from_fastmcp_3(schema: object) -> bool:
+    """OpenEnv passes on only the schema, which FastMCP 3 writes with sorted keys, no title and no other properties."""
     if not isinstance(schema, dict) or "properties" not in schema or "title" in schema:
         return False
     keys = [key for key in schema if key != "$defs"]

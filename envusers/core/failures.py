@@ -79,6 +79,11 @@ KNOWN_FAILURES = {
         "the tool asked the client a question, which envusers cannot answer",
         "Leave the tool out with --exclude-tools, or give arguments that need no question with --action.",
     ),
+    "breaks_output_schema": KnownFailure(
+        "protocol",
+        "the tool's result does not meet its outputSchema",
+        "The MCP SDK's client raises an exception for such a result. Correct the result or the schema.",
+    ),
     "pong_missed": KnownFailure(
         "disconnected",
         "the server did not answer a ping in time",

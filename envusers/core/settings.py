@@ -15,7 +15,7 @@ from envusers.core.units import parse_quantity
 
 Shape = Literal["batch", "oversample", "pool", "lockstep"]
 AbortStyle = Literal["close", "fin", "rst", "silent"]
-McpDialect = Literal["auto", "handshake", "stateless", "openenv", "openenv-ws"]
+McpDialect = Literal["auto", "handshake", "stateless", "sse", "openenv", "openenv-ws"]
 
 Seconds = Annotated[float, Field(ge=0, le=1e6)]
 Deadline = Annotated[float, Field(gt=0, le=1e6)]

@@ -10,7 +10,7 @@ from envusers.protocols.client import Client
 from envusers.protocols.openenv.replies import read_step, session_limit_failure
 from envusers.protocols.replies import Reply, ReportedError, check_result, read_tools
 from envusers.transport.messages import malformed
-from envusers.workload.actions import Tool
+from envusers.workload.tools import Tool
 
 _INVALID_PARAMS = -32602
 _MOST_PAGES = 10_000
@@ -82,9 +82,12 @@ class ToolClient(Client, ABC):
             params = {"cursor": cursor}
         raise malformed("the pages of the tool list never end")
 
+    def send_call(self, params: dict[str, Any]) -> dict[str, Any]:
+        return self.send_request("tools/call", params)
+
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
         """A server may ask for the call to be repeated with a state that it gives. All rounds are timed as one call."""
-        message = self.send_request("tools/call", params := {"name": name, "arguments": arguments})
+        message = self.send_call(params := {"name": name, "arguments": arguments})
         rounds = 0
         while isinstance(result := message.get("result"), dict) and result.get("resultType") == "input_required":
             if questions := result_of(message, self._number).get("inputRequests"):
@@ -94,7 +97,7 @@ class ToolClient(Client, ABC):
             if rounds == len(_WAITS_BEFORE_REPEATS_S):
                 raise EnvFailure("server_error", f"the call was still unfinished after {rounds} repeats")
             self.call_clock.wait_for_server(_WAITS_BEFORE_REPEATS_S[rounds])
-            message, rounds = self.send_request("tools/call", {**params, "requestState": state}), rounds + 1
+            message, rounds = self.send_call({**params, "requestState": state}), rounds + 1
         return _read_call(message, self._number)
 
 

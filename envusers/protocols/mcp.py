@@ -3,53 +3,53 @@
 import base64
 import functools
 import re
-from importlib.metadata import version
 from typing import Any
 
 import orjson
 
 from envusers.core.errors import EnvFailure
+from envusers.core.failures import known_failure
 from envusers.core.official_client import OfficialClient
 from envusers.protocols import jsonrpc
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits, with_lasting_sessions
 from envusers.protocols.detect import Detector, was_understood
 from envusers.protocols.lone_session import lone_client
-from envusers.protocols.mcp_http import StreamableClient, endpoint_path
+from envusers.protocols.mcp_http import CLIENT_INFO, INITIALIZE, INITIALIZED, StreamableClient, endpoint_path
+from envusers.protocols.mcp_sse import SseClient
 from envusers.protocols.openenv.rpc import OpenEnvPostClient, OpenEnvSocketClient, refuse_unclean_aborts
 from envusers.transport.clock import CallClock
 from envusers.transport.messages import malformed
 from envusers.transport.target import Target
-from envusers.workload.actions import Tool
+from envusers.workload.tools import Tool
 
-_HANDSHAKE_VERSION = "2025-11-25"
 _STATELESS_VERSION = "2026-07-28"
-_CLIENT_INFO = {"name": "envusers", "version": version("envusers")}
-_META = orjson.Fragment(
-    orjson.dumps(
-        {
-            "io.modelcontextprotocol/protocolVersion": _STATELESS_VERSION,
-            "io.modelcontextprotocol/clientCapabilities": {},
-            "io.modelcontextprotocol/clientInfo": _CLIENT_INFO,
-        }
-    )
-)
-"""Every stateless request carries this, so it is encoded only once."""
+_MISSING_CAPABILITY = -32021
+_FIRST_POLL_S = 0.02
+
+
+def _meta(capabilities: dict[str, Any]) -> orjson.Fragment:
+    """Every stateless request carries this, so it is encoded only once."""
+    fields = {"protocolVersion": _STATELESS_VERSION, "clientCapabilities": capabilities, "clientInfo": CLIENT_INFO}
+    return orjson.Fragment(orjson.dumps({f"io.modelcontextprotocol/{key}": value for key, value in fields.items()}))
+
+
+_META = _meta({})
+_META_WITH_TASKS = _meta({"extensions": {"io.modelcontextprotocol/tasks": {}}})
 _PLAIN = re.compile(r"[\x21-\x7e]([\x20-\x7e]*[\x21-\x7e])?")
 _TOKEN = re.compile(r"[\w.-]+", re.ASCII)
 
 
 class HandshakeClient(StreamableClient):
     def connect(self) -> None:
-        params = {"protocolVersion": _HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": _CLIENT_INFO}
-        response = self._request("POST", self._next("initialize", params), self._headers)
+        response = self._request("POST", self._next("initialize", INITIALIZE), self._headers)
         if response.status == 200 and _PLAIN.fullmatch(session := response.header("mcp-session-id")):
             self._headers["Mcp-Session-Id"] = session
         agreed = jsonrpc.result_of(self._read(response), self._number).get("protocolVersion")
         if not isinstance(agreed, str) or not _TOKEN.fullmatch(agreed):
             raise malformed("initialize named no protocol version", agreed)
         self._headers["MCP-Protocol-Version"] = agreed
-        response = self._request("POST", {"jsonrpc": "2.0", "method": "notifications/initialized"}, self._headers)
+        response = self._request("POST", INITIALIZED, self._headers)
         if response.status < 300:
             response.body()
         else:
@@ -90,7 +90,36 @@ class StatelessClient(StreamableClient):
         self._mirrored = {tool.name: mirrored for tool in tools if (mirrored := _mirrored_arguments(tool))}
         return tools
 
-    def send_request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    def send_call(self, params: dict[str, Any]) -> dict[str, Any]:
+        """No list says which tools run only as tasks. The server refuses the first plain call of such a tool."""
+        if params["name"] not in self._task_tools:
+            message = self.send_request("tools/call", params)
+            if not (isinstance(error := message.get("error"), dict) and error.get("code") == _MISSING_CAPABILITY):
+                return message
+            self._task_tools |= {params["name"]}
+        match message := self.send_request("tools/call", params, _META_WITH_TASKS):
+            case {"result": {"resultType": "task", "taskId": str(task_id)}}:
+                return self._wait_for_task(task_id)
+        return message
+
+    def _wait_for_task(self, task_id: str) -> dict[str, Any]:
+        """Poll at growing intervals, up to the one that the server asks for, and return the call's response."""
+        wait_s = _FIRST_POLL_S
+        while True:
+            self.call_clock.wait_for_server(wait_s)
+            task = jsonrpc.result_of(
+                self.send_request("tasks/get", {"taskId": task_id}, _META_WITH_TASKS), self._number
+            )
+            if (status := task.get("status")) in ("completed", "failed"):
+                return {"id": self._number, "result": task.get("result"), "error": task.get("error")}
+            if status == "input_required":
+                raise known_failure("input_required", task.get("inputRequests"))
+            if status != "working":
+                raise EnvFailure("server_error", "the task ended with no result", task)
+            asked_ms = task.get("pollIntervalMs")
+            wait_s = max(_FIRST_POLL_S, min(wait_s * 1.5, asked_ms / 1000 if isinstance(asked_ms, int) else 1.0))
+
+    def send_request(self, method: str, params: dict[str, Any], meta: object = _META) -> dict[str, Any]:
         headers = {**self._headers, "MCP-Protocol-Version": _STATELESS_VERSION, "Mcp-Method": method}
         if method == "tools/call":
             headers["Mcp-Name"] = _header_value(params["name"])
@@ -100,12 +129,15 @@ class StatelessClient(StreamableClient):
                     value = value.get(name) if isinstance(value, dict) else None
                 if isinstance(value, str | int | float):
                     headers[f"Mcp-Param-{header}"] = _header_value(value)
-        return self._read(self._request("POST", self._next(method, {**params, "_meta": _META}), headers))
+        elif method == "tasks/get":
+            headers["Mcp-Name"] = _header_value(params["taskId"])
+        return self._read(self._request("POST", self._next(method, {**params, "_meta": meta}), headers))
 
 
 _DIALECTS: dict[str, type[Client]] = {
     "handshake": HandshakeClient,
     "stateless": StatelessClient,
+    "sse": SseClient,
     "openenv": OpenEnvPostClient,
     "openenv-ws": OpenEnvSocketClient,
 }
@@ -124,6 +156,7 @@ class McpClient(Client):
     def inspect(cls, target: Target) -> dict[str, Any]:
         settings = target.settings
         timeout_s = min(10.0, settings.connect_timeout, settings.client_timeout)
+        target.facts.pop("mcp_path", None)
         _find_path(target, timeout_s)
         chosen = _find_dialect(target, timeout_s)
         if chosen in ("handshake", "openenv"):
@@ -150,11 +183,26 @@ def _find_path(target: Target, timeout_s: float) -> None:
             del target.facts["mcp_path"]
 
 
+def _find_stream(target: Target, timeout_s: float) -> bool:
+    """Whether the server has the older transport. This opens a session, so it is asked last."""
+    target.facts["mcp_path"] = target.address.path or "/sse"
+    try:
+        with lone_client(SseClient, target, timeout_s) as session:
+            session.call(session.client.open_stream)
+    except EnvFailure:
+        del target.facts["mcp_path"]
+        return False
+    return True
+
+
 def _find_dialect(target: Target, timeout_s: float) -> str:
     """Ask `server/discover`, unless a dialect was given. If that fails, the episodes will fail too and be counted."""
-    if target.settings.mcp_dialect != "auto":
-        return target.settings.mcp_dialect
-    reply = _discover(target, timeout_s)
+    if (asked := target.settings.mcp_dialect) == "sse":
+        target.facts["mcp_path"] = target.address.path or "/sse"
+    if asked != "auto":
+        return asked
+    if "jsonrpc" not in (reply := _discover(target, timeout_s)) and _find_stream(target, timeout_s):
+        return "sse"
     result, error = reply.get("result"), reply.get("error")
     if isinstance(result, dict) and isinstance(versions := result.get("supportedVersions"), list):
         return "stateless" if _STATELESS_VERSION in versions else "handshake"
@@ -193,7 +241,7 @@ def _detect(detector: Detector) -> bool:
     target = detector.target
     _find_path(target, detector.timeout_s)
     if not detector.opens_sessions:
-        return "jsonrpc" in _discover(target, detector.timeout_s)
+        return "jsonrpc" in _discover(target, detector.timeout_s) or _find_stream(target, detector.timeout_s)
     dialect = target.facts["dialect"] = _find_dialect(target, detector.timeout_s)
     request, success = f"POST {endpoint_path(target)}", f"lists tools in MCP's {dialect} dialect"
     return was_understood(detector.try_session(request, McpClient, lambda client: client.list_tools(), success))

@@ -1,5 +1,6 @@
 """ORS, the Open Reward Standard: a session is named in a header, and each tool call is answered by a stream."""
 
+from base64 import b64encode
 from typing import Any
 from urllib.parse import quote
 
@@ -8,11 +9,12 @@ from envusers.core.official_client import OfficialClient
 from envusers.protocols.descriptor import Protocol, Traits, one_episode_a_session
 from envusers.protocols.detect import Detector
 from envusers.protocols.http_client import HttpClient, HttpResponse
-from envusers.protocols.replies import Reply, ReportedError, read_tools
-from envusers.workload.actions import Tool
+from envusers.protocols.replies import NOT_SENT, Reply, ReportedError, read_tools
+from envusers.transport.messages import encode
+from envusers.workload.tools import Tool
 
 _SESSION = "X-Session-ID"
-_CREATE_FIELDS = frozenset({"env_name", "split", "index", "task_spec", "secrets"})
+_CREATE_FIELDS = frozenset({"env_name", "split", "index", "task_spec", "secrets", "toolset_name"})
 _MOST_TASKS = 10_000
 
 
@@ -21,6 +23,9 @@ class OrsClient(HttpClient):
     token_header = "X-API-Key"
     ping_every_s = 10.0
     _env_route = ""
+    _terminal_tool: tuple[str, str | None] | None = None
+    """The name and the argument of the unlisted tool that grades the policy's last message."""
+    _is_finished = False
 
     def read_facts(self) -> dict[str, Any]:
         match self.get("/list_environments"):
@@ -71,7 +76,7 @@ class OrsClient(HttpClient):
         """`/create` answers before the env is set up, so the reset lasts until the prompt has arrived."""
         task = self._task_for(data)
         self._env_route = _route_of(str(task["env_name"]))
-        response = self.request("POST", "/create", task)
+        response = self._create(task)
         if response.status in (400, 404, 422):
             raise EnvFailure("reset_failed", "the server refused the task: check --reset-data", response.body)
         _checked(response)
@@ -80,6 +85,19 @@ class OrsClient(HttpClient):
         if not isinstance(blocks, list):
             raise EnvFailure("protocol", "the prompt is not a list of blocks", blocks)
         return Reply({"blocks": blocks})
+
+    def _create(self, task: dict[str, Any]) -> HttpResponse:
+        """`openreward` reads the secrets from a header and forbids them in the body, where `ors-sdk` reads them."""
+        if not isinstance(secrets := task.get("secrets"), dict):
+            return self.request("POST", "/create", task)
+        encoded = b64encode(encode({name: {"value": value} for name, value in secrets.items()})).decode()
+        if self.target.facts.get("forbids_secrets"):
+            task = {key: value for key, value in task.items() if key != "secrets"}
+        response = self.request("POST", "/create", task, headers={"X-Secrets": encoded})
+        if response.status == 422 and "secrets" in task and b'"secrets"' in response.body:
+            self.target.facts["forbids_secrets"] = True
+            return self._create(task)
+        return response
 
     def _task_for(self, data: dict[str, Any]) -> dict[str, Any]:
         """A row that holds only the fields of `/create` is its body. Any other row is the task itself."""
@@ -91,7 +109,9 @@ class OrsClient(HttpClient):
 
     def list_tools(self) -> list[Tool]:
         match _checked(self.request("GET", f"{self._env_route}/task_tools")).json():
-            case {"tools": tools}:
+            case {"tools": tools} as listing:
+                if isinstance(terminal := listing.get("terminal_tool"), dict):
+                    self._terminal_tool, self.reads_text = (str(terminal.get("name")), terminal.get("arg")), True
                 return read_tools(tools)
             case other:
                 raise EnvFailure("protocol", "the tool list is malformed", other)
@@ -106,6 +126,7 @@ class OrsClient(HttpClient):
                 pieces.append(event.data)
         match self.parse_json("".join(pieces)):
             case {"ok": True, "output": {"blocks": list(blocks), "finished": bool(finished)} as output}:
+                self._is_finished = finished
                 observation = {"blocks": blocks, "metadata": output.get("metadata")}
                 reply = Reply(observation, self.read_reward(output.get("reward")), finished)
                 return self.check_result({"content": blocks}, self.check_result(observation, reply))
@@ -113,6 +134,18 @@ class OrsClient(HttpClient):
                 raise ReportedError(EnvFailure("server_error", "the server refused the call", words), "bad_call")
             case other:
                 raise EnvFailure("protocol", "the tool's result is malformed", other)
+
+    @property
+    def has_verifier(self) -> bool:
+        return self._terminal_tool is not None
+
+    def verify_episode(self, arguments: dict[str, Any]) -> Reply:
+        assert self._terminal_tool is not None
+        name, argument = self._terminal_tool
+        if self._is_finished:
+            return NOT_SENT
+        reply = self.call_tool(name, {str(argument): arguments.get("final_answer") or ""} if argument else {})
+        return reply._replace(done=True)
 
     def close(self) -> None:
         """Only `/delete` frees the env. The official client sends `/delete_session` after it."""

@@ -69,11 +69,17 @@ def _read_tool(tool: dict[str, Any], has_episodes: bool) -> Tool:
     reads_only, destroys = hints.get("readOnlyHint"), hints.get("destructiveHint")
     # In MCP a tool is destructive unless one of these two hints says otherwise.
     destructive = reads_only is not True and destroys is not False
+    # A tool that changes the world outside the server, as by sending mail, does harm that no reset undoes.
+    destructive |= reads_only is not True and hints.get("openWorldHint") is True
+    execution, meta = tool.get("execution"), tool.get("_meta")
     return Tool(
         tool["name"],
         tool.get("input_schema") or tool.get("inputSchema") or tool.get("parameters") or {},
         str(tool.get("description") or ""),
         None if has_episodes and reads_only is None and destroys is None else destructive,
+        tool.get("outputSchema"),
+        isinstance(execution, dict) and execution.get("taskSupport") == "required",
+        isinstance(meta, dict) and ("fastmcp" in meta or "_fastmcp" in meta),
     )
 
 

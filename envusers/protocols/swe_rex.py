@@ -11,7 +11,7 @@ from envusers.protocols.descriptor import Protocol, Traits, one_episode_and_a_cl
 from envusers.protocols.detect import Detector
 from envusers.protocols.http_client import HttpClient
 from envusers.protocols.replies import Reply, ReportedError
-from envusers.workload.actions import Tool
+from envusers.workload.tools import Tool
 
 HARMLESS_COMMANDS = (
     "echo hello",
@@ -27,6 +27,8 @@ _BASH = Tool(
     "bash", {"type": "object", "properties": {"command": {"enum": [*HARMLESS_COMMANDS]}}, "required": ["command"]}
 )
 _COMMAND_TIMEOUT_S = 30.0
+_STARTUP_TIMEOUT_S = 10
+"""SWE-agent sends this. The server's default of 1 s is too short for a shell that reads a slow `.bashrc`."""
 _EXCEPTION_STATUS = 511
 _BAD_COMMAND = ("NonZeroExitCodeError", "BashIncorrectSyntaxError", "FileNotFoundError")
 _LOST: tuple[FailureKind, str] = ("session_lost", "the session's shell is gone")
@@ -70,7 +72,7 @@ class SweRexClient(HttpClient):
     def reset(self, data: dict[str, Any]) -> Reply:
         """The reset data holds further fields of `/create_session`, such as `startup_source`."""
         self._session = {"session": f"envusers-{uuid.uuid4().hex}", "session_type": "bash"}
-        answer = self._send("/create_session", {**data, **self._session})
+        answer = self._send("/create_session", {"startup_timeout": _STARTUP_TIMEOUT_S, **data, **self._session})
         self._has_started = True
         return Reply({"output": answer.get("output")})
 
@@ -84,17 +86,20 @@ class SweRexClient(HttpClient):
         return self.step(arguments)
 
     def step(self, action: dict[str, Any]) -> Reply:
+        """With `"shell": true` the command runs in a new subshell, as those of mini-swe-agent do."""
         if not isinstance(command := action.get("command"), str):
             raise EnvFailure("user_error", 'a SWE-ReX action needs a command, as in {"command": "ls"}', action)
         # Without a timeout, one command that hangs would hang the whole server.
         timeout_s = action.get("timeout") or min(_COMMAND_TIMEOUT_S, self.target.settings.client_timeout)
         own = {"session": self._session["session"], "action_type": "bash", "timeout": timeout_s, "check": "silent"}
+        is_one_off = "shell" in action
         try:
-            answer = self._send("/run_in_session", {**action, **own})
+            answer = self._execute(action, timeout_s) if is_one_off else self._send("/run_in_session", action | own)
         except _RemoteError as error:
             if error.name == "CommandTimeoutError":
-                # The command is still running, and its output would be taken for that of the next one.
-                self._send("/run_in_session", {"session": own["session"], "action_type": "bash_interrupt"})
+                if not is_one_off:
+                    # The command is still running, and its output would be taken for that of the next one.
+                    self._send("/run_in_session", {"session": own["session"], "action_type": "bash_interrupt"})
                 raise ReportedError(error, "server") from None
             if error.name in _BAD_COMMAND:
                 return Reply({"error": error.words}, agent_error=error.words)
@@ -106,6 +111,10 @@ class SweRexClient(HttpClient):
             case {"output": str(), "exit_code": None}:
                 raise EnvFailure(*_NO_EXIT_CODE, answer)
         raise EnvFailure("protocol", "the command's result lacks its output or exit code", answer)
+
+    def _execute(self, action: dict[str, Any], timeout_s: float) -> dict[str, Any]:
+        answer = self._send("/execute", {"merge_output_streams": True, **action, "timeout": timeout_s, "check": False})
+        return {"output": f"{answer.get('stdout', '')}{answer.get('stderr', '')}", "exit_code": answer.get("exit_code")}
 
     def close(self) -> None:
         """Close this shell, also if it failed to start, since its name stays taken. `/close` would end all shells."""

@@ -38,11 +38,12 @@ class Response:
         "_pieces",
         "_resource",
         "_reusable",
+        "size",
         "status",
     )
 
     def __init__(self, connection: "Connection", method: str, resource: str) -> None:
-        self.status = 0
+        self.status = self.size = 0
         self._headers: dict[bytes, bytes] = {}
         self._connection = connection
         self._resource = resource
@@ -131,11 +132,11 @@ class Response:
     def _chunks_as_sent(self, limit: int) -> Iterator[bytes]:
         if not self._ended and float(self._headers.get(b"content-length", 0)) > limit:
             raise too_large(limit)
-        size = 0
         while True:
             pieces, self._pieces = self._pieces, []
             for piece in pieces:
-                if (size := size + len(piece)) > limit:
+                self.size += len(piece)
+                if self.size > limit:
                     raise too_large(limit)
                 yield piece
             if self._ended:

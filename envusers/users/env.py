@@ -168,6 +168,7 @@ class RunningEnv(Env):
     """An env with the calls that the runner makes before and after the turns. They are not for locustfiles."""
 
     _first_observation: dict[str, Any] = {}
+    """The prompt is kept only for an env that will read an answer to it."""
 
     def reset(self) -> None:
         session = self._session
@@ -175,12 +176,13 @@ class RunningEnv(Env):
             session.admit()
             self.observation = self._session.accepted = reply.observation
             self._episode.done = reply.done
-            if session.client.reads_text:
-                self._first_observation = reply.observation
 
     def list_tools(self) -> None:
         session = self._session
-        if tools := session.call("list_tools", None, session.client.list_tools):
+        tools = session.call("list_tools", None, session.client.list_tools)
+        if session.client.reads_text:
+            self._first_observation = self.observation
+        if tools:
             picker = self._picker_for(tools)
             if not session.client.executes_tools:
                 self._verified_tools = picker
@@ -195,7 +197,7 @@ class RunningEnv(Env):
     def _picker_for(self, tools: list[Tool]) -> ToolPicker:
         with suppress(TypeError):
             return self._actions.picker(orjson.dumps(tools), tools)
-        tools = [replace(tool, input_schema=cut_deep_parts(tool.input_schema)) for tool in tools]
+        tools = [replace(tool, input_schema=cut_deep_parts(tool.input_schema), output_schema=None) for tool in tools]
         try:
             return self._actions.picker(orjson.dumps(tools), tools)
         except TypeError as error:

@@ -1,73 +1,21 @@
-"""The points at which a study, or a replay, changes how episodes are played."""
+"""How a study, or a replay, installs its changes to the way in which episodes are played."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
 
-from envusers.core.errors import EnvFailure
-from envusers.harness.worker.run import EpisodeGrant
-from envusers.users.episode import RunningEpisode
-from envusers.workload.actions import Actions
-from envusers.workload.plans import Plan
-
-if TYPE_CHECKING:
-    from envusers.users.runner import EpisodeRunner
-
-Task = Callable[[Any], object]
-"""A task takes the user, and plays one turn."""
+from envusers.users.hook_points import Call as Call
+from envusers.users.hook_points import HookPoints
+from envusers.users.hook_points import Task as Task
+from envusers.users.runner import EpisodeRunner
+from envusers.users.runner import installed as installed
 
 
-class Call(NamedTuple):
-    """An operation that has ended. It has either a result or a failure."""
+class EpisodeHooks(HookPoints):
+    """Each user has its own instance of every installed subclass."""
 
-    op: str
-    tool: str | None
-    arguments: Sequence[Any]
-    result: Any
-    failure: EnvFailure | None
-
-
-class EpisodeHooks:
-    """Each user has its own instance of every installed subclass. No hook runs while a call is being timed.
-
-    The methods are listed in the order in which they are called. A vector user calls `tasks_for`, `before_episode`,
-    `plan_for` and `after_episode`, and `on_call` with the first episode of each batch.
-    """
-
-    def __init__(self, runner: "EpisodeRunner") -> None:
+    def __init__(self, runner: EpisodeRunner) -> None:
         self.runner = runner
 
-    def tasks_for(self, tasks: Sequence[Task]) -> Sequence[Task]:
-        """Return the tasks from which this user's turns are drawn."""
-        return tasks
 
-    def before_episode(self, grant: EpisodeGrant) -> None:
-        """This may wait. The episode has not connected yet."""
-
-    def plan_for(self, grant: EpisodeGrant, plan: Plan) -> Plan:
-        """Return the turns, think times and reset data to play."""
-        return plan
-
-    def actions_for(self, episode: RunningEpisode, actions: Actions) -> Actions:
-        """Return the source of the episode's generated calls."""
-        return actions
-
-    def on_call(self, episode: RunningEpisode, call: Call) -> None:
-        """This is called after each operation, while the session's connection is still open."""
-
-    def after_turn(self, episode: RunningEpisode) -> None:
-        """This is called after each turn, and once before the first, when `episode.turn` is 0."""
-
-    def ending_for(self, episode: RunningEpisode) -> str | None:
-        """After the last turn, return an --abort-style to abort the episode in that way, or None to end it normally."""
-        return None
-
-    def after_episode(self, episode: RunningEpisode) -> None:
-        """The episode has its outcome, and its record is about to be sent to the master."""
-
-
-installed: list[Callable[["EpisodeRunner"], EpisodeHooks | None]] = []
-
-
-def install(make_hooks: Callable[["EpisodeRunner"], EpisodeHooks | None]) -> None:
+def install(make_hooks: Callable[[EpisodeRunner], EpisodeHooks | None]) -> None:
     """Have every user that starts from now on call `make_hooks`, and use the hooks if it returns some."""
     installed.append(make_hooks)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import orjson
 
@@ -12,19 +12,30 @@ from envusers.analysis.error_words import framework_mark
 from envusers.core.errors import EnvFailure, Mark
 from envusers.core.failures import known_failure
 from envusers.core.text import one_line
+from envusers.harness.worker.run import WorkerRun
+from envusers.protocols.client import Client
 from envusers.protocols.replies import Reply, ReportedError, check_fields
 from envusers.transport.messages import ENCODING
+from envusers.users.episode import RunningEpisode
+from envusers.workload.tools import Tool
 from envusers.workload.validity import Validity, check_action, check_arguments
-
-if TYPE_CHECKING:
-    from envusers.users.session import Session
 
 _LONGEST_WORDS = 8000
 _IN_AN_ORDINARY_REPLY = ("error_field", "no_success", "error_text")
 
 
+class CalledSession(Protocol):
+    """What the judge reads of the session that made the call."""
+
+    run: WorkerRun
+    client: Client
+    episodes: Sequence[RunningEpisode]
+    tools: Sequence[Tool]
+    accepted: dict[str, Any]
+
+
 def judge_reply(
-    session: "Session", op: str, tool: str | None, arguments: Sequence[Any], ended: Reply | EnvFailure
+    session: CalledSession, op: str, tool: str | None, arguments: Sequence[Any], ended: Reply | EnvFailure
 ) -> Reply | EnvFailure:
     """Return the reply for the task, or the failure of the episode. The call's clock must have stopped."""
     run = session.run
@@ -56,7 +67,7 @@ def judge_reply(
 
 
 def judge_batch(
-    session: "Session", op: str, actions: Mapping[int, Any], replies: Mapping[int, Reply]
+    session: CalledSession, op: str, actions: Mapping[int, Any], replies: Mapping[int, Reply]
 ) -> dict[int, Any] | EnvFailure:
     """Judge the reply of each env with its own action. A failure of one env is that of the whole batch."""
     judged = {}
@@ -82,7 +93,9 @@ def _reported(ended: Reply | EnvFailure) -> tuple[Mark | None, str, Reply | None
     return "server", words or ended.reason, None
 
 
-def _examine(session: "Session", op: str, arguments: Sequence[Any], words: str, mark: Mark) -> tuple[Validity, Mark]:
+def _examine(
+    session: CalledSession, op: str, arguments: Sequence[Any], words: str, mark: Mark
+) -> tuple[Validity, Mark]:
     """Check the call as it was sent, and read the framework's mark in the words if the client has found none."""
     client = session.client
     sent = orjson.loads(orjson.dumps(arguments[-1], default=str, option=ENCODING))
@@ -90,11 +103,10 @@ def _examine(session: "Session", op: str, arguments: Sequence[Any], words: str, 
         return check_action(sent, client.target.facts.get("action_schema"), session.accepted), mark
     name = arguments[0]
     listed = next((tool for tool in session.tools if tool.name == name), None)
-    schema = listed and listed.input_schema
     if mark in ("none", "suspects_call"):
-        mark = framework_mark(words, name, schema, hides_crashes=client.hides_crashes) or mark
+        mark = framework_mark(words, listed or Tool(name, None), hides_crashes=client.hides_crashes) or mark
     if listed is not None:
-        return check_arguments(sent, schema), mark
+        return check_arguments(sent, listed.input_schema), mark
     # Many servers answer `verify` and `done` without listing them.
     return "unlisted_tool" if session.tools and op == "tool_call" else "unknown", mark
 

@@ -16,10 +16,9 @@ from envusers.harness.locust_internals import is_stopping, mark_running, mark_wa
 from envusers.harness.supervision import exit_reason
 from envusers.harness.worker.run import EpisodeGrant, ServerBinding, UserInbox, WorkerRun
 from envusers.transport.clock import Aborted
-from envusers.users import hooks
 from envusers.users.env import EpisodeOver, RunningEnv
 from envusers.users.episode import RunningEpisode
-from envusers.users.hooks import Call, Task
+from envusers.users.hook_points import Call, HookPoints, Task
 from envusers.users.session import Session, wait_alone
 from envusers.workload.plans import Plan
 
@@ -28,6 +27,9 @@ logger = logging.getLogger("envusers")
 _STOPS = (GreenletExit, StopUser, StopTest, KeyboardInterrupt, SystemExit)
 _FIRST_BACK_OFF_S = 0.05
 _LONGEST_BACK_OFF_S = 1.0
+
+installed: list[Callable[["EpisodeRunner"], HookPoints | None]] = []
+"""What `hooks.install` was given."""
 
 
 class EpisodeRunner:
@@ -46,7 +48,7 @@ class EpisodeRunner:
         self._abort_style: str = run.settings.abort_style
         self._fire = user.environment.events.request.fire
         user.host = self.config.servers[0].target.name
-        self.hooks = [made for make in hooks.installed if (made := make(self)) is not None]
+        self.hooks = [made for make in installed if (made := make(self)) is not None]
         self.inbox = self.join()
 
     def join(self) -> UserInbox:

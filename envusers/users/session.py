@@ -1,7 +1,7 @@
 """Times, counts and reports every call of a protocol client."""
 
 from collections.abc import Callable, Sequence
-from time import monotonic
+from time import monotonic, perf_counter
 from typing import Any
 
 import gevent
@@ -14,10 +14,9 @@ from envusers.protocols.client import Client, KeepAlive
 from envusers.protocols.replies import NOT_SENT, Reply, ReportedError
 from envusers.transport.clock import STOP_GRACE_S, Aborted, CallClock, Expired, Woken
 from envusers.users.episode import RunningEpisode
-from envusers.users.hooks import Call
+from envusers.users.hook_points import Call
 from envusers.users.judge import judge_batch, judge_reply
-from envusers.users.pings import ping_until_stopped
-from envusers.workload.actions import Tool
+from envusers.workload.tools import Tool
 
 _TIMEOUTS = {"connect": "connect_timeout", "close": "close_timeout"}
 _OWN_LIMITS = frozenset({"connect", "close", "quick_close"})
@@ -105,6 +104,8 @@ class Session:
             if self.client.keeps_deadline:
                 result = method(*arguments)
             else:
+                # Another library does the waiting, so we cannot see what it has sent and must assume that it has.
+                clock.sending()
                 with gevent.Timeout(timeout_s, Expired):
                     result = method(*arguments)
             if clock.overdue and not clock.stopping:
@@ -120,7 +121,7 @@ class Session:
             self._give_up(op, tool)
             raise
         except BaseException as error:
-            if clock.sent or not self.client.keeps_deadline:
+            if clock.sent:
                 self._interrupted(op, tool, error)
             raise
         finally:
@@ -130,7 +131,7 @@ class Session:
             self._closed = self._closed or limit in ("close", "quick_close")
             if result is NOT_SENT or (result is None and op in ("reset", "list_tools")):
                 return result
-            if limit in ("list_tools", "quick_close") and self.client.keeps_deadline and not clock.sent:
+            if limit in ("list_tools", "quick_close") and not clock.sent:
                 # The server was asked nothing, so there is no latency to record.
                 return result
         timing = clock.end() if failure is None else self._stop_clock(failure)
@@ -237,7 +238,7 @@ class Session:
     def _give_up(self, op: str, tool: str | None) -> None:
         """Count a call as unanswered. Its latency is unknown, so it stays out of the percentiles."""
         self.connection_usable = self.connection_usable and self.client.keeps_deadline
-        if self.clock.sent or not self.client.keeps_deadline:
+        if self.clock.sent:
             recorder = self.run.recorder
             recorder.calls[op, tool, self._host].unanswered += 1
             self.clock.stamp_ns = 0
@@ -265,7 +266,7 @@ class Session:
     def _start_pings(self, keep_alive: KeepAlive) -> None:
         self._stop_pings()
         own_session = Session(self.run, self.server, keep_alive.client, self._report)
-        self._pinger = gevent.spawn(ping_until_stopped, own_session, keep_alive, self._fail)
+        self._pinger = gevent.spawn(_ping_until_stopped, own_session, keep_alive, self._fail)
 
     def _stop_pings(self) -> None:
         pinger, self._pinger = self._pinger, None
@@ -326,6 +327,25 @@ class Session:
         if self.admitted:
             self.admitted = False
             self.run.post("sessions", -1)
+
+
+def _ping_until_stopped(session: Session, keep_alive: KeepAlive, fail: Callable[[EnvFailure, str], None]) -> None:
+    """Ping through a session of the pings' own, until one fails or the greenlet is killed.
+
+    Killing it waits briefly for a ping that is in flight, so that our count equals the server's.
+    """
+    try:
+        while True:
+            began = perf_counter()
+            session.call("ping", None, keep_alive.ping)
+            gevent.sleep(max(0.0, began + keep_alive.every_s - perf_counter()))
+    except EnvFailure as failure:
+        fail(failure, "ping")
+    except Exception as error:
+        fail(EnvFailure("user_error", f"the locustfile raised {type(error).__name__}", str(error)), "ping")
+    finally:
+        session.release("fin")
+        session.clock.close()
 
 
 def wait_alone(clock: CallClock, seconds: float = float("inf"), until: Callable[[], bool] | None = None) -> None:

@@ -89,7 +89,7 @@ class _Generator:
         self._text = text
         self._steps = 0
         self._texts_placed = 0
-        self._spread = 3  # How far numbers range; a long array of unique items needs more than the usual few.
+        self._spread = 2  # How far numbers range; a long array of unique items needs more than the usual few.
 
     def value(self, schema: Any, name: str, path: tuple[str, ...]) -> Any:
         self._spend(1)
@@ -278,8 +278,9 @@ class _Generator:
 
     def _number(self, schema: _Schema, whole: bool, name: str) -> int | float:
         self._spend(4)  # Exact arithmetic costs as much as several nodes.
-        low, high = (1, 5) if _ID_NAME.search(name) else (0, 3) if whole else (1, 10)
-        steps = [Fraction(1)] if whole else [Fraction(1, 4), Fraction(1, 10**3), Fraction(1, 10**18)]
+        low, high = (1, 5) if _ID_NAME.search(name) else (1, 3) if whole else (1, 10)
+        # A `number` is often a count or an id, as it always is in TypeScript, so whole ones come first.
+        steps = [Fraction(1)] if whole else [Fraction(1), Fraction(1, 4), Fraction(1, 10**3), Fraction(1, 10**18)]
         if "multipleOf" in schema:
             step = abs(_exact(schema["multipleOf"]))
             # Whole multiples come first, so that a server that checks in floating point agrees.
@@ -297,7 +298,7 @@ class _Generator:
             value = self._rng.randint(first, last) * step
             if abs(value) >= 2**63:
                 raise Unsatisfiable("the number would not fit in 64 bits")
-            return int(value) if whole else float(value)
+            return int(value) if value.denominator == 1 else float(value)
         raise Unsatisfiable("no number lies within the bounds")
 
     def _string(self, schema: _Schema) -> str:

@@ -29,6 +29,10 @@ class Tool:
     description: str = ""
     destructive: bool | None = None
     """What the server or its protocol declares about the tool. It is None if they say nothing."""
+    output_schema: Any = None
+    needs_task: bool = False
+    """Whether MCP runs it only as a task, whose result is fetched with a second request."""
+    is_from_fastmcp: bool = False
 
     def __iter__(self) -> Iterator[Any]:
         """With this, `dict(tools)` gives each schema by its tool's name."""
@@ -50,7 +54,7 @@ def describe_left_out(names: Collection[str]) -> str:
     shown = [one_line(name, 60) for name in sorted(names)[:_NAMED_TOOLS]]
     shown += [f"{len(names) - _NAMED_TOOLS:,} more"] * (len(names) > _NAMED_TOOLS)
     return (
-        f"Generated calls leave out {counted(len(names), 'tool')} that may destroy data: {listed(shown)}. "
+        f"Generated calls leave out {counted(len(names), 'tool')} that may do lasting harm: {listed(shown)}. "
         "If the server's data can be thrown away, give --allow-destructive, or name tools in --tool-weights."
     )
 

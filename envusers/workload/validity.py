@@ -36,12 +36,20 @@ def check_action(action: Mapping[str, Any], schema: object, observation: Mapping
     return "legal_move" if any(value in legal for value in played) else "illegal_move"
 
 
+def output_validator(schema: object) -> Any:
+    """Return a validator for a tool's results, or None. Like the MCP SDK's client, it does not check formats."""
+    try:
+        return _validator(orjson.dumps(schema), False) if isinstance(schema, dict) else None
+    except TypeError:
+        return None
+
+
 @lru_cache(maxsize=1024)
-def _validator(schema: bytes) -> Any:
-    import jsonschema_rs  # A run in which no call fails never needs it.
+def _validator(schema: bytes, checks_formats: bool | None = None) -> Any:
+    import jsonschema_rs  # Many runs never need it.
 
     try:
         # The schema comes from the server, so a reference in it must not make us fetch anything.
-        return jsonschema_rs.validator_for(orjson.loads(schema), offline=True)
+        return jsonschema_rs.validator_for(orjson.loads(schema), validate_formats=checks_formats, offline=True)
     except (ValueError, jsonschema_rs.ReferencingError):
         return None

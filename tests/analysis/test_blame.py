@@ -8,6 +8,8 @@ import pytest
 from envusers.analysis.blame import RULINGS, Evidence, UserRules, decide
 from envusers.analysis.error_rows import ErrorRows
 from envusers.analysis.error_words import framework_mark
+from envusers.protocols.replies import read_tools
+from envusers.workload.tools import Tool
 from envusers.workload.validity import check_action, check_arguments
 
 FASTMCP = {"additionalProperties": False, "properties": {"k": {"type": "integer"}}, "type": "object"}
@@ -92,7 +94,12 @@ def test_a_log_excuses_an_unexplained_error_but_not_a_crash():
     ],
 )
 def test_the_frameworks_own_prefixes_are_read(words, schema, hides_crashes, expected):
-    assert framework_mark(words, "boom", schema, hides_crashes=hides_crashes) == expected
+    assert framework_mark(words, Tool("boom", schema), hides_crashes=hides_crashes) == expected
+
+
+def test_fastmcp_is_recognised_by_its_mark_whatever_the_schema_looks_like():
+    [tool] = read_tools([{"name": "boom", "inputSchema": BY_HAND, "_meta": {"fastmcp": {"tags": []}}}])
+    assert framework_mark("no such order", tool, hides_crashes=True) == "refusal"
 
 
 @pytest.mark.parametrize(

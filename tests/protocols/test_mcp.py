@@ -1,5 +1,6 @@
 """Answers that the real MCP servers never give. tests/interop/test_real_transport.py has those that they do give."""
 
+import contextlib
 import json
 
 import pytest
@@ -71,3 +72,21 @@ def test_a_request_of_the_server_that_is_no_ping_is_refused_and_the_call_goes_on
         assert ask(server, "call_tool", "look", {}).agent_error is None
     answer = server.messages[-1][1]
     assert (answer["id"], answer["error"]["code"]) == ("q", -32601)
+
+
+def call_listed(tool, turn):
+    with MockServer({"a": {"tools": [{**TOOL, **tool}], "turn": turn}}) as server:
+        target = Target(parse_address(server.hosts), Settings())
+        with lone_session(StatelessClient, target, 20) as session:
+            session.call(session.client.list_tools)
+            return session.call(session.client.call_tool, "look", {})
+
+
+@pytest.mark.parametrize(("content", "is_met"), [({"n": 1}, True), ({"n": "1"}, False), (None, False)])
+def test_a_result_must_meet_the_output_schema(content, is_met):
+    def turn(peer, correct):
+        peer.reply({**correct, "result": {"content": [], "structuredContent": content}})
+
+    with contextlib.nullcontext() if is_met else pytest.raises(EnvFailure, match="outputSchema"):
+        reply = call_listed({"outputSchema": {"properties": {"n": {"type": "integer"}}}}, turn)
+        assert reply.observation["structuredContent"] == content

@@ -1,5 +1,6 @@
 """What the clients of ORS, NeMo Gym and SWE-ReX send, and what they make of each reply."""
 
+import base64
 import contextlib
 import json
 import random
@@ -137,6 +138,7 @@ def test_each_reply_is_put_down_to_its_cause_and_the_session_is_closed(protocol,
         ({}, {"env_name": "e", "split": "easy", "index": 0}),
         ({"split": "held", "index": 5}, {"env_name": "e", "split": "held", "index": 5}),
         ({"env_name": "other", "task_spec": {"a": 1}}, {"env_name": "other", "task_spec": {"a": 1}}),
+        ({"toolset_name": "cli"}, {"env_name": "e", "split": "easy", "index": 0, "toolset_name": "cli"}),
         ({"index": 1, "question": "q"}, {"env_name": "e", "task_spec": {"index": 1, "question": "q"}}),
     ],
 )
@@ -146,6 +148,41 @@ def test_an_ors_row_names_a_task_or_is_one(row, sent):
     assert requests[1].json == sent
     assert session.client.target.facts["reset_data"] == [{"split": "easy", "index": 0}, {"split": "easy", "index": 1}]
     assert {request.headers["X-Session-ID"] for request in requests[1:]} == {"s1"}
+
+
+def test_the_terminal_tool_of_ors_gets_the_last_message_unless_the_episode_has_finished():
+    listing = (200, {"tools": [], "terminal_tool": {"name": "grade", "arg": "answer"}})
+    with episode(ORS, {"/e/task_tools": listing, "/e/call": result(reward=1, finished=True)}) as (session, requests):
+        session.call(session.client.reset, {})
+        assert (session.call(session.client.list_tools), session.client.has_verifier) == ([], True)
+        rewards = [session.call(session.client.verify_episode, {"final_answer": "4"}).reward for _ in range(2)]
+    calls = [request.json for request in requests if request.path == "/e/call"]
+    assert (rewards, calls) == ([1, None], [{"name": "grade", "input": {"answer": "4"}}])
+
+
+def test_ors_secrets_go_into_the_header_and_leave_the_body_if_the_server_forbids_them():
+    def answer(request):
+        is_refused = request.path == "/create" and "secrets" in request.json
+        return (422, {"detail": [{"loc": ["body", "secrets"]}]}) if is_refused else HEALTHY.get(request.path, (200, {}))
+
+    with scripted(answer) as server:
+        target = target_for(server.url)
+        target.facts = ORS.client.inspect(target)
+        for _ in range(2):
+            with lone_session(ORS.client, target, 10) as session:
+                session.call(session.client.reset, {"secrets": {"key": "s"}})
+    creates = [request for request in server.requests if request.path == "/create"]
+    assert ["secrets" in request.json for request in creates] == [True, False, False]
+    assert json.loads(base64.b64decode(creates[-1].headers["X-Secrets"])) == {"key": {"value": "s"}}
+    assert creates[-1].headers["User-Agent"].startswith("envusers/")
+
+
+def test_a_one_off_command_of_swe_rex_leaves_the_shell_alone():
+    with episode(SWE_REX, {"/execute": (200, {"stdout": "no", "stderr": "", "exit_code": 1})}) as (session, requests):
+        session.call(session.client.reset, {})
+        reply = session.call(session.client.step, {"command": "exit 1", "shell": True})
+    assert [request.path for request in requests] == ["/create_session", "/execute", "/close_session"]
+    assert (requests[0].json["startup_timeout"], reply.observation) == (10, {"output": "no", "exit_code": 1})
 
 
 def test_the_pieces_of_an_ors_result_keep_their_spaces():

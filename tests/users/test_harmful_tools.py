@@ -18,7 +18,7 @@ def test_harmful_tools_are_left_out_and_named_and_a_deep_schema_is_no_fault(cli)
     with MockServer({"a": {"tools": tools}}) as server:
         run = cli.run("openenv", "--host", server.hosts, "-u", 2, *FAST, *turns(10))
     assert (run.code, called(server), run.summary["tools_left_out"]) == (0, {"note"}, ["drop_database"])
-    assert "may destroy data: drop_database" in run.words
+    assert "may do lasting harm: drop_database" in run.words
 
 
 def test_with_no_tool_left_nothing_is_called_and_the_exit_code_is_2(cli):

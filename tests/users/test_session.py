@@ -19,7 +19,7 @@ from envusers.transport import clock as clock_module
 from envusers.transport.clock import Aborted, CallClock, Expired
 from envusers.users import session as session_module
 from envusers.users.session import Session, SessionBusyError
-from envusers.workload.actions import Tool
+from envusers.workload.tools import Tool
 
 LOOK = Tool("look", {"type": "object", "properties": {"k": {"type": "integer"}}})
 

@@ -82,7 +82,8 @@ def test_a_destructive_tool_is_picked_only_with_consent(options, picked):
         ({"title": "Send"}, False, True),
         ({"readOnlyHint": False}, True, True),
         ({"readOnlyHint": "true"}, True, True),
-        ({"readOnlyHint": True}, False, False),
+        ({"destructiveHint": False, "openWorldHint": True}, True, True),
+        ({"readOnlyHint": True, "openWorldHint": True}, False, False),
         ({"readOnlyHint": False, "destructiveHint": False}, False, False),
     ],
 )

@@ -102,7 +102,7 @@ def test_openapi_3_0_spellings():
 def test_unbounded_integers_are_small_and_ids_hit_real_rows():
     names = ["user_id", "orderId", "paid"]
     rows = values({"properties": {name: {"type": "integer"} for name in names}, "required": names})
-    assert [{row[name] for row in rows} for name in names] == [{1, 2, 3, 4, 5}, {1, 2, 3, 4, 5}, {0, 1, 2, 3}]
+    assert [{row[name] for row in rows} for name in names] == [{1, 2, 3, 4, 5}, {1, 2, 3, 4, 5}, {1, 2, 3}]
 
 
 def test_defaults_and_optional_properties_are_used_sometimes():
@@ -167,3 +167,9 @@ JUNK = st.recursive(
 def test_malformed_schemas_raise_nothing_else(schema):
     with suppress(Unsatisfiable):
         orjson.dumps(generate(schema, random.Random(0)))
+
+
+@pytest.mark.parametrize("kind", ["number", "integer"])
+def test_numbers_are_small_whole_and_above_zero_unless_the_schema_says_otherwise(kind):
+    values = [generate({"type": kind}, random.Random(seed)) for seed in range(50)]
+    assert all(type(value) is int and 1 <= value <= 10 for value in values)

@@ -10,7 +10,7 @@ from envusers.protocols.openenv.replies import inspect_schema, read_listing, rea
 from envusers.protocols.replies import Reply, ReportedError
 from envusers.transport.messages import decode, json_of
 from envusers.transport.target import Target
-from envusers.workload.actions import Tool
+from envusers.workload.tools import Tool
 
 _STATELESS = (
     "OpenEnv over HTTP is stateless: each request builds a new env and uses it once. Turns share no state, "

@@ -25,7 +25,7 @@ from envusers.transport.channel import Channel
 from envusers.transport.http import Connection
 from envusers.transport.messages import malformed
 from envusers.transport.target import Target
-from envusers.workload.actions import Tool
+from envusers.workload.tools import Tool
 
 _CLOSE = {"type": "close"}
 
