@@ -51,7 +51,9 @@ def _lines(summary: LogSummary) -> list[str]:
     tools = [(one_line(name, 80), count) for name, count in summary.tools.most_common(_LISTED_TOOLS)]
     if others := summary.tools.total() - sum(count for _, count in tools):
         tools.append((f"({counted(len(summary.tools) - _LISTED_TOOLS, 'other tool')})", others))
-    if actions := summary.calls - summary.tools.total():
+    if summary.text_moves:
+        tools.append(("(moves made as text)", summary.text_moves))
+    if actions := summary.calls - summary.tools.total() - summary.text_moves:
         tools.append(("(actions, which name no tool)", actions))
     sections = {
         "Calls by tool": [f"{count:>{len(f'{summary.calls:,}')},}  {name}" for name, count in tools],
@@ -82,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="envusers rollouts", description="Say what rollout logs hold, and what they lack for a replay."
     )
     add = parser.add_argument
-    add("paths", nargs="+", metavar="PATH", help="A log in JSONL, JSON or Parquet, or a folder of logs.")
+    add("paths", nargs="+", metavar="PATH", help="A log in JSONL, JSON, Parquet or .eval, or a folder of logs.")
     add("--json", action="store_true", help="Print the summary as JSON.")
     add("--export", metavar="FILE", help="Write the episodes in envusers' own format.")
     RolloutOptions.add_to(parser)

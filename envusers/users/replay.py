@@ -1,6 +1,7 @@
 """Plays the calls of a logged episode in place of the locustfile's tasks."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -12,6 +13,9 @@ from envusers.harness.worker.run import EpisodeGrant
 from envusers.inputs.rollouts.argument_types import type_arguments
 from envusers.inputs.rollouts.digests import results_differ
 from envusers.inputs.rollouts.episodes import LoggedCall, LoggedEpisode
+from envusers.inputs.rollouts.tool_names import ServerTools
+from envusers.inputs.rollouts.values import as_object, find
+from envusers.protocols.client import Client
 from envusers.protocols.registry import protocol_of
 from envusers.protocols.replies import Reply
 from envusers.users.env import StepResult
@@ -19,10 +23,42 @@ from envusers.users.episode import RunningEpisode
 from envusers.users.hooks import Call, EpisodeHooks, Task
 from envusers.users.runner import EpisodeRunner
 from envusers.workload.plans import Plan, PlanTemplate, rng_for
+from envusers.workload.tools import Tool
 
 _RESULT_KEYS = ("tool_result", "result", "blocks", "output", "error")
 """The keys under which servers put the part of an observation that a trainer shows to the policy, and logs."""
 _THINK_STREAM = 2
+
+
+class _ServerForms:
+    """Puts the calls of a logged episode into the forms that this session's server takes."""
+
+    def __init__(self, logged: LoggedEpisode, client: Client, tools: Sequence[Tool]) -> None:
+        self._schemas = {tool.name: tool.input_schema for tool in tools}
+        accepted = (call.name for call in logged.calls if call.name and not call.refused)
+        self._tools = ServerTools(self._schemas, accepted)
+        self._action_schema = client.target.facts.get("action_schema")
+        has_step = type(client).step is not Client.step
+        self._only_steps = has_step and type(client).call_tool is Client.call_tool
+        self.has_verifier = client.has_verifier or client.has_done_tool or "verify" in self._schemas
+        self._takes_moves = has_step and (client.reads_text or not tools)
+
+    def call_for(self, call: LoggedCall) -> LoggedCall | None:
+        """Return None if nothing is sent. A verifier gets the last reply of the policy when the episode ends."""
+        if call.text is not None:
+            return replace(call, action={"text": call.text}) if self._takes_moves or not self.has_verifier else None
+        if call.name not in (None, "verify", "done") and self._stands_for_a_step(call):
+            # The logged result is the client's own rendering of the observation.
+            return LoggedCall(action=type_arguments(call, self._action_schema).arguments or {}, refused=call.refused)
+        served = self._tools.call_for(call)
+        return served and type_arguments(served, self._schemas.get(served.name or ""))
+
+    def _stands_for_a_step(self, call: LoggedCall) -> bool:
+        """A client such as `openenv collect` shows the policy a tool of its own for the env's plain action."""
+        if self._schemas:
+            return False
+        fields = as_object(find(self._action_schema, "properties"))
+        return self._only_steps or (bool(call.arguments) and fields.keys() >= as_object(call.arguments).keys())
 
 
 class LoggedPlan(Plan):
@@ -46,6 +82,8 @@ class LoggedPlan(Plan):
         """Whether the env itself said `done`, at the reset or after a logged call."""
         self.departure: Departure | None = None
         self.verifier_reward: float | None = None
+        self.last_reward: float | None = None
+        self.server: _ServerForms | None = None
         self._seed = template.seed
         self._own_think = settings.sets_think_time
 
@@ -60,6 +98,7 @@ class LoggedPlan(Plan):
     def compare(self, call: LoggedCall, reply: StepResult, *, refused: bool) -> None:
         """Count a call as played, and remember it if it is the first whose reply departs from the log."""
         self.calls_played += 1
+        self.last_reward = self.last_reward if reply.reward is None else reply.reward
         self.env_is_done = reply.done or call.name == "done"
         if self.departure is not None or (refused and call.refused):
             return
@@ -89,11 +128,13 @@ def _plan_of(episode: RunningEpisode) -> LoggedPlan:
 def _play_turn(user: Any) -> None:
     env, episode = user.env, user.episode
     plan = _plan_of(episode)
-    for call in plan.calls_by_turn[episode.turn - 1]:
+    assert plan.server is not None
+    for logged in plan.calls_by_turn[episode.turn - 1]:
         if episode.done:
             break
-        if call.untyped:
-            call = type_arguments(call, dict(env.tools).get(call.name))
+        if (call := plan.server.call_for(logged)) is None:
+            plan.calls_played += 1
+            continue
         episode.refusal_expected = call.refused
         result = env.step(call.action) if call.name is None else env.call_tool(call.name, call.arguments)
         episode.refusal_expected = False
@@ -139,12 +180,15 @@ class ReplayHooks(EpisodeHooks):
 
     def after_turn(self, episode: RunningEpisode) -> None:
         """Have the episode end with one verification, if the server has a verifier and the log does not call it."""
-        if (episode.turn >= episode.turns or episode.done) and (session := self.runner.session) is not None:
-            logged = _plan_of(episode).logged
-            has_verifier = session.client.has_done_tool or "verify" in dict(self.runner.user.env.tools)
-            calls_verifier = any(call.name == "verify" for call in logged.calls)
-            episode.verifies = (episode.verifies or (has_verifier and not episode.done)) and not calls_verifier
-            episode.final_answer = logged.final_answer
+        plan = _plan_of(episode)
+        if plan.server is None:
+            assert self.runner.session is not None
+            plan.server = _ServerForms(plan.logged, self.runner.session.client, self.runner.user.env.tools)
+            episode.final_answer = plan.logged.final_answer
+        if episode.turn >= episode.turns or episode.done:
+            calls_verifier = any(call.name == "verify" for call in plan.logged.calls)
+            is_due = episode.verifies or (plan.server.has_verifier and not episode.done)
+            episode.verifies = is_due and not calls_verifier
 
     def after_episode(self, episode: RunningEpisode) -> None:
         plan, place, secrets = _plan_of(episode), episode.grant.logged, self.runner.run.secrets
@@ -156,6 +200,8 @@ class ReplayHooks(EpisodeHooks):
         if plan.departure and (tool := plan.departure["tool"]):
             plan.departure["tool"] = as_label(tool, secrets)
         reward = plan.verifier_reward if logged.reward_is_verifiers else episode.reward
+        if logged.reward_is_last and plan.last_reward is not None:
+            reward = plan.last_reward
         # A study may play turns of its own in place of the logged ones, and some protocols carry no reward.
         is_comparable = (is_whole or plan.env_is_done) and (reward is not None or self._protocol.gives_rewards)
         episode.replay = {

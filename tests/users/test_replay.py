@@ -47,13 +47,14 @@ def test_departures_are_named_and_the_content_of_the_log_stays_out_of_the_result
     log = write_log(
         cli,
         {"reset": {"hint": "private words"}, "calls": [note, {"name": "verify", "same_turn": True}], "reward": 0},
-        {"calls": [{"name": "get_cart", "result": '{"total": 0, "items": []}', "think_s": 0}], "reward": 0},
+        {"calls": [{"name": "mcp__shop__get_cart", "result": '{"total": 0, "items": []}', "think_s": 0}], "reward": 0},
         {"calls": [typed_later, {"name": "get_cart", "result": {"items": []}, "think_s": 0}], "reward": 0.5},
         {"calls": [{"name": "teleport", "think_s": 0}]},
         {"calls": [refused] * 9},
         {"calls": [{"name": "done", "think_s": 0}, ADD], "reward": 1},
+        {"calls": [{"text": "An answer for the verifier.", "think_s": 0}], "reward": 0},
     )
-    run = cli.run("--replay", log, "-u", 6, "--verify")
+    run = cli.run("--replay", log, "-u", 7, "--verify")
     assert [episode["replay"]["departure"] for episode in run.episodes] == [
         None,
         None,
@@ -61,13 +62,14 @@ def test_departures_are_named_and_the_content_of_the_log_stays_out_of_the_result
         {"call": 1, "tool": "teleport", "kind": "refused"},
         None,
         {"call": 2, "tool": "add_to_cart", "kind": "not_played"},
+        None,
     ]
     assert [(each["index"], each["reward"]) for each in sorted(run.summary["replay"]["mismatches"], key=str)] == [
         (2, 1),
         (5, 0),
     ]
     assert [each["code"] for each in run.summary["warnings"]] == ["reward_differs_from_log"]
-    assert (run.episodes[0]["think_s"], run.summary["ops"]["verify"]["count"]) == (0.01, 5)
+    assert (run.episodes[0]["think_s"], run.summary["ops"]["verify"]["count"]) == (0.01, 6)
     assert run.output.index("does not list: teleport.") < run.output.index("Operation")
     assert [path.name for path in run.out.iterdir() if b"private words" in path.read_bytes()] == []
 

@@ -10,6 +10,7 @@ from envusers.core.settings import Settings
 from envusers.core.text import counted, listed, one_line
 from envusers.inputs.rollouts.episodes import LoggedEpisode
 from envusers.inputs.rollouts.store import RolloutStore
+from envusers.inputs.rollouts.tool_names import ServerTools
 from envusers.protocols.lone_session import lone_session
 from envusers.protocols.registry import protocol_of
 from envusers.transport.target import Target
@@ -30,9 +31,9 @@ class Replay:
         if not summary.calls and not summary.final_answers:
             raise SetupError("the logs of --replay hold no call to play; `envusers rollouts` says what they hold")
         self._protocols = [protocol_of(user_class.client_class) for user_class in user_classes]
-        if summary.tools and any(protocol.batched for protocol in self._protocols):
+        if (summary.tools or summary.text_moves) and any(protocol.batched for protocol in self._protocols):
             raise SetupError(
-                "a vector env has no tools, and the logs of --replay call some; give each call an `action`"
+                "a vector env takes no tool calls or text, and the logs of --replay have some; give each an `action`"
             )
         # With --group-size, each group of the run is filled from one logged group, starting at one of these positions.
         self._group_starts = array("I")
@@ -99,7 +100,11 @@ class Replay:
             reason = one_line(failure.reason, 120, worth_hiding([*target.secrets, *secrets_in(reset_data)]))
             yield f"The logged tools were not checked, because {target.name} did not list its own: {reason}."
             return
-        if tools is not None and (unknown := sorted(called - {name for name, _ in tools})):
+        if tools is None:
+            return
+        served = {name for name, _ in tools}
+        name_for = ServerTools(served, called).name_for
+        if unknown := sorted(name for name in called if name_for(name) == name and name not in served):
             names = [one_line(name, 80) for name in unknown[:_NAMED_TOOLS]]
             names += [f"{len(unknown) - _NAMED_TOOLS:,} more"] * (len(unknown) > _NAMED_TOOLS)
             yield f"The logs call {counted(len(unknown), 'tool')} that {target.name} does not list: {listed(names)}."

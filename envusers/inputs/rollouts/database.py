@@ -30,7 +30,7 @@ def no_room(cause: object) -> SetupError:
 
 
 class DiskMap:
-    """A mapping from text to text or numbers. Logs can have millions of groups, and gigabytes of tasks."""
+    """A mapping from text to text, bytes or numbers. Logs can have millions of groups, and gigabytes of tasks."""
 
     def __init__(self) -> None:
         self._database = temporary_database("CREATE TABLE map (key TEXT PRIMARY KEY, value)")
@@ -43,7 +43,7 @@ class DiskMap:
         row = self._database.execute("SELECT value FROM map WHERE key = ?", (key,)).fetchone()
         return row and row[0]
 
-    def add(self, key: str, value: str | int) -> None:
+    def add(self, key: str, value: str | bytes | int) -> None:
         """A key that is already there keeps its first value."""
         self._length += self._database.execute("INSERT OR IGNORE INTO map VALUES (?, ?)", (key, value)).rowcount
 

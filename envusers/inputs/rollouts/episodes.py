@@ -1,16 +1,18 @@
 """What is kept of a logged episode, and its form as plain data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 
 @dataclass(slots=True)
 class LoggedCall:
-    """One call of the policy. It has `name` and `arguments`, or else `action`."""
+    """One call of the policy. It has `name` and `arguments`, or `action`, or `text`."""
 
     name: str | None = None
     arguments: dict[str, Any] | None = None
     action: dict[str, Any] | None = None
+    text: str | None = None
+    """A move that the policy made as plain text."""
     think_s: float | None = None
     """The time that the policy took before this call."""
     same_turn: bool = False
@@ -34,8 +36,10 @@ class LoggedEpisode:
     group: str | None = None
     reward_is_verifiers: bool = False
     """Whether `reward` is that of the verifier alone, and not the sum of the rewards of all calls."""
+    reward_is_last: bool = False
+    """Whether `reward` is that of the last call that gave one, and not the sum."""
     final_answer: str | None = None
-    """The policy's last words. They are kept only from the logs of servers whose verifiers read them."""
+    """The policy's last message, for a verifier that reads it."""
     cut: bool = False
     """Whether a limit or an error stopped the episode before its own end."""
     duration_s: float | None = None
@@ -55,34 +59,13 @@ class LoggedEpisode:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
         """Rebuild an episode from what `to_plain` or `RolloutStore.episode_at` gave. Nothing is checked."""
-        fields: dict[str, Any] = plain | {"calls": [LoggedCall(**call) for call in plain["calls"]]}
-        return cls(**fields)
+        values: dict[str, Any] = plain | {"calls": [LoggedCall(**call) for call in plain["calls"]]}
+        return cls(**values)
 
 
-CALL_KEYS: dict[str, object] = {
-    "name": None,
-    "arguments": None,
-    "action": None,
-    "think_s": None,
-    "same_turn": False,
-    "refused": False,
-    "result_digest": None,
-    "untyped": False,
-}
+CALL_KEYS: dict[str, object] = {key.name: key.default for key in fields(LoggedCall)}
 """The keys of a call in envusers' own format, each with the value that it has when it is left out."""
-
-EPISODE_KEYS: dict[str, object] = {
-    "reset": None,
-    "calls": None,
-    "reward": None,
-    "group": None,
-    "reward_is_verifiers": False,
-    "final_answer": None,
-    "cut": False,
-    "duration_s": None,
-    "malformed_calls": 0,
-    "unrun_calls": 0,
-}
+EPISODE_KEYS: dict[str, object] = {key.name: key.default for key in fields(LoggedEpisode) if key.compare}
 
 
 def _without_defaults(record: object, defaults: dict[str, object]) -> dict[str, Any]:

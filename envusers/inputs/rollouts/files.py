@@ -10,12 +10,14 @@ from envusers.core.errors import SetupError
 from envusers.inputs.rollouts.records import Record, Unreadable, read_records
 from envusers.inputs.rollouts.values import as_object
 
-_LOG_NAME = re.compile(r"\.(json|jsonl|ndjson|traj|parquet)(\.gz)?$", re.IGNORECASE)
-# NeMo Gym's inputs and failures, Agent World Model's verdicts, and Harbor's continuations and summaries.
+_LOG_NAME = re.compile(r"\.(json|jsonl|ndjson|traj|parquet|eval)(\.gz)?$", re.IGNORECASE)
+# NeMo Gym's inputs and failures, Agent World Model's verdicts, and Harbor's continuations and summaries, and the
+# totals of SkyRL.
 _COMPANION_NAME = re.compile(
     r".*_(materialized_inputs|failures|reward_profiling)\.jsonl|verify\.\w+\.json"
-    r"|trajectory\.(cont|summarization)-.*\.json"
+    r"|trajectory\.(cont|summarization)-.*\.json|aggregated_results\.jsonl"
 )
+_EVENT_NAME = re.compile(r"(event-\d+-[\w-]+|\d+)\.json")
 
 
 class LogFile(NamedTuple):
@@ -50,6 +52,15 @@ class LogFiles:
     def is_input(self, path: Path) -> bool:
         return _identity(path) in self._seen
 
+    def records(self, path: Path) -> Iterator[Record | Unreadable]:
+        """Yield the records of a log. In a folder of events, a record's line is the number of its file."""
+        if not path.is_dir():
+            yield from read_records(path, self.on_progress)
+            return
+        for number, name in enumerate(filter(_EVENT_NAME.fullmatch, _visible_in_order(os.listdir(path))), 1):
+            self.remember(path / name)
+            yield from (record._replace(line=number) for record in read_records(path / name, self.on_progress))
+
     def companion_records(self, path: Path) -> Iterator[Any]:
         """Yield the values in a file that belongs to a log, plain or with `.gz` added. There may be no such file."""
         for candidate in (path, Path(f"{path}.gz")):
@@ -78,7 +89,14 @@ class LogFiles:
             if os.path.basename(folder) == "agent" and "trajectory.json" in names:
                 # Harbor keeps the agent's own logs of the same episode beside its trajectory.
                 folders[:], names = [], ["trajectory.json"]
+            elif os.path.basename(folder) == "events" and any(map(_EVENT_NAME.fullmatch, names)):
+                yield LogFile(Path(folder), was_named=False)  # OpenHands writes each event to a file of its own.
+                continue
             folders[:] = _visible_in_order(folders)
+            if os.path.basename(folder) == "steps":
+                # From one step of a Harbor trial, its reader finds the others.
+                steps = [name for name in folders if os.path.isfile(Path(folder, name, "agent", "trajectory.json"))]
+                folders[:] = steps[:1] or folders
             for name in _visible_in_order(names):
                 self.on_progress()
                 if _may_be_log(file := Path(folder, name)):

@@ -2,10 +2,13 @@
 
 import hashlib
 import os
+import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 
@@ -15,9 +18,10 @@ from envusers.inputs.rollouts.database import DiskMap, explaining_a_full_disk
 from envusers.inputs.rollouts.episodes import LoggedEpisode
 from envusers.inputs.rollouts.files import LogFile, LogFiles
 from envusers.inputs.rollouts.formats import READERS
+from envusers.inputs.rollouts.formats.own import OwnReader
 from envusers.inputs.rollouts.formats.reader import BadRecord, Caveat, Found, Reader
 from envusers.inputs.rollouts.options import ResetRows, RolloutOptions
-from envusers.inputs.rollouts.records import Unreadable, read_records
+from envusers.inputs.rollouts.records import Unreadable
 from envusers.inputs.rollouts.summary import LogSummary
 from envusers.inputs.rollouts.values import as_number, as_object, can_be_sent, find, valid_unicode
 
@@ -37,6 +41,12 @@ _UNSENDABLE_RESET = (
 
 class _UnknownLayout(Unreadable):
     """A record that is valid JSON and that no reader recognizes."""
+
+
+class _Completed(NamedTuple):
+    format: str
+    episode: LoggedEpisode
+    caveat: str | None
 
 
 class LogReading:
@@ -76,13 +86,19 @@ class LogReading:
         """
         with explaining_a_full_disk(), closing(self.first_of_group):
             for file in self.files.logs:
-                yield from self._episodes_in(file)
+                for reader_name, episode, caveat in _without_stray_replies(self._episodes_in(file)):
+                    self.pause_if_due()
+                    if episode.group is not None:
+                        self.first_of_group.add(episode.group, self.summary.episodes)
+                    self._hash.update(orjson.dumps(episode.to_plain(), option=orjson.OPT_SORT_KEYS))
+                    self.summary.add_episode(episode, reader_name, caveat)
+                    yield episode
         for path, unreadable in self.files.problems:
             self.summary.add_problem(_message(path, unreadable))
         self.summary.groups, self.summary.digest = len(self.first_of_group), self._hash.hexdigest()
         self._check_outcome()
 
-    def _episodes_in(self, file: LogFile) -> Iterator[LoggedEpisode]:
+    def _episodes_in(self, file: LogFile) -> Iterator[_Completed]:
         # Problems are held back until an episode has shown that the file is a log.
         problems: list[Unreadable] = []
         is_log = False
@@ -109,14 +125,14 @@ class LogReading:
         else:
             self.summary.add_problem(_message(file.path, first))
 
-    def _completed(self, reader: Reader, found: Found) -> LoggedEpisode:
-        """Apply the options to an episode, and count it."""
+    def _completed(self, reader: Reader, found: Found) -> _Completed:
+        """Apply the options to an episode."""
         episode, fields, caveat = found
         episode.file = valid_unicode(str(reader.path))
         supplied = set()
         if self._options.reward_field is not None:
             episode.reward = as_number(find(fields, self._options.reward_field))
-            episode.reward_is_verifiers = False
+            episode.reward_is_verifiers = episode.reward_is_last = False
             supplied.add("reward")
         if episode.reset is not None and not can_be_sent(episode.reset):
             episode.reset, caveat = None, Caveat(_UNSENDABLE_RESET, "reset")
@@ -126,15 +142,9 @@ class LogReading:
             else:
                 episode.reset = row
                 supplied.add("reset")
-        if episode.group is not None:
-            if not reader.groups_span_files and self.summary.files > 1:
-                episode.group += f" in file {self.summary.files}"
-            self.first_of_group.add(episode.group, self.summary.episodes)
-        self._hash.update(orjson.dumps(episode.to_plain(), option=orjson.OPT_SORT_KEYS))
-        self.summary.add_episode(
-            episode, reader.name, caveat.sentence if caveat and caveat.about not in supplied else None
-        )
-        return episode
+        if episode.group is not None and not reader.groups_span_files and self.summary.files > 1:
+            episode.group += f" in file {self.summary.files}"
+        return _Completed(reader.name, episode, caveat.sentence if caveat and caveat.about not in supplied else None)
 
     def _check_outcome(self) -> None:
         summary, options = self.summary, self._options
@@ -171,13 +181,34 @@ def summarize_logs(paths: Paths, options: RolloutOptions | None = None) -> LogSu
     return reading.summary
 
 
+def _without_stray_replies(found: Iterator[_Completed]) -> Iterator[_Completed]:
+    """Drop the text moves of a file that has a tool call. Its episodes without a call just gave an answer.
+
+    From the first text move on, the episodes wait on disk until a tool call or the end of the file settles that.
+    """
+    has_tool_calls = False
+    with closing(DiskMap()) as waiting:
+        for each in found:
+            has_tool_calls = any(call.name for call in each.episode.calls)
+            if waiting or (not has_tool_calls and each.format != OwnReader.name and each.episode.calls):
+                waiting.add(str(len(waiting)), pickle.dumps(each))
+            else:
+                yield each
+            if has_tool_calls:
+                break
+        for each in chain((pickle.loads(waiting.get(str(number))) for number in range(len(waiting))), found):
+            if has_tool_calls and each.format != OwnReader.name:
+                each.episode.calls = [call for call in each.episode.calls if call.text is None]
+            yield each
+
+
 def _read_file(path: Path, files: LogFiles) -> Iterator[tuple[Reader, Found] | Unreadable]:
     """Give each record to the first reader that recognizes it."""
     readers = [reader_class(path, files) for reader_class in READERS]
     with ExitStack() as stack:
         for reader in readers:
             stack.callback(reader.close)
-        for record in read_records(path, files.on_progress):
+        for record in files.records(path):
             if isinstance(record, Unreadable):
                 yield record
                 continue

@@ -1,10 +1,11 @@
-"""Splits a log file into records: the lines of JSONL, the items of a JSON document, or the rows of a Parquet file."""
+"""Splits a log file into records: the lines of JSONL, the items of a JSON document, rows of Parquet, or samples."""
 
 import codecs
 import gzip
 import io
 import json
 import re
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,6 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envusers.inputs.rollouts import parquet
+
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, zipfile
 
 MAX_RECORD_BYTES = 64 * 2**20
 """The limit for one line, and for a JSON document that is spread over lines. Each is parsed whole."""
@@ -48,6 +56,8 @@ def read_records(path: Path, on_progress: Callable[[], None]) -> Iterator[Record
             start = file.peek(4)
             if start.startswith(b"PAR1"):
                 records = _parquet_records(path)
+            elif start.startswith(b"PK\x03\x04"):
+                records = _inspect_samples(file)
             else:
                 stream = gzip.GzipFile(fileobj=file) if start.startswith(b"\x1f\x8b") else file
                 records = _text_records(stream, on_progress)
@@ -55,7 +65,7 @@ def read_records(path: Path, on_progress: Callable[[], None]) -> Iterator[Record
                 line = record.line
                 yield record
                 on_progress()
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, ZstdError):
         yield Unreadable(line + 1, "the compressed data is cut or damaged from here on; copy the file again")
     except OSError as error:
         yield Unreadable(line + 1, f"the file cannot be read ({error.strerror}); check the path and its permissions")
@@ -68,6 +78,22 @@ def _parquet_records(path: Path) -> Iterator[Record | Unreadable]:
             yield Record(number, row)
     except parquet.ParquetError as error:
         yield Unreadable(number + 1, str(error))
+
+
+def _inspect_samples(file: io.BufferedReader) -> Iterator[Record | Unreadable]:
+    """An `.eval` log is a zip archive. A sample's number counts as its line."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            # A sample that was tried again is there twice, and its name stands for the later one.
+            names = dict.fromkeys(name for name in archive.namelist() if re.fullmatch(r"samples/.*\.json", name))
+            if not names:
+                yield Unreadable(1, "the zip archive has no samples of Inspect; unpack it, and give the logs in it")
+            for number, name in enumerate(names, 1):
+                with archive.open(name) as member:
+                    content = member.read(MAX_RECORD_BYTES + 1)
+                yield from (record._replace(line=number) for record in _document_records(content))
+    except (RuntimeError, ValueError) as error:  # It is encrypted, or uses a feature that Python lacks.
+        raise zipfile.BadZipFile from error
 
 
 def _text_records(stream: BufferedIOBase, on_progress: Callable[[], None]) -> Iterator[Record | Unreadable]:

@@ -45,10 +45,12 @@ class LogSummary:
         """How many files gave episodes."""
         self.episodes = 0
         self.calls = 0
+        self.text_moves = 0
+        """How many of the calls are plain text."""
         self.tools: Counter[str] = Counter()
         """The calls of each tool."""
         self.turns = Spread()
-        """The policy's replies that have calls, for each episode."""
+        """The policy's replies that have calls or are moves, for each episode."""
         self.rewards = Spread()
         self.think_s = Spread()
         self.duration_s = Spread()
@@ -92,7 +94,7 @@ class LogSummary:
         self.formats[format_name] += 1
         self.episodes += 1
         self.episodes_with_reset += episode.reset is not None
-        self.episodes_without_calls += not episode.calls
+        self.episodes_without_calls += not episode.calls and episode.final_answer is None
         self.final_answers += episode.final_answer is not None
         self.cut_episodes += episode.cut
         self.malformed_calls += episode.malformed_calls
@@ -108,6 +110,7 @@ class LogSummary:
                 self.tools[call.name] += 1
             if not call.same_turn:
                 self.think_s.add(call.think_s)
+            self.text_moves += call.text is not None
             self.refused_calls += call.refused
             self.untyped_calls += call.untyped
             self.comparable_results += call.result_digest not in (None, UNKNOWN_RESULT)
@@ -151,7 +154,7 @@ class LogSummary:
         """Say what the logs lack that a replay needs or could use."""
         episodes, calls = (self.episodes, "episode"), (self.calls, "call")
         return self.missing_for_rewards() + _sentences(
-            (self.episodes_without_calls, episodes, "There is no call to play in {}."),
+            (self.episodes_without_calls, episodes, "There is no call to play and no answer to verify in {}."),
             (
                 int(self.turns.total) - self.think_s.count,
                 (int(self.turns.total), "turn"),
@@ -163,7 +166,7 @@ class LogSummary:
                 "The arguments of {} are text without types, because the log has no schema for the tool.",
             ),
             (
-                self.calls - self.comparable_results,
+                max(0, self.calls - self.text_moves - self.comparable_results),
                 calls,
                 "The result of {} is missing or shortened, so a live result cannot be compared with it.",
             ),
@@ -178,6 +181,7 @@ class LogSummary:
             "episodes": self.episodes,
             "groups": self.groups,
             "calls": self.calls,
+            "text_moves": self.text_moves,
             "tools": dict(self.tools.most_common()),
             "turns": self.turns.to_plain(),
             "reward": self.rewards.to_plain(),

@@ -1,6 +1,7 @@
 """Each format gives the policy's own calls, and what the log knows of the task, the reward and the time."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -9,6 +10,8 @@ from envusers.core.errors import SetupError
 from envusers.inputs.rollouts.argument_types import type_arguments
 from envusers.inputs.rollouts.digests import digest_result, results_differ
 from envusers.inputs.rollouts.episodes import LoggedCall
+from envusers.inputs.rollouts.records import zipfile
+from envusers.inputs.rollouts.tool_names import ServerTools
 
 ADD = ("add", {"n": 2})
 
@@ -57,6 +60,43 @@ STEP = {
     "tool_calls": [{"tool_call_id": "c", "function_name": "add", "arguments": {"n": 2}}],
     "observation": {"results": [{"content": "7"}]},
 }
+SAMPLE = {
+    "id": "a",
+    "epoch": 1,
+    "target": "7",
+    "scores": {"match": {"value": "P"}},
+    "messages": [
+        assistant({"id": "b", "function": "earlier", "arguments": {}}, source="input"),
+        assistant({"id": "c", "function": "add", "arguments": {"n": 2}}),
+        tool("7", "c") | {"id": "message", "function": "add"},
+    ],
+}
+OLDER_EVENTS = [
+    {"id": 0, "source": "user", "action": "message", "args": {"content": "Add."}},
+    {
+        "id": 1,
+        "source": "agent",
+        "action": "call_tool_mcp",
+        "args": {},
+        "tool_call_metadata": {
+            "tool_call_id": "c",
+            "model_response": {"choices": [{"message": assistant(function("other", id="b"), function())}]},
+        },
+    },
+    {"id": 2, "source": "agent", "observation": "mcp", "cause": 1, "content": "7", "extras": {}},
+    {"id": 3, "source": "agent", "action": "finish", "args": {}, "message": "Done."},
+]
+SDK_EVENTS = [
+    {"kind": kind, "timestamp": f"2026-01-01T00:00:0{2 * number}", "source": source, "tool_call_id": "c", **more}
+    for number, (kind, source, more) in enumerate(
+        [
+            ("MessageEvent", "user", {"llm_message": {"content": "Add."}}),
+            ("ActionEvent", "agent", {"tool_name": "add", "action": {"n": 2, "kind": "AddAction"}}),
+            ("ObservationEvent", "environment", {"observation": {"content": [{"type": "text", "text": "7"}]}}),
+            ("ActionEvent", "agent", {"tool_name": "finish", "action": {"message": "Done."}}),
+        ]
+    )
+]
 
 
 @pytest.mark.parametrize(
@@ -107,6 +147,42 @@ STEP = {
         ),
         ("atif", None, {"schema_version": "ATIF-v1.6", "steps": [STEP | {"is_copied_context": True}, STEP]}),
         (
+            "tau_bench",
+            1,
+            {"task_id": 0, "reward": 1, "info": {"reward_info": {}}, "traj": [assistant(function()), tool("7", "c")]},
+        ),
+        (
+            "tau2_bench",
+            1,
+            {
+                "simulations": [
+                    {
+                        "termination_reason": "user_stop",
+                        "reward_info": {"reward": 1},
+                        "messages": [
+                            assistant({"id": "c", "name": "add", "arguments": {"n": 2}}),
+                            {"role": "tool", "id": "c", "content": "7"},
+                            {"role": "user", "tool_calls": [{"id": "u", "name": "reboot", "arguments": {}}]},
+                            {"role": "tool", "id": "u", "content": "8"},
+                        ],
+                    }
+                ]
+            },
+        ),
+        ("inspect", 0.5, {"eval": {}, "samples": [SAMPLE]}),
+        ("openhands", 1, {"history": OLDER_EVENTS, "report": {"resolved": True}}),
+        ("openhands", None, OLDER_EVENTS),
+        ("openhands", None, SDK_EVENTS),
+        (
+            "skyrl",
+            1,
+            {
+                "input_prompt": TAG,
+                "output_response": f"{TAG}<|im_end|>\n<|im_start|>user\n<tool_response>7</tool_response><|im_end|>",
+                "score": [0, 0.25, 0.75],
+            },
+        ),
+        (
             "openenv",
             1,
             {
@@ -144,7 +220,6 @@ def test_parallel_calls_share_a_turn_and_results_find_them_by_id(write, read):
         ('<tool_call>{"name": "say", "arguments": {"text": "</tool_call>"}}</tool_call>', 1, 0, 0, False),
         ("<tool_call>add<arg_key>n</arg_key><arg_value>2</arg_value></tool_call>", 1, 0, 0, False),
         ("<tool_call><function=add><parameter=n>2</tool_call>", 1, 0, 0, False),
-        ("No call is needed.", 0, 0, 0, False),
     ],
 )
 def test_tags_are_counted_and_never_repaired(write, read, text, calls, malformed, unrun, cut):
@@ -301,3 +376,120 @@ def test_parquet_is_read_with_its_extra_and_names_the_extra_without_it(read, tmp
 )
 def test_results_are_compared_by_what_they_say(logged, live, differs):
     assert results_differ(digest_result(logged), live) is differs
+
+
+def says(text, role="assistant"):
+    return {"role": role, "content": text}
+
+
+GAME = [says("crane"), says("no", "user"), says("story")]
+CHAT_ML = "crane<|im_end|>\n<|im_start|>user\nno<|im_end|>\n<|im_start|>assistant\nstory<|im_end|>"
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": [says("earlier")], "completion": GAME},
+        {"calls": [{"text": "crane"}, {"text": "story"}]},
+        gym(*GAME),
+        verl("crane\nuser\nno\nassistant\nstory"),
+        {"task": {}, "nodes": [{"message": message, "sampled": True} for message in GAME]},
+        {"input_prompt": "", "output_response": CHAT_ML},
+    ],
+)
+def test_in_a_log_without_tool_calls_each_reply_is_a_move(write, read, record):
+    [episode], summary = read(write("log.jsonl", record))
+    assert ([call.text for call in episode.calls], episode.final_answer) == (["crane", "story"], "story")
+    assert (summary.to_plain()["text_moves"], summary.turns.total) == (2, 2)
+
+
+def test_in_a_log_with_a_tool_call_a_reply_is_only_an_answer(write, read):
+    answers = [{"messages": [says(text)]} for text in "abc"]
+    with_call = {"messages": [assistant(function()), tool("7"), says("It is 7.")]}
+    episodes, summary = read(write("log.jsonl", *answers[:2], with_call, answers[2]))
+    assert [(len(e.calls), e.final_answer) for e in episodes] == [(0, "a"), (0, "b"), (1, "It is 7."), (0, "c")]
+    assert summary.text_moves == 0
+
+
+def test_the_openenv_taskset_of_verifiers_gives_its_reset_and_actions(write, read):
+    nodes = [{"message": says(text), "sampled": True} for text in ('```json\n{"move": 3}\n```', " crane\n")]
+    record = {"task": {"data": {"use_docker": False, "reset": {"seed": 4}}}, "traces": [{"nodes": nodes}]}
+    [e], _ = read(write("traces.jsonl", record))
+    assert (e.reset, e.calls) == ({"seed": 4}, [LoggedCall(action={"move": 3}), LoggedCall(text="crane")])
+
+
+@pytest.mark.parametrize("keeps_tokens", [True, False])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<seed:tool_call><function=add><parameter=n>2</parameter><parameter=to>a, b</parameter></function>",
+        '<minimax:tool_call><invoke name="add"><parameter name="n">2</parameter><parameter name="to">a, b</parameter>'
+        "</invoke></minimax:tool_call>",
+        '<DSMLinvoke name="add"><DSMLparameter name="n" string="false">2</DSMLparameter>'
+        '<DSMLparameter name="to" string="true">a, b</DSMLparameter></DSMLinvoke>',
+        "<|start|>assistant<|channel|>commentary to=functions.add <|constrain|>json<|message|>"
+        '{"n": 2, "to": "a, b"}<|call|><|start|>functions.add to=assistant<|channel|>commentary<|message|>{}<|end|>',
+        '<|tool_call_begin|>functions.add:0<|tool_call_argument_begin|>{"n": 2, "to": "a, b"}<|tool_call_end|>'
+        "## Return of functions.add:0\n{}",
+        '<|tool_call>call:add{n:2,to:<|"|>a, b<|"|>}<tool_call|>',
+    ],
+)
+def test_the_calls_of_other_model_families_are_read_with_or_without_special_tokens(write, read, text, keeps_tokens):
+    text = text.replace("DSML", "\uff5cDSML\uff5c" * keeps_tokens)
+    text = text if keeps_tokens else re.sub(r"<\|[^>]*>|<tool_call\|>", "", text)
+    [episode], summary = read(write("1.jsonl", verl(f"{text} Once more. {text}")))
+    assert (calls_of(episode), summary.turns.total) == ([("add", {"n": 2, "to": "a, b"})] * 2, 2)
+
+
+def test_an_eval_archive_of_inspect_is_read_and_a_damaged_one_is_named(read, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "log.eval", "w", zipfile.ZIP_ZSTANDARD) as archive:
+        archive.writestr("header.json", "{}")
+        for epoch in (1, 2):
+            archive.writestr(f"samples/a_epoch_{epoch}.json", json.dumps(SAMPLE | {"epoch": epoch}))
+    assert [(calls_of(e), e.group, e.line) for e in read(tmp_path)[0]] == [([ADD], "a", 1), ([ADD], "a", 2)]
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(SetupError, match="cut or damaged"):
+        read(path)
+
+
+def test_a_folder_of_openhands_events_is_one_episode(write, read, tmp_path):
+    for number, event in enumerate(SDK_EVENTS):
+        write(f"conversation/events/event-{number:05}-ab-{9 - number}.json", event)
+    [e], _ = read(tmp_path)
+    assert (calls_of(e), e.calls[0].think_s, e.final_answer) == ([ADD], 2, "Done.")
+
+
+def test_the_steps_of_a_harbor_trial_are_one_episode_in_their_order(write, read, tmp_path):
+    for name in ("build", "plan"):
+        step = {"source": "agent", "tool_calls": [{"function_name": name}]}
+        write(f"trial/steps/{name}/agent/trajectory.json", {"schema_version": "ATIF-v1.6", "steps": [step]})
+    result = {"task_name": "sum", "verifier_result": {"rewards": {"reward": 0.5}}}
+    write("trial/result.json", result | {"step_results": [{"step_name": "plan"}, {"step_name": "build"}]})
+    [e], _ = read(tmp_path)
+    assert ([call.name for call in e.calls], e.reset, e.reward) == (["plan", "build"], {"task_name": "sum"}, 0.5)
+
+
+def test_the_log_of_the_agent_world_model_server_has_its_task_and_verdict(write, read):
+    steps = [
+        {"action": "list_tools"},
+        {"action": "call_tool", "tool_name": "add", "arguments": {"n": 2}, "success": True, "result": "7"},
+        {"action": "verify", "arguments": {"verifier_mode": "code"}, "reward": 1},
+    ]
+    [e], _ = read(write("trajectory.json", {"scenario": "shop", "task_idx": 3, "trajectory": steps}))
+    assert calls_of(e) == [ADD, ("verify", {"verifier_mode": "code"})]
+    assert (e.reset, e.reward) == ({"scenario": "shop", "task_idx": 3}, 1)
+
+
+@pytest.mark.parametrize(
+    ("logged", "accepted", "served"),
+    [
+        ("mcp__shop__get_cart", [], "get_cart"),
+        ("shop_get_cart", ["shop_cart"], "get_cart"),
+        ("empty_cart", [], "empty_cart"),
+        ("empty_cart", ["empty_cart", "cart"], "empty_cart"),
+        ("bash_command", [], "bash"),
+        ("mark_task_complete", [], None),
+    ],
+)
+def test_a_logged_name_finds_its_tool_and_never_another(logged, accepted, served):
+    assert ServerTools({"cart", "get_cart", "bash"}, accepted).name_for(logged) == served

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import BadRecord, Caveat, Fields, Found, Reader
-from envusers.inputs.rollouts.values import as_list, as_number, as_object, find, objects_in, seconds_between
+from envusers.inputs.rollouts.values import as_list, as_number, as_object, find, objects_in, seconds_between, text_of
 
 _SUBAGENTS = Caveat("The agent handed work to subagents in {}. Their calls are left out.")
 
@@ -20,16 +20,23 @@ class AtifReader(Reader):
     def read(self, record: Fields, line: int) -> Iterator[Found]:
         if not record["schema_version"].startswith("ATIF-v1.") or not isinstance(record.get("steps"), list):
             raise BadRecord("only version 1 of ATIF, with a list of `steps`, can be read; convert the log to that")
-        steps, is_whole = self._steps(record)
+        trial, parts = self._trial(record)
+        steps: list[Fields] = []
+        is_whole = True
+        for path, part in parts:
+            more, has_all = self._steps(path, part)
+            # An agent that resumes its conversation logs the earlier steps again.
+            steps += more[len(steps) :] if more[: len(steps)] == steps else more
+            is_whole &= has_all
         calls = CallCollector()
         for previous, step in zip([{}, *steps], steps, strict=False):
             if step.get("source") == "agent":
                 calls.begin_turn()
                 calls.think(seconds_between(previous.get("timestamp"), step.get("timestamp")))
+                calls.say(text_of(step.get("message")))
                 _add_calls(step, calls)
             elif step.get("tool_calls"):
                 raise BadRecord('a step has `tool_calls`, and its `source` is not "agent"; correct the source')
-        trial = self._trial_result()
         rewards = as_object(find(trial, "verifier_result.rewards"))
         episode = calls.episode(
             line,
@@ -46,25 +53,31 @@ class AtifReader(Reader):
         )
         yield Found(episode, trial | record, _SUBAGENTS if delegates else None)
 
-    def _steps(self, part: Fields) -> tuple[list[Fields], bool]:
+    def _steps(self, path: Path, part: Fields) -> tuple[list[Fields], bool]:
         """The steps of this file and of those that continue it, and whether all of those files were there."""
         steps: list[Fields] = []
-        read_names = {self.path.name}
+        read_names = {path.name}
         while part:
             steps += [step for step in objects_in(part.get("steps")) if not step.get("is_copied_context")]
             if not (reference := part.get("continued_trajectory_ref")):
                 return steps, True
             # A log must not make envusers read files outside its folder.
             name = os.path.basename(str(reference))
-            part = {} if name in read_names else self.files.companion(self.path.parent / name)
+            part = {} if name in read_names else self.files.companion(path.parent / name)
             read_names.add(name)
         return steps, False
 
-    def _trial_result(self) -> Fields:
-        folder = self.path.parent
-        if os.path.basename(os.path.abspath(folder)) == "agent":
-            folder = Path(os.path.normpath(folder / ".."))
-        return self.files.companion(folder / "result.json")
+    def _trial(self, record: Fields) -> tuple[Fields, list[tuple[Path, Fields]]]:
+        """Return the trial's result, and its trajectories in order. The steps of a multi-step trial share one env."""
+        folder = Path(os.path.abspath(self.path)).parent
+        folder = folder.parent if folder.name == "agent" else folder
+        if folder.parent.name == "steps":
+            trial = self.files.companion(folder.parent.parent / "result.json")
+            names = [os.path.basename(str(step.get("step_name"))) for step in objects_in(trial.get("step_results"))]
+            names = names or sorted(os.listdir(folder.parent))
+            paths = [folder.parent / name / "agent" / self.path.name for name in names]
+            return trial, [(path, self.files.companion(path)) for path in paths]
+        return self.files.companion(folder / "result.json"), [(self.path, record)]
 
 
 def _add_calls(step: Fields, calls: CallCollector) -> None:

@@ -9,7 +9,7 @@ from envusers.inputs.rollouts.argument_types import type_arguments
 from envusers.inputs.rollouts.digests import digest_result
 from envusers.inputs.rollouts.episodes import LoggedCall, LoggedEpisode
 from envusers.inputs.rollouts.formats.reader import BadRecord
-from envusers.inputs.rollouts.values import as_key, as_seconds, can_be_sent, decoded, text_of
+from envusers.inputs.rollouts.values import as_key, as_seconds, can_be_sent, decoded, text_of, valid_unicode
 
 MAX_NAME_LENGTH = 256
 MAX_CALLS = 100_000
@@ -39,6 +39,8 @@ class CallCollector:
         # A malformed call waits too, as None, because agents answer it with an error of their own.
         self._waiting: OrderedDict[object, LoggedCall | None] = OrderedDict()
         self._waiting_from_earlier_turns: dict[object, LoggedCall | None] = {}
+        self._replies: list[LoggedCall] = []
+        self._thought_before_reply_s = 0.0
         self.is_cut = False
 
     def begin_turn(self) -> None:
@@ -65,6 +67,15 @@ class CallCollector:
             call.think_s = 0.0
         self._calls.append(call)
         check_call_count(len(self._calls) + self._malformed)
+
+    def say(self, text: str) -> None:
+        """Add what the policy wrote in a reply. These are the episode's moves if it has no call."""
+        if not text.strip():
+            return
+        think_s = None if self._think_s is None else as_seconds(self._think_s - self._thought_before_reply_s)
+        self._thought_before_reply_s = self._think_s or 0.0
+        self._replies.append(LoggedCall(text=valid_unicode(text), think_s=think_s))
+        check_call_count(len(self._replies))
 
     def count_malformed(self) -> None:
         self._malformed += 1
@@ -102,7 +113,8 @@ class CallCollector:
 
     def episode(self, line: int, *, cut: bool = False, **fields: Any) -> LoggedEpisode:
         return LoggedEpisode(
-            self._calls,
+            self._calls if self._calls or self._malformed or self._unrun else self._replies,
+            final_answer=self._replies[-1].text if self._replies else None,
             cut=cut or self.is_cut,
             malformed_calls=self._malformed,
             unrun_calls=self._unrun,

@@ -5,7 +5,7 @@ from typing import Any
 from envusers.inputs.rollouts.formats import tags
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import BadRecord
-from envusers.inputs.rollouts.values import as_list, as_object, decoded, objects_in, text_of
+from envusers.inputs.rollouts.values import as_list, as_object, decoded, objects_in, seconds_between, text_of
 
 
 def read_conversation(conversation: Any) -> CallCollector:
@@ -13,14 +13,22 @@ def read_conversation(conversation: Any) -> CallCollector:
     if isinstance(conversation, str) and not isinstance(decoded(conversation), list):
         return tags.read_transcript(conversation)
     calls = CallCollector()
+    last_timestamp = None
     for message in messages_in(conversation):
-        if message.get("role") != "assistant":
-            add_results(message, calls)
-            continue
-        calls.begin_turn()
-        if not message.get("is_demo"):
-            add_calls(message, calls)
+        if message.get("role") == "assistant":
+            calls.think(seconds_between(last_timestamp, message.get("timestamp")))
+        add_message(message, calls)
+        last_timestamp = message.get("timestamp")
     return calls
+
+
+def add_message(message: dict[str, Any], calls: CallCollector) -> None:
+    if message.get("role") != "assistant":
+        add_results(message, calls)
+        return
+    calls.begin_turn()
+    if not message.get("is_demo"):
+        add_calls(message, calls)
 
 
 def messages_in(conversation: Any) -> list[dict[str, Any]]:
@@ -29,18 +37,21 @@ def messages_in(conversation: Any) -> list[dict[str, Any]]:
 
 
 def add_calls(message: dict[str, Any], calls: CallCollector) -> None:
-    """Add the calls in a message of the policy. Tags count only in a message that has no structured calls."""
+    """Add the text and calls of a policy's message. Tags count only in a message that has no structured calls."""
     listed = decoded(message.get("tool_calls") or message.get("function_call")) or []
     entries = [as_object(decoded(entry)) for entry in (listed if isinstance(listed, list) else [listed])]
-    blocks = _tool_use_blocks(message)
+    blocks, text = _tool_use_blocks(message), text_of(message.get("content"))
+    calls.say(text)
     for entry in entries:
         function = as_object(decoded(entry.get("function"))) or entry
-        calls.add(tool_call(function.get("name"), function.get("arguments", function.get("args"))), entry.get("id"))
+        # Inspect puts the name itself under `function`, and notes arguments that it could not parse.
+        name = None if entry.get("parse_error") else function.get("name", entry.get("function"))
+        calls.add(tool_call(name, function.get("arguments", function.get("args"))), entry.get("id"))
     if not entries:
         for block in blocks:
             calls.add(tool_call(block.get("name"), block.get("input")), block.get("id"))
     if not (entries or blocks):
-        tags.add_calls_in(text_of(message.get("content")), calls)
+        tags.add_calls_in(text, calls)
 
 
 def _tool_use_blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
@@ -51,7 +62,7 @@ def add_results(message: dict[str, Any], calls: CallCollector) -> None:
     """Add the results in a message that is not the policy's. Raises BadRecord for calls under an unknown role."""
     content = message.get("content")
     if message.get("role") in ("tool", "function"):
-        calls.answer(content, message.get("tool_call_id") or None)
+        calls.answer(content, message.get("tool_call_id") or None, refused=True if message.get("error") else None)
     elif message.get("role") == "user":
         tags.add_results_in(text_of(content), calls)
         for block in objects_in(content):

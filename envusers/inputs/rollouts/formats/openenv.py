@@ -25,6 +25,7 @@ class OpenEnvReader(Reader):
             line,
             reset=as_object(record.get("task")) or None,
             reward=as_number(record.get("reward")),
+            reward_is_last=True,
             cut=bool(find(record, "metrics.truncated")),
         )
         yield Found(episode, record)

@@ -8,7 +8,15 @@ from envusers.inputs.rollouts.digests import digest_result
 from envusers.inputs.rollouts.episodes import CALL_KEYS, EPISODE_KEYS, LoggedCall, LoggedEpisode
 from envusers.inputs.rollouts.formats.calls import check_call_count, tool_call
 from envusers.inputs.rollouts.formats.reader import BadRecord, Fields, Found, Reader
-from envusers.inputs.rollouts.values import as_key, as_number, as_seconds, can_be_sent, valid_unicode
+from envusers.inputs.rollouts.values import (
+    as_key,
+    as_list,
+    as_number,
+    as_object,
+    as_seconds,
+    can_be_sent,
+    valid_unicode,
+)
 from envusers.workload.think import MAX_THINK_S
 
 _DIGEST = re.compile(r"[0-9a-f]{16}|unknown")
@@ -20,15 +28,18 @@ def _of_type(kind: type) -> Callable[[Any], Any]:
 
 
 _FLAG = _of_type(bool), "true or false"
+_TEXT = (lambda value: valid_unicode(value) if isinstance(value, str) else None), "text"
 _SECONDS = as_seconds, f"a number of seconds from 0 to {MAX_THINK_S:,.0f}"
 _COUNT = (lambda value: value if type(value) is int and 0 <= value < 2**32 else None), "a count"
 _OPTIONAL_KEYS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "reset": (_of_type(dict), "an object"),
     "reward": (as_number, "a finite number"),
     "group": (as_key, "text or a number"),
-    "final_answer": (lambda value: valid_unicode(value) if isinstance(value, str) else None, "text"),
+    "final_answer": _TEXT,
+    "text": _TEXT,
     "cut": _FLAG,
     "reward_is_verifiers": _FLAG,
+    "reward_is_last": _FLAG,
     "duration_s": _SECONDS,
     "malformed_calls": _COUNT,
     "unrun_calls": _COUNT,
@@ -49,17 +60,19 @@ class OwnReader(Reader):
     groups_span_files = True
 
     def recognizes(self, record: Fields) -> bool:
-        return isinstance(record.get("calls"), list)
+        return isinstance(record.get("calls"), list) or record.keys() >= {"reset", "final_answer"}
 
     def read(self, record: Fields, line: int) -> Iterator[Found]:
-        check_call_count(len(record["calls"]))
+        check_call_count(len(entries := as_list(record.get("calls"))))
         episode = LoggedEpisode([], line=line)
         _set_optional_keys(episode, record, EPISODE_KEYS, "the episode")
-        for number, entry in enumerate(record["calls"], 1):
-            if not isinstance(entry, dict) or (entry.get("name") is None) == (entry.get("action") is None):
-                raise BadRecord(f"call {number} must be an object with `name` and `arguments`, or else with `action`")
-            if entry.get("action") is None:
+        for number, entry in enumerate(entries, 1):
+            if sum(as_object(entry).get(key) is not None for key in ("name", "action", "text")) != 1:
+                raise BadRecord(f"call {number} must be an object with `name` and `arguments`, or `action`, or `text`")
+            if entry.get("name") is not None:
                 call = tool_call(entry["name"], entry.get("arguments"))
+            elif entry.get("text") is not None:
+                call = LoggedCall()
             elif isinstance(entry["action"], dict):
                 call = LoggedCall(action=entry["action"]) if can_be_sent(entry["action"]) else None
             else:
@@ -71,6 +84,8 @@ class OwnReader(Reader):
                 if entry.get("result") is not None:
                     call.result_digest = digest_result(entry["result"])
                 episode.calls.append(call)
+        if episode.final_answer is None and episode.calls:
+            episode.final_answer = episode.calls[-1].text
         yield Found(episode, record)
 
 

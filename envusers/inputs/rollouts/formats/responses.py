@@ -18,7 +18,6 @@ from envusers.inputs.rollouts.values import (
     decoded,
     objects_in,
     text_of,
-    valid_unicode,
 )
 
 _NO_INPUTS = Caveat(
@@ -47,13 +46,11 @@ class ResponsesReader(Reader):
         if is_incomplete:
             calls.drop_waiting()
         task = self._task_of(record)
-        answers = [text_of(item.get("content")) for item in items if item.get("role") == "assistant"]
         episode = calls.episode(
             line,
             reset=task or ({"responses_create_params": request} if request else None),
             reward=as_number(record.get("reward")),
             group=as_key(record.get("_ng_task_index")),
-            final_answer=valid_unicode(answers[-1]) if answers else None,
             cut=is_incomplete or bool(response.get("error")) or record.get("truncated") is True,
         )
         yield Found(episode, (task or {}) | record, _NO_INPUTS if request and task is None else None)
@@ -95,9 +92,11 @@ def _calls_in(items: list[Fields]) -> CallCollector:
             calls.add(tool_call(item.get("name"), item.get("arguments")), item.get("call_id"))
         elif kind == "function_call_output":
             calls.answer(item.get("output"), item.get("call_id"))
-        elif item.get("role") == "assistant" and not has_structured_calls:
-            calls.begin_turn()
-            tags.add_calls_in(text_of(item.get("content")), calls)
+        elif item.get("role") == "assistant":
+            calls.say(text := text_of(item.get("content")))
+            if not has_structured_calls:
+                calls.begin_turn()
+                tags.add_calls_in(text, calls)
         elif item.get("role") == "user":
             tags.add_results_in(text_of(item.get("content")), calls)
         previous_kind = kind

@@ -3,6 +3,7 @@
 import re
 
 from envusers.inputs.rollouts.episodes import LoggedCall
+from envusers.inputs.rollouts.formats import dialects
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.values import as_object, decoded
 
@@ -24,6 +25,8 @@ def add_calls_in(text: str, calls: CallCollector) -> None:
     """Add the calls in one reply of the policy."""
     for match in _CALLS.finditer(text):
         _add_call(match, calls)
+    if "<tool_call>" not in text:
+        dialects.add_calls_in(text, calls)
 
 
 def add_results_in(text: str, calls: CallCollector) -> None:
@@ -35,7 +38,11 @@ def read_transcript(text: str) -> CallCollector:
     """The calls in a whole episode that was decoded into one string, with its results in `<tool_response>` tags."""
     calls = CallCollector()
     has_results = turn_has_results = False
+    reply_start = 0
     for match in _TRANSCRIPT.finditer(text):
+        if match["result"] is None and match["call"] is None:
+            calls.say(text[reply_start : match.start()].strip("\n"))
+        reply_start = match.end()
         if match["result"] is not None:
             has_results = turn_has_results = True
             calls.answer(match["result"] if match["whole"] else f"{match['result']}...(truncated)")
@@ -50,8 +57,11 @@ def read_transcript(text: str) -> CallCollector:
             _add_call(match, calls)
     if turn_has_results:
         calls.drop_waiting()
+    calls.say(text[reply_start:].removeprefix("\nassistant\n").strip("\n"))
     # The trainer stopped at a limit, either before the last calls or before their results. They are kept.
     calls.is_cut |= has_results and calls.waiting > 0
+    if "<tool_call>" not in text:
+        dialects.add_calls_in(text, calls)
     return calls
 
 

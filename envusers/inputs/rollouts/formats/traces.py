@@ -1,12 +1,23 @@
 """The `traces.jsonl` of current verifiers and prime-rl, in which messages are the nodes of a tree."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from envusers.inputs.rollouts.episodes import LoggedCall
 from envusers.inputs.rollouts.formats.calls import CallCollector
 from envusers.inputs.rollouts.formats.messages import add_calls, add_results
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
 from envusers.inputs.rollouts.formats.schemas import find_schemas
-from envusers.inputs.rollouts.values import as_key, as_number, as_object, find, objects_in, seconds_between
+from envusers.inputs.rollouts.values import (
+    as_key,
+    as_number,
+    as_object,
+    can_be_sent,
+    decoded,
+    find,
+    objects_in,
+    seconds_between,
+)
 
 _LIMITS = ("max_turns", "max_input_tokens", "max_output_tokens", "max_total_tokens", "compaction_failed")
 
@@ -35,7 +46,22 @@ class TracesReader(Reader):
                 or find(model_calls, "-1.finish_reason") == "length",
                 duration_s=seconds_between(find(trace, "timing.agent.start"), find(trace, "timing.agent.end")),
             )
+            task = episode.reset or {}
+            if "use_docker" in task and isinstance(task.get("reset"), dict):
+                episode.reset, episode.calls = task["reset"], [_as_openenv_move(call) for call in episode.calls]
             yield Found(episode, trace | record)
+
+
+def _as_openenv_move(call: LoggedCall) -> LoggedCall:
+    """verifiers' OpenEnv taskset sends a reply that is a JSON object, in a code fence or not, as the action."""
+    if call.text is None:
+        return call
+    text = call.text.strip()
+    if text.startswith("```") and text.endswith("```"):
+        text = text.partition("\n")[2].rpartition("\n")[0].strip()
+    if isinstance(action := decoded(text), dict) and can_be_sent(action):
+        return replace(call, text=None, action=action)
+    return replace(call, text=text)
 
 
 def _calls_in(trace: Fields, model_calls: list[Fields]) -> CallCollector:
