@@ -1,4 +1,4 @@
-"""This module finds the point at which a sequence of yes-or-no values changes, and how likely that is by chance."""
+"""Finds the point at which a sequence of yes-or-no values changes, and how likely that is by chance."""
 
 import math
 from collections.abc import Collection, Sequence

@@ -1,12 +1,11 @@
-"""This module notices when many sessions are lost within one second, which points to a cause that they share."""
+"""Notices when many sessions are lost within one second, which points to a cause that they share."""
 
 import math
 from collections import deque
 from collections.abc import Iterator
 
-from envusers.core.findings import RunWarning
+from envusers.core.findings import Finding, finding
 from envusers.core.records import EpisodeRecord
-from envusers.core.warnings import warning
 
 _WINDOW_S = 1.0
 _LEAST_SESSIONS = 5
@@ -35,14 +34,14 @@ class SessionDrops:
         if len(self._recent_s) > self._most:
             self._most, self._most_at_s = len(self._recent_s), self._recent_s[0]
 
-    def warnings(self, peak_sessions: int) -> Iterator[RunWarning]:
+    def warnings(self, peak_sessions: int) -> Iterator[Finding]:
         most, others = self._most, self._drops - self._most
         if most >= max(_LEAST_SESSIONS, _LEAST_SHARE_OF_PEAK * peak_sessions) and self._stands_out(peak_sessions):
-            yield warning(
+            yield finding(
                 "sessions_dropped_together",
                 f"{most:,} sessions were lost within one second, {self._most_at_s:,.1f} s into the run, and {others:,} "
-                "in all the rest of it. Look at that moment for a cause that they share, such as a restart, an OOM "
-                "kill, a proxy's timeout, or a blocked event loop that missed its pings.",
+                "in all the rest of it.",
+                count=most,
             )
 
     def _stands_out(self, peak_sessions: int) -> bool:

@@ -2,15 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from envusers.analysis.drops import SessionDrops
 from envusers.analysis.failure_causes import FailureCauses
 from envusers.analysis.returns import ReturnHistory
 from envusers.core.errors import FAILURE_KINDS
-from envusers.core.findings import RunWarning
+from envusers.core.findings import Finding
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES, EpisodeRecord
+from envusers.core.results import EpisodeFigures, FailedEpisode
 from envusers.core.tally import bounded
 
 LISTED_FAILURES = 20
@@ -28,7 +28,7 @@ class EpisodeTotals:
         self.turns_planned = 0
         """The number of turns that were planned for the ok episodes."""
         self.causes = FailureCauses()
-        self.failed_episodes: list[dict[str, Any]] = []
+        self.failed_episodes: list[FailedEpisode] = []
         self.labels: dict[str, dict[str, int]] = {}
         self.hosts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.damaged_groups: set[int] = set()
@@ -64,7 +64,9 @@ class EpisodeTotals:
         if self._group_size > 1:
             self.damaged_groups.add(record["group"])
         if len(self.failed_episodes) < LISTED_FAILURES:
-            self.failed_episodes.append({key: record.get(key) for key in ("index", "scenario", "host")} | {**failure})
+            self.failed_episodes.append(
+                {"index": record["index"], "scenario": record.get("scenario"), "host": record.get("host"), **failure}
+            )
 
     def failures_by_kind(self) -> dict[str, int]:
         """Return the number of failures of each kind, including the kinds that have not occurred."""
@@ -73,13 +75,13 @@ class EpisodeTotals:
             failures[row["kind"]] += row["count"]
         return failures
 
-    def warnings(self, started: int, peak_sessions: int) -> list[RunWarning]:
+    def warnings(self, started: int, peak_sessions: int) -> list[Finding]:
         all_ended = self.outcomes.total() - self.outcomes["incomplete"] == started
         return [*self._return_history.warnings(all_ended=all_ended), *self._drops.warnings(peak_sessions)]
 
-    def summarise(self, started: int, groups: int) -> dict[str, Any]:
+    def summarise(self, started: int, groups: int) -> EpisodeFigures:
         """The summary's keys that come from episodes. Those that have not ended count as incomplete."""
-        episodes = {outcome: self.outcomes[outcome] for outcome in OUTCOMES}
+        episodes: dict[str, int] = {outcome: self.outcomes[outcome] for outcome in OUTCOMES}
         episodes["incomplete"] += started - self.outcomes.total()
         returns = self.returns.statistics()
         return {

@@ -29,8 +29,7 @@ class FailureCauses:
         self._causes: dict[tuple[str, FailureKind, str, str], _Cause] = {}
 
     def add(self, episode: EpisodeRecord, failure: FailureRecord) -> None:
-        # The first release recorded no code.
-        key = (failure["phase"], failure["kind"], failure.get("code", failure["kind"]), failure["reason"])
+        key = (failure["phase"], failure["kind"], failure["code"], failure["reason"])
         if key not in self._causes and len(self._causes) >= MAX_NAMES:
             key = (*key[:3], OTHER)
         end_s = episode["end_s"]

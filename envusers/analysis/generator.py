@@ -1,10 +1,11 @@
 """The health of the load generator: each worker's lag, CPU and memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from envusers.core.histogram import Histogram
+from envusers.core.results import GeneratorSummary
 
 
 @dataclass
@@ -30,7 +31,7 @@ class WorkerHealth:
         self.rss_peak_bytes = max(self.rss_peak_bytes, rss_bytes)
 
 
-def summarise_generator(workers: Sequence[WorkerHealth], master: WorkerHealth | None) -> Mapping[str, Any]:
+def summarise_generator(workers: Sequence[WorkerHealth], master: WorkerHealth | None) -> GeneratorSummary:
     """Return the lag of the worst worker, and the summed CPU and memory of the workers and any separate master."""
     rows: list[dict[str, Any]] = [
         {
@@ -46,10 +47,8 @@ def summarise_generator(workers: Sequence[WorkerHealth], master: WorkerHealth | 
     ]
     processes = [*workers, master] if master else workers
     return {
-        **{
-            key: max((row[key] for row in rows if row[key] is not None), default=None)
-            for key in ("lag_p99_ms", "lag_max_ms")
-        },
+        "lag_p99_ms": max((row["lag_p99_ms"] for row in rows if row["lag_p99_ms"] is not None), default=None),
+        "lag_max_ms": max((row["lag_max_ms"] for row in rows if row["lag_max_ms"] is not None), default=None),
         "cpu_s": sum(process.cpu_s for process in processes),
         "rss_peak_bytes": sum(process.rss_peak_bytes for process in processes),
         "workers": rows,

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from envusers.core.failures import GENERATOR_FAILURES
+from envusers.core.findings import Finding, finding
 from envusers.core.records import TURN_OPERATIONS, EpisodeRecord
 from envusers.core.results import Outage
 from envusers.core.text import counted
@@ -16,6 +17,7 @@ _FEWEST_FAILURES = 3
 _FEWEST_FAILED_TURNS = 10
 """This is higher because a series of failed turns is more likely to be chance than a series of failed calls."""
 _MOST_LISTED = 20
+_MOST_NAMED = 3
 
 
 @dataclass
@@ -107,12 +109,14 @@ def _overlap(one: Outage, other: Outage) -> bool:
     return one["host"] == other["host"] and one["from_s"] <= other["to_s"] and other["from_s"] <= one["to_s"]
 
 
-def describe_outages(outages: Sequence[Outage], most: int) -> Iterator[str]:
-    for outage in outages[:most]:
+def outage_findings(outages: Sequence[Outage]) -> Iterator[Finding]:
+    for outage in outages[:_MOST_NAMED]:
         calls = "turns" if outage["turns_only"] else "calls"
         start = f"{outage['from_s']:,.1f} s into the run" if outage["from_s"] else "the start of the run"
         end = f"until {outage['to_s']:,.1f} s" if outage["recovered"] else "to its end"
-        yield (
+        yield finding(
+            "outage",
             f"There was an outage: {outage['host']} answered no {calls} properly from {start} {end}, and "
-            f"{counted(outage['failed'], 'episode')} failed in that time."
+            f"{counted(outage['failed'], 'episode')} failed in that time.",
+            count=outage["failed"],
         )

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from envusers.core.findings import RunWarning
+from envusers.core.findings import Finding, finding
 from envusers.core.records import EpisodeRecord, ReplayRecord
 from envusers.core.results import ReplayMismatch, ReplaySummary
 from envusers.core.text import counted
-from envusers.core.warnings import warning
 
 LISTED_MISMATCHES = 10
 # Trainers keep rewards as 32-bit floats, which have about seven digits.
@@ -128,12 +127,16 @@ def reranking_in_words(replay: ReplaySummary) -> str:
     return f"The ranking changed in {replay['groups_reranked']:,} of {counted(groups, 'group')}."
 
 
-def replay_warnings(replay: ReplaySummary | None) -> Iterator[RunWarning]:
+def replay_findings(replay: ReplaySummary | None) -> Iterator[Finding]:
     if replay and replay["mismatched"]:
         sentences = (
             f"{replay['mismatched']:,} of {counted(replay['compared'], 'replayed episode')} got another reward than "
             "the log has.",
             reranking_in_words(replay),
-            "Run `envusers integrity --replay` to learn whether the load is the cause.",
         )
-        yield warning("reward_differs_from_log", " ".join(filter(None, sentences)))
+        yield finding(
+            "reward_differs_from_log",
+            " ".join(filter(None, sentences)),
+            count=replay["mismatched"],
+            of=replay["compared"],
+        )

@@ -1,4 +1,4 @@
-"""This module follows the returns of a run. It counts all-zero groups, and notices when returns shift."""
+"""Follows the returns of a run: counts all-zero groups, and notices when returns shift."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,10 +7,9 @@ from itertools import groupby
 from statistics import median_low
 
 from envusers.analysis.change_point import find_change_point
-from envusers.core.findings import RunWarning
+from envusers.core.findings import Finding, finding
 from envusers.core.records import EpisodeRecord
 from envusers.core.text import counted
-from envusers.core.warnings import warning
 
 _MOST_BLOCKS = 128
 _CHANCE = 0.001
@@ -38,11 +37,13 @@ class StepReturns:
                 self._total += value
                 self._is_all_zero[episode["group"]] = not value and self._is_all_zero.get(episode["group"], True)
 
-    def describe(self) -> dict[str, float | None]:
-        """Return the keys about returns in a step's entry. They are None if no episode has a return."""
-        if not self._count:
-            return {"reward_mean": None, "groups_all_zero": None}
-        return {"reward_mean": self._total / self._count, "groups_all_zero": sum(self._is_all_zero.values())}
+    @property
+    def mean(self) -> float | None:
+        return self._total / self._count if self._count else None
+
+    @property
+    def all_zero_groups(self) -> int | None:
+        return sum(self._is_all_zero.values()) if self._count else None
 
 
 @dataclass(slots=True)
@@ -144,13 +145,13 @@ class ReturnHistory:
         """Count the groups in which every return so far is 0. Return None if no episode has a return."""
         return self._all_zero_groups + sum(map(_all_zero, self._open_groups.values())) if self._by_class else None
 
-    def warnings(self, *, all_ended: bool) -> Iterator[RunWarning]:
+    def warnings(self, *, all_ended: bool) -> Iterator[Finding]:
         """`all_ended` says that no episode is still running or was cut off by the end of the run."""
         # Of the episodes that started last, only the short ones have ended. They would look like a shift.
         started_by_s = self._last_end_s - (0 if all_ended else self._longest_s)
         for name, history in self._by_class.items():
             if shift := _find_shift(history.blocks(started_by_s)):
-                yield warning("reward_shift", _describe(*shift, f" of {name}" if len(self._by_class) > 1 else ""))
+                yield finding("reward_shift", _describe(*shift, f" of {name}" if len(self._by_class) > 1 else ""))
 
 
 def _all_zero(returns: Sequence[float | None]) -> bool:
@@ -184,6 +185,5 @@ def _describe(before: _Block, after: _Block, whose: str) -> str:
     return (
         f"The mean return{whose} went from {before.mean:.3g} to {after.mean:.3g} at about {place}, which chance does "
         f"not explain. The return was 0 in {before.zeros:,} of {counted(before.count, 'episode')} before that, and in "
-        f"{after.zeros:,} of {after.count:,} from then on. Unless the later episodes play other tasks, look in the "
-        "server's log for a verifier that fails without reporting an error."
+        f"{after.zeros:,} of {after.count:,} from then on."
     )

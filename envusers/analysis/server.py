@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envusers.analysis.stacks import HotLine
-from envusers.core.findings import RunWarning
+from envusers.core.findings import Finding, finding
 from envusers.core.server_figures import CUMULATIVE_FIGURES, PEAK_FIGURES, WatchedProcess
 from envusers.core.text import amount, duration, listed, size
-from envusers.core.warnings import warning
 
 Server = Mapping[str, Any]
 """The `server` part of a summary."""
@@ -42,8 +41,8 @@ class ServerTotals:
     def include(self, earlier: Server) -> None:
         """Merge in an earlier summary of the same run, which may include samples that the time series lacks."""
         for key in self.figures:
-            self._keep_highest(key, earlier.get(key))
-        self.watched, self.hot_lines = earlier.get("watched", []), earlier.get("hot_lines")
+            self._keep_highest(key, earlier[key])
+        self.watched, self.hot_lines = earlier["watched"], earlier["hot_lines"]
 
     def _keep_highest(self, key: str, value: float | None) -> None:
         if value is not None:
@@ -96,50 +95,60 @@ def likely_causes(server: Server) -> list[str]:
     return [f"A likely cause is {listed(causes, 'or')} in the server's cgroup."] if causes else []
 
 
-def server_warnings(server: Server) -> Iterator[RunWarning]:
+def server_warnings(server: Server) -> Iterator[Finding]:
     if proxies := [process for process in server["watched"] if process["proxy"]]:
         measured = "The server figures are the proxy's" if server["rss_peak_bytes"] else "Nothing was measured"
-        yield warning(
+        yield finding(
             "proxy_watched",
             f"The watched process, {describe_watched(proxies)}, is a proxy and not the server. {measured}, so a leak "
-            "or a limit in the server would go unseen. Give the server's own process with --server-pid.",
+            "or a limit in the server would go unseen.",
         )
     if kills := server["oom_kills"]:
         limit = f", whose memory limit is {size(server['memory_limit_bytes'])}" if server["memory_limit_bytes"] else ""
-        yield warning(
+        yield finding(
             "server_oom_kill",
             f"The kernel killed {kills:,} process{'es' * (kills > 1)} for lack of memory (an OOM kill) in the "
-            f"server's cgroup{limit}. Give the server more memory, or fewer sessions.",
+            f"server's cgroup{limit}.",
+            count=kills,
         )
     if is_throttled(server):
-        yield warning(
+        yield finding(
             "server_throttled",
             f"The server's cgroup was throttled by its CPU limit of {amount(server['cpu_limit_cores'], 'number')} "
             f"cores, for {duration(server['cpu_throttled_s'] * 1000)} in all and in up to "
             f"{server['cpu_throttled_peak_ratio']:.0%} of the scheduler's periods. That time is part of the "
-            f"latencies. {_SHARED} Raise the limit, or add replicas.",
+            f"latencies. {_SHARED}",
         )
-    yield from (warning("server_near_limit", sentence) for sentence in _near_limits(server))
+    yield from _near_limits(server)
     if (unreaped := server["unreaped_peak"] or 0) >= _MANY_UNREAPED:
-        yield warning(
+        yield finding(
             "server_zombies",
             f"{unreaped:,} children of the server had exited and stayed zombies. Each keeps a process id, and when "
-            "those run out the server can start no process or thread. Have the server wait for its children.",
+            "those run out the server can start no process or thread.",
         )
 
 
-def _near_limits(server: Server) -> Iterator[str]:
+def _near_limits(server: Server) -> Iterator[Finding]:
     descriptors, memory, tasks = (server[f"{name}_used_peak_ratio"] or 0 for name in ("descriptors", "memory", "tasks"))
     if descriptors >= _NEAR_LIMIT:
-        yield (
+        yield finding(
+            "server_near_limit",
             f"A process of the server used {descriptors:.0%} of the file descriptors that it may open. At the limit "
-            "it accepts no connection. Raise its `ulimit -n`, or look for descriptors that are never closed."
+            "it accepts no connection.",
+            remedy="Raise its `ulimit -n`, or look for descriptors that are never closed.",
+            about="descriptors",
         )
     if memory >= _NEAR_LIMIT and not server["oom_kills"]:
-        yield f"The server's cgroup used {memory:.0%} of its memory limit, so more load may get it killed. {_SHARED}"
+        yield finding(
+            "server_near_limit",
+            f"The server's cgroup used {memory:.0%} of its memory limit, so more load may get it killed. {_SHARED}",
+            about="memory",
+        )
     if tasks >= _NEAR_LIMIT or server["tasks_refused"]:
         state = "ran into" if server["tasks_refused"] else f"used {tasks:.0%} of"
-        yield (
-            f"The server's cgroup {state} its limit on processes and threads, which counts zombies too. Raise "
-            "`pids.max`, which Docker calls --pids-limit."
+        yield finding(
+            "server_near_limit",
+            f"The server's cgroup {state} its limit on processes and threads, which counts zombies too.",
+            remedy="Raise `pids.max`, which Docker calls --pids-limit.",
+            about="tasks",
         )

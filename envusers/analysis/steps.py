@@ -9,6 +9,7 @@ from typing import Any
 
 from envusers.analysis.returns import StepReturns
 from envusers.core.records import EpisodeRecord
+from envusers.core.results import StepSummary
 from envusers.workload.schedule import Schedule
 from envusers.workload.shapes import Step
 
@@ -57,7 +58,7 @@ class StepTotals:
                 by_turn = zip_longest(self._longest_by_turn_s, episode.get("thinks_s", ()), fillvalue=0.0)
                 self._longest_by_turn_s = list(map(max, by_turn))
 
-    def describe(self, step: Step) -> dict[str, Any]:
+    def describe(self, step: Step) -> StepSummary:
         """Return one entry of the summary's `rl_steps`. The parts of `split_s` add up to `wall_s - ideal_s`.
 
         `think` is the think time of the episode that ended last, minus the ideal time. It is negative when the env
@@ -89,7 +90,8 @@ class StepTotals:
             "failed": self.outcomes["failed"],
             "groups": step.groups,
             "groups_damaged": len(self._damaged_groups),
-            **self._returns.describe(),
+            "reward_mean": self._returns.mean,
+            "groups_all_zero": self._returns.all_zero_groups,
         }
 
     def _ideal_s(self) -> float:

@@ -6,38 +6,35 @@ The latency of such a call is only an upper bound on the server's.
 from collections.abc import Iterator, Mapping, Sequence
 
 from envusers.analysis.thresholds import Threshold
-from envusers.core.findings import RunWarning
+from envusers.core.findings import Finding, finding
 from envusers.core.results import ThresholdResult
 from envusers.core.tally import CallTally
-from envusers.core.warnings import warning
 
 _MANY = 0.05
 _OTHER_METRICS_WITH_LATENCY = ("episode", "overhead", "rl_step")
-_REMEDY = (
-    "Spread the users over more cores with --processes, or raise the last figure of net.ipv4.tcp_rmem on the "
-    "generator to four times the largest reply."
-)
 
 
-def upper_bound_warnings(ops: Mapping[str, CallTally]) -> Iterator[RunWarning]:
+def upper_bound_warnings(ops: Mapping[str, CallTally]) -> Iterator[Finding]:
     if shares := [f"{calls.held_back / calls.ms.count:.0%} of {op}" for op, calls in ops.items() if _many(calls)]:
-        yield warning(
+        yield finding(
             "latency_upper_bound",
             f"The replies to {' and '.join(shares)} calls were too large to arrive while the generator was busy, so "
-            f"their latency includes its delay and the server may be quicker than shown. {_REMEDY}",
+            f"their latency includes its delay and the server may be quicker than shown.",
         )
 
 
 def undecided_thresholds(
     thresholds: Sequence[Threshold], results: Sequence[ThresholdResult], ops: Mapping[str, CallTally]
-) -> Iterator[str]:
-    """Yield a sentence for each threshold whose result would change if the held-back calls had taken no time."""
+) -> Iterator[Finding]:
+    """Yield a finding for each threshold whose result would change if the held-back calls had taken no time."""
     for threshold, result in zip(thresholds, results, strict=True):
         value = result["value"]
         if value is not None and threshold.holds(_lowest(threshold, value, ops)) != result["passed"]:
-            yield (
+            yield finding(
+                "threshold_undecided",
                 f"The threshold {threshold.text} cannot be judged, because {result['shown']} includes time that large "
-                f"replies waited for the generator. {_REMEDY}"
+                f"replies waited for the generator.",
+                about=threshold.text,
             )
 
 

@@ -54,11 +54,7 @@ def run(locustfile: Locustfile = None, *, progress: Progress = True, **options: 
             with contextlib.suppress(OSError):
                 directory.rmdir()
         raise error
-    result = load_run(directory)
-    if child.exit_code and result.verdict == "pass":
-        # A listener in the locustfile may set the exit code, as in any Locust test.
-        result.summary.update(verdict="fail", reasons=[f"The run exited with code {child.exit_code}: see {LOG}."])
-    return result
+    return load_run(directory)
 
 
 def check(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from envusers.core.errors import EXIT_CODES, ExitCode, Verdict
-from envusers.core.findings import RunWarning, verdict_in_words
+from envusers.core.findings import Finding, Outcome, RunWarning, outcome_in_words
 from envusers.core.results import RunDescription, Summary
 from envusers.core.text import counted, duration
 from envusers.runs import load
 from envusers.runs.directory import REPORT
-from envusers.runs.wording import describe_target, describe_warning, explain_verdict
+from envusers.runs.wording import describe_finding, describe_target, explain_pass
 
 _COLORS = {"pass": "#1a7f37", "fail": "#cf222e", "invalid": "#9a6700", "info": "#0969da"}
 _LATENCIES = ("p50", "p95", "p99", "max")
@@ -36,28 +36,38 @@ class Result:
     @property
     def reasons(self) -> list[str]:
         """The sentences that say why the verdict is "fail" or "invalid"."""
-        return list(self.summary.get("reasons", []))
+        return list(self.summary["reasons"])
 
     @property
     def warnings(self) -> list[RunWarning]:
         """What to read before trusting a pass. Each warning has a `code` and a `message`."""
-        return list(self.summary.get("warnings", []))
+        return list(self.summary["warnings"])
+
+    @property
+    def findings(self) -> list[Finding]:
+        """All that was found, the worst first. Each has a `code`, a `severity`, a `message` and a `remedy`."""
+        return list(self.summary["findings"])
+
+    @property
+    def _outcome(self) -> Outcome:
+        return Outcome(verdict=self.verdict, reasons=self.reasons, warnings=self.warnings, findings=self.findings)
 
     def assert_passed(self) -> None:
         """Raise AssertionError with the reasons, unless the command would have exited with 0."""
         __tracebackhide__ = True  # pytest then points at the caller's line.
         if EXIT_CODES[self.verdict] != ExitCode.PASS:
-            heading = f"The verdict is {verdict_in_words(self.verdict, self.warnings)}."
-            reasons = self.reasons or self._sentences()
-            raise AssertionError("\n".join([heading, *reasons, f"Report: {self.directory / REPORT}"]))
+            heading = f"The verdict is {outcome_in_words(self._outcome)}."
+            raise AssertionError(
+                "\n".join([heading, *map(describe_finding, self.findings), f"Report: {self.directory / REPORT}"])
+            )
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {verdict_in_words(self.verdict, self.warnings)} in {self.directory}>"
+        return f"<{type(self).__name__} {outcome_in_words(self._outcome)} in {self.directory}>"
 
     def _repr_html_(self) -> str:
-        badge = escape(verdict_in_words(self.verdict, self.warnings))
-        warnings = map(describe_warning, self.warnings)
-        sentences = [*dict.fromkeys([*self.reasons, *self._sentences()]), *warnings]
+        badge = escape(outcome_in_words(self._outcome))
+        sentences = [each for each in self._sentences() if each not in self.reasons]
+        sentences += map(describe_finding, self.findings)
         # The two classes stop Jupyter from reading a server's words between dollar signs as a formula.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
@@ -97,7 +107,7 @@ class RunResult(Result):
             f"in {duration(summary['wall_s'] * 1000)}, "
             f"with at most {counted(summary['sessions']['peak'], 'session')} open at once.",
             f"The run tested {describe_target(cast(RunDescription, self.description))}.",
-            *explain_verdict(cast(Summary, summary)),
+            *explain_pass(cast(Summary, summary)),
         ]
 
     def _figures(self) -> Iterator[Sequence[str]]:

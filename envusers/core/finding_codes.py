@@ -16,6 +16,11 @@ class Code(NamedTuple):
     """Whether another finding usually names its cause. It is then listed after the others of its severity."""
 
 
+_READ_SOONER = (
+    "Spread the users over more cores with --processes, or raise the last figure of net.ipv4.tcp_rmem on the "
+    "generator to four times the largest reply."
+)
+
 CODES = {
     # Any run.
     "episodes_failed": Code(
@@ -29,6 +34,56 @@ CODES = {
         "fail",
         "A --threshold was not met, or had no data.",
         "Run more replicas, or find the slow line with `envusers run --stacks`.",
+        is_symptom=True,
+    ),
+    "outage": Code(
+        "fail",
+        "For a time, the server answered no call properly.",
+        "Look in the server's log, and in that of its proxy, at that time.",
+        total="{count:,} episodes failed in outages",
+    ),
+    "close_failed": Code(
+        "fail",
+        "Reused sessions could not be closed.",
+        "Look for the error in the server's log.",
+        total="{count:,} reused sessions failed to close",
+    ),
+    "locustfile_error": Code(
+        "fail", "The locustfile raised an exception outside an episode.", "Read the traceback in the log."
+    ),
+    "other_users_failed": Code(
+        "fail", "Requests of plain Locust users in the same run failed.", "Read Locust's table of failures."
+    ),
+    "exit_code_set": Code(
+        "fail", "A listener in the locustfile set an exit code other than 0.", "Look in the log for its reason."
+    ),
+    "mostly_errors": Code(
+        "invalid",
+        "Over nine tenths of the turns got an error, whoever's fault it was.",
+        "Give good calls with --action or --replay. If the calls are right, the server is broken.",
+        total="{count:,} of {of:,} turns got an error",
+    ),
+    "nothing_measured": Code(
+        "invalid", "No turn was played, or no turn called the env.", "Let the run play for longer.", is_symptom=True
+    ),
+    "verify_refused": Code("invalid", "Every verify call was refused.", "If the env has no verifier, drop --verify."),
+    "generator_lagged": Code(
+        "invalid", "The generator lagged by more than --max-lag-ms.", "Raise --processes, with a free core for each."
+    ),
+    "generator_exhausted": Code(
+        "invalid",
+        "The generator ran out of ports or file descriptors.",
+        "Give more addresses with --source-addresses, or raise `ulimit -Hn`.",
+        total="{count:,} episodes failed in the generator",
+    ),
+    "threshold_undecided": Code(
+        "invalid", "A threshold depends on latencies that are only upper bounds.", _READ_SOONER
+    ),
+    "worker_lost": Code("invalid", "A worker process was lost.", "Look in that worker's log, and repeat the run."),
+    "run_broken": Code(
+        "invalid",
+        "The run could not start or go on, or was killed, or the locustfile stopped its users.",
+        "Look in the log for the cause, and repeat the run.",
     ),
     "strict": Code(
         "fail",
@@ -44,6 +99,7 @@ CODES = {
         "Errors were blamed on the agent by their words alone, or an observation reports an error that nothing "
         "explains.",
         "Say whose fault these errors are with --agent-error or --server-error.",
+        total="{count:,} calls ended with an error of unclear blame",
     ),
     "client_would_fail": Code(
         "warning",
@@ -53,12 +109,13 @@ CODES = {
     "latency_upper_bound": Code(
         "warning",
         "Many latencies include time that replies waited for the generator.",
-        "Run the preflight on a machine with idle cores, or raise --processes.",
+        _READ_SOONER,
     ),
     "mostly_refused": Code(
         "warning",
         "Over half of the turns were agent errors.",
         "Give real calls with --replay, a locustfile or --action, so that real work is measured.",
+        total="{count:,} of {of:,} turns were refused",
     ),
     "proxy_watched": Code(
         "warning",
@@ -69,11 +126,12 @@ CODES = {
         "warning",
         "Replayed episodes got other rewards than their log.",
         "Run `envusers integrity --replay` to see whether the load is the cause.",
+        total="{count:,} of {of:,} replayed episodes got another reward than their log",
     ),
     "reward_shift": Code(
         "warning",
         "Returns changed during the run, by more than chance explains.",
-        "Compare the early and the late episodes in the run's report.",
+        "Unless the later episodes play other tasks, look in the server's log for a verifier that fails silently.",
     ),
     "server_near_limit": Code(
         "warning",
@@ -98,7 +156,8 @@ CODES = {
     "sessions_dropped_together": Code(
         "warning",
         "Many sessions were lost within the same second.",
-        "Look for a restart of the server, of a worker or of a proxy at that time.",
+        "Look at that moment for a restart, an OOM kill, a proxy's timeout, or a blocked loop that missed its pings.",
+        total="{count:,} sessions were lost together with others",
     ),
     "stopped_early": Code(
         "warning", "The run was stopped before it had played all that was asked.", "Let the run play to its end."
@@ -111,7 +170,7 @@ CODES = {
     # Any study.
     "server_lost": Code(
         "fail",
-        "The server stopped accepting connections during the study.",
+        "The server exited, or stopped accepting connections.",
         "Look in the server's own log, and in the kernel's log for an out-of-memory kill.",
     ),
     "cut_short": Code(

@@ -16,7 +16,10 @@ class Finding(TypedDict):
     """What was seen, with its figures."""
     remedy: str
     data: NotRequired[dict[str, Any]]
-    """The figures for programs. `count` and `of` are added up when the findings of several runs are merged."""
+    """The figures for programs. `count` and `of` are added up when the findings of several runs are merged.
+
+    `about` keeps apart the findings of one code that have different subjects, such as two thresholds.
+    """
     run: NotRequired[str]
     """The folder of the run that shows it, from the study's folder."""
     waived: NotRequired[Literal[True]]
@@ -58,13 +61,14 @@ def outcome_of(
     made it invalid. In a study, a failure that one run has shown stands whatever happened to the others.
     """
     listed: list[Finding] = [{**each, "waived": True} if each["code"] in waive else each for each in findings]
-    if strict and (codes := dict.fromkeys(each["code"] for each in _deciding(listed, "warning"))):
+    codes = dict.fromkeys(each["code"] for each in _deciding(listed, "warning"))
+    if strict and codes and "strict" not in waive:
         listed.append(
             finding("strict", f"With --strict any warning is a failure, and these were raised: {', '.join(codes)}.")
         )
     order = ["invalid", "fail"] if doubts_first else ["fail", "invalid"]
     order += ["warning", "note"]
-    listed.sort(key=lambda each: (order.index(each["severity"]), "waived" in each, CODES[each["code"]].is_symptom))
+    listed.sort(key=lambda each: ("waived" in each, order.index(each["severity"]), CODES[each["code"]].is_symptom))
     bad = _deciding(listed, "fail", "invalid")
     return {
         "verdict": "pass" if not bad else "fail" if bad[0]["severity"] == "fail" else "invalid",
@@ -80,9 +84,9 @@ def _deciding(findings: Iterable[Finding], *severities: Severity) -> list[Findin
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
     """Make one finding of those that several runs gave with the same code and severity."""
-    groups: dict[tuple[str, str], list[Finding]] = {}
+    groups: dict[tuple[str, str, str | None], list[Finding]] = {}
     for each in findings:
-        groups.setdefault((each["code"], each["severity"]), []).append(each)
+        groups.setdefault((each["code"], each["severity"], each.get("data", {}).get("about")), []).append(each)
     return [each for group in groups.values() for each in _merge(group)]
 
 
@@ -102,6 +106,19 @@ def _merge(group: list[Finding]) -> list[Finding]:
     return [{**largest, "message": f"{overall}{where} {largest['message']}", "data": data}]
 
 
-def verdict_in_words(verdict: str, warnings: Sequence[RunWarning]) -> str:
+def verdict_in_words(verdict: str, warnings: Sequence[RunWarning], waived: int = 0) -> str:
     """The verdict as it is shown everywhere, such as "PASS with 2 warnings"."""
-    return verdict.upper() + (f" with {counted(len(warnings), 'warning')}" if warnings else "")
+    extras = [counted(count, noun) for count, noun in ((len(warnings), "warning"), (waived, "waived finding")) if count]
+    return verdict.upper() + (f" with {' and '.join(extras)}" if extras else "")
+
+
+def outcome_in_words(outcome: Outcome) -> str:
+    """The verdict with its warnings, and with the failures and doubts that --waive has overruled."""
+    waived = [each for each in outcome["findings"] if "waived" in each and each["severity"] in ("fail", "invalid")]
+    return verdict_in_words(outcome["verdict"], outcome["warnings"], len(waived))
+
+
+def label_of(found: Finding) -> str:
+    """The words that stand before a finding's message, such as "Warning (blame_unclear)"."""
+    kind = {"fail": "Failure", "invalid": "Cannot tell", "warning": "Warning", "note": "Note"}[found["severity"]]
+    return f"{'Waived' if 'waived' in found else kind} ({found['code']})"

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from envusers.core.errors import FailureKind, Verdict
-from envusers.core.findings import RunWarning
+from envusers.core.errors import FailureKind
+from envusers.core.findings import Outcome
 from envusers.core.records import Departure, FailureRecord
 
 FORMAT = 1
@@ -50,7 +50,7 @@ class CallSummary(TypedDict):
     generator_delay_ms: Statistics
     clock: str | None
     by_timer: int
-    held_back: NotRequired[int]
+    held_back: int
     reply_bytes: Statistics
 
 
@@ -76,8 +76,9 @@ class FailureRow(TypedDict):
     code: str
     reason: str
     count: int
-    first_s: float
-    last_s: float
+    first_s: float | None
+    last_s: float | None
+    """The times are None only for an old run that has lost its episodes."""
     rl_steps: list[int]
     rl_step_count: int
     examples: list[FailureExample]
@@ -149,8 +150,8 @@ class StepSummary(TypedDict):
     failed: int
     groups: int
     groups_damaged: int
-    reward_mean: NotRequired[float | None]
-    groups_all_zero: NotRequired[int | None]
+    reward_mean: float | None
+    groups_all_zero: int | None
 
 
 class GeneratorSummary(TypedDict):
@@ -161,32 +162,34 @@ class GeneratorSummary(TypedDict):
     workers: list[Figures]
 
 
-class Summary(TypedDict):
-    """The content of `summary.json`."""
+class EpisodeFigures(TypedDict):
+    """The figures that the records of episodes give."""
 
-    format: int
-    seed: int
-    verdict: Verdict
-    reasons: list[str]
-    warnings: NotRequired[list[RunWarning]]
-    notes: list[str]
-    tools_left_out: NotRequired[list[str]]
-    """The tools that generated calls left out, because they may destroy data."""
-    stopped_early: NotRequired[bool]
-    thresholds: list[ThresholdResult]
-    wall_s: float
     episodes: dict[str, int]
     reward: Figures
     failures: dict[str, int]
     failure_rows: list[FailureRow]
     failed_episodes: list[FailedEpisode]
-    errors: NotRequired[list[ErrorRow]]
-    outages: NotRequired[list[Outage]]
     episode: dict[Literal["ms"], Statistics]
     queue: dict[Literal["ms"], Statistics]
     groups: dict[str, int] | None
-    groups_all_zero: NotRequired[int | None]
+    groups_all_zero: int | None
     labels: dict[str, dict[str, int]]
+
+
+class RunFigures(EpisodeFigures):
+    """All that a run has measured."""
+
+    format: int
+    seed: int
+    notes: list[str]
+    tools_left_out: list[str]
+    """The tools that generated calls left out, because they may destroy data."""
+    stopped_early: bool
+    thresholds: list[ThresholdResult]
+    wall_s: float
+    errors: list[ErrorRow]
+    outages: list[Outage]
     sessions: dict[Literal["peak"], int]
     turns: Figures
     rates: Figures
@@ -200,8 +203,12 @@ class Summary(TypedDict):
     arrivals: Figures | None
     rl_steps: list[StepSummary]
     step_cost: Figures | None
-    replay: NotRequired[ReplaySummary | None]
-    episode_command: NotRequired[str | None]
+    replay: ReplaySummary | None
+    episode_command: str | None
+
+
+class Summary(Outcome, RunFigures):
+    """The content of `summary.json`."""
 
 
 class TimeRow(TypedDict):

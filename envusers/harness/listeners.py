@@ -49,11 +49,9 @@ class Harness:
         self.coordinator = None if isinstance(runner, WorkerRunner) else Coordinator(environment, runner)
         self.worker = None if isinstance(runner, MasterRunner) else Worker(environment, runner)
         self._final_classes: dict[str, int] = {}
-        self._locust_exit_code = self._forced_exit_code = 0
         self._exiting = False
         headless = self.coordinator is not None and self.coordinator.headless
         supervision.defer_stops_by_users(runner, headless=headless)
-        events.quit.add_listener(lambda exit_code, **_: setattr(self, "_locust_exit_code", exit_code))
         if self.coordinator is not None:
             guard_start(runner, self.coordinator.may_start)
             events.spawning_complete.add_listener(self.coordinator.spawned)
@@ -150,7 +148,7 @@ class Harness:
         coordinator, self._exiting = self.coordinator, True
         was_open = coordinator is not None and coordinator.run is not None
         if coordinator is not None and coordinator.run is not None:
-            if not coordinator.run.results.measured.invalid_because:
+            if not coordinator.run.results.measured.is_invalid:
                 coordinator.run.impose_verdict("invalid", "The process exited in the middle of the run: see the log.")
             coordinator.stop()
         if self.worker is not None and self.worker.is_playing:
@@ -159,12 +157,10 @@ class Harness:
             coordinator.close()
             if coordinator.headless:
                 coordinator.print_summary()
-        if coordinator is not None and coordinator.exit_code and not self._locust_exit_code:
-            self._forced_exit_code = coordinator.exit_code
 
     def force_exit_code(self) -> None:
-        if self._forced_exit_code:
-            supervision.exit_now(self._forced_exit_code)
+        if self.coordinator is not None and self.coordinator.overrules_exit_code:
+            supervision.exit_now(self.coordinator.exit_code)
 
 
 _harnesses: WeakKeyDictionary[Environment, Harness] = WeakKeyDictionary()

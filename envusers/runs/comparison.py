@@ -7,7 +7,7 @@ from typing import Any
 
 from envusers.analysis.compare import Comparison, Finding, Side
 from envusers.core.errors import Verdict
-from envusers.core.findings import verdict_in_words
+from envusers.core.findings import outcome_of, verdict_in_words
 from envusers.core.records import OPERATIONS
 from envusers.core.text import duration, one_line, size
 from envusers.runs.console import table
@@ -83,7 +83,8 @@ def write_comparison(path: Path, a: SavedRun, b: SavedRun, comparison: Compariso
         ),
     ]
     sentences = [*_warnings(a, b, comparison), *_changes(comparison)] or ["No figure was shown to have changed."]
-    write_page(path, "envusers compare", *_VERDICTS[comparison.outcome], sentences, sections)
+    verdict, headline = _VERDICTS[comparison.outcome]
+    write_page(path, "envusers compare", {**outcome_of([]), "verdict": verdict}, headline, sentences, sections)
 
 
 def _named(a: SavedRun, b: SavedRun) -> list[tuple[str, SavedRun]]:

@@ -5,13 +5,13 @@ is False when the output should fit on one screen.
 """
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from envusers.analysis.error_rows import AS_IN_THE_LOG
 from envusers.analysis.replay import mismatch_in_words
 from envusers.analysis.stacks import describe_line
-from envusers.core.findings import RunWarning, verdict_in_words
-from envusers.core.records import TURN_OPERATIONS
+from envusers.core.findings import Outcome, outcome_in_words
+from envusers.core.records import turn_operations
 from envusers.core.results import CallSummary, Statistics, Summary
 from envusers.core.server_figures import PEAK_FIGURES
 from envusers.core.text import amount, counted, duration, elapsed, one_line, size
@@ -33,9 +33,9 @@ def format_summary(summary: Summary, *, detailed: bool) -> str:
     return "\n\n".join(filter(None, paragraphs))
 
 
-def verdict_lines(verdict: str, reasons: Sequence[str], warnings: Sequence[RunWarning]) -> Iterator[str]:
-    yield f"Verdict: {verdict_in_words(verdict, warnings)}"
-    for sentence in (*reasons, *map(wording.describe_warning, warnings)):
+def verdict_lines(outcome: Outcome, sentences: Iterable[str] = ()) -> Iterator[str]:
+    yield f"Verdict: {outcome_in_words(outcome)}"
+    for sentence in (*sentences, *map(wording.describe_finding, outcome["findings"])):
         yield wrapped(sentence, "  ", "    ")
 
 
@@ -96,7 +96,7 @@ def _hosts(summary: Summary, _detailed: bool) -> Iterator[str]:
         rows = [["Host", "ok", "failed", "reset p95", "turn p95"]]
         for host, figures in summary["hosts"].items():
             ops, episodes = figures["ops"], figures["episodes"]
-            turns = next((ops[op] for op in TURN_OPERATIONS if op in ops), None)
+            turns = next((ops[op] for op in turn_operations(ops)), None)
             p95 = [calls["ms"]["p95"] if calls else None for calls in (ops.get("reset"), turns)]
             rows.append([host, f"{episodes['ok']:,}", f"{episodes['failed']:,}", *map(duration, p95)])
         yield from table(rows)
@@ -140,7 +140,7 @@ def _workload(summary: Summary, detailed: bool) -> Iterator[str]:
 
 
 def _replay(summary: Summary, detailed: bool) -> Iterator[str]:
-    if replay := summary.get("replay"):
+    if replay := summary["replay"]:
         yield labelled("Replay", wording.describe_replay(replay))
         for mismatch in replay["mismatches"][: _SHOWN_VALUES if detailed else 1]:
             yield labelled("", mismatch_in_words(mismatch))
@@ -167,7 +167,7 @@ def _server(summary: Summary, detailed: bool) -> Iterator[str]:
         peaks = [
             f"{figure.label}: {amount(server[key], figure.unit)}."
             for key, figure in PEAK_FIGURES.items()
-            if not figure.of_machine and server.get(key) is not None
+            if not figure.of_machine and server[key] is not None
         ]
         if peaks:
             yield labelled("Server", f"These are the highest values. {' '.join(peaks)}")
@@ -177,7 +177,7 @@ def _server(summary: Summary, detailed: bool) -> Iterator[str]:
 
 
 def _hot_lines(summary: Summary, detailed: bool) -> Iterator[str]:
-    for number, line in enumerate((summary["server"].get("hot_lines") or [])[: None if detailed else _SHOWN_LINES]):
+    for number, line in enumerate((summary["server"]["hot_lines"] or [])[: None if detailed else _SHOWN_LINES]):
         yield labelled("" if number else "Hot lines", f"{line['share']:>4.0%} {describe_line(line)}")
 
 
@@ -204,7 +204,7 @@ def _thresholds(summary: Summary, _detailed: bool) -> Iterator[str]:
 def _failures(summary: Summary, detailed: bool) -> Iterator[str]:
     causes = summary["failure_rows"]
     shown = causes if detailed else causes[:_SHOWN_CAUSES]
-    quoted_as_errors = {error["words"] for error in summary.get("errors", [])}
+    quoted_as_errors = {error["words"] for error in summary["errors"]}
     for cause in shown:
         yield labelled("Failure", f"{wording.describe_cause(cause)}: {cause['reason']} ({cause['kind']}).")
         if any(example["detail"] in quoted_as_errors for example in cause["examples"]):
@@ -217,7 +217,7 @@ def _failures(summary: Summary, detailed: bool) -> Iterator[str]:
 
 
 def _errors(summary: Summary, detailed: bool) -> Iterator[str]:
-    groups = wording.group_errors([row for row in summary.get("errors", []) if row["words"] != AS_IN_THE_LOG])
+    groups = wording.group_errors([row for row in summary["errors"] if row["words"] != AS_IN_THE_LOG])
     shown = groups if detailed else groups[:_SHOWN_CAUSES]
     for group in shown:
         error = group[0]
@@ -238,8 +238,8 @@ def _repeat_command(summary: Summary, _detailed: bool) -> Iterator[str]:
 
 
 def _verdict(summary: Summary, _detailed: bool) -> Iterator[str]:
-    first, *rest = verdict_lines(summary["verdict"], wording.explain_verdict(summary), summary.get("warnings", []))
-    yield from (first + (" (the run was stopped early)" if summary.get("stopped_early") else ""), *rest)
+    first, *rest = verdict_lines(summary, wording.explain_pass(summary))
+    yield from (first + (" (the run was stopped early)" if summary["stopped_early"] else ""), *rest)
 
 
 _PARAGRAPHS: list[list[Callable[[Summary, bool], Iterator[str]]]] = [

@@ -15,6 +15,7 @@ from envusers.core.tally import CallTally, Tally
 from envusers.core.text import one_line
 from envusers.runs import directory as files
 from envusers.runs.recovery import recover_summary
+from envusers.runs.upgrade import upgrade, upgrade_episode
 
 _BLOCK_BYTES = 2**20
 _RESTORE = "restore it from a copy, or repeat the run"
@@ -44,7 +45,7 @@ class SavedRun:
 
     def episodes(self) -> Iterator[dict[str, Any]]:
         """Yield the episodes in the order in which they ended."""
-        return _lines(self.path / files.EPISODES)
+        return _episodes(self.path)
 
     def count_rows(self) -> int:
         path = self.path / files.TIMESERIES
@@ -68,12 +69,15 @@ def load_run(path: str | os.PathLike[str]) -> SavedRun:
             )
         summary = _document(path / files.SUMMARY)
         if summary is not None:
+            upgrade(summary, lambda: _episodes(path))
             tally = _tally(_document(path / files.HISTOGRAMS))
         else:
             checkpoint = _document(path / files.CHECKPOINT) or {}
             tally = _tally(checkpoint.get("histograms"))
-            lines = _lines(path / files.EPISODES), _lines(path / files.TIMESERIES)
-            summary = recover_summary(description, checkpoint.get("summary"), *lines)
+            if checkpoint:
+                upgrade(checkpoint["summary"], list)
+            lines = _episodes(path), _lines(path / files.TIMESERIES)
+            summary = dict(recover_summary(description, checkpoint.get("summary"), *lines))
         summary["notes"] += [
             f"{name} is missing, so what comes from it is not shown."
             for name in (files.EPISODES, files.TIMESERIES)
@@ -96,6 +100,10 @@ def expecting_a_run(*paths: Path) -> Iterator[None]:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else f"a value is wrong: {error}"
         names = " or ".join(repr(str(path)) for path in paths)
         raise UnreadableRun(f"{names} is damaged ({one_line(cause)}): {_RESTORE}") from error
+
+
+def _episodes(directory: Path) -> Iterator[dict[str, Any]]:
+    return map(upgrade_episode, _lines(directory / files.EPISODES))
 
 
 def _tally(histograms: dict[str, Any] | None) -> Tally:

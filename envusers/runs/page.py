@@ -7,7 +7,7 @@ import html
 import os
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -20,8 +20,8 @@ import jinja2
 import orjson
 
 from envusers.core.errors import Verdict
-from envusers.core.findings import RunWarning, verdict_in_words
-from envusers.runs.directory import replace_file
+from envusers.core.findings import Outcome, label_of, outcome_in_words
+from envusers.runs.directory import REPORT, replace_file
 
 Style = Literal["line", "markers", "bar", "dashed", "spans"]
 Color = Literal["blue", "orange", "green", "purple", "teal", "brown", "pink", "olive", "navy", "red", "grey"]
@@ -79,6 +79,14 @@ class Mark:
 
     text: str
     verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Link:
+    """A table cell that leads to the report in a folder. The folder is given from that of the page."""
+
+    text: str
+    folder: str
 
 
 @dataclass(frozen=True)
@@ -149,40 +157,51 @@ def page_template() -> jinja2.Template:
     template, style, script = ((assets / name).read_text("utf-8") for name in ("page.html", "page.css", "charts.js"))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, optimized=False)
     environment.filters.update(kind=lambda block: type(block).__name__, chart_json=_chart_json, figures=_figures)
+    environment.filters.update(label=label_of, report_url=_report_url)
     return environment.from_string(template, globals={"style": style, "script": script})
 
 
 def write_page(
     path: Path,
     title: str,
-    verdict: Verdict,
+    outcome: Outcome,
     headline: str,
-    sentences: Sequence[str],
+    sentences: Iterable[str],
     sections: Sequence[Section],
-    warnings: Sequence[RunWarning] = (),
+    *,
+    about: Sequence[tuple[str, str]] = (),
+    not_tested: Sequence[str] = (),
     chart_library: Path | None = None,
 ) -> None:
-    """Write a page that starts with the verdict, the headline, the sentences and the warnings.
+    """Write a page that starts with the verdict, the headline, the sentences, the findings and what was not tested.
 
+    `about` has labels and values, such as the date and the command. A sentence that a finding repeats is left out.
     A page with charts holds plotly.js, unless `chart_library` names a copy of it that several pages share.
     Raises OSError if it cannot be written. A file that was already at `path` is then left as it was.
     """
     has_charts = any(isinstance(block, Chart | Choice) for section in sections for block in section.blocks)
+    messages = {each["message"] for each in outcome["findings"]}
     page = page_template().render(
         has_charts=has_charts,
         chart_library=chart_library and quote(os.path.relpath(chart_library, path.parent)),
         title=title,
-        verdict=verdict,
-        badge=verdict_in_words(verdict, warnings),
-        warnings=warnings,
+        verdict=outcome["verdict"],
+        badge=outcome_in_words(outcome),
         headline=headline,
-        sentences=sentences,
+        sentences=[sentence for sentence in sentences if sentence not in messages],
+        findings=outcome["findings"],
+        about=about,
+        not_tested=not_tested,
         sections=[section for section in sections if section.blocks],
         nonce=secrets.token_urlsafe(),
     )
     # plotly.js is too large to pass through the template. Its slot is the last match, whatever the caller's text holds.
     before, _, after = page.encode(errors="replace").rpartition(_PLOTLY_SLOT)
     replace_file(path, before, plotly_js_path().read_bytes() if has_charts and not chart_library else b"", after)
+
+
+def _report_url(folder: str) -> str:
+    return f"./{quote(folder)}/{REPORT}"
 
 
 def _figures(table: Table) -> list[bool]:

@@ -5,30 +5,32 @@ from itertools import islice
 from typing import Any
 
 from envusers.analysis.episode_totals import EpisodeTotals
-from envusers.analysis.summary import Measurements, summarise
+from envusers.analysis.measurements import Measurements
+from envusers.analysis.summary import figures_of
+from envusers.core.findings import Finding, finding, outcome_of
 from envusers.core.records import OUTCOMES
-from envusers.core.settings import Settings
+from envusers.core.results import EpisodeFigures, RunFigures, Summary
 from envusers.core.text import counted, duration
 
 _BATCH = 10_000
-_ONLY_IN_A_CHECKPOINT = ("notes", "ops", "tools", "measures", "agent_errors", "generator", "arrivals", "rl_steps")
-_ONLY_IN_CHECKPOINT_RATES = ("agent_error_ratio", "effective_concurrency")
 
 
 def recover_summary(
     description: Mapping[str, Any],
-    checkpoint: Mapping[str, Any] | None,
+    checkpoint: Summary | None,
     episodes: Iterator[Any],
     rows: Iterable[Mapping[str, Any]],
-) -> dict[str, Any]:
-    """Episodes, turns and peaks come from the lines on disk, which can be newer than the `checkpoint` summary.
+) -> Summary:
+    """Episodes, turns and peaks come from the lines on disk, which can be newer than the `checkpoint`.
+
+    All other figures are the checkpoint's.
 
     Thresholds are not judged, because part of a run proves nothing about the whole.
     """
     totals = EpisodeTotals(description["settings"]["group_size"])
     while batch := list(islice(episodes, _BATCH)):
         totals.add(batch)
-    measured = Measurements(totals)
+    measured = Measurements(totals, description["seed"])
     if checkpoint:
         measured.sessions_peak = checkpoint["sessions"]["peak"]
         measured.started, measured.turns = checkpoint["episodes"]["started"], checkpoint["turns"]["count"]
@@ -47,31 +49,52 @@ def recover_summary(
     # With several user classes some groups are short. Only the checkpoint counts those exactly.
     measured.groups = max(measured.groups, -(-measured.started // description["settings"]["group_size"]))
 
-    summary = summarise(measured, Settings(), ())
-    summary["generator"] = {**dict.fromkeys(summary["generator"]), "workers": []}
-    summary["agent_errors"] = None
+    run = figures_of(measured)
     if checkpoint:
-        summary.update({key: checkpoint[key] for key in (*_ONLY_IN_A_CHECKPOINT, "step_cost")})
-        summary["rates"].update({key: checkpoint["rates"][key] for key in _ONLY_IN_CHECKPOINT_RATES})
-    known_hosts = checkpoint["hosts"] if checkpoint else {}
-    summary["hosts"] = {
+        run = _with_newer_lines(checkpoint, run, totals.summarise(measured.started, measured.groups))
+    else:
+        run["generator"].update({"cpu_s": None, "rss_peak_bytes": None})
+        run["agent_errors"] = None
+    run["hosts"] = {
         host: {
             "episodes": {outcome: totals.hosts[host][outcome] for outcome in OUTCOMES},
-            "ops": known_hosts[host]["ops"] if host in known_hosts else {},
+            "ops": run["hosts"][host]["ops"] if host in run["hosts"] else {},
         }
-        for host in sorted({*known_hosts, *totals.hosts})
+        for host in sorted({*run["hosts"], *totals.hosts})
     }
-    return {**summary, "verdict": "invalid", "reasons": _reasons(summary, checkpoint), "seed": description["seed"]}
+    return {**run, **outcome_of(_findings(run, checkpoint), doubts_first=True)}
 
 
-def _reasons(summary: Mapping[str, Any], checkpoint: Mapping[str, Any] | None) -> list[str]:
-    episodes = summary["episodes"]
-    reasons = [
-        "The run did not end: it was killed, or it is still going. No threshold is judged.",
-        f"Latency totals are those of its last checkpoint, at {duration(checkpoint['wall_s'] * 1000)}."
-        if checkpoint
-        else "It had written no checkpoint yet, so there are no latency totals.",
-    ]
-    if episodes["failed"]:
-        reasons.append(f"{episodes['failed']:,} of {counted(episodes['started'], 'episode')} had failed.")
-    return reasons
+def _with_newer_lines(checkpoint: RunFigures, lines: RunFigures, episodes: EpisodeFigures) -> RunFigures:
+    of_calls = {key: checkpoint["rates"][key] for key in ("agent_error_ratio", "effective_concurrency")}
+    return {
+        **checkpoint,
+        **episodes,
+        "wall_s": lines["wall_s"],
+        "sessions": lines["sessions"],
+        "turns": lines["turns"],
+        "rates": lines["rates"] | of_calls,
+        "server": checkpoint["server"] | lines["server"],
+        "thresholds": [],
+    }
+
+
+def _findings(run: RunFigures, checkpoint: Summary | None) -> Iterator[Finding]:
+    yield finding(
+        "run_broken",
+        "The run did not end: it was killed, or it is still going. No threshold is judged. "
+        + (
+            f"Latency totals are those of its last checkpoint, at {duration(checkpoint['wall_s'] * 1000)}."
+            if checkpoint
+            else "It had written no checkpoint yet, so there are no latency totals."
+        ),
+    )
+    if failed := run["episodes"]["failed"]:
+        started = run["episodes"]["started"]
+        message = f"{failed:,} of {counted(started, 'episode')} had failed."
+        yield finding("episodes_failed", message, count=failed, of=started)
+    # These were about the run as far as it had come, and what they saw may have changed since.
+    outdated = ("episodes_failed", "threshold_missed", "threshold_undecided", "nothing_measured", "strict")
+    for found in checkpoint["findings"] if checkpoint else ():
+        if found["code"] not in (*outdated, "run_failed", "run_invalid"):
+            yield found

@@ -12,7 +12,7 @@ from typing import cast
 from envusers.analysis.replay import mismatch_in_words
 from envusers.core.catalogue import LATENCY_STATISTICS
 from envusers.core.options import flag
-from envusers.core.records import TURN_OPERATIONS
+from envusers.core.records import turn_operations
 from envusers.core.results import RunDescription, Summary
 from envusers.core.settings import Settings
 from envusers.core.text import counted, duration, elapsed, size
@@ -40,12 +40,11 @@ def write_report(directory: Path, chart_library: Path | None = None) -> None:
         write_page(
             directory / REPORT,
             f"envusers {description['name']}: {description['plan']}, on {wording.describe_target(description)}",
-            summary["verdict"],
+            summary,
             wording.headline(summary),
-            wording.below_headline(summary),
+            wording.explain_pass(summary),
             [section(run, timeline) for section in _SECTIONS],
-            summary.get("warnings", []),
-            chart_library,
+            chart_library=chart_library,
         )
 
 
@@ -64,7 +63,7 @@ def _tiles(summary: Summary) -> Iterator[tuple[str, str, str]]:
     yield "Episodes", f"{episodes['started']:,}", wording.describe_outcomes(episodes)
     yield "Sessions at once", f"{summary['sessions']['peak']:,}", f"in a run of {elapsed(summary['wall_s'])}"
     yield "Turns", f"{turns['count']:,}", f"{turns['per_second']:,.1f} a second" if turns["per_second"] else ""
-    for op in ("reset", *TURN_OPERATIONS):
+    for op in ("reset", *turn_operations(summary["ops"])):
         if op in summary["ops"] and (ms := summary["ops"][op]["ms"])["p95"] is not None:
             yield f"{op} p95", duration(ms["p95"]), f"median {duration(ms['p50'])}"
     if cost := summary["step_cost"]:
@@ -76,7 +75,7 @@ def _tiles(summary: Summary) -> Iterator[tuple[str, str, str]]:
 
 
 def _replay(run: SavedRun, _timeline: Timeline) -> Section:
-    if not (replay := run.summary.get("replay")):
+    if not (replay := run.summary["replay"]):
         return Section("Replay", [])
     rows = [[mismatch_in_words(mismatch)] for mismatch in replay["mismatches"]]
     return Section(

@@ -1,12 +1,9 @@
 """The report's sections on failed episodes and on the errors that the server reported."""
 
-from collections.abc import Iterable
 from typing import cast
 
-from envusers.analysis.failure_causes import FailureCauses
 from envusers.core.errors import Verdict
 from envusers.core.failures import remedy_for
-from envusers.core.records import EpisodeRecord
 from envusers.core.results import ErrorRow, FailureRow, Summary
 from envusers.core.text import counted
 from envusers.runs import wording
@@ -20,11 +17,8 @@ _TONES: dict[str, Verdict] = {"server": "fail", "unclear": "invalid", "agent": "
 
 def failures_section(run: SavedRun, timeline: Timeline) -> Section:
     causes: list[FailureRow] = run.summary["failure_rows"]
-    if any("examples" not in cause for cause in causes):
-        # The first release kept neither times nor words with a cause.
-        causes = _group(cast(Iterable[EpisodeRecord], run.episodes())) or causes
     blocks: list[Block] = [_card(cause, with_host=len(run.summary["hosts"]) > 1) for cause in causes]
-    first = next((cause["examples"][0]["index"] for cause in causes if "examples" in cause), None)
+    first = next((cause["examples"][0]["index"] for cause in causes if cause["examples"]), None)
     if first is not None and (command := wording.repeat_command(cast(Summary, run.summary), first)):
         blocks.append(Card("To look into a failure", [], [("Play the episode again and print its calls", command)]))
     so_far = timeline.series(("run", "failed"), "failed", color="red")
@@ -35,7 +29,7 @@ def failures_section(run: SavedRun, timeline: Timeline) -> Section:
 
 
 def errors_section(run: SavedRun, _timeline: Timeline) -> Section:
-    cards = [_error_card(group) for group in wording.group_errors(run.summary.get("errors", []))]
+    cards = [_error_card(group) for group in wording.group_errors(run.summary["errors"])]
     rule = "An error that is blamed on the server fails its episode. After any other, the episode goes on."
     return Section("Errors", [rule, *cards] if cards else [])
 
@@ -51,18 +45,8 @@ def _error_card(group: list[ErrorRow]) -> Card:
     return Card(wording.describe_errors(group), [first["why"]], quotes, _TONES[first["blamed"]])
 
 
-def _group(episodes: Iterable[EpisodeRecord]) -> list[FailureRow]:
-    causes = FailureCauses()
-    for episode in episodes:
-        if episode["outcome"] == "failed" and (failure := episode.get("failure")):
-            causes.add(episode, failure)
-    return causes.rows()
-
-
 def _card(cause: FailureRow, *, with_host: bool) -> Card:
     title = f"{cause['reason']} ({cause['kind']})"
-    if "examples" not in cause:
-        return Card(title, [f"{counted(cause['count'], 'episode')} failed in {cause['phase']}."], [], "fail")
     sentences = [f"{wording.describe_cause(cause)}.", remedy_for(cause["code"], cause["phase"])]
     quotes = [(wording.describe_example(each, with_host=with_host), each["detail"]) for each in cause["examples"]]
     if others := cause["count"] - sum(each["count"] for each in cause["examples"]):

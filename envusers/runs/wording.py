@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from envusers.analysis.replay import reranking_in_words
-from envusers.core.findings import RunWarning
+from envusers.core.finding_codes import CODES
+from envusers.core.findings import Finding, RunWarning, label_of
 from envusers.core.records import OUTCOMES
 from envusers.core.results import ErrorRow, FailureExample, FailureRow, Figures, ReplaySummary, RunDescription, Summary
 from envusers.core.text import counted, duration, elapsed, listed
@@ -28,42 +29,34 @@ def describe_target(description: RunDescription) -> str:
 
 def headline(summary: Summary) -> str:
     """Say in a few words what decided the verdict."""
-    return _decided_by(summary) + (" (the run was stopped early)" if summary.get("stopped_early") else "")
+    return _decided_by(summary) + (" (the run was stopped early)" if summary["stopped_early"] else "")
 
 
 def _decided_by(summary: Summary) -> str:
-    episodes, thresholds = summary["episodes"], summary["thresholds"]
-    of_all = f"of {counted(episodes['started'], 'episode')}"
+    episodes, missed = summary["episodes"], [each["threshold"] for each in summary["thresholds"] if not each["passed"]]
     if summary["verdict"] == "invalid":
         return "This run cannot judge the server"
     if summary["verdict"] == "pass":
         failed = f"{episodes['failed']:,}" if episodes["failed"] else "none"
         return f"{counted(episodes['ok'], 'episode')} succeeded and {failed} failed"
-    missed = [threshold for threshold in thresholds if not threshold["passed"]]
-    failures_are_judged = any(threshold["metric"] == "episodes.fail_ratio" for threshold in thresholds)
-    if missed and (failures_are_judged or not episodes["failed"]):
-        if len(missed) > 1:
-            return f"{len(missed)} thresholds were not met"
-        return f"The threshold {missed[0]['threshold']} was not met"
-    if episodes["failed"]:
-        return f"{episodes['failed']:,} {of_all} failed"
-    return "The run failed, although no episode did"
+    match summary["findings"][0]["code"]:
+        case "episodes_failed" | "run_failed" if episodes["failed"]:
+            return f"{episodes['failed']:,} of {counted(episodes['started'], 'episode')} failed"
+        case "threshold_missed" | "run_failed" if missed:
+            return f"{len(missed)} thresholds were not met" if missed[1:] else f"The threshold {missed[0]} was not met"
+        case "run_failed":
+            return "The run failed, although no episode did"
+        case code:
+            return CODES[code].meaning.removesuffix(".")
 
 
-def explain_verdict(summary: Summary) -> list[str]:
-    """Return the reasons for the verdict. For a pass, say what it shows and what it does not."""
-    return summary["reasons"] or list(_explain_pass(summary))
-
-
-def below_headline(summary: Summary) -> list[str]:
-    """Return the explanation of the verdict, without a sentence that would only repeat the headline."""
-    return [sentence for sentence in explain_verdict(summary) if sentence != f"{_decided_by(summary)}."]
-
-
-def _explain_pass(summary: Summary) -> Iterator[str]:
+def explain_pass(summary: Summary) -> Iterator[str]:
+    """Say what a pass shows and what it does not. Any other verdict is explained by its findings."""
+    if summary["verdict"] != "pass":
+        return
     episodes, bound = summary["episodes"], summary["rates"]["fail_ratio_ruled_out"]
     if episodes["failed"]:
-        yield f"{counted(episodes['failed'], 'episode')} failed, which your threshold allows."
+        yield f"{counted(episodes['failed'], 'episode')} failed, which your options allow."
     elif bound is None:
         yield "No episode failed, but none was played to its end either."
     elif bound <= _SMALL_FAILURE_RATE:
@@ -73,10 +66,14 @@ def _explain_pass(summary: Summary) -> Iterator[str]:
             f"No episode failed, but {episodes['ok']:,} {'is' if episodes['ok'] == 1 else 'are'} too few to reveal "
             f"rare failures. It takes {_EPISODES_FOR_A_SMALL_RATE} to show a failure rate below 1%."
         )
-    if summary["thresholds"]:
-        yield "Every threshold was met."
-    else:
+    if not summary["thresholds"]:
         yield "Speed was not judged, because no threshold was set."
+    elif all(threshold["passed"] for threshold in summary["thresholds"]):
+        yield "Every threshold was met."
+
+
+def describe_finding(found: Finding) -> str:
+    return f"{label_of(found)}: {found['message']} {found['remedy']}".rstrip()
 
 
 def describe_warning(warning: RunWarning) -> str:
@@ -90,11 +87,14 @@ def describe_outcomes(episodes: dict[str, int]) -> str:
 
 def describe_cause(cause: FailureRow) -> str:
     """Say how many episodes failed for this cause, where and when."""
+    failed = f"{counted(cause['count'], 'episode')} failed in {cause['phase']}"
+    if cause["first_s"] is None or cause["last_s"] is None:
+        return failed
     first, last = elapsed(cause["first_s"]), elapsed(cause["last_s"])
     when = f"at {first}" if first == last else f"between {first} and {last}"
     if cause["rl_steps"]:
         when += f", in RL step{'s' * (cause['rl_step_count'] > 1)} {describe_steps(cause)}"
-    return f"{counted(cause['count'], 'episode')} failed in {cause['phase']} {when}"
+    return f"{failed} {when}"
 
 
 def describe_steps(cause: FailureRow) -> str:
@@ -152,7 +152,7 @@ def describe_arrivals(arrivals: Figures) -> str:
 
 
 def describe_groups(summary: Summary) -> str:
-    groups, all_zero = summary["groups"], summary.get("groups_all_zero")
+    groups, all_zero = summary["groups"], summary["groups_all_zero"]
     assert groups is not None
     words = f"{groups['damaged']:,} of {counted(groups['count'], 'group')} had a failed episode."
     return words if all_zero is None else f"{words} In {all_zero:,}, every return was zero."
@@ -167,4 +167,4 @@ def describe_replay(replay: ReplaySummary) -> str:
 
 def repeat_command(summary: Summary, index: int) -> str | None:
     """Return the command that plays one episode of this run again, or None if there is none."""
-    return f"{command} --only-episode {index}" if (command := summary.get("episode_command")) else None
+    return f"{command} --only-episode {index}" if (command := summary["episode_command"]) else None

@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import orjson
 
 from envusers.core.errors import SetupError, Verdict
+from envusers.core.findings import Outcome, finding, outcome_of
 from envusers.core.results import FORMAT
-from envusers.core.warnings import strict_reasons, warning
 from envusers.launch.child import LOG
 from envusers.runs.directory import REPORT, RUN, claim_directory
 from envusers.runs.page import Section, write_page
@@ -157,19 +157,16 @@ def play(
 
 def conclude(findings: Findings, run_warnings: Mapping[str, str], *, strict: bool) -> dict[str, Any]:
     """The keys that give the outcome in every study's JSON file."""
-    warnings = [warning(code, message) for code, message in {**run_warnings, **findings.warnings}.items()]
-    verdict, answer = findings.verdict, findings.answer
+    verdict, warnings = findings.verdict, {**run_warnings, **findings.warnings}
     reasons = (findings.reasons or [f"{findings.headline}."]) if verdict in ("fail", "invalid") else []
-    if strict and warnings and not reasons:
-        verdict = "fail"
-        reasons = strict_reasons(warnings)
-        answer = [*answer, *reasons]
+    found = [finding("run_failed" if verdict == "fail" else "run_invalid", reason) for reason in reasons]
+    found += [finding(code, message, severity="warning") for code, message in warnings.items()]
+    outcome = outcome_of(({**each, "remedy": ""} for each in found), strict=strict and not reasons)
     return {
-        "verdict": verdict,
+        **outcome,
+        "verdict": outcome["verdict"] if outcome["reasons"] else verdict,
         "headline": findings.headline,
-        "reasons": reasons,
-        "warnings": warnings,
-        "answer": answer,
+        "answer": [*findings.answer, *([] if reasons else outcome["reasons"])],
     }
 
 
@@ -180,8 +177,9 @@ def _write(study: Study[Any, Any], summary: dict[str, Any], launcher: Launcher) 
     try:
         text = orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
         (directory / f"{study.name}.json").write_bytes(text)
-        sections, warnings = study.report(summary), summary["warnings"]
-        write_page(directory / REPORT, title, summary["verdict"], summary["headline"], sentences, sections, warnings)
+        write_page(
+            directory / REPORT, title, cast(Outcome, summary), summary["headline"], sentences, study.report(summary)
+        )
     except OSError as error:
         launcher.say("\n".join(summary["answer"]))
         raise SetupError(f"cannot write to {directory} ({error.strerror}): free some space") from None

@@ -1,6 +1,6 @@
 import pytest
 
-from envusers.analysis.replay import ReplayTotals, ranking_changed, replay_warnings
+from envusers.analysis.replay import ReplayTotals, ranking_changed, replay_findings
 
 
 def record(index, logged, live, outcome="ok", size=1):
@@ -25,13 +25,13 @@ def test_a_ranking_changes_with_the_order_or_the_ties(logged, live, changed):
 
 def test_only_ok_episodes_with_a_logged_reward_are_compared():
     totals = ReplayTotals()
-    assert (totals.summarise()["mismatch_ratio"], list(replay_warnings(totals.summarise()))) == (None, [])
+    assert (totals.summarise()["mismatch_ratio"], list(replay_findings(totals.summarise()))) == (None, [])
     totals.add([record(0, 0.1, 0.10000000149), record(1, 0, None), record(2, 1, None), record(3, 1, 0)])
     totals.add([record(4, None, 1), record(5, 1, 0, "failed"), record(6, 1, 0, "aborted"), {"outcome": "incomplete"}])
     summary = totals.summarise()
     assert (summary["compared"], summary["mismatched"], summary["mismatch_ratio"]) == (4, 2, 0.5)
     assert [mismatch["line"] for mismatch in summary["mismatches"]] == [3, 4]
-    assert [each["code"] for each in replay_warnings(summary)] == ["reward_differs_from_log"]
+    assert [each["code"] for each in replay_findings(summary)] == ["reward_differs_from_log"]
 
 
 def test_groups_are_judged_on_the_episodes_that_they_have():

@@ -86,9 +86,9 @@ def test_a_group_is_all_zero_only_by_the_returns_of_its_ok_episodes():
     assert history.all_zero_groups() == 3
     step = StepReturns()
     step.add(episodes[4:6])
-    assert step.describe() == {"reward_mean": None, "groups_all_zero": None}
+    assert (step.mean, step.all_zero_groups) == (None, None)
     step.add(episodes[:4])
-    assert step.describe() == {"reward_mean": 0.0, "groups_all_zero": 1}
+    assert (step.mean, step.all_zero_groups) == (0.0, 1)
 
 
 @pytest.mark.parametrize("drop_rate", [0, 0.02, 0.3])

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envusers.analysis.episode_totals import EpisodeTotals
-from envusers.analysis.summary import Measurements, summarise
+from envusers.analysis.measurements import Measurements
+from envusers.analysis.summary import summarise
 from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.catalogue import METRICS
 from envusers.core.errors import SetupError
@@ -62,7 +63,7 @@ def test_any_text_parses_or_is_quoted_in_the_error(text):
 
 def judged(outcomes, *thresholds):
     totals = EpisodeTotals()
-    failure = {"kind": "timeout", "reason": "r", "detail": "", "phase": "step", "turn": 1}
+    failure = {"kind": "timeout", "code": "timeout", "reason": "r", "detail": "", "phase": "step", "turn": 1}
     times = {
         "index": 0,
         "group": 0,

@@ -3,8 +3,9 @@
 import pytest
 
 from envusers.analysis.episode_totals import EpisodeTotals
-from envusers.analysis.outages import Outages, describe_outages
-from envusers.analysis.summary import Measurements, summarise
+from envusers.analysis.measurements import Measurements
+from envusers.analysis.outages import Outages, outage_findings
+from envusers.analysis.summary import summarise
 from envusers.core.histogram import Histogram
 from envusers.core.official_client import OfficialClient, as_official
 from envusers.core.settings import Settings
@@ -65,7 +66,7 @@ def test_refusals_warn_above_a_half_and_are_invalid_above_nine_tenths(refused, l
 
 
 def test_an_error_of_unclear_blame_is_a_warning():
-    summary = summary_of({"step": CallTally(Histogram([1.0]))}, errors=[("step", None, "no_success", "no", 1, 0)])
+    summary = summary_of({"step": CallTally(Histogram([1.0] * 2))}, errors=[("step", None, "no_success", "no", 1, 0)])
     assert (summary["verdict"], codes(summary)) == ("pass", ["blame_unclear"])
 
 
@@ -92,7 +93,7 @@ def test_a_call_that_the_official_client_would_give_up_is_a_warning(op, seconds,
 
 def test_advice_on_a_timeout_names_the_trainers_setting():
     summary = summary_of({}, ended=episode(1.0, "timeout", "step", code="reply_timeout"))
-    assert "message_timeout_s" in summary["reasons"][-1]
+    assert "message_timeout_s" in summary["findings"][0]["remedy"]
 
 
 def test_an_option_that_was_given_outranks_the_official_clients():
@@ -120,8 +121,9 @@ def test_an_outage_has_its_time_whether_or_not_the_server_comes_back():
     dead = [(("connect",), [episode(second + 0.9, "disconnected")]) for second in range(3, 7)]
     [outage] = outages_in([WELL] * 3 + dead).summarise()
     assert (outage["from_s"], outage["to_s"], outage["failed"], outage["recovered"]) == (2.5, 6.9, 4, False)
-    assert "from 2.5 s into the run until 6.9 s" in next(
-        describe_outages(outages_in([WELL] * 3 + dead + [WELL]).summarise(), 1)
+    assert (
+        "from 2.5 s into the run until 6.9 s"
+        in next(outage_findings(outages_in([WELL] * 3 + dead + [WELL]).summarise()))["message"]
     )
 
 

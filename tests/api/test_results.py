@@ -6,6 +6,7 @@ import pytest
 from running import ROOT
 
 import envusers
+from envusers.core.findings import finding, outcome_of
 
 STORED = ROOT / "tests/release/runs"
 
@@ -19,7 +20,7 @@ def test_a_stored_run_opens_from_a_string_and_fits_pandas():
 
 
 def test_a_killed_run_does_not_pass_and_a_missing_one_is_a_setup_error(tmp_path):
-    with pytest.raises(AssertionError, match=r"INVALID.\nThe run did not end"):
+    with pytest.raises(AssertionError, match=r"INVALID.\nCannot tell \(run_broken\): The run did not end"):
         envusers.load_run(STORED / "killed").assert_passed()
     with pytest.raises(envusers.SetupError, match="is not a run"):
         envusers.load_run(tmp_path)
@@ -28,13 +29,13 @@ def test_a_killed_run_does_not_pass_and_a_missing_one_is_a_setup_error(tmp_path)
 def test_a_servers_words_stay_text_in_a_notebook(tmp_path):
     run = shutil.copytree(STORED / "pool", tmp_path / "run")
     summary = json.loads((run / "summary.json").read_text())
-    summary.update(verdict="fail", reasons=["<script>"], warnings=[{"code": "blame_unclear", "message": "<img>"}])
+    summary.update(outcome_of([finding("outage", "<script>"), finding("blame_unclear", "<img>")]))
     (run / "summary.json").write_text(json.dumps(summary))
     page = envusers.load_run(run)._repr_html_()
     assert "FAIL with 1 warning" in page and "&lt;script&gt;" in page and "<script" not in page and "<img" not in page
 
 
 def test_an_answer_that_is_neither_good_nor_bad_passes(tmp_path):
-    result = envusers.Result({"verdict": "info", "answer": ["It holds 8 sessions."]}, tmp_path)
+    result = envusers.Result({**outcome_of([]), "verdict": "info", "answer": ["It holds 8 sessions."]}, tmp_path)
     result.assert_passed()
     assert "It holds 8 sessions." in result._repr_html_()

@@ -282,7 +282,7 @@ def test_running_out_of_ports_is_named_and_source_addresses_cure_it(cli, network
     starved = run_with_50_ports("starved")
     assert starved.code == 3
     assert "ran out of local ports" in starved.summary["reasons"][0]
-    assert "--source-addresses" in starved.summary["reasons"][0]
+    assert "--source-addresses" in starved.summary["findings"][0]["remedy"]
     assert sum("ran out of local ports" in reason for reason in starved.summary["reasons"]) == 1
     cured = run_with_50_ports("cured", "--source-addresses", "127.0.0.2,127.0.0.3,10.99.9.9")
     assert (cured.code, cured.summary["sessions"]["peak"]) == (0, 70)

@@ -44,6 +44,7 @@ ENDINGS = {
     "self._episode_runner.run._outbox._sender.kill(ZeroDivisionError)": "invalid",
     "os._exit(0)": "invalid",
     "thread = threading.Thread(target=lambda: 1 / 0); thread.start(); thread.join()": "fail",
+    "events.quitting.add_listener(lambda environment: setattr(environment, 'process_exit_code', 1))": "fail",
 }
 FAULTS = ["", "--error-rate 0.2", "--error-rate 1", "--disconnect-rate 0.2", "--malformed-rate 0.2"]
 STOPS = ["episodes", "time", signal.SIGINT, signal.SIGTERM, signal.SIGHUP]

@@ -66,7 +66,7 @@ def test_a_server_that_admits_one_session_is_named(cli):
 def test_http_routes_that_are_off_are_explained(cli, mode, words):
     run = cli.run("openenv_http", "--fixture", f"--http-mode {mode}")
     assert run.code == 1
-    assert words in run.summary["reasons"][1]
+    assert words in str(run.summary["findings"])
     assert "stateless" in run.summary["notes"][0]
 
 

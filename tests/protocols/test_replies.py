@@ -92,7 +92,7 @@ def test_nothing_but_agent_errors_is_invalid_unless_asked_for(cli, options, code
 def test_a_refused_verify_is_no_verifier_and_guessed_actions_are_noted(cli):
     run = cli.run("--verify", *FAST, *turns(1), "--fixture", "--env benchmark", "--seed", 1)
     assert (run.code, run.summary["ops"]["step"]["agent_errors"]) == (3, 0)
-    assert "drop --verify" in run.summary["reasons"][0]
+    assert "drop --verify" in run.summary["findings"][0]["remedy"]
     assert "generated from /schema" in run.words
 
 

@@ -7,6 +7,7 @@ import pytest
 from running import think, turns
 
 from envusers.runs.console import format_summary
+from envusers.runs.load import load_run
 from envusers.runs.progress import progress_bar, progress_line
 
 
@@ -46,7 +47,7 @@ def test_an_error_of_many_tools_is_shown_once_with_its_blame_and_its_override(sa
     errors = [
         {**error, "tool": tool, "words": f"{tool}: no stock", "override": "--server-error stock"} for tool in "ab"
     ]
-    summary = {**saved.read("summary.json"), "failure_rows": [], "errors": errors}
+    summary = {**load_run(saved.path).summary, "failure_rows": [], "errors": errors}
     assert (
         "Error      6 calls to a and b, blamed on the agent. It was refused.\n"
         "           For example: a: no stock\n"

@@ -13,14 +13,15 @@ from envusers.runs.report import write_report
 def test_the_way_in_which_a_file_ends_loses_no_episode(saved, ending):
     episodes, path = saved.read("episodes.jsonl"), saved.path / "episodes.jsonl"
     path.write_bytes(path.read_bytes().rstrip() + ending)
-    assert list(load_run(saved.path).episodes()) == episodes
+    assert [each["index"] for each in load_run(saved.path).episodes()] == [each["index"] for each in episodes]
 
 
 def test_a_run_of_format_1_opens_whole(saved):
     run = load_run(saved.path)
     assert run.description["format"] == 1
-    assert run.summary == saved.read("summary.json")
-    assert list(run.episodes()) == saved.read("episodes.jsonl")
+    assert [(each["code"], each["message"]) for each in run.summary["findings"]] == [
+        ("run_failed", reason) for reason in saved.read("summary.json")["reasons"]
+    ]
     assert list(run.rows()) == saved.read("timeseries.jsonl")
     for group, tallies in (("ops", run.tally.ops), ("tools", run.tally.tools)):
         assert {name: calls.ms.statistics() for name, calls in tallies.items()} == {
@@ -41,7 +42,10 @@ def test_a_killed_run_is_invalid_and_agrees_with_its_lines(cli, read_page):
     lines = read_lines(process.out / "episodes.jsonl")
 
     assert cli.command("report", process.out).wait().code == 0
-    assert "INVALID This run cannot judge the server The run did not end" in read_page(process.out / "report.html").text
+    assert (
+        "INVALID This run cannot judge the server Cannot tell (run_broken): The run did not end"
+        in read_page(process.out / "report.html").text
+    )
     summary = load_run(process.out).summary
     episodes = summary["episodes"]
     assert episodes["ok"] == len(lines) > 0
@@ -51,12 +55,15 @@ def test_a_killed_run_is_invalid_and_agrees_with_its_lines(cli, read_page):
 
 
 def test_lines_outrank_an_older_checkpoint(saved):
-    final = saved.read("summary.json")
+    error = {"op": "tool_call", "tool": "t", "words": "no", "count": 67, "blamed": "agent", "evidence": "agent"}
+    errors = [{**error, "refused_in_log": 0, "why": "", "override": ""}]
+    saved.update("summary.json", errors=errors, warnings=[{"code": "mostly_refused", "message": "Most were."}])
+    final = load_run(saved.path).summary
     early = {**final, "episodes": {**final["episodes"], "started": 1, "failed": 0}, "rl_steps": final["rl_steps"][:1]}
     saved.write("checkpoint.json", {"summary": early, "histograms": saved.read("histograms.json")})
     (saved.path / "summary.json").unlink()
     summary = load_run(saved.path).summary
-    for key in ("episodes", "failures", "ops", "hosts", "groups"):
+    for key in ("episodes", "failures", "ops", "hosts", "groups", "errors", "warnings"):
         assert summary[key] == final[key]
     assert [row["count"] for row in summary["failure_rows"]] == [3]
     assert "Step 2, cut short" in saved.report().charts

@@ -10,6 +10,7 @@ from browser import browser_page
 from playwright.sync_api import expect
 from running import FAST, turns
 
+from envusers.core.findings import outcome_of
 from envusers.runs.page import Chart, Section, Series, write_page
 from envusers.runs.report_resources import first_rise
 
@@ -47,7 +48,7 @@ def test_the_verdict_and_its_reasons_come_first(saved):
 )
 def test_the_headline_says_what_decided_the_verdict(saved, changes, words):
     episodes = {**saved.read("summary.json")["episodes"], "failed": 0}
-    saved.update("summary.json", episodes=episodes, reasons=[], **changes)
+    saved.update("summary.json", episodes=episodes, reasons=["It failed."] * ("verdict" not in changes), **changes)
     text = saved.report().text
     assert words in text
     assert text.count("Warning (a): Look.") == len(changes.get("warnings", ()))
@@ -67,6 +68,10 @@ def test_each_cause_of_failure_is_shown_once_with_its_own_words(saved):
         for i, (reason, detail) in enumerate(causes)
     ]
     saved.write("episodes.jsonl", episodes)
+    [row] = saved.read("summary.json")["failure_rows"]
+    saved.update(
+        "summary.json", failure_rows=[{**row, "reason": r, "count": n} for r, n in (("first", 24), ("second", 4))]
+    )
     text = saved.report().text
     assert "24 episodes failed in tool_call between 10 s and 33 s, in RL steps 1, 2, 3, 4, 5, 6 and 2 more." in text
     assert "4 episodes failed in tool_call between 34 s and 37 s, in RL steps 9 and 10." in text
@@ -220,7 +225,7 @@ def test_the_labels_of_an_axis_do_not_cover_each_other_at_any_range(tmp_path):
     ranges = [(3, 3), (0.83, 5.22), (1.1, 5.4), (0.9, 90), (0.2, 60_000)]
     charts = [Chart("Latency", "s", "ms", [Series("step", [1, 2], ends)], log_y=True) for ends in ranges]
     charts.append(Chart("Sessions", "s", "sessions", [Series("open", [1, 2], [0, 10**6])], shared_x=True))
-    write_page(tmp_path / "page.html", "Axes", "pass", "Axes", [], [Section("Charts", charts)])
+    write_page(tmp_path / "page.html", "Axes", outcome_of([]), "Axes", [], [Section("Charts", charts)])
     with browser_page() as browser:
         browser.page.set_viewport_size({"width": 400, "height": 900})
         browser.open_file(tmp_path / "page.html")

@@ -1,6 +1,7 @@
 from collections import Counter
 
 from envusers.analysis.stacks import Frame, Stacks
+from envusers.core.findings import outcome_of
 from envusers.runs.page import Section, write_page
 from envusers.runs.report_stacks import flame_graph
 
@@ -20,6 +21,6 @@ def test_boxes_sit_side_by_side_below_their_caller():
 
 def test_a_frames_name_stays_text(tmp_path):
     graph = flame_graph(Stacks(Counter({(Frame('/"><img src=x>.py', 1, "<module>"),): 10})))
-    write_page(tmp_path / "page.html", "", "info", "", [], [Section("", [graph])])
+    write_page(tmp_path / "page.html", "", outcome_of([]), "", [], [Section("", [graph])])
     page = (tmp_path / "page.html").read_text()
     assert "&lt;module&gt;" in page and "<img src=x>" not in page

@@ -77,7 +77,7 @@ def test_an_untrusted_certificate_fails_to_connect_and_names_the_option(cli, cer
     with serve("--certfile", certificates[1]) as server:
         run = cli.run(cli.write("mixed.py", MIXED), "-u", 2, "--host", server.url)
     assert (run.code, run.summary["failures"]["connect"]) == (1, 2)
-    assert "--ca-file" in run.summary["reasons"][1]
+    assert "--ca-file" in run.summary["findings"][0]["remedy"]
 
 
 def test_credentials_reach_the_server_and_nothing_else(cli, certificates):

@@ -47,7 +47,7 @@ def test_a_blocked_generator_adds_delay_and_lag_but_no_latency(cli, user, engine
     assert calls["ms"]["max"] + calls["generator_delay_ms"]["max"] >= 1000
     assert step["env_cost_s"] < step["split_s"]["generator"]
     assert run.code == 3
-    assert "--processes" in run.summary["reasons"][0]
+    assert "--processes" in run.summary["findings"][0]["remedy"]
 
 
 @pytest.mark.parametrize("engine", ["websocket-client", "websockets"])

@@ -16,6 +16,8 @@ from locust.env import Environment
 from locust.runners import STATE_MISSING, MasterRunner
 
 from envusers.core.errors import EXIT_CODES, ExitCode, SetupError
+from envusers.core.finding_codes import Severity
+from envusers.core.findings import Finding, finding
 from envusers.core.settings import Settings
 from envusers.core.text import counted
 from envusers.harness.locust_internals import filter_tasks_by_tags
@@ -68,8 +70,11 @@ class Coordinator:
         self._stopper: object = None
         self.exit_code = 0
         """The exit code for the verdict of the last run."""
+        self.overrules_exit_code = False
+        """Whether the process must exit with `exit_code`, because Locust may use another."""
         self._drained: Event | None = None
         runner.register_message(UP, self._on_message)
+        environment.events.quit.add_listener(self._on_quit)
 
     def check_options(self) -> Setup:
         """Validate the options and read their files, without touching the network. Raises SetupError."""
@@ -328,33 +333,44 @@ class Coordinator:
             run.results.watch.count_now()
             run.results.add_row({"users": 0, **run.gauges()})
             run.note_the_end()
-            for reason in self._other_failures(run):
-                run.impose_verdict("fail", reason)
-            summary = run.results.close()
+            for found in self._other_failures(run):
+                run.results.add_finding(found)
+            run.results.close()
             run.setup.stop_servers()
             run.finished.set()
             self.run = self._ticker = None
-        code: int = EXIT_CODES[summary["verdict"]]
-        if code == ExitCode.FAIL:
-            code = self.options.get("exit_code_on_error", code)
-        if run.refusal:
-            code = ExitCode.CANNOT_START
-        self.exit_code = code
+        self.exit_code = ExitCode.CANNOT_START if run.refusal else self._exit_code_of(run.results)
         # An exit code that another listener has set is kept, unless ours is worse.
-        self.environment.process_exit_code = (
-            max(code, self.environment.process_exit_code or 0) if self.headless else code
-        )
+        set_by_others = (self.environment.process_exit_code or 0) if self.headless else 0
+        self.environment.process_exit_code = max(self.exit_code, set_by_others)
+        self.overrules_exit_code = bool(self.exit_code)
         if not self.headless:
             self.print_summary()
 
-    def _other_failures(self, run: Run) -> Iterator[str]:
-        """Yield the reasons, apart from our own users' calls, for which a plain Locust run would have failed."""
+    def _exit_code_of(self, results: RunResults) -> int:
+        code: int = EXIT_CODES[results.summary()["verdict"]]
+        return int(self.options.get("exit_code_on_error", code)) if code == ExitCode.FAIL else code
+
+    def _on_quit(self, exit_code: int, **_: Any) -> None:
+        """Make the results and the exit code agree, now that no listener can change the code any more."""
+        if (results := self.results) is None or results.final is None:
+            return
+        if exit_code > self.exit_code:
+            message = f"A listener in the locustfile set the exit code to {exit_code}."
+            severity: Severity = "invalid" if exit_code == ExitCode.INVALID else "fail"
+            results.add_finding(finding("exit_code_set", message, severity=severity))
+            if "exit_code_set" not in results.setup.settings.waive:
+                self.exit_code = exit_code
+        self.overrules_exit_code = exit_code != self.exit_code
+
+    def _other_failures(self, run: Run) -> Iterator[Finding]:
+        """Yield the causes, apart from our own users' calls, for which a plain Locust run would have failed."""
         ours = {cls.client_class.request_type for cls in run.setup.user_classes} | {"EPISODE"}
         if others := sum(error.occurrences for error in self.runner.errors.values() if error.method not in ours):
-            yield f"{counted(others, 'request')} of other user classes failed."
+            yield finding("other_users_failed", f"{counted(others, 'request')} of other user classes failed.")
         our_own = run.results.measured.totals.failures_by_kind()["user_error"]
         if (self.runner.exceptions and not our_own) or locust.log.unhandled_greenlet_exception:
-            yield OUTSIDE_AN_EPISODE
+            yield finding("locustfile_error", OUTSIDE_AN_EPISODE)
 
     def print_summary(self, **_: Any) -> None:
         if self.results is not None and self.results.final is not None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TextIO, cast
 
 from envusers.analysis.server import describe_watched
-from envusers.core.results import Summary, TimeRow
+from envusers.core.results import TimeRow
 from envusers.harness.master.outlook import share_done, when_episodes_end
 from envusers.harness.master.results import RunResults
 from envusers.runs.console import WIDTH, format_summary, labelled
@@ -70,7 +70,7 @@ class Printer:
             self._next_line_s = min(s for s in (*_FIRST_LINES_S, t_s - t_s % every_s + every_s) if s > t_s)
 
     def print_summary(self, results: RunResults) -> None:
-        summary = cast(Summary, dict(results.summary()))
+        summary = results.summary().copy()
         if not self._detailed:
             summary["notes"] = [note for note in summary["notes"] if note not in self._printed_notes]
         report = results.directory.path / REPORT

@@ -8,11 +8,14 @@ from locust.stats import RequestStats
 
 from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.generator import WorkerHealth
+from envusers.analysis.measurements import Measurements
 from envusers.analysis.replay import ReplayTotals
-from envusers.analysis.summary import Measurements, summarise
+from envusers.analysis.summary import summarise
 from envusers.core.errors import SetupError
+from envusers.core.findings import Finding, finding
 from envusers.core.histogram import Histogram
 from envusers.core.records import OPERATIONS, OUTCOMES, EpisodeRecord
+from envusers.core.results import Summary
 from envusers.core.tally import CallTally, Tally
 from envusers.harness.locust_internals import add_error_row, log_many
 from envusers.harness.master.server_watch import ServerWatch
@@ -36,7 +39,10 @@ class RunResults:
         """Raises SetupError if the server cannot be watched or the directory made."""
         self.setup = setup
         self.measured = Measurements(
-            EpisodeTotals(setup.settings.group_size), master=WorkerHealth(-1) if distributed else None
+            EpisodeTotals(setup.settings.group_size),
+            setup.seed,
+            setup.episode_command,
+            master=WorkerHealth(-1) if distributed else None,
         )
         self.measured.replay = ReplayTotals() if setup.replay else None
         self.measured.official_clients = setup.official_clients()
@@ -46,7 +52,7 @@ class RunResults:
         """The episodes that have failed since the last row."""
         self.rows: deque[dict[str, Any]] = deque(maxlen=_RECENT_ROWS)
         """The latest rows of the time series."""
-        self.final: dict[str, Any] | None = None
+        self.final: Summary | None = None
         """The summary, once the run has ended."""
         self._stats = stats
         self._began = time.monotonic()
@@ -169,12 +175,16 @@ class RunResults:
                 if failure["phase"] not in OPERATIONS:
                     add_error_row(self._stats, "EPISODE", failure["phase"], f"{failure['kind']}: {failure['reason']}")
 
-    def summary(self) -> dict[str, Any]:
+    def add_finding(self, found: Finding) -> None:
+        """If the run has ended, its summary and its report are written again."""
+        if found not in self.measured.findings:
+            self.measured.findings.append(found)
+            if self.final is not None:
+                self._conclude()
+
+    def summary(self) -> Summary:
         """The final summary, or what it would be if the run stopped now."""
-        if self.final is not None:
-            return self.final
-        summary = summarise(self.measured, self.setup.settings, self.setup.thresholds)
-        return {**summary, "seed": self.setup.seed, "episode_command": self.setup.episode_command}
+        return self.final or summarise(self.measured, self.setup.settings, self.setup.thresholds)
 
     def checkpoint(self) -> None:
         """Write what `envusers report` needs after a SIGKILL, unless the last write was too recent for its cost."""
@@ -195,29 +205,28 @@ class RunResults:
                 except SetupError:
                     self.measured.outages.mark_unreachable(target.name)
 
-    def close(self) -> dict[str, Any]:
-        """Write the last files, and return the summary."""
+    def close(self) -> None:
+        """Write the last files."""
         self._check_that_hosts_are_up()
-        self.measured.failed_because += [each for server in self.setup.all_servers() for each in server.exits()]
+        for server in self.setup.all_servers():
+            self.measured.findings += [finding("server_lost", sentence) for sentence in server.exits()]
         self.watch.close()
         directory = self.directory
         directory.write(files.HISTOGRAMS, self._histograms())
         if self.watch.stacks.samples:
             directory.write(files.STACKS, self.watch.stacks.dump())
-        if not directory.error:
-            self.final = self.summary()
-            directory.write(files.SUMMARY, self.final)
-        if not directory.error:
-            self._write_report()
+        self._conclude()
         if directory.error:
-            self.final = None
-            self.measured.invalid_because.append(f"The run directory is incomplete: {directory.error}.")
-            self.final = self.summary()
             # On a full disk, removing the checkpoint may free enough space for the summary.
             directory.remove(files.CHECKPOINT)
-            directory.write(files.SUMMARY, self.final)
+            self.add_finding(finding("results_not_saved", f"The run directory is incomplete: {directory.error}."))
         directory.remove(files.CHECKPOINT)
-        return self.summary()
+
+    def _conclude(self) -> None:
+        self.final = summarise(self.measured, self.setup.settings, self.setup.thresholds)
+        self.directory.write(files.SUMMARY, self.final)
+        if not self.directory.error:
+            self._write_report()
 
     def _write_report(self) -> None:
         from envusers.runs.report import write_report  # Its libraries are slow to load, and only needed now.

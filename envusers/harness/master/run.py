@@ -10,8 +10,8 @@ from gevent.event import Event
 
 from envusers.analysis.generator import WorkerHealth
 from envusers.analysis.steps import StepTotals
+from envusers.core.findings import finding
 from envusers.core.text import counted, duration
-from envusers.core.warnings import warning
 from envusers.harness.master.results import RunResults
 from envusers.harness.master.setup import Setup
 from envusers.workload.shapes import Pool, Stepped, scheduler_for
@@ -133,17 +133,13 @@ class Run:
         self._sessions -= state.sessions
         self.lost_at = self.lost_at or time.monotonic()
         self.scheduler.lose(state.health.number, self.results.now_s())
-        self.results.measured.invalid_because.append(
-            f"Worker {state.health.number} was lost: it {how}. Its episodes under way count as incomplete."
-        )
+        message = f"Worker {state.health.number} was lost: it {how}. Its episodes under way count as incomplete."
+        self.results.add_finding(finding("worker_lost", message))
         self.advance()
 
     def impose_verdict(self, verdict: str, reason: str) -> None:
         """Give the run the verdict `fail` or `invalid`. An invalid run ends at once."""
-        measured = self.results.measured
-        reasons = measured.failed_because if verdict == "fail" else measured.invalid_because
-        if reason not in reasons:
-            reasons.append(reason)
+        self.results.add_finding(finding("locustfile_error" if verdict == "fail" else "run_broken", reason))
         if verdict == "invalid":
             self.finished.set()
 
@@ -163,13 +159,13 @@ class Run:
         short = short or bool((schedule.episodes or schedule.steps) and measured.totals.outcomes["incomplete"])
         measured.stopped_early = bool(short or self._was_interrupted(short))
         if self.refusal:
-            measured.invalid_because.append(f"The run could not start, because {self.refusal}.")
-        elif self._users_that_quit and not measured.invalid_because:
+            self.impose_verdict("invalid", f"The run could not start, because {self.refusal}.")
+        elif self._users_that_quit and not measured.is_invalid:
             quit_early = counted(self._users_that_quit, "user")
-            measured.invalid_because.append(f"{quit_early} quit early, so the load was less than was asked.")
-        elif self._was_interrupted(short) and not measured.invalid_because:
-            measured.warnings.append(
-                warning(
+            self.impose_verdict("invalid", f"{quit_early} quit early, so the load was less than was asked.")
+        elif self._was_interrupted(short) and not measured.is_invalid:
+            self.results.add_finding(
+                finding(
                     "stopped_early",
                     f"The run was stopped before its end, after {duration(self.results.now_s() * 1000)}. The figures "
                     "cover only what had been played by then.",

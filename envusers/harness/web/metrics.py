@@ -12,13 +12,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from envusers.core.errors import SetupError
-from envusers.core.findings import verdict_in_words
+from envusers.core.finding_codes import CODES
+from envusers.core.findings import outcome_in_words
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES
 from envusers.core.results import TimeRow
 from envusers.core.server_figures import SERVER_FIGURES
 from envusers.core.tally import CallTally
-from envusers.core.warnings import WARNINGS
 from envusers.harness.master.results import RunResults
 from envusers.harness.web.status import summary_so_far
 
@@ -95,10 +95,10 @@ def _run(results: RunResults) -> Iterator[Metric]:
     if results.final is not None:
         verdicts = {verdict: verdict == results.final["verdict"] for verdict in ("pass", "fail", "invalid")}
         yield _by("verdict", verdicts, GaugeMetricFamily, "verdict", "1 for the verdict of the run that has ended.")
-        words = {verdict_in_words(results.final["verdict"], results.final["warnings"]): 1}
+        words = {outcome_in_words(results.final): 1}
         yield _by("text", words, GaugeMetricFamily, "verdict_info", "The verdict in words, in the label.")
     raised = {warning["code"] for warning in summary_so_far(results)["warnings"]}
-    warnings = {code: code in raised for code in WARNINGS}
+    warnings = {code: code in raised for code, known in CODES.items() if known.severity == "warning" or code in raised}
     yield _by("code", warnings, GaugeMetricFamily, "warning", "1 for each warning that the run has so far.")
 
 
@@ -135,7 +135,7 @@ def _steps(results: RunResults) -> Iterator[Metric]:
     if steps := results.measured.steps:
         yield CounterMetricFamily("envusers_rl_steps", "Whole RL steps played.", len(steps))
         for key, (name, text) in _STEP_GAUGES.items():
-            yield GaugeMetricFamily(f"envusers_rl_step_{name}_seconds", text, steps[-1][key])
+            yield GaugeMetricFamily(f"envusers_rl_step_{name}_seconds", text, cast(float, steps[-1].get(key)))
 
 
 def _generator(results: RunResults) -> Iterator[Metric]:

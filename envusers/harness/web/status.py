@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import TypedDict, cast
 
 from envusers.core.errors import Verdict
-from envusers.core.findings import RunWarning, verdict_in_words
+from envusers.core.findings import RunWarning, outcome_in_words, verdict_in_words
 from envusers.core.results import Summary, TimeRow
 from envusers.harness.master.outlook import when_episodes_end
 from envusers.harness.master.results import RunResults
@@ -26,11 +26,11 @@ class Status(TypedDict):
 
 def summary_so_far(results: RunResults) -> Summary:
     """Return the run's summary. It is computed once for each row of the time series, however many pages ask."""
-    return cast(Summary, results.final or _summary_at(results, results.rows[-1]["t_s"] if results.rows else None))
+    return results.final or _summary_at(results, results.rows[-1]["t_s"] if results.rows else None)
 
 
 @lru_cache(maxsize=1)
-def _summary_at(results: RunResults, _t_s: float | None) -> object:
+def _summary_at(results: RunResults, _t_s: float | None) -> Summary:
     return results.summary()
 
 
@@ -47,11 +47,11 @@ def verdict_so_far(results: RunResults) -> Verdict | None:
 
 def status_of(results: RunResults) -> Status:
     summary, verdict, description = summary_so_far(results), verdict_so_far(results), results.description
-    target, warnings = wording.describe_target(description), summary.get("warnings", []) if verdict else []
+    target, warnings = wording.describe_target(description), summary["warnings"] if verdict else []
     tone: Verdict = verdict or "info"
     if results.final is not None:
-        badge, headline = verdict_in_words(summary["verdict"], warnings), wording.headline(summary)
-        sentences = [*wording.below_headline(summary), f"The run tested {target}."]
+        badge, headline = outcome_in_words(summary), wording.headline(summary)
+        sentences = [*summary["reasons"], *wording.explain_pass(summary), f"The run tested {target}."]
     else:
         badge, headline = f"{verdict_in_words(tone, warnings)} so far" if verdict else "STARTING", f"Testing {target}"
         sentences = [*_waiting(results), *(summary["reasons"] if verdict else []), *_plan(results, summary)]
