@@ -3,7 +3,7 @@ BIN = .venv/bin
 RUNNABLE = .venv/.runnable
 INSTALLED = .venv/.installed
 
-.PHONY: run test test-unit lint docs interop bench
+.PHONY: run test test-unit lint docs interop scorecard bench
 
 run: $(RUNNABLE)
 	$(BIN)/envusers run -u 2000 --max-turns 8 --think-min 1 --think-max 4 --hold
@@ -36,6 +36,9 @@ interop:
 	ENVUSERS_SWE_REX_PYTHON=$(CURDIR)/.venv-swe-rex/bin/python \
 	$(BIN)/pytest -n 2 tests/interop
 
+scorecard: $(INSTALLED)
+	$(BIN)/python -m scorecard $(ARGS)
+
 bench: $(INSTALLED) .venv-openenv/.installed
 	$(BIN)/python benchmarks/bench.py --openenv-python .venv-openenv/bin/python $(ARGS)
 
@@ -48,13 +51,16 @@ $(INSTALLED): $(RUNNABLE)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-PACKAGES_openenv = 'openenv>=0.10,<0.11'
-PACKAGES_mcp1 = 'mcp>=1.20,<2'
-PACKAGES_mcp2 = 'mcp>=2.4,<3'
-PACKAGES_ors = 'ors-sdk>=0.1,<0.2'
-PACKAGES_nemo-gym = 'nemo-gym>=0.7,<0.8'
+PACKAGES_openenv = openenv==0.10.0
+PACKAGES_mcp1 = mcp==1.30.0
+PACKAGES_mcp2 = mcp==2.4.1
+PACKAGES_fastmcp3 = fastmcp==3.4.18
+PACKAGES_fastmcp4 = 'fastmcp[tasks]==4.2.8'
+PACKAGES_ors = ors-sdk==0.1.0
+PACKAGES_openreward = openreward==0.1.167
+PACKAGES_nemo-gym = nemo-gym==0.7.0
 # The client of swe-rex imports aiohttp without declaring it.
-PACKAGES_swe-rex = 'swe-rex>=1.4,<1.5' aiohttp
+PACKAGES_swe-rex = swe-rex==1.4.0 aiohttp
 
 # The tests import a small part of what is installed, so compiling all of it would waste most of the time.
 INSTALL_PACKAGES = $(@D)/bin/pip install --quiet --no-compile $(PACKAGES_$(@D:.venv-%=%)) && touch $@
@@ -62,6 +68,10 @@ INSTALL_PACKAGES = $(@D)/bin/pip install --quiet --no-compile $(PACKAGES_$(@D:.v
 .venv-%/.installed:
 	$(PYTHON) -m venv $(@D)
 	$(INSTALL_PACKAGES)
+
+.venv-everything/.installed:
+	npm install --global --prefix $(@D) --silent --no-audit --ignore-scripts @modelcontextprotocol/server-everything@2026.8.31
+	touch $@
 
 # NeMo Gym needs Python 3.13.14 or later. Without one, its tests skip, or fail if ENVUSERS_REQUIRE_TOOLS is set.
 .venv-nemo-gym/.installed:
