@@ -1,0 +1,152 @@
+"""Runs and times the env's functions: one after another, on the event loop, or on threads."""
+
+import asyncio
+import inspect
+import threading
+import time
+from bisect import bisect_left
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
+from typing import Any
+
+_KEPT_PERIODS = 20_000
+
+
+class BusyClock:
+    """Adds up the time in which any call of the env is running.
+
+    A call has waited for the env only during that time. The rest of a round trip is the cost of envusers itself.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running = 0
+        self._since = self._total_s = 0.0
+        self._periods: list[tuple[float, float, float]] = []
+        """The end and the start of each busy period, and the total before it."""
+
+    def enter(self) -> None:
+        with self._lock:
+            if not self._running:
+                self._since = monotonic()
+            self._running += 1
+
+    def leave(self, now: float) -> None:
+        with self._lock:
+            self._running -= 1
+            if not self._running:
+                self._periods.append((now, self._since, self._total_s))
+                self._total_s += now - self._since
+                if len(self._periods) > _KEPT_PERIODS:
+                    del self._periods[: _KEPT_PERIODS // 2]
+
+    def until(self, moment: float) -> float:
+        with self._lock:
+            if (index := bisect_left(self._periods, (moment,))) < len(self._periods):
+                _, start, before_s = self._periods[index]
+                return before_s + max(0.0, moment - start)
+            return self._total_s + (max(0.0, moment - self._since) if self._running else 0.0)
+
+
+class Request:
+    """One request of a session. It may take several calls of the env, one after another."""
+
+    def __init__(self, sent: float, timeout_s: float) -> None:
+        self.sent = sent
+        """When the client sent it. The monotonic clock is the same for all processes of a machine."""
+        self.timeout_s = timeout_s
+        self.task = asyncio.current_task()
+        self.env_s = self.cpu_s = self.process_cpu_s = self.began = 0.0
+        self.function: Any = None
+        self.thread: int | None = None
+        """The thread that is inside a plain function of the env now."""
+        self.place = ""
+        """Where the watch last saw that function."""
+        self.stuck_at: str | None = None
+        """This is set when the deadline has passed."""
+
+
+class Runner:
+    """The runner of one worker process. With `processes`, each worker runs plain functions on its main thread."""
+
+    def __init__(self, name: str, threads: int | None) -> None:
+        """With `threads` None, each session has a thread of its own."""
+        self.name = name
+        self.busy = BusyClock()
+        self._turn = asyncio.Lock()
+        self.pool = ThreadPoolExecutor(threads, "env") if name == "threads" and threads else None
+        if self.pool is not None and threads:
+            # All threads start now, since a pool that grows would look like a leak.
+            barrier = threading.Barrier(threads)
+            list(self.pool.map(lambda _: barrier.wait(), range(threads)))
+
+    async def call(
+        self, request: Request, pool: ThreadPoolExecutor | None, sees_loop: bool, function: Callable[[], Any]
+    ) -> Any:
+        """`sees_loop` says whether a plain function belongs to an async env, and so may use the running loop."""
+        request.function = function
+        if inspect.iscoroutinefunction(function):
+            result = function()
+        elif pool is not None:
+            result = _unwrap(*await asyncio.wrap_future(pool.submit(self._on_thread, request, function)))
+        elif self.name == "asyncio" or sees_loop:
+            result = _unwrap(*self._timed(request, function))
+        else:
+            loop = asyncio.get_running_loop()
+            loop.call_soon(self._without_loop, loop, future := loop.create_future(), request, function)
+            result = _unwrap(*await future)
+        if not inspect.iscoroutine(result):
+            return result
+        if self.name != "serial":
+            return await self._awaited(request, result)
+        async with self._turn:
+            return await self._awaited(request, result)
+
+    async def _awaited(self, request: Request, coroutine: Any) -> Any:
+        self.busy.enter()
+        request.began = began = monotonic()
+        try:
+            return await coroutine
+        finally:
+            self.busy.leave(ended := monotonic())
+            request.env_s += ended - began
+
+    def _timed(self, request: Request, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+        """The exception is returned, because a future cannot carry StopIteration or SystemExit."""
+        result = error = None
+        self.busy.enter()
+        request.began, request.thread = monotonic(), threading.get_ident()
+        began = monotonic()
+        try:
+            result = function()
+        except BaseException as raised:
+            error = raised
+        ended = monotonic()
+        self.busy.leave(ended)
+        request.thread = None
+        request.env_s += ended - began
+        return result, error
+
+    def _on_thread(self, request: Request, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+        cpu_s, process_cpu_s = time.thread_time(), time.process_time()
+        ended = self._timed(request, function)
+        request.cpu_s += time.thread_time() - cpu_s
+        request.process_cpu_s += time.process_time() - process_cpu_s
+        return ended
+
+    def _without_loop(
+        self, loop: asyncio.AbstractEventLoop, future: "asyncio.Future[Any]", request: Request, function: Any
+    ) -> None:
+        """A trainer that calls its envs in a plain loop has no event loop, so the env may call `asyncio.run`."""
+        if not future.done():
+            asyncio._set_running_loop(None)
+            ended = self._timed(request, function)
+            asyncio._set_running_loop(loop)
+            future.set_result(ended)
+
+
+def _unwrap(result: Any, error: BaseException | None) -> Any:
+    if error is not None:
+        raise error
+    return result
