@@ -10,8 +10,7 @@ CONFIG_VARIABLE = "ENVUSERS_ENV_HOST"
 """The environment variable that holds the `Config` as JSON. A command line would show the key to other users."""
 
 KEY_LENGTH = 32
-PLAY, COUNT = b"p", b"c"
-"""A connection begins with the key and one of these: it plays a session, or asks for the number of sessions."""
+"""A session begins with the key. An HTTP request that holds the key is answered with the number of sessions."""
 
 
 class Config(TypedDict):

@@ -18,7 +18,7 @@ HUNG = "Timeout ("
 _HOST = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
-_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)', re.M)
+_DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+),? in (.*)')
 
 
 def is_env_code(file: str) -> bool:
@@ -52,18 +52,25 @@ def definition_of(function: Any) -> str:
     return in_words([(code.co_filename, code.co_firstlineno, code.co_name)]) if code else ""
 
 
+def _stack_in(text: str) -> list[Place]:
+    return [(file, int(line), function) for file, line, function in _DUMPED_FRAME.findall(text)]
+
+
+def describe_traceback(words: str, text: str) -> str:
+    """An exception and its traceback on one line. The words are cut, so that long ones leave room for the place."""
+    place = in_words(reversed(_stack_in(text)))
+    return words[:180] + (place and f" (at {place})")
+
+
 def describe_error(error: BaseException) -> str:
-    """The exception and its traceback on one line. The text is cut, so that a long one leaves room for the place."""
-    frames = reversed(traceback.extract_tb(error.__traceback__))
-    place = in_words((frame.filename, frame.lineno or 0, frame.name) for frame in frames)
-    return f"{type(error).__name__}: {str(error)[:160]}".removesuffix(": ") + (place and f" (at {place})")
+    words = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return describe_traceback(words, "".join(traceback.format_tb(error.__traceback__)))
 
 
 def last_words(exit_code: int, dump: str) -> tuple[str, str]:
     """Return the failure's code and its description for a worker that has died. `dump` is faulthandler's."""
     threads = sorted(dump.split("\n\n"), key=lambda thread: "Current thread" not in thread)
-    stacks = ([(file, int(line), name) for file, line, name in _DUMPED_FRAME.findall(each)] for each in threads)
-    place = next((f" at {words}" for words in map(in_words, stacks) if words), "")
+    place = next((f" at {words}" for words in map(in_words, map(_stack_in, threads)) if words), "")
     if dump.startswith(HUNG):
         return "env_hung", f"a call was stuck{place}, and held its whole process"
     if exit_code >= 0:

@@ -17,7 +17,7 @@ import traceback
 from collections import deque
 from functools import partial
 
-from . import CONFIG_VARIABLE, COUNT, KEY_LENGTH, Config, worker
+from . import CONFIG_VARIABLE, KEY_LENGTH, Config, worker
 from .places import last_words
 
 _REAP_EVERY_S = 0.1
@@ -66,14 +66,14 @@ class _Supervisor:
 
     def _admit(self, connection: socket.socket) -> None:
         self._selector.unregister(connection)
-        try:
-            greeting = connection.recv(KEY_LENGTH + 1)
-        except OSError:
-            greeting = b""
-        if not hmac.compare_digest(greeting[:KEY_LENGTH], self._config["key"].encode()):
-            connection.close()
-        elif greeting.endswith(COUNT):
-            _say_and_close(connection, {"sessions": sum(len(each.sessions) for each in self._workers.values())})
+        key, greeting = self._config["key"].encode(), b""
+        with contextlib.suppress(OSError):
+            greeting = connection.recv(KEY_LENGTH)
+            greeting += b"" if hmac.compare_digest(greeting, key) else connection.recv(2**12, socket.MSG_DONTWAIT)
+        if not hmac.compare_digest(greeting, key):
+            sessions = sum(len(each.sessions) for each in self._workers.values())
+            head = b"HTTP/1.0 200 OK\r\n\r\n" if key in greeting else b"HTTP/1.0 403 Forbidden\r\n\r\n"
+            _say_and_close(connection, {"total_sessions": sessions} if key in greeting else {}, head)
         else:
             chosen = min(self._workers.values(), key=lambda each: len(each.sessions), default=None)
             if chosen is None or (chosen.sessions and len(self._workers) < self._most_workers):
@@ -139,10 +139,10 @@ class _Supervisor:
             _say_and_close(connection, {"failure": failure, "words": words})
 
 
-def _say_and_close(connection: socket.socket, message: dict[str, object]) -> None:
+def _say_and_close(connection: socket.socket, message: dict[str, object], head: bytes = b"") -> None:
     with connection, contextlib.suppress(OSError):
         connection.setblocking(False)
-        connection.send(json.dumps(message).encode() + b"\n")
+        connection.send(head + json.dumps(message).encode() + b"\n")
         # Unread bytes would turn the close into a reset, which may overtake the message.
         connection.recv(2**20)
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from . import Config, watch
 from .adapters import adapter_for
-from .adapters.base import Adapter, BadEnv, Turn
+from .adapters.base import Adapter, BadEnv, Reported, Turn
 from .places import describe_error
 from .runner import Request, Runner
 from .values import plain
@@ -150,6 +150,8 @@ class _Session:
     def _failure(self, error: BaseException) -> dict[str, Any]:
         if isinstance(error, BadEnv):
             return {"failure": "env_misfit", "words": str(error)}
+        if isinstance(error, Reported):
+            return {"failure": "env_raised", "words": str(error)}
         *_, (frame, line) = traceback.walk_tb(error.__traceback__)
         if (key := (type(error), frame.f_code, line)) not in self._worker.printed_errors:
             self._worker.printed_errors.add(key)

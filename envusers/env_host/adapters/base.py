@@ -13,6 +13,10 @@ class BadEnv(Exception):
     """The env cannot be played as it was named. The text says why and what to do, and is shown with no traceback."""
 
 
+class Reported(Exception):
+    """The framework has caught an exception of the env, and this is its description."""
+
+
 class Turn(NamedTuple):
     observation: Any = None
     reward: Any = None
@@ -51,6 +55,8 @@ class Adapter:
         action_schema   the JSON schema from which actions are generated, if `suggest` gives none
         takes_seed      whether a row may hold a `seed`
         scores          whether `score` is to be called after the last turn
+        reads_text      whether the policy's replies are to be written from the task's row
+        reset_data      the env's own tasks, which are played if the user gives none
         only_scores     whether an episode has no turns
         needs_rows      why the env cannot be played without --reset-data
         guessed         a sentence that says how actions are guessed, if they are

@@ -127,7 +127,7 @@ class SkyRL(Adapter):
 
     async def describe(self) -> dict[str, Any]:
         needs = "a SkyRL env is made from a row of its data set"
-        return {"action_schema": TEXT_SCHEMA, "needs_rows": needs, "guessed": "The replies were generated text."}
+        return {"action_schema": TEXT_SCHEMA, "needs_rows": needs, "reads_text": True}
 
     async def reset(self, row: dict[str, Any]) -> Turn:
         await self.close()

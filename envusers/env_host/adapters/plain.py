@@ -139,8 +139,9 @@ class PlainEnv(Adapter):
             return await super().step(action)
         hint, only = _action_hint(type(self.env)), next(iter(action)) if len(action) == 1 else None
         if hasattr(self._space, "sample"):
-            value = spaces.member(self._space, action[only] if only in ("action", "text") else action)
-        elif (only == "text" and hint in (Any, str)) or (only in ("text", "action") and not _is_object(hint)):
+            is_wrapped = only is not None and (only == "action" or not isinstance(self._space, Mapping))
+            value = spaces.member(self._space, action[only] if only and is_wrapped else action)
+        elif only is not None and ((only == "text" and hint is Any) or not _is_object(hint)):
             value = typed(action[only], hint)
         else:
             value = typed(action, hint)
@@ -211,7 +212,7 @@ def _facts_of_step(env: Any) -> dict[str, Any]:
             source = ""
         reads_fields = re.search(rf"(?<!\w){next(iter(_parameters_of(env.step)), '')}(\[[\"']|\.get\()", source)
         guessed = f"`step` has no type hint, so the actions were {'{}' if reads_fields else 'generated text'}."
-        return {"action_schema": {"type": "object"} if reads_fields else TEXT_SCHEMA, "guessed": guessed}
+        return {"action_schema": {"type": "object"} if reads_fields else TEXT_SCHEMA, "guessed": guessed, "has_no_hint": True}
     if hint is str or _is_object(hint):
         return {"action_schema": TEXT_SCHEMA if hint is str else schema_of(hint)}
     return {"action_schema": {"type": "object", "properties": {"action": schema_of(hint)}, "required": ["action"]}}
