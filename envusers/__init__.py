@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from envusers.protocols.replies import Reply, ReportedError
     from envusers.users.base import EnvUser
     from envusers.users.protocols import McpUser, NemoGymUser, OpenEnvHttpUser, OpenEnvUser, OrsUser, SweRexUser
+    from envusers.users.python_env import PythonEnvUser
     from envusers.users.vector import VectorEnvUser
     from envusers.workload.think import exponential, lognormal, uniform
     from envusers.workload.tools import Tool
@@ -39,6 +40,7 @@ __all__ = [
     "OpenEnvUser",
     "OrsUser",
     "Protocol",
+    "PythonEnvUser",
     "Reply",
     "ReportedError",
     "Result",
@@ -75,6 +77,7 @@ _MODULES = {
     "OpenEnvUser": "envusers.users.protocols",
     "OrsUser": "envusers.users.protocols",
     "Protocol": "envusers.protocols.descriptor",
+    "PythonEnvUser": "envusers.users.python_env",
     "Reply": "envusers.protocols.replies",
     "ReportedError": "envusers.protocols.replies",
     "Result": "envusers.api.results",

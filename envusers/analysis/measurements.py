@@ -7,6 +7,7 @@ from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.error_rows import ErrorRows
 from envusers.analysis.generator import WorkerHealth
 from envusers.analysis.outages import Outages
+from envusers.analysis.python_env import Sightings
 from envusers.analysis.replay import ReplayTotals
 from envusers.analysis.server import ServerTotals
 from envusers.core.findings import Finding
@@ -22,6 +23,7 @@ class Measurements:
     episode_command: str | None = None
     tally: Tally = field(default_factory=Tally)
     errors: ErrorRows = field(default_factory=ErrorRows)
+    sightings: Sightings = field(default_factory=Sightings)
     outages: Outages = field(default_factory=Outages)
     official_clients: dict[str, OfficialClient] = field(default_factory=dict)
     """The official client of each host's protocol."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from envusers.analysis.client_limits import client_findings, timeout_remedy
 from envusers.analysis.measurements import Measurements
 from envusers.analysis.outages import outage_findings
+from envusers.analysis.python_env import env_findings
 from envusers.analysis.refusals import error_findings
 from envusers.analysis.replay import replay_findings
 from envusers.analysis.server import likely_causes, server_warnings
@@ -41,6 +42,7 @@ def judge(
         *_failed_episodes(run, settings, measured),
         *_missed_thresholds(run),
         *_unknown_tool_names(settings, measured),
+        *env_findings(measured.sightings, measured.tally.measures),
         *client_findings(run, measured),
         *upper_bound_warnings(measured.tally.ops),
         *server_warnings(run["server"]),

@@ -28,6 +28,30 @@ KNOWN_FAILURES = {
         "the env raised an exception",
         "If it refuses these actions on purpose, give legal ones with --action, or name its words with --agent-error.",
     ),
+    "env_off_main_thread": KnownFailure(
+        "server_error",
+        "the env works only on the main thread",
+        "Use --env-runner processes, and run it in processes in the trainer too, or replace its use of signals.",
+    ),
+    "env_died": KnownFailure(
+        "disconnected",
+        "the env's process died",
+        "With --env-runner processes, a crash ends only its own episode. SIGKILL usually means a lack of memory.",
+    ),
+    "env_hung": KnownFailure(
+        "timeout",
+        "the env's process hung",
+        "Give that call a time limit of its own, or raise --client-timeout if it is only slow.",
+    ),
+    "env_no_process": KnownFailure(
+        "capacity", "no process could be started for the env", "Limit the processes with --env-workers."
+    ),
+    "env_misfit": KnownFailure("user_error", "the env cannot be played in this way"),
+    "env_action_unknown": KnownFailure(
+        "user_error",
+        "the env's step does not take a guessed action",
+        "Give real actions with --action or --replay, or give the action a type hint.",
+    ),
     "reset_refused": KnownFailure("reset_failed", "the env reported a failed reset"),
     "task_refused": KnownFailure(
         "reset_failed", "the server refused the task's row", "Give the env's own task file with --reset-data."

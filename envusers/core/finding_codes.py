@@ -117,6 +117,38 @@ CODES = {
         "Give real calls with --replay, a locustfile or --action, so that real work is measured.",
         total="{count:,} of {of:,} turns were refused",
     ),
+    "env_blocks_loop": Code(
+        "warning",
+        "A Python env does blocking work on the event loop, which stops every other episode.",
+        "Move that call to `asyncio.to_thread`. --env-runner threads avoids it for a plain function, and "
+        "--env-runner processes for any.",
+    ),
+    "env_holds_gil": Code(
+        "warning",
+        "A Python env computes in Python, so its threads share one core.",
+        "--env-runner processes avoids this. More threads do not help.",
+    ),
+    "env_calls_wait": Code(
+        "warning",
+        "A Python env's calls wait longer for each other than they take.",
+        "Raise --env-workers. Use --env-runner threads for an env that waits, and processes for one that computes.",
+    ),
+    "env_needs_main_thread": Code(
+        "warning",
+        "A Python env uses signals, which work only on the main thread.",
+        "--env-runner processes avoids this. Or replace the signal with another kind of time limit.",
+    ),
+    "env_shares_random": Code(
+        "warning",
+        "A Python env's episodes share the process-wide random generator, so a seed does not fix an episode.",
+        "Give each env a `random.Random(seed)` of its own. --env-runner processes avoids this.",
+    ),
+    "env_shares_state": Code(
+        "warning",
+        "A default argument or a class attribute of a Python env changes, and all episodes in a process share it.",
+        "Unless it is a cache, make it anew in `reset`. --env-runner processes separates episodes that run together, "
+        "but not those that follow each other.",
+    ),
     "proxy_watched": Code(
         "warning",
         "The watched process is a proxy, so the server's own memory and CPU were not measured.",

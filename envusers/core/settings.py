@@ -15,6 +15,7 @@ from envusers.core.units import parse_quantity
 
 Shape = Literal["batch", "oversample", "pool", "lockstep"]
 AbortStyle = Literal["close", "fin", "rst", "silent"]
+EnvRunner = Literal["serial", "asyncio", "threads", "processes"]
 McpDialect = Literal["auto", "handshake", "stateless", "sse", "openenv", "openenv-ws"]
 
 Seconds = Annotated[float, Field(ge=0, le=1e6)]
@@ -99,6 +100,20 @@ class Settings(Options):
     hosts: str | None = option(None, "A,B,...", "Several servers, used in turn and reported separately.")
     server_command: str | None = option(
         None, "CMD", "Start the server with this command, and stop it afterwards. {port} in it is a free port."
+    )
+    env: str | None = option(
+        None,
+        "SPEC",
+        "A Python env in place of --host: FILE.py:NAME, MODULE:NAME, or gymnasium:, gem:, textarena:, skyrl: or "
+        "verifiers: and an ID.",
+    )
+    env_kwargs: str | None = option(None, "JSON", "Arguments for making the Python env.")
+    env_python: str | None = option(None, "PATH", "The Python that has the env's packages (our own).")
+    env_runner: Annotated[EnvRunner | None, ANY_CASE] = option(
+        None, None, "How the trainer runs many Python envs (as its framework does)."
+    )
+    env_workers: Annotated[int, Field(ge=1, le=4096)] | None = option(
+        None, "N", "The threads or processes of --env-runner (32 threads, or one process for each session)."
     )
     server_timeout: Deadline = option(120.0, "SECONDS", "How long a server that envusers starts may take to answer.")
     replicas: Annotated[int, Field(ge=1, le=1024)] | None = option(
@@ -225,6 +240,12 @@ class Settings(Options):
         for name in ("hosts", "fixture"):
             if self.server_command and getattr(self, name):
                 yield f"--server-command starts the server to test, and {flag(name)} is about another: drop one"
+        for name in ("env_kwargs", "env_python", "env_runner", "env_workers"):
+            if not self.env and getattr(self, name):
+                yield f"{flag(name)} says how to run a Python env: name the env with --env"
+        for name in ("hosts", "fixture", "server_command", "replicas"):
+            if self.env and getattr(self, name):
+                yield f"--env names the env to test, and {flag(name)} is about a server: drop one"
         if self.only_episode and self.seed is None and not self.replay:
             yield "--only-episode needs the --seed that the earlier run printed, because the seed fixes the episode"
 

@@ -1,6 +1,6 @@
 """Watches the env for calls that hang, and for the habits that go wrong when a trainer runs many envs at once.
 
-A sighting is a finding's code, a place in the env, and the seconds that were lost there. It travels with the next reply.
+A sighting is a finding's code, a place in the env, and the seconds that were lost there. It goes with the next reply.
 """
 
 import asyncio

@@ -62,6 +62,8 @@ def _detect(options: argparse.Namespace) -> str | None:
     from envusers.protocols.registry import DEFAULT
     from envusers.servers.server import open_server
 
+    if options.env:
+        return find_locustfile("python_env")
     starts = bool(options.server_command)
     if not (starts or options.hosts or options.host) or (starts and options.worker):
         return None

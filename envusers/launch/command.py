@@ -14,7 +14,18 @@ from envusers.launch.configuration import configuration_files, configured_option
 from envusers.launch.limits import automatic_processes
 from envusers.patching import without_patching
 
-LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector", "ors", "nemo_gym", "swe_rex")
+LOCUSTFILES = (
+    "episodes",
+    "awm",
+    "benchmark",
+    "openenv_http",
+    "mcp_tools",
+    "vector",
+    "ors",
+    "nemo_gym",
+    "swe_rex",
+    "python_env",
+)
 SPELLINGS = {"--scale": "--users", "--concurrency": "--reset-concurrency", "--url": "--host"}
 _PORTS_BELOW_EPHEMERAL = range(10_000, 32_768)
 _DASHED_VALUES = ("--fixture",)

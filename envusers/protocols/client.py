@@ -39,6 +39,9 @@ class Client:
     reads_text = False
     """Whether the env reads the policy's text: as the `final_answer` of `verify_episode`, or as a step's `text`."""
 
+    next_action: dict[str, Any] | None = None
+    """An action that the env itself has offered for the next turn. It is played in place of a generated one."""
+
     executes_tools = True
     """This is false if the task's tools exist only for the verifier, which compares the calls with the right ones."""
 

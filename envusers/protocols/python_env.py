@@ -26,7 +26,7 @@ _VERIFY = {"type": "call_tool", "tool_name": "verify"}
 
 
 class PythonEnvClient(Client):
-    """A call's latency is its time in the env and its wait for the env's other calls, both as the host measured them."""
+    """A call's latency is its time in the env and its wait for the env's other calls, as the host measured them."""
 
     request_type = "PY"
     keeps_deadline = True
@@ -120,7 +120,7 @@ class PythonEnvClient(Client):
         is_guess = self.target.facts.get("has_no_hint") and not (settings.action or settings.replay)
         if is_guess and not self._has_stepped and reply.get("type") in _ERRORS_OF_A_WRONG_ACTION:
             return known_failure("env_action_unknown", words)
-        # TRL gives a tool's exception to the policy, so its envs refuse a call by raising. No trainer allows that in step.
+        # TRL gives a tool's exception to the policy, so its envs refuse a call by raising. A step may not.
         mark: Mark = "crash" if refusal is None else "refusal" if operation == "call_tool" else "none"
         return ReportedError(known_failure(code, refusal) if mark == "refusal" else failure, mark)
 
@@ -179,5 +179,10 @@ def _traits(target: Target) -> Traits:
 
 
 PYTHON_ENV = Protocol(
-    "python_env", "a Python env", PythonEnvClient, "envusers.locustfiles.python_env", traits=_traits, user="PythonEnvUser"
+    "python_env",
+    "a Python env",
+    PythonEnvClient,
+    "envusers.locustfiles.python_env",
+    traits=_traits,
+    user="PythonEnvUser",
 )

@@ -13,11 +13,12 @@ from envusers.protocols.nemo_gym import NEMO_GYM
 from envusers.protocols.openenv.http import OPENENV_HTTP
 from envusers.protocols.openenv.websocket import OPENENV
 from envusers.protocols.ors import ORS
+from envusers.protocols.python_env import PYTHON_ENV
 from envusers.protocols.swe_rex import SWE_REX
 from envusers.protocols.vector import VECTOR
 
 ENTRY_POINT = "envusers.protocols"
-BUILT_IN = (VECTOR, OPENENV, OPENENV_HTTP, ORS, NEMO_GYM, SWE_REX, MCP)
+BUILT_IN = (VECTOR, OPENENV, OPENENV_HTTP, ORS, NEMO_GYM, SWE_REX, MCP, PYTHON_ENV)
 """Detection tries them in this order."""
 DEFAULT = OPENENV
 UNREGISTERED = Protocol("custom", "a custom protocol", Client, "")

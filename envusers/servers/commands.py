@@ -1,8 +1,10 @@
-"""The commands that start servers: the user's own, and that of the bundled server."""
+"""The commands that start servers: the user's own, the host of a Python env, and the bundled server."""
 
+import json
 import math
 import os
 import re
+import secrets
 import shlex
 import shutil
 import sys
@@ -11,9 +13,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from envusers import env_host
 from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.protocols.descriptor import Protocol
+from envusers.protocols.python_env import PYTHON_ENV
 
 PORT = "{port}"
 DEFAULT_HOST = f"http://127.0.0.1:{PORT}"
@@ -21,6 +25,7 @@ DEFAULT_HOST = f"http://127.0.0.1:{PORT}"
 _SHELL_WORDS = frozenset(("&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1"))
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*)\}")
 _USABLE_FILES = 0.85
+_HOST_KEY = secrets.token_hex(env_host.KEY_LENGTH // 2)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Command:
     remedy: str = "check --server-command"
     """What to do if it does not start."""
     cwd: Path | None = None
+    variables: tuple[tuple[str, str], ...] = ()
+    """These are added to its environment."""
 
 
 def split_command(text: str) -> list[str]:
@@ -87,8 +94,32 @@ def users_command(settings: Settings, host: str | None, cwd: Path | None = None)
     return Command(tuple(words), host or DEFAULT_HOST, cwd=cwd)
 
 
+def host_command(settings: Settings, cwd: Path | None = None) -> Command:
+    """The host of the Python env that --env names. Only a client that knows its key can use it. Raises SetupError."""
+    python = os.path.expanduser(settings.env_python or sys.executable)
+    python = os.path.join(python, "bin", "python") if os.path.isdir(python) else python
+    try:
+        check_program([python], cwd)
+    except ValueError as error:
+        raise SetupError(f"{'--env-python' if settings.env_python else '--env'}: {error}") from None
+    try:
+        kwargs = json.loads(settings.env_kwargs or "{}")
+    except (ValueError, RecursionError):
+        kwargs = None
+    if not isinstance(kwargs, dict):
+        raise SetupError("""--env-kwargs must be a JSON object, as in '{"size": 8}'""")
+    config = env_host.Config(
+        spec=settings.env or "", kwargs=kwargs, runner=settings.env_runner, workers=settings.env_workers, key=_HOST_KEY
+    )
+    words = (python, str(Path(env_host.__file__).with_name("__main__.py")), PORT)
+    variables = ((env_host.CONFIG_VARIABLE, json.dumps(config)),)
+    return Command(words, f"{DEFAULT_HOST}?key={_HOST_KEY}", f"the host of {settings.env}", "", cwd, variables)
+
+
 def bundled_command(settings: Settings, protocol: Protocol, users: int, of_class: str | None = None) -> Command:
     """The bundled server, with room for `users`. --fixture overrides the user class's options. Raises SetupError."""
+    if protocol is PYTHON_ENV:
+        raise SetupError("name the Python env with --env")
     if protocol.bundled_server is None and not of_class:
         raise SetupError(f"there is no bundled server for {protocol.title}: give --host")
     episodes = users * (settings.envs_per_user if protocol.batched else 1)

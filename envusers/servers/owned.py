@@ -73,7 +73,7 @@ class OwnedReplica:
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, "PATH": search_path(), "PYTHONUNBUFFERED": "1"},
+                env={**os.environ, "PATH": search_path(), "PYTHONUNBUFFERED": "1", **dict(self._command.variables)},
                 start_new_session=True,
             )
         self._news, self._unread, self._deadline = {}, b"", time.monotonic() + self._timeout_s

@@ -13,14 +13,16 @@ from typing import Self
 import psutil
 
 from envusers.analysis.stacks import Stacks
+from envusers.core.errors import SetupError
 from envusers.core.options import split_list
 from envusers.core.settings import Settings
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import Protocol, Traits
 from envusers.protocols.detect import DETECT_TIMEOUT_S, Detector
+from envusers.protocols.python_env import PYTHON_ENV, PythonEnvClient
 from envusers.protocols.registry import DEFAULT, protocols
 from envusers.servers.cgroups import Cgroup
-from envusers.servers.commands import PORT, Command, bundled_command, users_command
+from envusers.servers.commands import PORT, Command, bundled_command, host_command, users_command
 from envusers.servers.owned import OwnedReplica
 from envusers.servers.ports import free_port
 from envusers.servers.remote import fetch_stacks
@@ -69,6 +71,7 @@ def open_server(
     A caller that will take no samples can save the search for the server's processes with `watch=False`.
     """
     server = Server(settings, ca_pem)
+    protocol = protocol or (PYTHON_ENV if settings.env else None)
     command = command_for(settings, host, protocol or DEFAULT, users, fixture, cwd)
     try:
         if command is None:
@@ -90,6 +93,11 @@ def command_for(
 ) -> Command | None:
     """The command that starts each replica. Returns None for a server that is running already."""
     host = (host or "").strip()
+    # A host with a key is one that `Server.pin` has given to a run.
+    if settings.env and "?key=" not in host:
+        if host not in ("", settings.env):
+            raise SetupError("--env names the env to test, and --host is about a server: drop one")
+        return host_command(settings, cwd)
     if settings.server_command:
         return users_command(settings, host, cwd)
     if host or split_list(settings.hosts):
@@ -194,6 +202,8 @@ class Server:
 
     def inspect(self, client_class: type[Client]) -> list[Target]:
         """Return a target for each replica, with the facts that this client has learnt. Raises SetupError."""
+        if self.settings.env and not issubclass(client_class, PythonEnvClient):
+            raise SetupError("--env needs users that subclass PythonEnvUser: change the locustfile, or name none")
         if client_class not in self._inspected:
             targets = [self._reached(replica.url) for replica in self.replicas] if self._inspected else self.targets
             for target in targets:

@@ -131,6 +131,10 @@ class CallClock:
         self._latency_s += seconds
         self.by_kernel &= by_kernel
 
+    def set_latency(self, seconds: float) -> None:
+        """Use the server's own measurement of the whole operation. The rest of the time counts as our delay."""
+        self._round_trips, self._latency_s, self._sent_at, self.by_kernel = 1, seconds, 0.0, True
+
     def heard_from_server(self) -> None:
         """Call this for a ping or a pong, which shows that the server's event loop is running."""
         self._pings += 1

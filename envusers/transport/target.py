@@ -35,7 +35,7 @@ class Target:
 
     def __init__(self, address: Address, settings: Settings, ca_pem: str | None = None) -> None:
         self.address = address
-        self.name = str(address)
+        self.name = settings.env or str(address)
         self.settings = settings
         self.headers = auth_headers(os.environ)
         self._headers_by_token_header: dict[str | None, dict[str, str]] = {None: self.headers}

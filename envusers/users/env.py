@@ -112,6 +112,8 @@ class Env:
             if picker.withheld and not picker.has_choice:
                 return self._end_without_a_call()
             return self.call_tool(*picker.pick(episode.random(), prefer_reads))
+        if (offered := self._session.client.next_action) is not None:
+            return self.step(offered)
         if self._session.client.reads_text:
             return self._reply_to_task()
         actions = self._actions

@@ -31,7 +31,9 @@ class ChatEndpoint:
                 head = (await reader.readuntil(b"\r\n\r\n")).lower()
                 length = int(head.partition(b"\r\ncontent-length:")[2].partition(b"\r\n")[0] or 0)
                 status, kind, body = await self._answer(json.loads(await reader.readexactly(length) or "{}"))
-                writer.write(f"HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n".encode())
+                writer.write(
+                    f"HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n".encode()
+                )
                 writer.write(body.encode())
 
     async def _answer(self, request: Message) -> tuple[str, str, str]:

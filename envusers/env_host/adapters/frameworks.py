@@ -97,9 +97,7 @@ class TextArena(Adapter):
         news, self._read[player] = text.removeprefix(self._read.get(player, "")), text
         # A game that lists its legal moves does so on one line, and the latest such line holds.
         listed = [line for line in news.splitlines() if re.search(r"(available|legal|valid) (move|action)", line, re.I)]
-        self._examples = (
-            self._EXAMPLE.findall("".join(listed[-1:])) or self._examples or self._EXAMPLE.findall(text)
-        )
+        self._examples = self._EXAMPLE.findall("".join(listed[-1:])) or self._examples or self._EXAMPLE.findall(text)
         return {"player": player, "observation": text}
 
     def suggest(self, rng: random.Random) -> dict[str, Any] | None:

@@ -99,6 +99,8 @@ class RunResults:
         for host, op, ago_s in report["answered_ago_s"]:
             self._answered_s[host, op] = max(self.now_s() - ago_s, self._answered_s.get((host, op), 0.0))
         measured.errors.merge(report["errors"])
+        for sighting in report["sightings"]:
+            measured.sightings.add(*sighting)
         if len(measured.tool_names) < _MOST_TOOL_NAMES:
             measured.tool_names.update(report["tool_names"])
         measured.tools_left_out.update(report["tools_left_out"])

@@ -21,6 +21,8 @@ from envusers.harness.sources import source_digest
 from envusers.harness.worker.outbox import Events, packed
 from envusers.harness.worker.run import WorkerRun
 from envusers.launch.limits import check_file_limit, check_machine
+from envusers.protocols.python_env import PythonEnvClient
+from envusers.servers.server import Server, open_server
 from envusers.transport.address import parse_address
 from envusers.transport.kernel import keep_timestamps_on
 from envusers.transport.target import Target
@@ -31,6 +33,7 @@ UP = "envusers.events"
 DOWN = "envusers.commands"
 
 _MASTER_FIRST_S = 1.0
+_HOST_ANSWERS_S = 5.0
 _GC_THRESHOLD = 50_000
 _OBJECTS_PER_SESSION = 100
 
@@ -48,6 +51,7 @@ class Worker:
         self._remote = isinstance(runner, WorkerRunner)
         self._run: WorkerRun | None = None
         self._configured = Event()
+        self._own_host: Server | None = None
         self._joined = False
         self._run_id: str | None = None
         self._draining = Event()
@@ -147,10 +151,14 @@ class Worker:
 
     def _reach_server(self, server: ServerConfig, settings: Settings, ca_pem: str | None) -> Target:
         address = named = parse_address(server["url"])
+        if settings.env and Target(address, settings).status_of("/health", _HOST_ANSWERS_S) != 200:
+            # The master's host is on another machine, and listens only on loopback there.
+            self._own_host = self._own_host or open_server(settings, None, watch=False)
+            return self._own_host.inspect(PythonEnvClient)[0]
         if server["bundled"] and address.hostname in ("0.0.0.0", "::"):
             address = address.at(self._runner.master_host)
         target = Target(address, settings, ca_pem)
-        target.name, target.facts = str(named), server["facts"]
+        target.name, target.facts = settings.env or str(named), server["facts"]
         try:
             target.reach()
         except SetupError:
@@ -197,6 +205,9 @@ class Worker:
         elif joined or not self._drained.is_set():
             self._send([("drained",)])
         self._drained.set()
+        host, self._own_host = self._own_host, None
+        if host is not None:
+            host.close()
 
     def leave(self) -> None:
         """Handle a signal to this worker.

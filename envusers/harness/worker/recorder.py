@@ -7,6 +7,7 @@ import gevent
 import psutil
 
 from envusers.analysis.error_rows import ErrorRows
+from envusers.analysis.python_env import Sightings
 from envusers.core.histogram import Histogram
 from envusers.core.tally import CallTally, bounded
 
@@ -80,6 +81,7 @@ class Recorder:
     def __init__(self) -> None:
         self.calls = _CallsByKey()
         self.errors = ErrorRows()
+        self.sightings = Sightings()
         self.waiting: dict[object, tuple[str, float]] = {}
         """For each session that waits for a reply: the operation and when it began. The oldest comes first."""
         self.turns = 0
@@ -127,6 +129,7 @@ class Recorder:
         """Return all that is new since the last report, as plain data."""
         calls, self.calls = self.calls, _CallsByKey()
         errors, self.errors = self.errors, ErrorRows()
+        sightings, self.sightings = self.sightings, Sightings()
         measures, self._measures = self._measures, {}
         tool_names, self.tool_names = self.tool_names, set()
         lags_ms, self._lags_ms = self._lags_ms, []
@@ -141,6 +144,7 @@ class Recorder:
                 if values.answered_at
             ],
             "errors": errors.dump(),
+            "sightings": sightings.dump(),
             "turns": turns,
             "turns_planned": planned,
             "in_flight": len(self.waiting),
