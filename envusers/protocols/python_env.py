@@ -135,7 +135,7 @@ class PythonEnvClient(Client):
         return self._turn(answer)
 
     def list_tools(self) -> list[Tool] | None:
-        return self._tools and read_tools(self._tools)  # type: ignore[no-any-return]
+        return read_tools(self._tools) if self._tools else None
 
     def step(self, action: dict[str, Any]) -> Reply:
         reply = self._turn(self._ask("step", action))

@@ -17,6 +17,7 @@ from . import spaces
 from .base import TEXT_SCHEMA, Adapter, BadEnv, Turn, check_name
 
 _NOT_TOOLS = ("reset", "get_reward", "close", "aclose")
+_cached: Callable[[Callable[[Any], Any]], Callable[[Any], Any]] = functools.cache
 
 
 def adapter_for_name(spec: str, kwargs: dict[str, Any]) -> Adapter:
@@ -171,12 +172,12 @@ class PlainEnv(Adapter):
                     raise
 
 
-@functools.cache
+@_cached
 def _is_async(env_class: type) -> bool:
     return any(map(inspect.iscoroutinefunction, _methods_of(env_class).values()))
 
 
-@functools.cache
+@_cached
 def _tools_of(env_class: type) -> list[dict[str, Any]]:
     tools = []
     for name, function in _methods_of(env_class).items():
@@ -188,7 +189,7 @@ def _tools_of(env_class: type) -> list[dict[str, Any]]:
     return tools
 
 
-@functools.cache
+@_cached
 def _action_hint(env_class: Any) -> Any:
     names = list(_parameters_of(env_class.step))[1:2] if hasattr(env_class, "step") else []
     hint = hints_of(env_class.step).get(names[0], Any) if names else Any
