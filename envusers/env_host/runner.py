@@ -26,11 +26,13 @@ class BusyClock:
         self._periods: list[tuple[float, float, float]] = []
         """The end and the start of each busy period, and the total before it."""
 
-    def enter(self) -> None:
+    def enter(self) -> float:
         with self._lock:
+            now = monotonic()
             if not self._running:
-                self._since = monotonic()
+                self._since = now
             self._running += 1
+        return now
 
     def leave(self, now: float) -> None:
         with self._lock:
@@ -57,7 +59,9 @@ class Request:
         """When the client sent it. The monotonic clock is the same for all processes of a machine."""
         self.timeout_s = timeout_s
         self.task = asyncio.current_task()
-        self.env_s = self.cpu_s = self.process_cpu_s = self.began = 0.0
+        self.env_s = self.cpu_s = self.process_cpu_s = 0.0
+        self.busy_s = 0.0
+        """Its own share of the `BusyClock`, which is a few microseconds more than `env_s`."""
         self.function: Any = None
         self.thread: int | None = None
         """The thread that is inside a plain function of the env now."""
@@ -104,19 +108,19 @@ class Runner:
             return await self._awaited(request, result)
 
     async def _awaited(self, request: Request, coroutine: Any) -> Any:
-        self.busy.enter()
-        request.began = began = monotonic()
+        entered = self.busy.enter()
+        began = monotonic()
         try:
             return await coroutine
         finally:
             self.busy.leave(ended := monotonic())
             request.env_s += ended - began
+            request.busy_s += ended - entered
 
     def _timed(self, request: Request, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         """The exception is returned, because a future cannot carry StopIteration or SystemExit."""
         result = error = None
-        self.busy.enter()
-        request.began, request.thread = monotonic(), threading.get_ident()
+        entered, request.thread = self.busy.enter(), threading.get_ident()
         began = monotonic()
         try:
             result = function()
@@ -126,6 +130,7 @@ class Runner:
         self.busy.leave(ended)
         request.thread = None
         request.env_s += ended - began
+        request.busy_s += ended - entered
         return result, error
 
     def _on_thread(self, request: Request, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:

@@ -103,8 +103,7 @@ class Watch(threading.Thread):
     def __init__(self, runner: str, crash_file: int) -> None:
         super().__init__(name="envusers-watch", daemon=True)
         self.requests: set[Request] = set()
-        self.timeout_s = 0.0
-        """The longest deadline of any request so far."""
+        self.timeout_s = self._armed_at = 0.0
         self._loop, self._main = asyncio.get_running_loop(), threading.get_ident()
         self._runner, self._crash_file = runner, crash_file
         self._callback: FrameType | None = None
@@ -112,15 +111,17 @@ class Watch(threading.Thread):
         self._held_at = ""
 
     def run(self) -> None:
-        armed_at, armed_s = 0.0, 0.0
         while True:
             time.sleep(_TICK_S)
             now = time.monotonic()
-            if self.timeout_s and (now - armed_at > _REARM_S or armed_s != self.timeout_s):
-                # This thread cannot run while C code keeps the GIL, as a regular expression does. That timer can.
-                armed_at, armed_s = now, self.timeout_s
-                faulthandler.dump_traceback_later(armed_s + _REARM_S, exit=True, file=self._crash_file)
+            if self.timeout_s and now - self._armed_at > _REARM_S:
+                self.arm(self.timeout_s)
             self._look(now)
+
+    def arm(self, timeout_s: float) -> None:
+        """This thread cannot run while C code keeps the GIL, as a regular expression does. This timer can."""
+        self.timeout_s, self._armed_at = timeout_s, time.monotonic()
+        faulthandler.dump_traceback_later(timeout_s + _REARM_S + _TICK_S * 10, exit=True, file=self._crash_file)
 
     def _look(self, now: float) -> None:
         requests = self.requests.copy()
@@ -132,7 +133,7 @@ class Watch(threading.Thread):
                 request.place = in_words(stack_of(frame), 1)
             if now < request.sent + request.timeout_s:
                 continue
-            if self._held_s > request.timeout_s / 2 and now - request.began >= self._held_s:
+            if self._held_s > request.timeout_s * 0.9 - _TICK_S * 2 > 0:
                 self._end_process(frames[self._main])
             if request.stuck_at is None and request.task is not None:
                 request.stuck_at = in_words(stack_of(frame) if frame else stack_of_coroutine(request.task.get_coro()))

@@ -26,6 +26,7 @@ from .values import plain
 
 NUMBER_BYTES = 4
 _LONGEST_REQUEST = 2**30
+_SAME_S = 0.001
 _CLOSE_TIMEOUT_S = 30.0
 
 
@@ -126,7 +127,8 @@ class _Session:
 
     async def _answer(self, operation: str, arguments: list[Any], request: Request) -> dict[str, Any]:
         worker, self._request = self._worker, request
-        worker.watch.timeout_s = max(worker.watch.timeout_s, request.timeout_s)
+        if operation not in ("describe", "open", "close") and abs(request.timeout_s - worker.watch.timeout_s) > _SAME_S:
+            worker.watch.arm(request.timeout_s)
         worker.watch.requests.add(request)
         try:
             reply: dict[str, Any] = await getattr(self, f"_{operation}")(*arguments)
@@ -134,7 +136,7 @@ class _Session:
             reply = self._failure(error) if request.stuck_at is None else self._give_up(request.stuck_at)
         worker.watch.requests.discard(request)
         busy = worker.runner.busy
-        wait_s = max(0.0, busy.until(monotonic()) - busy.until(request.sent) - request.env_s)
+        wait_s = max(0.0, busy.until(monotonic()) - busy.until(request.sent) - request.busy_s)
         if request.cpu_s:
             watch.note_contention(request, wait_s)
         reply["times"] = request.env_s, wait_s
