@@ -36,6 +36,10 @@ def awm_like(called):
             data = {"step_count": 0} if kind == "state" else {"observation": observe(kind, message["data"])}
             connection.send(json.dumps({"type": "state" if kind == "state" else "observation", "data": data}))
 
-    with serve_websockets(session, "127.0.0.1", 0) as server:
+    def schema(connection, request):
+        schemas = {"action": {"properties": {"tool_name": {}}}, "observation": {"properties": {"scenarios": {}}}}
+        return connection.respond(200, json.dumps(schemas)) if request.path == "/schema" else None
+
+    with serve_websockets(session, "127.0.0.1", 0, process_request=schema) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.socket.getsockname()[1]}"

@@ -8,6 +8,8 @@ from running import Commands
 from warm import divert_starts
 from without_processes import pytest_addoption, pytest_collection_finish, pytest_runtest_makereport  # noqa: F401
 
+from envusers.launch.warm import WarmProcess
+
 # Hundreds of processes start, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 divert_starts()
@@ -27,3 +29,9 @@ def cli(tmp_path):
     commands = Commands(tmp_path)
     yield commands
     commands.close()
+
+
+@pytest.fixture(scope="session")
+def warm():
+    with WarmProcess() as process:
+        yield process

@@ -14,7 +14,7 @@ import pytest
 from servers import wait_for
 from warm import PYTHON
 
-from envusers.launch.command import free_port as free_port
+from envusers.servers.ports import free_port as free_port
 
 ROOT = Path(__file__).parent.parent
 FAST = ("--think-min", "0", "--think-max", "0")

@@ -73,7 +73,7 @@ def test_every_other_command_has_the_options_that_the_docs_give_it(capsys):
         return capsys.readouterr().out
 
     for name, *words in (words for words in commands() if words[0] != "run"):
-        known = help_of(name) + help_of("run")
+        known = help_of(name) + (help_of("run") if (ROOT / "envusers/studies" / name).is_dir() else "")
         assert [word for word in words if re.fullmatch(r"--[\w-]+", word) and word not in known] == []
 
 
@@ -89,9 +89,9 @@ def test_the_help_leads_with_the_first_commands_and_lists_them_all(capsys):
     main([])
     listed = re.findall(r"^  (\w+)  +\w", capsys.readouterr().out, re.M)
     assert listed[:3] == ["check", "run", "preflight"]
-    assert set(listed) == {"serve"} | {
-        path.stem for path in ROOT.glob("envusers/cli/*.py") if "\ndef main(" in path.read_text()
-    } - {"main"}
+    modules = {path.stem for path in ROOT.glob("envusers/cli/*.py") if "\ndef main(" in path.read_text()}
+    studies = {path.parent.name for path in ROOT.glob("envusers/studies/*/study.py")}
+    assert set(listed) == {"serve", *modules, *studies} - {"main"}
 
 
 def test_the_tables_of_options_are_those_of_the_code():

@@ -11,7 +11,6 @@ import contextlib
 import ctypes
 import functools
 import gc
-import inspect
 import json
 import os
 import posix
@@ -33,8 +32,7 @@ NETWORK_VARIABLE = "TEST_NETWORK_NAMESPACE"
 _TEMPLATE_FOR = {
     "envusers run": "locust",
     "envusers.harness.main": "locust",
-    "envusers.harness.list_options": "locust",
-    "envusers.launch.locustfile": "locust",
+    "envusers.harness.warm": "locust",
     "envusers": "command",
     "envusers.server_fixture": "server",
 }
@@ -114,16 +112,7 @@ def divert_starts(find_folder=_socket_folder):
 
 
 def _load_locust():
-    """The listeners are left out, because importing them changes what Locust does."""
-    import_module("envusers.harness.main")
-    for name in ("harness.master.coordinator", "harness.web.start_form", "runs.report", "users.runner"):
-        import_module(f"envusers.{name}")
-    for name in ("fileobject", "resolver.thread", "threadpool"):
-        import_module(f"gevent.{name}")
-    import_module("envusers.runs.page").page_template()
-    import_module("envusers.core.settings").Settings()
-    # Locust calls this when it stops, and the first call resolves the path of every module.
-    inspect.stack()
+    import_module("envusers.harness.warm").load()
     assert "envusers.harness.listeners" not in sys.modules
 
 
@@ -206,7 +195,9 @@ def _run(module, *arguments):
     if module == "envusers.server_fixture":
         _copy_shared_memory()
     if module == "envusers.harness.main":
-        sys.modules[module].main()
+        sys.modules[module].main(arguments)
+    elif module == "envusers.harness.warm":
+        sys.modules[module].serve()
     else:
         warnings.filterwarnings("ignore", ".* found in sys.modules after import", RuntimeWarning)
         runpy.run_module(module, run_name="__main__", alter_sys=True)

@@ -2,22 +2,22 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from envusers.api.keywords import split_keywords
+from envusers.api.keywords import as_text
 from envusers.api.results import Result, RunResult, load_run
-from envusers.core.errors import ExitCode, SetupError
-from envusers.launch.child import LOG, run_child
-from envusers.launch.command import find_locustfile
+from envusers.core.errors import SetupError
+from envusers.launch.handle import LOG, RunHandle
+from envusers.launch.warm import WarmProcess
 from envusers.runs.directory import RUN, claim_directory
 
 Locustfile = str | os.PathLike[str] | None
 Progress = bool | Callable[[str], object]
 
 _COMMAND_LINE_ONLY = ("web", "autostart", "headful", "worker")
+_RELAY_S = 0.1
 
 
 def run(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> RunResult:
@@ -33,28 +33,47 @@ def run(locustfile: Locustfile = None, *, progress: Progress = True, **options: 
         result = envusers.run("awm", host="localhost:8000", users=256, think_max=2, thresholds=["reset.p95<2s"])
         result.assert_passed()
     """
-    name = _name_of(locustfile)
-    if refused := [keyword for keyword in _COMMAND_LINE_ONLY if options.pop(keyword, None)]:
+    words, keywords = _words_for(locustfile), as_text(options)
+    if refused := [keyword for keyword in _COMMAND_LINE_ONLY if keywords.get(keyword)]:
         raise SetupError(f"{refused[0]} works only on the command line, since such a process has no single result")
-    with tempfile.TemporaryDirectory() as scratch:
-        own, arguments = split_keywords(options, ["out"], name, Path(scratch))
-        first = [] if name is None else [find_locustfile(name)]
-        directory = claim_directory(own.get("out") and str(own["out"]), Path(name or "run").stem, LOG).absolute()
+    with WarmProcess() as warm:
+        spec = warm.parse(words, keywords)
+        directory = claim_directory(spec.settings.out, Path(spec.locustfile or "run").stem, LOG).absolute()
         try:
-            child = run_child([*first, *arguments], directory, say=_printer(progress))
+            _relay_to_the_end(warm.start(spec, directory, live=False), _printer(progress))
         except KeyboardInterrupt as interrupt:
             if (directory / RUN).exists():
                 _attach(interrupt, load_run(directory))
             raise
-    if child.exit_code == ExitCode.CANNOT_START or not (directory / RUN).exists():
-        error = SetupError(child.error)
-        if not (directory / RUN).exists():
-            # Nothing was measured, so the corrected call may use the same `out`.
-            (directory / LOG).unlink()
-            with contextlib.suppress(OSError):
-                directory.rmdir()
-        raise error
+        except SetupError:
+            if not (directory / RUN).exists():
+                # Nothing was measured, so the corrected call may use the same `out`.
+                with contextlib.suppress(OSError):
+                    (directory / LOG).unlink()
+                    directory.rmdir()
+            raise
     return load_run(directory)
+
+
+def _relay_to_the_end(run: RunHandle, say: Callable[[str], None]) -> None:
+    """Pass on each line that the run prints. Raises SetupError, unless the run has left results to open."""
+    with (run.directory / LOG).open("rb") as log:
+
+        def relay() -> None:
+            *lines, unfinished = log.read().split(b"\n")
+            log.seek(-len(unfinished), os.SEEK_CUR)
+            for line in lines:
+                say(line.decode(errors="replace").rstrip())
+
+        try:
+            while run.poll(_RELAY_S):
+                relay()
+        finally:
+            run.stop()
+            run.join()
+            relay()
+    if run.refusal or not (run.directory / RUN).exists():
+        run.wait()
 
 
 def check(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:
@@ -85,23 +104,25 @@ def preflight(locustfile: Locustfile = None, *, progress: Progress = True, **opt
 def _study(command: str, locustfile: Locustfile, progress: Progress, options: dict[str, Any]) -> Result:
     # The studies import `requests`. After that, a user class could no longer be imported with Locust's patches.
     from envusers.studies.base import run_study, study_named
+    from envusers.studies.console import answer_lines
 
-    study, name, say = study_named(command), _name_of(locustfile), _printer(progress)
-    with tempfile.TemporaryDirectory() as scratch:
-        own, arguments = split_keywords(options, study.options.model_fields, name, Path(scratch))
-        result = Result(*run_study(study, study.options.from_options(own), name, arguments, say))
+    study, say = study_named(command), _printer(progress)
+    keywords = as_text(options)
+    own = study.options.from_options({name: keywords.pop(name) for name in study.options.own_names() & keywords.keys()})
+    summary, directory = run_study(study, own, _words_for(locustfile), keywords, say)
+    result = Result(dict(summary), directory)
     if result.summary["interrupted"]:
         raise _attach(KeyboardInterrupt(), result)
-    say("\n".join(result.summary["answer"]))
+    say("\n".join(answer_lines(summary)))
     return result
 
 
-def _name_of(locustfile: object) -> str | None:
+def _words_for(locustfile: object) -> list[str]:
     if locustfile is None:
-        return None
+        return []
     if not isinstance(locustfile, str | os.PathLike):
         raise SetupError(f"{locustfile!r} is not a locustfile: save the user class in a .py file, and give its path")
-    return os.fspath(locustfile)
+    return [os.fspath(locustfile)]
 
 
 def _printer(progress: Progress) -> Callable[[str], None]:

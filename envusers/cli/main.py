@@ -3,6 +3,7 @@
 import argparse
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 from envusers.core.errors import ExitCode, SetupError, did_you_mean
 
@@ -27,7 +28,7 @@ _GROUPS = {
     "other tools": {
         "serve": "start the bundled demo server",
         "agent": "serve a server's process statistics to another machine",
-        "report": "rebuild a run's report.html",
+        "report": "rebuild the report.html of a run or a study",
         "dashboards": "copy out the Grafana and Prometheus files",
     },
 }
@@ -39,6 +40,12 @@ _EXAMPLES = """examples:
 
 `envusers COMMAND --help` lists a command's options."""
 _INTERRUPTED = 130
+
+
+def _study(name: str, argv: list[str]) -> int:
+    from envusers.cli.study import study_main  # Each command loads only what it needs.
+
+    return study_main(name, argv)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -65,7 +72,8 @@ def main(argv: list[str] | None = None) -> int:
         if argv[0] not in COMMANDS:
             raise SetupError(f"unknown command {argv[0]!r}{did_you_mean(argv[0], COMMANDS) or '; see envusers --help'}")
         module = "envusers.server_fixture.main" if argv[0] == "serve" else f"envusers.cli.{argv[0]}"
-        code: int = import_module(module).main(argv[1:])
+        # A command that has no module here is a study.
+        code: int = import_module(module).main(argv[1:]) if find_spec(module) else _study(argv[0], argv[1:])
     except SetupError as error:
         print(f"envusers: {error}", file=sys.stderr)
         return ExitCode.CANNOT_START

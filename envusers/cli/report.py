@@ -1,4 +1,4 @@
-"""`envusers report`: rebuilds a run's report from its directory."""
+"""`envusers report`: rebuilds the page of a run or a study from its directory."""
 
 import argparse
 from pathlib import Path
@@ -7,18 +7,20 @@ from envusers.core.errors import SetupError
 from envusers.runs.directory import REPORT
 from envusers.runs.load import UnreadableRun
 from envusers.runs.report import write_report
+from envusers.studies.stored import rewrite_study_page
 
 
 def main(argv: list[str]) -> int:
     """Returns 0 whatever the run's verdict. Raises SetupError if the directory cannot be read or written."""
     parser = argparse.ArgumentParser(
         prog="envusers report",
-        description=f"Rebuild {REPORT} in a run directory, also for a run that was killed or is still going.",
+        description=f"Rebuild {REPORT} in the directory of a run or a study, also if it was killed or is still going.",
     )
-    parser.add_argument("directory", type=Path, metavar="DIR", help="the run directory")
+    parser.add_argument("directory", type=Path, metavar="DIR", help="the directory")
     directory: Path = parser.parse_args(argv).directory
     try:
-        write_report(directory)
+        if not rewrite_study_page(directory.expanduser()):
+            write_report(directory)
     except UnreadableRun:
         raise
     except OSError as error:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from envusers.cli.console import say, signals_as_interrupts
 from envusers.core.errors import EXIT_CODES
 from envusers.launch.command import LOCUSTFILES, respell
-from envusers.runs.console import wrapped
 from envusers.runs.directory import REPORT
 from envusers.studies.base import run_study, study_named
+from envusers.studies.console import answer_lines
 
 
 def study_main(name: str, argv: Sequence[str]) -> int:
@@ -26,14 +26,9 @@ def study_main(name: str, argv: Sequence[str]) -> int:
         allow_abbrev=False,
     )
     study.options.add_to(parser)
-    locustfile = argv[0] if argv and not argv[0].startswith("-") else None
-    parsed, run_arguments = parser.parse_known_args(respell(argv[bool(locustfile) :]))
+    parsed, words = parser.parse_known_args(respell(argv))
     with signals_as_interrupts():
-        summary, directory = run_study(study, study.options.from_options(vars(parsed)), locustfile, run_arguments, say)
+        summary, directory = run_study(study, study.options.from_options(vars(parsed)), words, {}, say)
     say(f"\nResults: {directory / f'{name}.json'} and {REPORT} beside it\n")
-    if summary["bundled_server"]:
-        say("This answer is about the bundled demo server. Use --host to test your own.")
-    for warning in () if study.composite else summary["warnings"]:
-        say(f"Warning ({warning['code']}): {warning['message']}")
-    say("\n".join(wrapped(line, indent="   ") if study.composite else line for line in summary["answer"]))
+    say("\n".join(answer_lines(summary)))
     return EXIT_CODES[summary["verdict"]]

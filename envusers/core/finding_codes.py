@@ -205,6 +205,11 @@ CODES = {
         "The server exited, or stopped accepting connections.",
         "Look in the server's own log, and in the kernel's log for an out-of-memory kill.",
     ),
+    "server_restarted": Code(
+        "fail",
+        "The server's processes were replaced during the test.",
+        "Look in the server's own log for a crash, and in the kernel's log for an out-of-memory kill.",
+    ),
     "cut_short": Code(
         "invalid", "The study ended before it had its answer.", "If time ran out, raise --time-limit.", is_symptom=True
     ),

@@ -49,20 +49,28 @@ class Options(BaseModel):
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
         """Validate parsed options, and ignore those of others. Raises SetupError with every mistake at once."""
-        given = {
-            name: value
-            for name in cls.model_fields
-            if (value := options.get(name)) not in (None, "") and not isinstance(value, _Default)
-        }
-        # A flag that was left out is False.
-        given = {name: value for name, value in given.items() if value is not False or cls.model_fields[name].default}
         try:
-            validated = cls(**given)
+            validated = cls(**cls.given_in(options))
         except ValidationError as error:
             raise SetupError("; ".join(map(_describe, error.errors()))) from None
         if conflicts := list(validated.conflicts()):
             raise SetupError("; ".join(conflicts))
         return validated
+
+    @classmethod
+    def given_in(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return those of the parsed options that belong to this model and were not left out."""
+        return {
+            name: value
+            for name, field in cls.model_fields.items()
+            if (value := options.get(name)) not in (None, "") and not isinstance(value, _Default)
+            # A flag that was left out is False.
+            if value is not False or field.default
+        }
+
+    def given(self) -> dict[str, Any]:
+        """Return the values that were set, as opposed to the defaults."""
+        return self.model_dump(exclude_unset=True)
 
     def conflicts(self) -> Iterator[str]:
         """Describe each pair of options that cannot go together."""

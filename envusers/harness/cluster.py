@@ -26,7 +26,7 @@ from envusers.core.hosts import is_loopback
 from envusers.core.options import flag
 from envusers.core.secrets import as_stored, secrets_in
 from envusers.harness.locust_internals import after_parsing, before_connecting
-from envusers.launch.command import free_port
+from envusers.servers.ports import free_port
 
 KEY_VARIABLE = "ENVUSERS_CLUSTER_KEY"
 

@@ -13,12 +13,16 @@ from envusers.launch.command import LOCUSTFILES, find_locustfile, path_of_module
 
 
 def with_locustfile(arguments: list[str]) -> list[str]:
-    """Locust's arguments, with `-f` added unless they or Locust's configuration name a locustfile.
-
-    A name among the options comes first, then the configuration, then the protocol that the host speaks.
-    """
+    """Locust's arguments with `-f`. If no locustfile is named, it is that of the protocol that the host speaks."""
     if any(word.startswith(("-f", "--locustfile")) for word in arguments):
         return arguments
+    named, arguments = named_locustfile(arguments)
+    detected = named or _detect(get_parser().parse_known_args(arguments)[0])
+    return ["-f", detected or find_locustfile(LOCUSTFILES[0]), *arguments]
+
+
+def named_locustfile(arguments: list[str]) -> tuple[str | None, list[str]]:
+    """Return the locustfile that stands among the options, or else the configured one, and the other arguments."""
     # This adds our options to Locust's parser, which must know which words are their values.
     import_module("envusers.harness.listeners")
     parser = get_parser()
@@ -30,10 +34,8 @@ def with_locustfile(arguments: list[str]) -> list[str]:
     # The configured file may add options of its own, and their values would look like names here.
     for word in () if configured and unknown else (*options.user_classes, *unknown):
         if word in arguments and not word.startswith("-") and (path := _locustfile_named(word)):
-            return ["-f", path, *_without(word, arguments, parser)]
-    if configured:
-        return arguments
-    return ["-f", _detect(options) or default, *arguments]
+            return path, _without(word, arguments, parser)
+    return options.locustfile if configured else None, arguments
 
 
 def _locustfile_named(word: str) -> str | None:

@@ -19,7 +19,7 @@ from locust.runners import STATE_INIT, MasterRunner, WorkerRunner
 from envusers.core.errors import ExitCode, SetupError
 from envusers.core.options import flag
 from envusers.core.settings import WEB_OPTIONS, Settings
-from envusers.harness import signals, supervision
+from envusers.harness import parent, signals, supervision
 from envusers.harness.cluster import check_open_master, note_for_master, protect_cluster
 from envusers.harness.locust_internals import guard_start, stop_csv_writer_at_quit
 from envusers.harness.master.coordinator import Coordinator
@@ -28,7 +28,6 @@ from envusers.harness.sources import source_digest
 from envusers.harness.web.start_form import guard_start_form
 from envusers.harness.web.visitors import guard_against_other_sites
 from envusers.harness.worker.connection import Worker, env_user_classes
-from envusers.launch.child import PARENT_VARIABLE
 from envusers.patching import require_patched
 
 _SPAWN_RATE = 10_000
@@ -157,6 +156,8 @@ class Harness:
             coordinator.close()
             if coordinator.headless:
                 coordinator.print_summary()
+        if coordinator is not None and coordinator.results is not None:
+            parent.tell("result", coordinator.results.final)
 
     def force_exit_code(self) -> None:
         if self.coordinator is not None and self.coordinator.overrules_exit_code:
@@ -201,7 +202,6 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
     supervision.watch_greenlets(harness.on_greenlet_death)
     signals.on_signal(signal.SIGINT, harness.interrupt)
     signals.on_hangup(harness.interrupt)
-    parent = os.environ.pop(PARENT_VARIABLE, None)
     coordinator = harness.coordinator
     if coordinator is not None and options.processes:
         signals.end_forked_workers_at_exit()
@@ -212,8 +212,7 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
         if options.processes:
             signals.when_orphaned(os.getppid(), harness.interrupt)
         return
-    if parent is not None and parent.isdigit():
-        signals.when_orphaned(int(parent), harness.interrupt)
+    parent.listen(lambda: coordinator.run.advance() if coordinator.run else None, harness.interrupt)
     if options.headless:
         _handle_early_sigterm(harness, environment)
     _adjust_defaults(environment, options, coordinator)
@@ -267,7 +266,7 @@ def _adjust_defaults(environment: Environment, options: argparse.Namespace, coor
 
 
 def _cannot_start(runner: Any, error: SetupError) -> NoReturn:
-    print(f"envusers: {error}", file=sys.stderr, flush=True)
+    parent.refuse(error)
     logging.disable(logging.INFO)
     if isinstance(runner, MasterRunner):
         runner.quit()

@@ -1,9 +1,11 @@
 """The process of `envusers run`. It is Locust, with a default locustfile and our exit code for a failed start."""
 
+import argparse
 import gc
 import sys
 import traceback
 from importlib import metadata
+from typing import Any
 
 from envusers.core.errors import ExitCode, SetupError
 
@@ -18,38 +20,62 @@ try:
 finally:
     metadata.entry_points = _find_entry_points
 
+from envusers.harness import parent  # noqa: E402
+from envusers.harness.cluster import protect_cluster  # noqa: E402
 from envusers.harness.default_locustfile import with_locustfile  # noqa: E402
+from envusers.harness.locust_internals import after_parsing  # noqa: E402
 from envusers.harness.short_output import shorten_output  # noqa: E402
 from envusers.harness.supervision import guard_os_exit  # noqa: E402
 from envusers.harness.without_env_users import watch_for_missing_env_users  # noqa: E402
+from envusers.launch.limits import automatic_processes  # noqa: E402
 
 
-def main() -> None:
-    """Run Locust on `sys.argv`. Whatever stops it before its `init` event exits with 2, where Locust would give 1."""
+def main(arguments: list[str]) -> None:
+    """Run Locust. Whatever stops it before its `init` event exits with 2, where Locust would give 1."""
     started, played = [], []
     locust.events.test_start.add_listener(lambda **_: played.append(True))
     locust.events.init.add_listener(lambda **_: started.append(True))
+    locust.events.init_command_line_parser.add_listener(add_arguments)
+    locust.events.init_command_line_parser.add_listener(lambda parser: after_parsing(parser, _choose_processes))
+    protect_cluster()
     guard_os_exit(lambda: not played)
     try:
         # The first word is the name in Locust's error messages.
-        sys.argv = ["locust", *with_locustfile(sys.argv[1:])]
+        sys.argv = ["locust", *with_locustfile(arguments)]
         watch_for_missing_env_users()
         shorten_output()
         locust.main.main()
     except SystemExit as stop:
-        if not (stop.code or played) and _is_from_the_locustfile(stop):
-            print("envusers: the locustfile called sys.exit() or os._exit() before the run began", file=sys.stderr)
-            sys.exit(ExitCode.CANNOT_START)
-        if started or not stop.code:
+        if stop.code and not started:
+            if isinstance(stop.code, str):
+                parent.refuse(start_error(stop))
+        elif not (stop.code or played) and _is_from_the_locustfile(stop):
+            parent.refuse(start_error(stop))
+        else:
             raise
-        if isinstance(stop.code, str):
-            print(f"envusers: {stop.code}", file=sys.stderr)
         sys.exit(ExitCode.CANNOT_START)
     except Exception as error:
         if started:
             raise
-        print(f"envusers: {_describe(error)}", file=sys.stderr)
+        parent.refuse(start_error(error))
         sys.exit(ExitCode.CANNOT_START)
+
+
+def add_arguments(parser: Any) -> None:
+    """Add what `envusers run` takes and plain `locust` does not."""
+    parser.add_argument("--verbose", action="store_true", include_in_web_ui=False, help="Print every table and line.")
+    next(action for action in parser._actions if action.dest == "processes").type = number_or_auto
+
+
+def number_or_auto(text: str) -> int | str:
+    return text if text == "auto" else int(text)
+
+
+def _choose_processes(options: argparse.Namespace) -> None:
+    if options.processes == "auto":
+        unknown = 1 if options.headless else None
+        count = automatic_processes(unknown if options.num_users is None else options.num_users)
+        options.processes = count if count > 1 else None
 
 
 def _is_from_the_locustfile(stop: SystemExit) -> bool:
@@ -59,15 +85,18 @@ def _is_from_the_locustfile(stop: SystemExit) -> bool:
     return module.partition(".")[0] not in ("locust", "argparse", "gevent")
 
 
-def _describe(error: Exception) -> str:
-    """One line for an error of the start. It names the line of the locustfile at which the error arose."""
+def start_error(error: BaseException) -> SetupError:
+    """Put an error of the start into one line, which names the line of the locustfile at which it arose."""
+    if isinstance(error, SystemExit):
+        said = error.code if isinstance(error.code, str) else None
+        return SetupError(said or "the locustfile called sys.exit() or os._exit() before the run began")
     text = str(error) if isinstance(error, SetupError | SyntaxError) else f"{type(error).__name__}: {error}"
     # Only the locustfile and the modules that it imports run at the top level of a module here.
     loading = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     if loading:
-        return f"{loading[0].filename} cannot be loaded: line {loading[0].lineno} raised {text}"
-    return f"the locustfile has a syntax error: {text}" if isinstance(error, SyntaxError) else text
+        return SetupError(f"{loading[0].filename} cannot be loaded: line {loading[0].lineno} raised {text}")
+    return SetupError(f"the locustfile has a syntax error: {text}" if isinstance(error, SyntaxError) else text)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -20,10 +20,6 @@ def _is_worth_showing(record: logging.LogRecord) -> bool:
     return record.levelno > logging.INFO or not record.pathname.startswith(locust.__path__[0])
 
 
-def _on_parser(parser: Any) -> None:
-    parser.add_argument("--verbose", action="store_true", include_in_web_ui=False, help="Print every table and line.")
-
-
 def _on_init(environment: Any, **_: Any) -> None:
     """A configuration file or an environment variable may ask for the output too."""
     options = environment.parsed_options
@@ -43,5 +39,4 @@ def shorten_output() -> None:
     if "--headless" in given and not given & _ASKING_FOR_INFO:
         for logger in _INFO:
             logger.addFilter(_is_worth_showing)
-    locust.events.init_command_line_parser.add_listener(_on_parser)
     locust.events.init.add_listener(_on_init)

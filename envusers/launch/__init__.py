@@ -1,1 +1,1 @@
-"""Starts Locust and the bundled server as child processes."""
+"""Describes runs, and plays them in other processes."""

@@ -1,33 +1,17 @@
 """Builds the command line that starts Locust with our locustfile and defaults."""
 
-import argparse
 import contextlib
-import random
-import socket
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from envusers.core.errors import SetupError, did_you_mean
-from envusers.launch.configuration import configuration_files, configured_options
-from envusers.launch.limits import automatic_processes
+from envusers.launch.configuration import check_configuration_files
 from envusers.patching import without_patching
 
-LOCUSTFILES = (
-    "episodes",
-    "awm",
-    "benchmark",
-    "openenv_http",
-    "mcp_tools",
-    "vector",
-    "ors",
-    "nemo_gym",
-    "swe_rex",
-    "python_env",
-)
-SPELLINGS = {"--scale": "--users", "--concurrency": "--reset-concurrency", "--url": "--host"}
-_PORTS_BELOW_EPHEMERAL = range(10_000, 32_768)
+LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector", "ors", "nemo_gym", "swe_rex")
+SPELLINGS = {"--scale": "--users", "--concurrency": "--reset-concurrency", "--url": "--host", "--urls": "--hosts"}
 _DASHED_VALUES = ("--fixture",)
 
 
@@ -37,33 +21,14 @@ def locust_command(argv: Sequence[str]) -> list[str]:
     If the first word names no locustfile, the new process chooses one: see `harness/default_locustfile.py`.
     """
     name, arguments = (argv[0], argv[1:]) if argv and not argv[0].startswith("-") else (None, argv)
-    configuration_files(arguments)  # Locust's own message would not name the file or the cause.
-    arguments = _with_processes_chosen(respell(arguments))
-    given = {argument.partition("=")[0] for argument in arguments}
-    defaults = [] if name is None else ["-f", find_locustfile(name)]
-    if "--web" in given:
-        arguments.remove("--web")
-    elif "--worker" not in given:
-        defaults.append("--headless")
-    if "--processes" in given and not given & {"--worker", "--master-bind-host", "--master-bind-port", "--master-port"}:
-        # Locust's default is one fixed port on every interface, with no authentication.
-        port = str(free_port())
-        defaults += ["--master-bind-host", "127.0.0.1", "--master-bind-port", port, "--master-port", port]
-    return [sys.executable, "-P", "-m", "envusers.harness.main", *defaults, *arguments]
+    check_configuration_files(arguments)
+    locustfile = [] if name is None else ["-f", find_locustfile(name)]
+    return [sys.executable, "-P", "-m", "envusers.harness.main", *locustfile, *locust_arguments(respell(arguments))]
 
 
-def _with_processes_chosen(arguments: list[str]) -> list[str]:
-    """Replace `--processes auto` with a number, or leave it out if one process is enough."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--processes", nargs="?")
-    given, others = parser.parse_known_args(arguments)
-    if given.processes != "auto":
-        return arguments
-    parser.add_argument("-u", "--users", nargs="?", default=configured_options(arguments).get("--users"))
-    unknown = None if {"--web", "--worker"} & set(arguments) else 1
-    users = str(parser.parse_known_args(arguments)[0].users)
-    processes = automatic_processes(int(users) if users.isdecimal() else unknown)
-    return [*others, "--processes", str(processes)] if processes > 1 else others
+def locust_arguments(words: Sequence[str]) -> list[str]:
+    """`envusers run` is headless unless it is given `--web`, which Locust does not know."""
+    return [*["--headless"] * {"--web", "--worker"}.isdisjoint(words), *(word for word in words if word != "--web")]
 
 
 def respell(arguments: Sequence[str]) -> list[str]:
@@ -97,6 +62,12 @@ def find_locustfile(name: str) -> str:
     raise SetupError(f"there is no locustfile {name!r}{hint}")
 
 
+def shortest_name(locustfile: str | None) -> str | None:
+    """The word that names a locustfile on the command line."""
+    stem = Path(locustfile or "").stem
+    return stem if stem in LOCUSTFILES and locustfile == find_locustfile(stem) else locustfile
+
+
 def path_of_module(module: str) -> str:
     """The file of a locustfile that is installed as a module. Raises SetupError if it is not installed."""
     # Finding a module imports its package, which may import Locust.
@@ -104,14 +75,3 @@ def path_of_module(module: str) -> str:
         if (spec := find_spec(module)) and spec.origin:
             return spec.origin
     raise SetupError(f"the locustfile {module!r} is not installed: fix the package that registers its protocol")
-
-
-def free_port() -> int:
-    """Find a loopback port that another process can bind soon.
-
-    It lies below the range that the system gives to outgoing connections, so none of those can take it first.
-    """
-    for port in random.SystemRandom().sample(_PORTS_BELOW_EPHEMERAL, 200):
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
-    raise SetupError("no free port was found on loopback: check that its interface is up")

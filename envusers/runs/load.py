@@ -57,7 +57,7 @@ class SavedRun:
 def load_run(path: str | os.PathLike[str]) -> SavedRun:
     """Raises UnreadableRun for a directory that is not a run, is damaged, or has a newer format."""
     path = Path(path).expanduser()
-    description = _document(path / files.RUN)
+    description = read_document(path / files.RUN)
     if description is None:
         cause = f"it holds no {files.RUN}" if path.is_dir() else "there is no such directory"
         raise UnreadableRun(f"{str(path)!r} is not a run: {cause}; give the directory that `envusers run` printed")
@@ -67,12 +67,12 @@ def load_run(path: str | os.PathLike[str]) -> SavedRun:
                 f"{str(path)!r} has format {description['format']}, and this envusers reads up to {FORMAT}: "
                 "upgrade envusers"
             )
-        summary = _document(path / files.SUMMARY)
+        summary = read_document(path / files.SUMMARY)
         if summary is not None:
             upgrade(summary, lambda: _episodes(path))
-            tally = _tally(_document(path / files.HISTOGRAMS))
+            tally = _tally(read_document(path / files.HISTOGRAMS))
         else:
-            checkpoint = _document(path / files.CHECKPOINT) or {}
+            checkpoint = read_document(path / files.CHECKPOINT) or {}
             tally = _tally(checkpoint.get("histograms"))
             if checkpoint:
                 upgrade(checkpoint["summary"], list)
@@ -125,7 +125,7 @@ def _reading(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _document(path: Path) -> dict[str, Any] | None:
+def read_document(path: Path) -> dict[str, Any] | None:
     """Return the JSON object in a file, or None if the file does not exist. Raises UnreadableRun."""
     with _reading(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
         if (data := _object(path.read_bytes())) is None:

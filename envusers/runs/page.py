@@ -3,6 +3,7 @@
 Every string is shown as plain text, so callers need not escape anything.
 """
 
+import contextlib
 import html
 import os
 import re
@@ -22,6 +23,8 @@ import orjson
 from envusers.core.errors import Verdict
 from envusers.core.findings import Outcome, label_of, outcome_in_words
 from envusers.runs.directory import REPORT, replace_file
+
+CHART_LIBRARY = "plotly.min.js"
 
 Style = Literal["line", "markers", "bar", "dashed", "spans"]
 Color = Literal["blue", "orange", "green", "purple", "teal", "brown", "pink", "olive", "navy", "red", "grey"]
@@ -148,6 +151,16 @@ def plotly_js_path() -> Path:
     spec = find_spec("plotly")
     assert spec is not None and spec.origin is not None
     return Path(spec.origin).parent / "package_data" / "plotly.min.js"
+
+
+def share_chart_library(directory: Path) -> Path:
+    """Put the copy of plotly.js that the pages below `directory` share, if it is not there yet."""
+    path = directory / CHART_LIBRARY
+    # On a full disk, the pages themselves report that they cannot be written.
+    with contextlib.suppress(OSError):
+        if not path.exists():
+            replace_file(path, plotly_js_path().read_bytes())
+    return path
 
 
 @cache

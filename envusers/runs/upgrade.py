@@ -23,6 +23,15 @@ def upgrade(summary: dict[str, Any], episodes: Callable[[], Iterable[Any]]) -> N
         _describe_causes(summary["failure_rows"], episodes())
 
 
+def upgrade_study(summary: dict[str, Any]) -> None:
+    _fill(summary, warnings=[], reasons=[], not_tested=[])
+    _fill(summary, command_line=None, started_at=None, version=None, workload_plan=None)
+    _fill(summary, findings=_findings(summary))
+    for found in summary["findings"]:
+        # The findings of a preflight had only `evidence`.
+        _fill(found, message=found.get("evidence"))
+
+
 def upgrade_episode(episode: dict[str, Any]) -> dict[str, Any]:
     if failure := episode.get("failure"):
         _fill(failure, code=failure["kind"])

@@ -1,28 +1,32 @@
 """What every study has in common, and the function that runs one.
 
 study = study_named("soak")
-options = study.options.from_options({"waves": 4, "host": "localhost:8000"})
-result = run_study(study, options, "awm", ["--reset-data", "tasks.jsonl"], say=print)
+result = run_study(study, study.options(waves=4), ["awm"], {"host": "localhost:8000"}, say=print)
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-import orjson
-
-from envusers.core.errors import SetupError, Verdict
-from envusers.core.findings import Outcome, finding, outcome_of
-from envusers.core.results import FORMAT
-from envusers.launch.child import LOG
+from envusers.core.errors import SetupError
+from envusers.core.findings import Finding, finding, merged, outcome_of
+from envusers.core.options import flag
+from envusers.launch.handle import LOG
+from envusers.launch.spec import RunSpec
+from envusers.launch.warm import KeywordValue, WarmProcess
 from envusers.runs.directory import REPORT, RUN, claim_directory
-from envusers.runs.page import Section, write_page
-from envusers.runs.wording import describe_hosts
-from envusers.studies.launcher import CutShort, Launcher
-from envusers.studies.options import RunArguments, StudyOptions
+from envusers.runs.page import CHART_LIBRARY, Section, share_chart_library
+from envusers.studies.context import INTERRUPTED, Context, CutShort, RunNotPlayed
+from envusers.studies.files import StudyFiles, StudySummary, describe_study
+from envusers.studies.options import StudyOptions
+from envusers.workload.tools import describe_left_out
+
+_ALWAYS_CONTROLLED = dict.fromkeys(("web", "autostart", "master", "worker"), "its runs are headless; --processes works")
+_KILLED = "it was killed, or is still playing"
 
 
 @dataclass
@@ -36,19 +40,23 @@ class StudyData:
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What a study concludes from its data."""
+class Conclusion:
+    """What a study concludes from its data. The verdict follows from the findings, with those of its runs added."""
 
-    verdict: Verdict
     headline: str
-    answer: list[str]
-    """The sentences that the command prints last."""
-    reasons: list[str]
-    """The sentences that say why the verdict is `fail` or `invalid`. They are dropped for any other verdict."""
+    answer: Sequence[str]
+    """The sentences that are printed after the findings."""
+    findings: Sequence[Finding]
     details: Mapping[str, Any]
     """The study's own keys in its JSON file."""
-    warnings: Mapping[str, str] = field(default_factory=dict)
-    """The study's own warnings, as a message for each code. Those of its runs are added."""
+    not_tested: Sequence[str] = ()
+    """A sentence for each kind of fault that the study could not have shown."""
+    good: Literal["pass", "info"] = "pass"
+    """The verdict if no finding decides otherwise."""
+    is_complete: bool = False
+    """Whether the answer stands although the study was cut short. Otherwise that makes it cannot tell."""
+    headlines: Mapping[str, str] | None = None
+    """Headlines by verdict, for a study whose headline states its verdict."""
 
 
 OptionsT = TypeVar("OptionsT", bound=StudyOptions)
@@ -64,25 +72,23 @@ class Study(Generic[OptionsT, DataT]):
     epilog: str
     options: type[OptionsT]
     controlled: Mapping[str, str]
-    """The options of a run that the study sets itself, each with the reason why a user cannot."""
-    most_users: Callable[[OptionsT], int]
-    """The number of users that the bundled server must have room for."""
+    """The names of the options of a run that the study sets itself, each with the reason why a user cannot."""
+    most_users: Callable[[OptionsT], int] | None
+    """The users that the bundled server must have room for. With None, `drive` opens its own with `serving`."""
     data: Callable[[], DataT]
-    drive: Callable[[Launcher, OptionsT, DataT], None]
+    drive: Callable[[Context, OptionsT, DataT], None]
     """This plays the runs. It fills the data as it goes, so that a study that ends early still reports."""
-    judge: Callable[[OptionsT, DataT], Findings]
-    """This does no I/O, and accepts data that is filled only in part."""
+    judge: Callable[[OptionsT, DataT], Conclusion]
+    """This does no I/O. It is also called while the study plays, for a checkpoint, with data filled only in part."""
     report: Callable[[Any], Sequence[Section]]
     """This makes the sections of the page from the content of the JSON file."""
     own_locustfile: str | None = None
     """The path of the locustfile that the study always plays, if it takes none from the user."""
-    composite: bool = False
-    """Whether the study is made of others. Its own answer and page then cover a lost server and every warning."""
 
 
 class StudyResult(NamedTuple):
-    summary: dict[str, Any]
-    """The content of `NAME.json`."""
+    summary: StudySummary
+    """The content of `NAME.json`, which also has the keys of `Conclusion.details`."""
     directory: Path
 
 
@@ -94,104 +100,144 @@ def study_named(name: str) -> Study[Any, Any]:
 def run_study(
     study: Study[OptionsT, DataT],
     options: OptionsT,
-    locustfile: str | None = None,
-    run_arguments: Sequence[str] = (),
+    words: Sequence[str] = (),
+    keywords: Mapping[str, KeywordValue] = {},
     say: Callable[[str], None] = lambda line: None,
 ) -> StudyResult:
     """Play a study, and write its JSON file and its page. Raises SetupError if it cannot start.
 
-    `run_arguments` are options of `envusers run`, for each of its runs. `say` is given the lines of progress.
-    A KeyboardInterrupt stops the current run, and the result then has `interrupted` set. It is raised again only if
-    it came before the directory was made.
+    `words` and `keywords` are the user's arguments for `envusers run`. `say` is given the lines of progress.
+    A KeyboardInterrupt stops the study, and the result then has `interrupted` set. It is raised again only if it came
+    before the directory was made.
     """
-    if locustfile and study.own_locustfile:
-        raise SetupError(f"{study.name} takes no locustfile: give the server as --host URL")
-    arguments = RunArguments(study.name, run_arguments, study.controlled)
-    options = options.model_copy(update={"strict": options.strict or arguments.settings.strict})
-    launcher = Launcher(study.name, options, study.own_locustfile or locustfile, arguments, say)
-    with launcher.servers(study.most_users(options)):
-        first_lines = ["No --host was given, so this tests the bundled demo server."] if launcher.bundled else []
-        first_lines += [f"Note: {note}" for note in arguments.notes]
-        directory = launcher.directory = claim_directory(options.directory(), study.name, f"{study.name}.json")
+    with WarmProcess() as warm, contextlib.ExitStack() as stack:
+        spec = _checked(study, warm.parse(words, {**options.for_runs(), **keywords}))
+        context = Context(spec, warm, say, options.time_limit)
+        if study.most_users:
+            stack.enter_context(context.serving(study.most_users(options)))
+        directory = claim_directory(options.directory(spec.settings.out), study.name, f"{study.name}.json")
+        context.directory = context.whole.directory = directory
+        if study.most_users:
+            context.server.keep_logs(directory, [spec.files.inputs.reset_rows, spec.files.inputs.action_rows])
         try:
-            return StudyResult(play(study, options, launcher, study.data(), first_lines)[0], directory)
+            return StudyResult(play(study, options, context, study.data(), _first_lines(context)), directory)
         except SetupError:
             if not any(directory.rglob(RUN)):
                 # Nothing was measured, so the corrected command may use the same --out.
-                _discard(directory, f"{study.name}.json", launcher.run_directories)
+                _discard(directory, study.name, [run.directory for run in context.whole.handles])
             raise
 
 
+def _checked(study: Study[Any, Any], spec: RunSpec) -> RunSpec:
+    # Every run of a study is given its own number of users, which overrides a configured one.
+    given, configured = spec.given - (spec.configured & {"users"}), ", which a LOCUST_ variable or a file sets,"
+    if mistakes := [
+        f"{flag(name)}{configured * (name in spec.configured)} cannot go with {study.name}: {why}"
+        for name, why in {**_ALWAYS_CONTROLLED, **study.controlled}.items()
+        if name in given
+    ]:
+        raise SetupError("; ".join(mistakes))
+    if study.own_locustfile and spec.locustfile and "locustfile" not in spec.configured:
+        raise SetupError(f"{study.name} takes no locustfile: give the server as --host URL")
+    return spec.changed(locustfile=study.own_locustfile or spec.locustfile)
+
+
+def _first_lines(context: Context) -> list[str]:
+    files = context.spec.files
+    notes = list(itertools.chain(*files.notes.values()))
+    if files.rollouts:
+        notes += ["The calls of --replay really run on the server, shell commands included."]
+        notes += files.rollouts.summary.left_out()
+    return ["No --host was given, so this tests the bundled demo server."] * context.is_bundled + [
+        f"Note: {n}" for n in notes
+    ]
+
+
 def play(
-    study: Study[OptionsT, DataT], options: OptionsT, launcher: Launcher, data: DataT, first_lines: Sequence[str] = ()
-) -> tuple[dict[str, Any], Findings]:
-    """Drive and judge a study whose servers and directory are ready. Write its files, and return its summary."""
-    launcher.command, interrupted = study.name, False
-    try:
-        for line in first_lines:
-            launcher.say(line)
-        study.drive(launcher, options, data)
-    except CutShort as cause:
-        data.cut_short = str(cause)
-    except KeyboardInterrupt:
-        data.cut_short, interrupted = "it was interrupted", True
-    data.server_lost = lost = launcher.server_lost
-    findings = study.judge(options, data)
-    if lost and not study.composite:
-        first = f"{lost} Look in its own log, and in the kernel's log for an out-of-memory kill."
-        answer, reasons = [first, *findings.answer], [lost, *findings.reasons]
-        findings = replace(findings, verdict="fail", headline="The server went away", answer=answer, reasons=reasons)
-    summary = {
-        "format": FORMAT,
-        "command": study.name,
-        "hosts": [target.name for target in launcher.targets],
-        "bundled_server": launcher.bundled,
-        "interrupted": interrupted,
-        **conclude(findings, launcher.warnings, strict=options.strict),
-        **findings.details,
-    }
-    summary = launcher.without_secrets(summary)
-    _write(study, summary, launcher)
-    return summary, findings
+    study: Study[OptionsT, DataT], options: OptionsT, context: Context, data: DataT, first_lines: Sequence[str] = ()
+) -> StudySummary:
+    """Drive and judge a study whose context is ready, and write its files. A larger study calls this for its parts."""
+    about, is_whole = describe_study(study.name, options, context), context.directory == context.whole.directory
 
+    error: SetupError | None = None
 
-def conclude(findings: Findings, run_warnings: Mapping[str, str], *, strict: bool) -> dict[str, Any]:
-    """The keys that give the outcome in every study's JSON file."""
-    verdict, warnings = findings.verdict, {**run_warnings, **findings.warnings}
-    reasons = (findings.reasons or [f"{findings.headline}."]) if verdict in ("fail", "invalid") else []
-    found = [finding("run_failed" if verdict == "fail" else "run_invalid", reason) for reason in reasons]
-    found += [finding(code, message, severity="warning") for code, message in warnings.items()]
-    outcome = outcome_of(({**each, "remedy": ""} for each in found), strict=strict and not reasons)
-    return {
-        **outcome,
-        "verdict": outcome["verdict"] if outcome["reasons"] else verdict,
-        "headline": findings.headline,
-        "answer": [*findings.answer, *([] if reasons else outcome["reasons"])],
-    }
-
-
-def _write(study: Study[Any, Any], summary: dict[str, Any], launcher: Launcher) -> None:
-    tested = describe_hosts(summary["hosts"], bundled=summary["bundled_server"])
-    directory, title = launcher.directory, f"envusers {study.name}: {tested}"
-    sentences = summary["reasons" if study.composite else "answer"]
-    try:
-        text = orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
-        (directory / f"{study.name}.json").write_bytes(text)
-        write_page(
-            directory / REPORT, title, cast(Outcome, summary), summary["headline"], sentences, study.report(summary)
+    def summarise(data: DataT) -> StudySummary:
+        data.server_lost = context.server_lost
+        summary: StudySummary = context.without_secrets(
+            {**about, **conclude(study.judge(options, data), data, context)}
         )
-    except OSError as error:
-        launcher.say("\n".join(summary["answer"]))
-        raise SetupError(f"cannot write to {directory} ({error.strerror}): free some space") from None
+        return summary
+
+    with StudyFiles(context.directory, study.name, study.report) as files:
+        if is_whole:
+            context.whole.checkpoint = files.checkpoints(lambda: summarise(replace(data, cut_short=_KILLED)))
+        try:
+            context.whole.checkpoint()
+            for line in first_lines:
+                context.say(line)
+            study.drive(context, options, data)
+        except CutShort as cause:
+            context.cut_short = context.cut_short or str(cause)
+            error = cause.error if isinstance(cause, RunNotPlayed) and not context.whole.played else None
+        except SetupError as mistake:
+            context.cut_short, error = f"it could not go on ({mistake})", mistake
+        except KeyboardInterrupt:
+            context.stop_everything(INTERRUPTED)
+            context.cut_short = INTERRUPTED
+        finally:
+            if is_whole:
+                context.whole.checkpoint = lambda: None
+                context.stop_everything("the study had ended")
+                for run in context.whole.handles:
+                    run.stop()
+                    run.join()
+        data.cut_short = context.cut_short
+        summary = summarise(data)
+        try:
+            files.write(summary, None if is_whole else share_chart_library(context.whole.directory))
+        except OSError as failed:
+            context.say(f"Cannot write to {context.directory} ({failed.strerror}). `envusers report` writes the page.")
+    if error:
+        raise error
+    return summary
 
 
-def _discard(directory: Path, marker: str, runs: Sequence[Path]) -> None:
+def conclude(conclusion: Conclusion, data: StudyData, context: Context) -> dict[str, Any]:
+    """Return the keys of a study's JSON file that follow from its conclusion and from its runs.
+
+    A finding of the study replaces those of its runs that have the same code.
+    """
+    own = [*context.whole.server_findings.values(), *conclusion.findings]
+    own = [each for place, each in enumerate(own) if each not in own[:place]]
+    if data.cut_short == _KILLED or (data.cut_short and not (conclusion.is_complete or data.server_lost)):
+        own.append(finding("cut_short", f"The study was cut short, because {data.cut_short}."))
+    of_runs = merged(each for each in context.findings if all(each["code"] != it["code"] for it in own))
+    settings = context.spec.settings
+    outcome = outcome_of([*own, *of_runs], strict=settings.strict, waive=settings.waive)
+    verdict = conclusion.good if outcome["verdict"] == "pass" else outcome["verdict"]
+    headline = "The server went away" if data.server_lost else conclusion.headline
+    left_out = [describe_left_out(context.whole.tools_left_out)] if context.whole.tools_left_out else []
+    return {
+        "interrupted": context.whole.stop_reason == INTERRUPTED,
+        **outcome,
+        "verdict": verdict,
+        "headline": (conclusion.headlines or {}).get(verdict, headline),
+        "answer": list(dict.fromkeys([*outcome["reasons"], *conclusion.answer])),
+        "not_tested": list(dict.fromkeys([*left_out, *conclusion.not_tested])),
+        "workload_plan": context.describe_workload(),
+        **conclusion.details,
+    }
+
+
+def _discard(directory: Path, name: str, runs: Sequence[Path]) -> None:
     """Remove what a study that could not start has made, and nothing that was there before."""
     with contextlib.suppress(OSError):
-        (directory / marker).unlink()
-        for run in runs:
-            (run / LOG).unlink()
-            run.rmdir()
-            if run.parent != directory:
-                run.parent.rmdir()
-        directory.rmdir()
+        for file in (
+            directory / f"{name}.json",
+            directory / REPORT,
+            directory / CHART_LIBRARY,
+            *(run / LOG for run in runs),
+        ):
+            file.unlink(missing_ok=True)
+        for folder in dict.fromkeys([*runs, *(run.parent for run in runs), directory.absolute()]):
+            folder.rmdir()

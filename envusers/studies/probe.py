@@ -1,4 +1,4 @@
-"""What the studies' probes share. A probe is a file that a study has Locust load beside the locustfile."""
+"""What the studies' probes share. A probe is a module whose `install(plan)` a run calls after its locustfile."""
 
 from typing import Any
 

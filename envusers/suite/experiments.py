@@ -12,6 +12,7 @@ from envusers.core.errors import SetupError, did_you_mean
 from envusers.core.options import flag, split_list
 from envusers.core.secrets import without_credentials
 from envusers.core.text import one_line
+from envusers.launch.warm import WarmProcess
 from envusers.servers.commands import DEFAULT_HOST, PORT
 from envusers.suite.options import Options, arguments_of, check_options, read_options, secrets_of, whole
 from envusers.suite.server import ServerKey, read_server
@@ -43,6 +44,11 @@ class Experiment:
 
 def load_suites(paths: Sequence[str]) -> list[Experiment]:
     """Raises SetupError with every mistake of every file."""
+    with WarmProcess() as warm:
+        return _load(paths, warm)
+
+
+def _load(paths: Sequence[str], warm: WarmProcess) -> list[Experiment]:
     mistakes: list[SetupError] = []
     experiments: list[Experiment] = []
     places: dict[str, str] = {}
@@ -50,7 +56,7 @@ def load_suites(paths: Sequence[str]) -> list[Experiment]:
         for name, node in _entries(path, mistakes):
             try:
                 _reserve_name(name, node, places)
-                for experiment in _read_experiment(name, node, path, mistakes):
+                for experiment in _read_experiment(name, node, path, mistakes, warm):
                     if experiment.name != name:
                         _reserve_name(experiment.name, node, places)
                     experiments.append(experiment)
@@ -101,7 +107,9 @@ def _reserve_name(name: str, node: Node, places: dict[str, str]) -> None:
     places[name] = node.place
 
 
-def _read_experiment(name: str, node: Node, path: Path, mistakes: list[SetupError]) -> Iterator[Experiment]:
+def _read_experiment(
+    name: str, node: Node, path: Path, mistakes: list[SetupError], warm: WarmProcess
+) -> Iterator[Experiment]:
     """Mistakes that leave the rest readable are added to `mistakes`. Others are raised."""
     if not name or name != one_line(name, 120):
         raise node.mistake("an experiment's name is one line of at most 120 characters")
@@ -127,7 +135,7 @@ def _read_experiment(name: str, node: Node, path: Path, mistakes: list[SetupErro
     for label, cell in _cells(matrix, fields.get("matrix", absent)):
         run = cell.pop("run", None) or fields.get("run") or Node("episodes", node.place)
         merged = _with_host({**options, **cell, **limits}, server, fields.get("server", absent))
-        if found := list(check_options(run, merged, folder)):
+        if found := list(check_options(run, merged, folder, warm)):
             mistakes += found
             continue
         arguments = [word for option in merged if option != "host" for word in arguments_of(option, merged[option])]

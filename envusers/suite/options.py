@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, suppress
 from functools import cache
@@ -12,13 +11,13 @@ from typing import Any
 
 import orjson
 
-from envusers.core.errors import SetupError, did_you_mean
+from envusers.core.errors import SetupError
 from envusers.core.options import flag, split_list
 from envusers.core.secrets import secrets_in
 from envusers.core.settings import Settings
-from envusers.core.text import one_line
 from envusers.inputs.datafiles import read_rows, read_think_times
-from envusers.launch.command import LOCUSTFILES, locust_command, respell
+from envusers.launch.command import LOCUSTFILES, respell
+from envusers.launch.warm import WarmProcess
 from envusers.servers.commands import PORT
 from envusers.suite.yaml_tree import Node
 from envusers.transport.address import parse_address
@@ -44,7 +43,6 @@ _JSON_OPTIONS = ("reset_data", "action")
 _TEXT_OPTIONS = (*(name for name, field in _OURS.items() if field.annotation == str | None), "host")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _RUN_TIME = re.compile(r"\d+|(?=.)(\d+h)?(\d+m)?(\d+s)?", re.ASCII)
-_LOCUST_TIMEOUT_S = 120
 
 
 def read_options(node: Node, what: str) -> Options:
@@ -102,7 +100,7 @@ def _value_of(name: str, node: Node) -> bool | str | list[str]:
     return shlex.join(texts) if name == "fixture" else ",".join(texts)
 
 
-def check_options(run: Node, options: Options, folder: Path) -> Iterator[SetupError]:
+def check_options(run: Node, options: Options, folder: Path, warm: WarmProcess) -> Iterator[SetupError]:
     """Yield every mistake that can be found without a server."""
     mistakes = []
     for name, node in options.items():
@@ -119,7 +117,7 @@ def check_options(run: Node, options: Options, folder: Path) -> Iterator[SetupEr
         yield from mistakes
         return
     others = {name: node for name, node in options.items() if name not in _KNOWN}
-    yield from _check_with_locust(run, others, folder)
+    yield from _check_with_locust(run, others, folder, warm)
     try:
         _check_together({name: _value_of(name, node) for name, node in options.items()})
     except SetupError as error:
@@ -182,7 +180,7 @@ def _check_together(values: Mapping[str, Any]) -> None:
         raise SetupError("--fixture is for the bundled server, which runs only with no host and no 'server': drop one")
 
 
-def _check_with_locust(run: Node, others: Options, folder: Path) -> Iterator[SetupError]:
+def _check_with_locust(run: Node, others: Options, folder: Path, warm: WarmProcess) -> Iterator[SetupError]:
     """Only Locust knows its own options, those that a locustfile adds, and whether the locustfile loads."""
     name = run.text("run")
     if name in LOCUSTFILES and not others:
@@ -193,31 +191,18 @@ def _check_with_locust(run: Node, others: Options, folder: Path) -> Iterator[Set
             yield node.mistake(f"unknown option {flag(option)}; did you mean {flag(min(longer, key=len))!r}?")
             return
     arguments = tuple(argument for option, node in others.items() for argument in arguments_of(option, node))
-    if (said := _ask_locust(name, arguments, folder)) is None:
+    if (said := _ask_locust(name, arguments, folder, warm)) is None:
         return
-    if unknown := re.search(r"unrecognized arguments: (--[\w-]+)", said):
-        hint = re.search(r"Did you mean ('[\w-]+'\?)", said)
-        nearest = f"; did you mean {hint[1]}" if hint else did_you_mean(unknown[1], map(flag, _KNOWN))
-        said = f"unknown option {unknown[1]}{nearest}"
     blamed = (node for option, node in others.items() if re.search(rf"{flag(option)}(?![\w-])", said))
     yield next(blamed, run).mistake(said)
 
 
 @cache
-def _ask_locust(name: str, arguments: tuple[str, ...], folder: Path) -> str | None:
-    """Return Locust's error message, or None if it accepts the locustfile and the options."""
+def _ask_locust(name: str, arguments: tuple[str, ...], folder: Path, warm: WarmProcess) -> str | None:
+    """Return the mistake, or None if Locust accepts the locustfile and the options."""
     try:
         with chdir(folder):
-            command = locust_command([name, "--list", *arguments])
-        done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LOCUST_TIMEOUT_S
-        )
+            warm.parse_only([name, *arguments])
     except SetupError as error:
         return str(error)
-    except subprocess.TimeoutExpired:
-        return f"{name} did not load within {_LOCUST_TIMEOUT_S} s"
-    if done.returncode == 0:
-        return None
-    said = done.stderr.decode(errors="replace").strip()
-    _, refused, complaint = said.partition(": error: ")
-    return one_line(complaint if refused else f"{name} does not load: {said.rpartition(chr(10))[2]}")
+    return None

@@ -6,14 +6,17 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import monotonic
+from typing import cast
 
 import orjson
 
 from envusers.core.errors import SetupError
+from envusers.core.results import Summary
 from envusers.core.secrets import worth_hiding
 from envusers.core.text import one_line
-from envusers.launch.child import ChildRun, run_child
+from envusers.launch.warm import WarmProcess
 from envusers.runs.directory import claim_directory, replace_file
+from envusers.runs.page import share_chart_library
 from envusers.suite.experiments import Experiment
 from envusers.suite.results import (
     Attempt,
@@ -50,6 +53,10 @@ class Suite:
 
     def run(self) -> None:
         """Play every experiment. Retries come last, when a passing disturbance is more likely to be over."""
+        with WarmProcess() as self._warm:
+            self._run()
+
+    def _run(self) -> None:
         for number in range(1, max(experiment.retries for experiment in self._experiments) + 2):
             for position, (experiment, result) in enumerate(zip(self._experiments, self.results, strict=True), 1):
                 if result.verdict != "pass" and number <= experiment.retries + 1:
@@ -63,14 +70,9 @@ class Suite:
         verdict: Verdict = "interrupted"
         reasons = ["The suite was stopped during this experiment."]
         try:
-            run = _play(experiment, self.directory / folder)
-            if run.summary is None:
-                verdict, reasons = "error", [run.error]
-            else:
-                verdict, reasons, figures = run.summary["verdict"], run.summary["reasons"], figures_of(run.summary)
-                warnings = run.summary["warnings"]
-            if verdict == "pass" and run.exit_code:
-                verdict, reasons = "fail", [f"The run exited with code {run.exit_code}: {run.error}"]
+            summary = self._play(experiment, (self.directory / folder).absolute())
+            verdict, reasons, warnings = cast(Verdict, summary["verdict"]), summary["reasons"], summary["warnings"]
+            figures = figures_of(summary)
         except (SetupError, OSError) as error:
             verdict, reasons = "error", [str(error)]
         finally:
@@ -82,20 +84,19 @@ class Suite:
             self._save()
         self._say("\n    ".join([f"  {attempt.verdict_text} in {attempt.time_taken:.1f} s", *attempt.sentences]))
 
+    def _play(self, experiment: Experiment, directory: Path) -> Summary:
+        host = [f"--host={experiment.host}"] if experiment.host else []
+        server = experiment.server.arguments() if experiment.server else []
+        library = share_chart_library(self.directory.absolute())
+        with contextlib.chdir(experiment.file.absolute().parent):
+            spec = self._warm.parse([experiment.run, *experiment.arguments, *server, *host])
+            return self._warm.start(spec, directory, live=False, chart_library=library).wait().summary
+
     def _save(self) -> None:
         results = orjson.dumps(as_json(self.results, monotonic() - self._began), option=orjson.OPT_INDENT_2) + b"\n"
         for path in self._json_paths:
             _write(path, results)
         _write(self._junit_path, as_junit(self.results))
-
-
-def _play(experiment: Experiment, directory: Path) -> ChildRun:
-    host = [f"--host={experiment.host}"] if experiment.host else []
-    server = experiment.server.arguments() if experiment.server else []
-    argv = [experiment.run, *experiment.arguments, *server, *host]
-    directory = directory.absolute()
-    with contextlib.chdir(experiment.file.absolute().parent):
-        return run_child(argv, directory)
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import heapq
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from operator import attrgetter, itemgetter
@@ -33,6 +33,9 @@ class Stepped(Scheduler):
         super().__init__(schedule, classes)
         self.completed: list[Step] = []
         """Steps that the caller has not taken yet."""
+        self.may_go_on: Callable[[int], bool] = lambda step: True
+        """This is asked between steps, with the number of the next one, and also after the last."""
+        self._held = False
         self._limit = schedule.steps
         self._begun = 0
         self._step: Step | None = None
@@ -41,7 +44,7 @@ class Stepped(Scheduler):
 
     @property
     def finished(self) -> bool:
-        return self._step is None and (self._begun == self._limit or self.all_left())
+        return self._step is None and not self._held and (self._begun == self._limit or self.all_left())
 
     @property
     def due_s(self) -> float | None:
@@ -78,7 +81,8 @@ class Stepped(Scheduler):
 
     def decide(self, now_s: float) -> None:
         if self._step is None:
-            if not self.finished and self._all_joined() and now_s >= self._next_s and self._all_free():
+            self._held = self._all_joined() and not self.may_go_on(self._begun + 1)
+            if not (self._held or self.finished) and self._all_joined() and now_s >= self._next_s and self._all_free():
                 self._begin(now_s)
         elif len(self._at_barrier) == len(self.running):
             self._at_barrier.clear()

@@ -1,4 +1,3 @@
-import json
 from datetime import timedelta
 from pathlib import Path
 
@@ -6,14 +5,14 @@ import numpy as np
 import pytest
 
 import envusers
-from envusers.api.keywords import split_keywords
+from envusers.api.keywords import as_text
 
 
 @pytest.mark.parametrize(
     ("keywords", "arguments"),
     [
         ({"users": np.int64(8), "think_max": 0.5, "min_turns": 2.0}, "--users=8 --think-max=0.5 --min-turns=2"),
-        ({"hold": True, "verify": False, "seed": None, "url": ""}, "--hold --host="),
+        ({"hold": True, "verify": False, "seed": None, "url": "a"}, "--hold --host=a"),
         ({"thresholds": ["reset.p95<2s", "step.p50<1s"]}, "--threshold=reset.p95<2s --threshold=step.p50<1s"),
         ({"threshold": "reset.p95<2s", "run_time": timedelta(minutes=1)}, "--threshold=reset.p95<2s --run-time=60"),
         ({"tool_weights": {"buy": 3, "*": 1}, "hosts": ("a", "b")}, "--tool-weights=buy=3,*=1 --hosts=a,b"),
@@ -21,15 +20,13 @@ from envusers.api.keywords import split_keywords
         ({"fixture": ["--hold=a b"]}, "--fixture='--hold=a b'"),
     ],
 )
-def test_keywords_become_options(keywords, arguments, tmp_path):
-    own, words = split_keywords(keywords, (), None, tmp_path)
-    assert (own, " ".join(words)) == ({}, arguments)
+def test_keywords_become_options(keywords, arguments, warm):
+    assert " ".join(warm.parse_only([], as_text(keywords))["words"]) == arguments
 
 
-def test_many_rows_go_through_a_file(tmp_path):
+def test_many_rows_need_no_file(warm):
     rows = [{"task_idx": index} for index in range(50_000)]
-    [argument] = split_keywords({"reset_data": rows}, (), None, tmp_path)[1]
-    assert json.loads(Path(argument.partition("=")[2]).read_text()) == rows
+    assert warm.parse([], as_text({"reset_data": rows})).files.inputs.reset_rows == rows
 
 
 @pytest.mark.parametrize(

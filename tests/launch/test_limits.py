@@ -4,7 +4,6 @@ import pytest
 
 from envusers.core.errors import SetupError
 from envusers.launch import limits
-from envusers.launch.command import locust_command
 
 
 @pytest.fixture(autouse=True)
@@ -26,18 +25,6 @@ def test_a_load_that_cannot_fit_is_told_everything_that_is_short():
         limits.check_machine(200_000, 6, servers=1, source_addresses=0)
 
 
-@pytest.mark.parametrize(
-    ("words", "expected"),
-    [
-        ("--processes auto", None),
-        ("-u 2000 --processes auto", None),
-        ("--processes=auto -u 9 --scale 5000", "3"),
-        ("-u50000 --processes auto", "8"),
-        ("--users=100000 --processes auto", "11"),
-        ("--worker --processes auto", "8"),
-        ("-u 50000 --processes 2", "2"),
-    ],
-)
-def test_processes_auto_follows_the_users_the_cores_and_the_file_limit(words, expected):
-    command = locust_command(words.split())
-    assert (command[command.index("--processes") + 1] if "--processes" in command else None) == expected
+@pytest.mark.parametrize(("users", "expected"), [(1, 1), (2000, 1), (5000, 3), (50_000, 8), (100_000, 11), (None, 8)])
+def test_processes_auto_follows_the_users_the_cores_and_the_file_limit(users, expected):
+    assert limits.automatic_processes(users) == expected

@@ -5,11 +5,11 @@ import io
 from types import SimpleNamespace
 
 import pytest
-from running import Commands
+from running import ROOT, Commands
 
 from envusers.cli.main import main
 
-STUDIES = ("check", "capacity", "soak", "integrity", "sweep", "preflight")
+STUDIES = [path.parent.name for path in ROOT.glob("envusers/studies/*/study.py")]
 
 
 class StudyCommands(Commands):

@@ -20,6 +20,7 @@ from envusers.core.finding_codes import Severity
 from envusers.core.findings import Finding, finding
 from envusers.core.settings import Settings
 from envusers.core.text import counted
+from envusers.harness import parent
 from envusers.harness.locust_internals import filter_tasks_by_tags
 from envusers.harness.master.only_episode import episode_command, play_with_one_user
 from envusers.harness.master.pacing import Pacing
@@ -31,6 +32,7 @@ from envusers.harness.supervision import OUTSIDE_AN_EPISODE
 from envusers.harness.worker.connection import DOWN, UP, env_user_classes
 from envusers.harness.worker.outbox import unpacked
 from envusers.inputs.option_files import Files, read_files
+from envusers.workload.shapes import Stepped
 
 logger = logging.getLogger("envusers")
 
@@ -57,7 +59,7 @@ class Coordinator:
         """The results of the run under way, or else of the last one."""
         self.start_outcome: AsyncResult[str | None] = AsyncResult()
         """This receives the reason why the next change of the user count was refused, or None if it was accepted."""
-        self.files: Files | None = None
+        self.files: Files | None = parent.asked.spec.files if parent.asked.spec else None
         self.queries: dict[str, str] = {}
         """For each host, this has the query that was removed from its URL so that Locust does not show it."""
         self._class_hosts: dict[type, str | None] = {}
@@ -133,7 +135,10 @@ class Coordinator:
         )
         self._run_id, self._drained = uuid4().hex, None
         self.printer.print_plan(results)
-        return Run(setup, results, self._send, self.printer.say)
+        run = Run(setup, results, self._send, self.printer.say)
+        if parent.asked.spec and parent.asked.spec.gated and isinstance(run.scheduler, Stepped):
+            run.scheduler.may_go_on = partial(parent.has_released, before_waiting=results.count_episodes)
+        return run
 
     def hide_query(self, url: str) -> str:
         """Return `url` without its query, which may hold a token. Locust shows hosts on its pages and in its report."""
@@ -339,6 +344,8 @@ class Coordinator:
             run.setup.stop_servers()
             run.finished.set()
             self.run = self._ticker = None
+        if run.refusal:
+            parent.tell("refused", {"message": run.refusal, "code": None})
         self.exit_code = ExitCode.CANNOT_START if run.refusal else self._exit_code_of(run.results)
         # An exit code that another listener has set is kept, unless ours is worse.
         set_by_others = (self.environment.process_exit_code or 0) if self.headless else 0

@@ -12,13 +12,14 @@ from locust.env import Environment
 from envusers.core.options import flag
 from envusers.core.secrets import without_credentials
 from envusers.core.settings import Settings
+from envusers.harness import parent
 from envusers.launch.command import LOCUSTFILES, find_locustfile
 
 _LONGEST_COMMAND = 1000
 _WITHOUT_EFFECT = {
     *("shape", "rl_steps", "train_time", "hold", "keep", "abort_style", "episodes", "arrival_rate"),
     *("stop_after_turns", "linger", "reset_concurrency", "threshold", "strict", "waive", "max_lag_ms", "gpus"),
-    *("server_pid", "monitor_url", "stacks", "out", "metrics_port", "seed", "only_episode"),
+    *("server_pid", "monitor_url", "stacks", "out", "metrics_port", "web_allow_host", "seed", "only_episode"),
 }
 """The options that the command leaves out, because they do not change what a single episode sends."""
 
@@ -42,8 +43,8 @@ def episode_command(environment: Environment, settings: Mapping[str, Any], seed:
     if (options := environment.parsed_options) is None or not environment.parsed_locustfiles:
         return None
     paths = [Path(path) for path in environment.parsed_locustfiles]
-    # A study adds a locustfile of its own, which works only inside the study.
-    if any(path.is_relative_to(str(files("envusers") / "studies")) for path in paths):
+    # A study's probe or locustfile works only inside the study.
+    if (parent.asked.spec and parent.asked.spec.probe) or paths[-1].is_relative_to(str(files("envusers") / "studies")):
         return None
     name = paths[0].stem
     is_ours = name in LOCUSTFILES and paths == [Path(find_locustfile(name))]

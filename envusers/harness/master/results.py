@@ -17,6 +17,7 @@ from envusers.core.histogram import Histogram
 from envusers.core.records import OPERATIONS, OUTCOMES, EpisodeRecord
 from envusers.core.results import Summary
 from envusers.core.tally import CallTally, Tally
+from envusers.harness import parent
 from envusers.harness.locust_internals import add_error_row, log_many
 from envusers.harness.master.server_watch import ServerWatch
 from envusers.harness.master.setup import Setup
@@ -116,7 +117,7 @@ class RunResults:
         """Close the current interval: write its episodes and its row of the time series."""
         measured = self.measured
         answered_s, self._answered_s = self._answered_s, {}
-        self._count_episodes()
+        self.count_episodes()
         measured.outages.add(answered_s, self._failed, gauges["sessions"])
         self._failed.clear()
         if measured.master is not None:
@@ -147,6 +148,7 @@ class RunResults:
         }
         self.rows.append(row)
         self.directory.append(files.TIMESERIES, [row])
+        parent.tell("row", row)
         for figure, name in _MEMORY_ROWS.items():
             if (count := self.watch.figures.get(figure)) is not None:
                 self._stats.get(name, "SERVER").log(count / 1e6, 0)
@@ -156,14 +158,15 @@ class RunResults:
         """Queue the records. They are counted with each row of the time series, and sooner if there are many."""
         self._ended += ended
         if len(self._ended) >= _EPISODES_IN_A_BATCH:
-            self._count_episodes()
+            self.count_episodes()
 
-    def _count_episodes(self) -> None:
+    def count_episodes(self) -> None:
         ended, self._ended = self._ended, []
         self.measured.totals.add(ended)
         if self.measured.replay is not None:
             self.measured.replay.add(ended)
         self.directory.append(files.EPISODES, ended)
+        parent.tell("episodes", ended)
         if not (played := [record for record in ended if record["outcome"] in ("ok", "failed")]):
             return
         # Rows that are logged directly show in Locust's tables and stay out of Aggregated.
@@ -234,7 +237,7 @@ class RunResults:
         from envusers.runs.report import write_report  # Its libraries are slow to load, and only needed now.
 
         try:
-            write_report(self.directory.path)
+            write_report(self.directory.path, parent.asked.chart_library)
         except OSError as error:
             self.directory.failed(files.REPORT, error)
 

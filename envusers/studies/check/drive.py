@@ -1,34 +1,34 @@
-"""This module plays the runs of `envusers check`: one episode, a few sessions at once, and the idle tests."""
+"""Plays the runs of `envusers check`: one episode, a few sessions at once, and the idle tests."""
 
 import contextlib
-import json
 import math
 import shlex
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-from envusers.core.errors import EnvFailure, SetupError
-from envusers.core.records import describe_failure
+from envusers.core.options import flag
 from envusers.core.text import counted
-from envusers.launch.command import LOCUSTFILES
+from envusers.launch.command import LOCUSTFILES, path_of_module, shortest_name
+from envusers.launch.handle import PlayedRun
+from envusers.launch.spec import Probe, RunSpec
 from envusers.protocols.detect import REPLY_TIMEOUT_S
 from envusers.protocols.http_client import HttpClient
-from envusers.protocols.lone_session import lone_session
-from envusers.runs.load import read_lines
+from envusers.protocols.lone_session import find_reset_data
+from envusers.protocols.registry import DEFAULT, protocols
 from envusers.studies.check.idle_connection import IdleConnection
-from envusers.studies.check.judge import verdict_of
+from envusers.studies.check.judge import failure_or_doubt
 from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import (
     CheckData,
     EpisodeResult,
     IdleTest,
+    ProbePlan,
     idle_tests,
     read_episode,
     read_idle,
     read_sessions,
 )
-from envusers.studies.launcher import CutShort, Launcher
+from envusers.studies.context import Context, Watch
+from envusers.studies.files import stored_words
 
 SESSIONS = 4
 
@@ -37,99 +37,100 @@ _OWN_TASK_TURNS = 3
 _START_S = 60.0
 
 
-def drive(launcher: Launcher, options: CheckOptions, data: CheckData) -> None:
-    recognised = True
-    if not launcher.given_locustfile:
-        launcher.say(f"Asking {launcher.targets[0].name} what it speaks")
-        detector = launcher.detector()
-        recognised = launcher.detect(detector) is not None
-        data.seen = detector.seen
-    runs = CheckRuns(launcher, data)
+def drive(context: Context, options: CheckOptions, data: CheckData) -> None:
+    recognised = context.spec.locustfile is not None or _detect(context, data)
+    runs = CheckRuns(context, data)
     if recognised:
-        data.protocol, data.traits = launcher.protocol, launcher.traits
+        data.protocol, data.traits = context.protocol, context.traits
     episode = runs.play_episode()
     if not recognised and episode["failure"]:
         data.episode = data.tools = None
         return
-    data.protocol, data.traits = launcher.protocol, launcher.traits
-    if episode["verdict"] != "pass":
+    data.protocol, data.traits = context.protocol, context.traits
+    if not (context.has_own_tasks or context.spec.settings.reset_data):
+        find_reset_data(context.protocol.client, context.targets[0])
+        data.reset_data = next(iter(context.targets[0].facts.get("reset_data", ())), None)
+    if episode["failure"] or episode["verdict"] != "pass":
         return
     tests = runs.plan_idle_tests(options.longest_idle_s)
     admitted = runs.open_sessions(len(tests) or SESSIONS)
-    if verdict_of(data)[0] == "pass":
-        data.next_command = _next_command(launcher, options, data, admitted)
+    if not failure_or_doubt(data):
+        data.next_command = _next_command(context, admitted)
         if options.longest_idle_s is not None:
             runs.idle(tests, admitted, options.longest_idle_s)
+
+
+def _detect(context: Context, data: CheckData) -> bool:
+    """Unlike other commands, the check may open a session to recognise a server, and it keeps what it saw."""
+    context.say(f"Asking {context.targets[0].name} what it speaks")
+    detector = context.server.detector(opens_sessions=True)
+    found = context.server.protocol = detector.detect(protocols().values())
+    data.seen, context.spec = (
+        detector.seen,
+        context.spec.changed(locustfile=path_of_module((found or DEFAULT).locustfile)),
+    )
+    return found is not None
 
 
 class CheckRuns:
     """Each method puts what it finds into the data."""
 
-    def __init__(self, launcher: Launcher, data: CheckData) -> None:
-        self._launcher, self._data = launcher, data
-        gave_timeout = launcher.arguments.gave("--client-timeout")
-        self._reply_s = launcher.settings.client_timeout if gave_timeout else REPLY_TIMEOUT_S
+    def __init__(self, context: Context, data: CheckData) -> None:
+        self._context, self._data = context, data
+        spec = context.spec.unless_given(client_timeout=REPLY_TIMEOUT_S)
+        self._reply_s = spec.settings.client_timeout
+        # A few sessions cannot saturate the generator, and the kernel's clock keeps its delays out of the times.
+        self._spec = spec.unless_given(connect_timeout=self._reply_s, max_lag_ms=0).thinking(0, 0)
 
     def play_episode(self) -> EpisodeResult:
-        """If the server will not reset without a scenario, this plays a second episode with one."""
-        launcher, data = self._launcher, self._data
-        launcher.say(f"Playing one episode of {launcher.protocol.title}")
-        episode = self._episode("episode")
-        failure = episode["failure"]
-        if not failure or failure["kind"] != "reset_failed" or launcher.arguments.gave("--reset-data"):
-            return episode
-        if "scenario" not in failure["detail"].lower():
+        context, data, own_tasks = self._context, self._data, self._context.has_own_tasks
+        users = context.whole_groups(1)
+        context.say(f"Playing one {'episode' if users == 1 else 'group'} of {context.protocol.title}")
+        turns = min(_OWN_TASK_TURNS, context.classes[0].most_turns) if own_tasks else 1
+        run = self._play("episode", ProbePlan("episode", own_tasks), self._spec.changed(users=users), turns)
+        data.episode, data.tools = read_episode(run)
+        data.run_findings = [{**each, "run": "episode"} for each in run.summary["findings"]]
+        failure = data.episode["failure"]
+        if failure and failure["kind"] == "reset_failed" and "reset_data" not in context.spec.given:
             data.notes.append("If its reset needs arguments, give them with --reset-data.")
-            return episode
-        with (
-            contextlib.suppress(EnvFailure),
-            lone_session(launcher.protocol.client, launcher.targets[0], self._reply_s) as one,
-        ):
-            data.reset_data = one.call(one.client.example_reset_data)
-        if data.reset_data is None:
-            data.notes.append("""It needs --reset-data, as in '{"scenario": "NAME", "task_idx": 0}'.""")
-            return episode
-        data.notes.append(
-            f"It needs --reset-data, as Agent World Model does: without any, {describe_failure(failure)}. "
-            f"So the check used the first scenario that it lists, {data.reset_data.get('scenario')}."
-        )
-        launcher.say("Playing another, with a scenario")
-        return self._episode("episode-with-scenario")
+        return data.episode
 
     def open_sessions(self, users: int) -> int:
         """Return how many the server admits at once."""
-        if (pool := self._launcher.traits.pool_size) is not None:
+        context = self._context
+        if (pool := context.traits.pool_size) is not None:
             self._data.sessions = {"asked": 0, "admitted": pool, "refusal": None, "failure": None, "unfinished": 0}
         else:
-            self._launcher.say(f"Opening {counted(users, 'session')} at once")
-            self._data.sessions = read_sessions(self._run("sessions", {"probe": "sessions"}, users, "--hold"))
+            spec = self._spec.changed(users=context.whole_groups(users), hold=True)
+            context.say(f"Opening {counted(spec.users or 0, 'session')} at once")
+            self._data.sessions = read_sessions(self._play("sessions", ProbePlan("sessions"), spec).summary)
         return self._data.sessions["admitted"]
 
     def plan_idle_tests(self, longest_s: float | None) -> list[IdleTest]:
         if longest_s is None:
             return []
-        if not self._launcher.traits.has_sessions:
+        if not self._context.traits.has_sessions:
             self._data.notes.append("No session was left idle, because this protocol has no session to keep alive.")
             return []
-        return idle_tests(longest_s, pings=self._launcher.traits.on_one_socket)
+        return idle_tests(longest_s, pings=self._context.traits.on_one_socket)
 
     def idle(self, tests: Sequence[IdleTest], users: int, longest_s: float) -> None:
         """Play the idle tests. Over HTTP, watch an idle connection at the same time."""
-        launcher = self._launcher
-        if launcher.traits.on_one_socket or launcher.settings.new_connection_per_call:
-            self._idle_sessions(tests, users, lambda: None)
+        context = self._context
+        if context.traits.on_one_socket or context.spec.settings.new_connection_per_call:
+            self._idle_sessions(tests, users, lambda run: None)
             return
-        launcher.say(f"Watching an idle HTTP connection for up to {longest_s:g} s")
-        ours = launcher.protocol.client
+        context.say(f"Watching an idle HTTP connection for up to {longest_s:g} s")
+        ours = context.protocol.client
         token_header = ours.token_header if issubclass(ours, HttpClient) else None
-        connection = IdleConnection(launcher.targets[0], self._reply_s, longest_s, token_header)
+        connection = IdleConnection(context.targets[0], self._reply_s, longest_s, token_header)
         with contextlib.closing(connection):
-            self._idle_sessions(tests, users, connection.look)
-            connection.watch_to_the_end()
+            self._idle_sessions(tests, users, lambda run: connection.look())
+            connection.watch_to_the_end(context.sleep)
         if not connection.answered:
             self._data.notes.append("Cannot tell when it closes an idle HTTP connection: GET /health failed.")
             return
-        client = launcher.protocol.official_client
+        client = context.protocol.official_client
         self._data.idle_connection = {
             "closed_after_s": connection.closed_after_s,
             "watched_s": connection.watched_s,
@@ -137,77 +138,47 @@ class CheckRuns:
             "client_reuses_for_s": (client.idle_reuse_s or None) if client else None,
         }
 
-    def _idle_sessions(self, tests: Sequence[IdleTest], users: int, meanwhile: Callable[[], None]) -> None:
+    def _idle_sessions(self, tests: Sequence[IdleTest], users: int, watch: Watch) -> None:
         if not (gaps := [test.gap_s for test in tests]):
             return
-        idle_s = max(gaps) if users >= len(tests) else min(sum(gaps), sum(gaps) / users + max(gaps))
-        self._launcher.say(f"Idling: {len(tests)} gaps on {counted(users, 'session')}, about {math.ceil(idle_s)} s")
-        try:
-            plan: dict[str, object] = {"probe": "idle", "idle_tests": tests}
-            self._run("idle", plan, users, "--episodes", len(tests), idle_s=idle_s, meanwhile=meanwhile)
-        finally:
-            # The tests that ended before an interrupt still count.
-            self._data.idle = read_idle(tests, read_lines(self._launcher.directory / "idle"))
+        # Each test is played by a whole group.
+        size = self._context.whole_groups(1)
+        groups = max(1, users // size) if size == 1 else len(tests)
+        idle_s = max(gaps) if groups >= len(tests) else min(sum(gaps), sum(gaps) / groups + max(gaps))
+        self._context.say(
+            f"Idling: {len(tests)} gaps on {counted(groups * size, 'session')}, about {math.ceil(idle_s)} s"
+        )
+        spec = self._spec.changed(users=groups * size, episodes=len(tests) * size)
+        plan = ProbePlan("idle", self._context.has_own_tasks, [test for test in tests for _ in range(size)])
+        run = self._play("idle", plan, spec, idle_s=idle_s, watch=watch)
+        self._data.idle = read_idle(tests, run.episodes, size)
 
-    def _episode(self, name: str) -> EpisodeResult:
-        own_tasks = self._launcher.has_own_tasks
-        turns = min(_OWN_TASK_TURNS, self._launcher.classes[0].most_turns) if own_tasks else 1
-        summary = self._run(name, {"probe": "episode", "own_tasks": own_tasks}, 1, turns=turns)
-        record = next(iter(read_lines(self._launcher.directory / name)), {})
-        self._data.episode, self._data.tools = read_episode(summary, record)
-        return self._data.episode
-
-    def _run(
+    def _play(
         self,
         name: str,
-        plan: dict[str, object],
-        users: int,
-        *more: object,
+        plan: ProbePlan,
+        spec: RunSpec,
         turns: int = 1,
         idle_s: float = 0.0,
-        meanwhile: Callable[[], None] = lambda: None,
-    ) -> dict[str, Any]:
-        """Play one run with the probe, and return its summary. `probe.py` says what the plan holds.
-
-        `meanwhile` is called ten times a second while the run lasts.
-        """
-        launcher, unless_given = self._launcher, self._launcher.arguments.unless_given
-
-        def never_stop() -> bool:
-            meanwhile()
-            return False
-
-        run = launcher.run(
-            name,
-            *(*more, *_reset_options(self._data), "--users", users, "--client-timeout", self._reply_s),
-            *("--min-turns", turns, "--max-turns", turns, "--think=", "--think-min", 0, "--think-max", 0),
-            *unless_given("--connect-timeout", self._reply_s),
-            # A few sessions cannot saturate the generator, and the kernel's clock keeps its delays out of the times.
-            *unless_given("--max-lag-ms", 0),
-            locustfile=launcher.with_probe(),
-            limit_s=_START_S + idle_s + (_OPERATIONS_PER_EPISODE + turns) * self._reply_s,
-            should_stop=never_stop,
-            env={"ENVUSERS_CHECK": json.dumps(plan)},
-        )
-        if run.summary is None:
-            raise (
-                CutShort(f"a run ended without results ({run.error})") if self._data.episode else SetupError(run.error)
-            )
-        return run.summary
+        watch: Watch = lambda run: None,
+    ) -> PlayedRun:
+        # A logged episode is played whole, or its reward could not be earned.
+        if not (spec.settings.replay and name == "episode"):
+            spec = spec.changed(min_turns=turns, max_turns=turns)
+        spec = spec.changed(probe=Probe("envusers.studies.check.probe", plan))
+        most_turns = self._context.classes[0].most_turns if spec.settings.replay else turns
+        limit_s = _START_S + idle_s + (_OPERATIONS_PER_EPISODE + most_turns) * self._reply_s
+        return self._context.play(name, spec, limit_s=limit_s, watch=watch)
 
 
-def _reset_options(data: CheckData) -> list[str]:
-    return ["--reset-data", json.dumps(data.reset_data, separators=(",", ":"))] if data.reset_data else []
-
-
-def _next_command(launcher: Launcher, options: CheckOptions, data: CheckData, admitted: int) -> str:
+def _next_command(context: Context, admitted: int) -> str:
     """The command asks for no more sessions than the server has just admitted."""
-    fixture = [f"--fixture={options.fixture}"] if options.fixture else []
-    server = ["--host", launcher.host] if launcher.host else fixture
-    name = launcher.given_locustfile or Path(launcher.locustfile).stem
-    if not launcher.given_locustfile and name not in LOCUSTFILES:
-        name = launcher.protocol.key
-    users = min(SESSIONS, admitted // launcher.episodes_per_user)
-    short = launcher.short_episodes(turns=(3, 5), think_s=(0, 1))
-    words = [name, *server, "-u", users, *short, *_reset_options(data), *launcher.arguments.words]
-    return shlex.join(["envusers", "run", *map(str, words)])
+    name = shortest_name(context.spec.locustfile)
+    if not context.asked.locustfile and name not in LOCUSTFILES:
+        name = context.protocol.key
+    users = context.whole_groups(min(SESSIONS, admitted // context.episodes_per_user))
+    own, short = context.spec.settings.given(), context.short_episodes(turns=(3, 5), think_s=(0, 1)).settings.given()
+    added = [
+        word for option, value in short.items() if own.get(option) != value for word in (flag(option), f"{value:g}")
+    ]
+    return shlex.join(["envusers", "run", str(name), *stored_words(context.asked.words), "-u", str(users), *added])

@@ -1,7 +1,8 @@
-"""This module measures how long the server keeps an idle HTTP connection open."""
+"""Measures how long the server keeps an idle HTTP connection open."""
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import TypedDict
 
 from envusers.core.errors import EnvFailure
@@ -55,9 +56,9 @@ class IdleConnection:
             if socket.has_unread():
                 self.closed_after_s = self.watched_s
 
-    def watch_to_the_end(self) -> None:
+    def watch_to_the_end(self, sleep: Callable[[float], None] = time.sleep) -> None:
         while not self._is_over:
-            time.sleep(_POLL_S)
+            sleep(_POLL_S)
             self.look()
 
     def close(self) -> None:

@@ -1,14 +1,16 @@
-"""This module turns what `envusers check` found into its verdict and its sentences."""
+"""Turns what `envusers check` saw into its findings and its sentences."""
 
 from collections.abc import Iterator
 
-from envusers.core.errors import Verdict
+import orjson
+
 from envusers.core.failures import remedy_for
+from envusers.core.findings import Finding, finding
 from envusers.core.records import describe_failure
 from envusers.core.text import counted, duration
 from envusers.protocols.descriptor import Traits
 from envusers.protocols.detect import explain_unknown
-from envusers.studies.base import Findings
+from envusers.studies.base import Conclusion
 from envusers.studies.check.idle_connection import closes_too_soon, describe_idle_connection
 from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import (
@@ -21,17 +23,11 @@ from envusers.studies.check.results import (
     ToolsResult,
 )
 from envusers.workload.actions import GUESSED_ACTIONS
-from envusers.workload.tools import describe_left_out
 
 
-def judge(options: CheckOptions, data: CheckData) -> Findings:
-    verdict, headline = verdict_of(data)
-    answer, reasons = _sentences(data)
-    if data.cut_short:
-        reasons.append(f"The check was cut short, because {data.cut_short}.")
-        answer.append(reasons[-1])
-        if verdict == "pass":
-            verdict, headline = "invalid", "Stopped early"
+def judge(options: CheckOptions, data: CheckData) -> Conclusion:
+    works = "It works, for one session only" if data.sessions and data.sessions["admitted"] == 1 else "It works"
+    headline, findings = failure_or_doubt(data) or ("Stopped early" if data.cut_short else works, [])
     result: CheckResult = {
         "protocol": data.protocol.key if data.protocol else None,
         "dialect": data.traits.dialect,
@@ -45,67 +41,71 @@ def judge(options: CheckOptions, data: CheckData) -> Findings:
         "seen": data.seen,
         "notes": data.notes,
     }
-    warnings = {}
     if data.idle_connection and closes_too_soon(data.idle_connection):
-        warnings["idle_connections_dropped"] = describe_idle_connection(data.idle_connection)
-    return Findings(verdict, headline, answer, reasons, result, warnings)
+        findings.append(finding("idle_connections_dropped", describe_idle_connection(data.idle_connection)))
+    if data.cut_short:
+        # That the check was cut short says all that these would.
+        findings = [each for each in findings if each["code"] != "check_unfinished"]
+    return Conclusion(headline, list(_sentences(data)), findings, result)
 
 
-def verdict_of(data: CheckData) -> tuple[Verdict, str]:
-    """Return the verdict and its headline. A session limit and an idle limit are findings, and not failures."""
+def failure_or_doubt(data: CheckData) -> tuple[str, list[Finding]] | None:
+    """Return a headline and its findings. A session limit and an idle limit are facts, and not failures."""
     episode, sessions = data.episode, data.sessions
     if data.protocol is None and data.seen:
-        return "fail", "No known protocol"
-    if episode is not None and (episode["failure"] or episode["verdict"] == "fail"):
-        return "fail", "The episode failed" if episode["failure"] else "A threshold failed"
-    if sessions is not None and sessions["failure"]:
-        return "fail", "It fails with several sessions"
-    if episode is None or episode["verdict"] != "pass" or sessions is None or sessions["unfinished"]:
-        return "invalid", "Cannot tell"
-    if sessions["refusal"] and not sessions["admitted"]:
-        return "fail", "It admits no more sessions"
-    if any(gap["survived"] is None for found in (data.idle or {}).values() for gap in found["rungs"]):
-        return "invalid", "It works, but an idle test was not played to its end"
-    return "pass", "It works, for one session only" if sessions["admitted"] == 1 else "It works"
-
-
-def _sentences(data: CheckData) -> tuple[list[str], list[str]]:
-    """Return the whole answer, and the part of it that describes the last step that was reached."""
-    if data.protocol is None:
-        unknown = list(explain_unknown(data.seen)) if data.seen else ["Cannot tell: the server was not identified."]
-        return unknown, list(unknown)
-    dialect = f", in the {data.traits.dialect} dialect" if data.traits.dialect else ""
-    answer = [f"The {'server' if data.seen else 'locustfile'} speaks {data.protocol.title}{dialect}.", *data.notes]
-    if data.episode is None or data.tools is None:
-        last = ["Cannot tell whether it works: no episode was played to its end."]
-        return [*answer, *last], last
-    last = list(_episode(data.episode))
-    answer += [*last, *_tools(data.tools)]
-    if left_out := data.tools["left_out"]:
-        answer.append(f"Not tested: {describe_left_out(left_out)}")
-    if data.sessions is not None:
-        last = [_sessions(data.sessions, data.traits)]
-        answer += last
-    if data.idle:
-        last = [describe_idle(way, found) for way, found in data.idle.items()]
-        answer += last
-    if data.idle_connection and not closes_too_soon(data.idle_connection):
-        answer.append(describe_idle_connection(data.idle_connection))
-    if data.next_command:
-        answer.append(f"Try next: {data.next_command}")
-    return answer, last
-
-
-def _episode(episode: EpisodeResult) -> Iterator[str]:
+        return "No known protocol", [finding("does_not_work", " ".join(explain_unknown(data.seen)))]
+    if episode is None:
+        return "Cannot tell", [finding("check_unfinished", "No episode was played to its end.")]
     if failure := episode["failure"]:
         remedy = remedy_for(failure["code"], failure["phase"])
         if failure["kind"] == "capacity":
             remedy = "Either other clients hold all of its sessions, or earlier sessions were never freed."
-        yield f"The episode failed in {failure['phase']}: {describe_failure(failure)}. {remedy}".rstrip()
+        message = f"The episode failed in {failure['phase']}: {describe_failure(failure)}."
+        return "The episode failed", [finding("does_not_work", message, remedy=remedy, run="episode")]
+    if episode["verdict"] != "pass":
+        bad = [each for each in data.run_findings if each["severity"] in ("fail", "invalid")]
+        return "The episode did not pass" if episode["verdict"] == "fail" else "Cannot tell", bad
+    if sessions is None:
+        return "Cannot tell", [finding("check_unfinished", "Several sessions at once were not tried.")]
+    found = _sessions(sessions, data.traits)
+    if sessions["failure"]:
+        return "It fails with several sessions", [finding("does_not_work", found, run="sessions")]
+    if sessions["unfinished"]:
+        return "Cannot tell", [finding("check_unfinished", found, run="sessions")]
+    if sessions["refusal"] and not sessions["admitted"]:
+        return "It admits no more sessions", [finding("does_not_work", found, run="sessions")]
+    for way, gaps in (data.idle or {}).items():
+        if any(gap["survived"] is None for gap in gaps["rungs"]):
+            unfinished = finding("check_unfinished", describe_idle(way, gaps), run="idle")
+            return "It works, but an idle test was not played to its end", [unfinished]
+    return None
+
+
+def _sentences(data: CheckData) -> Iterator[str]:
+    if data.protocol is None:
+        return
+    dialect = f", in the {data.traits.dialect} dialect" if data.traits.dialect else ""
+    yield f"The {'server' if data.seen else 'locustfile'} speaks {data.protocol.title}{dialect}."
+    if data.reset_data:
+        yield f"Its reset needs data, so envusers uses its first task: {orjson.dumps(data.reset_data).decode()}."
+    yield from data.notes
+    if data.episode and data.tools:
+        yield from _episode(data.episode)
+        yield from _tools(data.tools)
+    if data.sessions is not None:
+        yield _sessions(data.sessions, data.traits)
+    yield from (describe_idle(way, found) for way, found in (data.idle or {}).items())
+    if data.idle_connection:
+        yield describe_idle_connection(data.idle_connection)
+    if data.next_command:
+        yield f"Try next: {data.next_command}"
+
+
+def _episode(episode: EpisodeResult) -> Iterator[str]:
+    if episode["failure"]:
         return
     times = ", ".join(f"{op} {duration(calls['median_ms'])}" for op, calls in episode["ops"].items())
     yield f"One episode was played: {times}."
-    yield from episode["reasons"]
     if episode["guessed_actions"]:
         yield GUESSED_ACTIONS
     if episode["refusal"] and episode["verdict"] != "pass":

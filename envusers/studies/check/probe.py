@@ -1,14 +1,8 @@
-"""`envusers check` loads this beside a locustfile. It replaces the tasks, and writes its findings to `episode.info`.
+"""The probe of `envusers check`. It replaces the tasks, and writes what it finds to `episode.info`."""
 
-The variable ENVUSERS_CHECK holds a JSON object. Its `probe` is `episode`, `sessions` or `idle`. With `own_tasks`, the
-episode probe plays the locustfile's tasks. For the idle probe, `idle_tests` gives each episode's idle seconds, and
-whether it answers pings meanwhile.
-"""
-
-import json
-import os
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from envusers.core.errors import EnvFailure
@@ -16,15 +10,16 @@ from envusers.core.text import one_line
 from envusers.harness.worker.run import EpisodeGrant
 from envusers.protocols.client import Client
 from envusers.protocols.registry import protocol_of
+from envusers.studies.check.results import ProbePlan
 from envusers.studies.probe import keep_env_users
+from envusers.users import hooks
 from envusers.users.base import EnvUser
 from envusers.users.episode import RunningEpisode
-from envusers.users.hooks import EpisodeHooks, Task, install
+from envusers.users.hooks import EpisodeHooks, Task
 from envusers.users.runner import EpisodeRunner
 from envusers.workload.actions import ToolPicker
 from envusers.workload.plans import Plan
 
-_PLAN = json.loads(os.environ["ENVUSERS_CHECK"])
 _MOST_TOOLS = 100
 _READ_PINGS_S = 0.02
 _TOOLS_S = 10.0
@@ -32,8 +27,9 @@ _TRIES = 3
 
 
 class _CheckHooks(EpisodeHooks):
-    def __init__(self, runner: EpisodeRunner) -> None:
+    def __init__(self, plan: ProbePlan, runner: EpisodeRunner) -> None:
         super().__init__(runner)
+        self._plan = plan
         protocol = protocol_of(runner.user.client_class)
         self._batched = protocol.batched
         target = runner.config.servers[0].target
@@ -44,15 +40,15 @@ class _CheckHooks(EpisodeHooks):
 
     def tasks_for(self, tasks: Sequence[Task]) -> Sequence[Task]:
         self._own_tasks = tasks
-        if _PLAN["probe"] != "episode":
-            return [self._idle_then_act] if _PLAN["probe"] == "idle" else tasks
-        return tasks if _PLAN.get("own_tasks") or self._batched else [self._try_everything]
+        if self._plan.purpose != "episode":
+            return [self._idle_then_act] if self._plan.purpose == "idle" else tasks
+        return tasks if self._plan.own_tasks or self._batched else [self._try_everything]
 
     def plan_for(self, grant: EpisodeGrant, plan: Plan) -> Plan:
-        if _PLAN["probe"] == "sessions":
+        if self._plan.purpose == "sessions":
             # With --hold, the peak number of sessions is all that this probe needs, so it plays no turn.
             plan.turns = 0
-        elif _PLAN["probe"] == "idle":
+        elif self._plan.purpose == "idle":
             plan.turns = 1
         return plan
 
@@ -103,7 +99,7 @@ class _CheckHooks(EpisodeHooks):
             yield picker
 
     def _idle_then_act(self, user: EnvUser) -> None:
-        idle_s, answers_pings = _PLAN["idle_tests"][user.episode.index]
+        idle_s, answers_pings = self._plan.idle_tests[user.episode.index]
         before = self._episode_id(user)
         user.episode.info["survived"] = False
         if answers_pings:
@@ -126,8 +122,8 @@ class _CheckHooks(EpisodeHooks):
         return round(max(0.0, ended_at - clock.arrived_at()), 3) if clock.stamp_ns else None
 
     def _act(self, user: EnvUser) -> None:
-        """Play one turn. For a protocol with no tools and no schema, only the locustfile knows a valid action."""
-        if self._generates_actions:
+        """Play one turn. With no tools and no schema, only the locustfile knows a valid action."""
+        if self._generates_actions and not self._plan.own_tasks:
             user.env.act()
         else:
             user.rng.choice(self._own_tasks)(user)
@@ -136,5 +132,6 @@ class _CheckHooks(EpisodeHooks):
         return user.env.state().get("episode_id") if self._has_state else None
 
 
-install(_CheckHooks)
-keep_env_users(most=1)
+def install(plan: ProbePlan) -> None:
+    hooks.install(partial(_CheckHooks, plan))
+    keep_env_users(most=1)

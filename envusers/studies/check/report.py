@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from envusers.core.records import describe_failure
 from envusers.core.text import duration
-from envusers.runs.page import Block, Chart, Mark, Section, Series, Table, Tiles
+from envusers.runs.page import Block, Mark, Section, Table, Tiles
 from envusers.studies.check.results import (
     WAYS,
     CheckResult,
@@ -54,17 +54,9 @@ def _tiles(result: CheckResult, episode: EpisodeResult, tools: ToolsResult) -> T
 
 
 def _episode(ops: Mapping[str, OperationTimes]) -> list[Block]:
-    times = Series("median", list(ops), [calls["median_ms"] for calls in ops.values()], "bar")
     rows = [[op, calls["count"], calls["failed"], duration(calls["median_ms"])] for op, calls in ops.items()]
     return [
-        Chart(
-            "Time of each operation",
-            "",
-            "ms",
-            [times],
-            note="These times are those of one session, with no other load from envusers.",
-            wide=True,
-        ),
+        "These times were measured with no other load from envusers.",
         Table(["Operation", "Calls", "Failed", "Median"], rows),
     ]
 

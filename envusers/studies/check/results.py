@@ -1,11 +1,14 @@
-"""This module defines what `check.json` holds, and reads it from the runs of `envusers check`."""
+"""Defines what `check.json` holds, and reads it from the runs of `envusers check`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from envusers.core.errors import Verdict
-from envusers.core.records import FailureRecord
+from envusers.core.findings import Finding
+from envusers.core.records import EpisodeRecord, FailureRecord
+from envusers.core.results import Summary
+from envusers.launch.handle import PlayedRun
 from envusers.protocols.descriptor import Protocol, Traits
 from envusers.protocols.detect import Seen
 from envusers.studies.base import StudyData
@@ -20,6 +23,14 @@ _SHARES_OF_LONGEST = (1 / 12, 1 / 4, 1 / 2, 3 / 4)
 class IdleTest(NamedTuple):
     gap_s: float
     answers_pings: bool
+
+
+class ProbePlan(NamedTuple):
+    purpose: Literal["episode", "sessions", "idle"]
+    own_tasks: bool = False
+    """Whether the turns are the locustfile's or the log's, and not generated."""
+    idle_tests: Sequence[IdleTest] = ()
+    """There is one for each episode."""
 
 
 class OperationTimes(TypedDict):
@@ -99,12 +110,14 @@ class CheckData(StudyData):
     seen: list[Seen] = field(default_factory=list)
     """The requests of the detection, with their answers."""
     episode: EpisodeResult | None = None
+    run_findings: list[Finding] = field(default_factory=list)
+    """Those of the run that played the episode."""
     tools: ToolsResult | None = None
     sessions: SessionsResult | None = None
     idle: dict[str, IdleResult] | None = None
     idle_connection: IdleConnectionResult | None = None
     reset_data: dict[str, Any] | None = None
-    """Reset data that the check found by itself, because the server would not reset without any."""
+    """Reset data that envusers found by itself, because the server would not reset without any."""
     next_command: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -115,7 +128,10 @@ def idle_tests(longest_s: float, *, pings: bool) -> list[IdleTest]:
     return [IdleTest(gap_s, answered) for answered in ((True, False) if pings else (True,)) for gap_s in gaps]
 
 
-def read_episode(summary: Mapping[str, Any], record: Mapping[str, Any]) -> tuple[EpisodeResult, ToolsResult]:
+def read_episode(run: PlayedRun) -> tuple[EpisodeResult, ToolsResult]:
+    """Of a group, this describes an episode that failed, or else the first."""
+    summary = run.summary
+    record: Any = min(run.episodes, key=lambda each: (each["outcome"] != "failed", each["index"]), default={})
     info = record.get("info", {})
     tried = info.get("tools", [])
     episode: EpisodeResult = {
@@ -135,7 +151,7 @@ def read_episode(summary: Mapping[str, Any], record: Mapping[str, Any]) -> tuple
     return episode, {"listed": info.get("listed"), "accepted": accepted, "tried": tried, "left_out": left_out}
 
 
-def read_sessions(summary: Mapping[str, Any]) -> SessionsResult:
+def read_sessions(summary: Summary) -> SessionsResult:
     """Read a run whose sessions were all held open together."""
     failures = summary["failed_episodes"]
     return {
@@ -147,9 +163,12 @@ def read_sessions(summary: Mapping[str, Any]) -> SessionsResult:
     }
 
 
-def read_idle(tests: Sequence[IdleTest], records: Sequence[Mapping[str, Any]]) -> dict[str, IdleResult]:
-    """Return a result for each way of idling. Episode N played the Nth test."""
-    by_index = {record["index"]: record for record in records}
+def read_idle(
+    tests: Sequence[IdleTest], records: Sequence[EpisodeRecord], group_size: int = 1
+) -> dict[str, IdleResult]:
+    """Return a result for each way of idling. Group N played the Nth test, and an episode that failed stands for it."""
+    ordered = sorted(records, key=lambda record: record["outcome"] == "failed")
+    by_index: dict[int, Any] = {record["index"] // group_size: record for record in ordered}
     pings = not all(test.answers_pings for test in tests)
     ways: dict[str, list[IdleGap]] = {}
     ping_waits_s: dict[str, list[float]] = {}

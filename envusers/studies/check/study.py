@@ -19,8 +19,8 @@ STUDY = Study[CheckOptions, CheckData](
     "Exit codes: 0 it works, 1 it does not, 2 could not start, 3 cannot tell.",
     options=CheckOptions,
     controlled={
-        **dict.fromkeys((*SHAPE_OPTIONS, "--users", "--tags", "--exclude-tags"), "it plays a few episodes of its own"),
-        "--hosts": "check one server at a time, with --host",
+        **dict.fromkeys((*SHAPE_OPTIONS, "users", "tags", "exclude_tags"), "it plays a few episodes of its own"),
+        "hosts": "check one server at a time, with --host",
     },
     most_users=lambda options: SESSIONS,
     data=CheckData,

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from envusers.core.errors import Verdict
+from envusers.core.findings import finding
 from envusers.core.text import counted, duration
-from envusers.studies.base import Findings, StudyData
+from envusers.studies.base import Conclusion, StudyData
 from envusers.studies.sweep.options import SweepOptions
 from envusers.studies.sweep.rows import Row
 
@@ -33,17 +33,23 @@ class SweepResult(TypedDict):
     cells: list[Row]
 
 
-def judge(options: SweepOptions, data: SweepData) -> Findings:
+def judge(options: SweepOptions, data: SweepData) -> Conclusion:
     """A sweep looks for the size at which batches fail, so failures above the largest good batch do not fail it."""
-    cells, series, problems = data.cells, series_of(data.cells), list(_problems(options, data))
-    sentences = [*answer(series, cells), *problems]
+    cells, series = data.cells, series_of(data.cells)
+    findings = [finding("sweep_failed", problem) for problem in _problems(options, data)]
+    # A sweep that is incomplete has not shown that no batch succeeds.
+    if invalid := [cell for cell in cells if cell["invalid_because"]]:
+        message = (
+            f"{len(invalid)} of {counted(len(cells), 'run')} cannot be used to judge the server. The first, of "
+            f"{counted(invalid[0]['num_requests'], 'request')}: {invalid[0]['invalid_because'][0]}"
+        )
+        findings.append(finding("run_invalid", message, run=invalid[0]["directory"]))
+    elif not data.cut_short:
+        findings += [finding("sweep_failed", _describe(each)) for each in series if each["max_batch"] is None]
+    sentences = list(_answer(series))
     if len(cells) < (planned := len(options.grid())):
-        cause = f", because {data.cut_short}" if data.cut_short else ""
-        sentences.append(f"The sweep ended after {len(cells)} of {counted(planned, 'run')}{cause}.")
-    verdict: Verdict = "fail" if problems or any(each["max_batch"] is None for each in series) else "pass"
-    if data.cut_short or not cells or any(cell["invalid_because"] for cell in cells):
-        verdict = "invalid"
-    return Findings(verdict, headline(series), sentences, sentences, SweepResult(series=series, cells=cells))
+        sentences.append(f"The sweep ended after {len(cells)} of {counted(planned, 'run')}.")
+    return Conclusion(headline(series), sentences, findings, SweepResult(series=series, cells=cells))
 
 
 def _problems(options: SweepOptions, data: SweepData) -> Iterator[str]:
@@ -81,15 +87,10 @@ def headline(series: Sequence[Row]) -> str:
     return f"Batches of {largest[0]:,} succeed" if largest[0] else "No batch succeeds"
 
 
-def answer(series: Sequence[Row], cells: Sequence[Row]) -> Iterator[str]:
+def _answer(series: Sequence[Row]) -> Iterator[str]:
     yield from map(_describe, series[:_SHOWN_SERIES])
     if len(series) > _SHOWN_SERIES:
         yield f"The report has the other {len(series) - _SHOWN_SERIES} combinations of mode and wait."
-    if invalid := [cell for cell in cells if cell["invalid_because"]]:
-        yield (
-            f"{len(invalid)} of {counted(len(cells), 'run')} cannot be used to judge the server. The first, of "
-            f"{counted(invalid[0]['num_requests'], 'request')}: {invalid[0]['invalid_because'][0]}"
-        )
     if any(each["max_batch"] for each in series):
         yield "These sizes are bursts that completed. `envusers capacity` finds how many sessions it holds at once."
 

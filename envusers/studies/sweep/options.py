@@ -14,7 +14,7 @@ _MOST_RUNS = 2000
 
 
 @dataclass(frozen=True)
-class Cell:
+class GridPoint:
     """One run of the grid."""
 
     mode: str
@@ -50,13 +50,13 @@ class SweepOptions(StudyOptions):
         if (wait_s := max(waits)) >= self.timeout:
             yield f"a step that waits {wait_s:g} s cannot answer within --timeout {self.timeout:g}: raise it"
 
-    def grid(self) -> list[Cell]:
-        return list(itertools.starmap(Cell, itertools.product(*self._axes(), range(1, self.reps + 1))))
+    def grid(self) -> list[GridPoint]:
+        return list(itertools.starmap(GridPoint, itertools.product(*self._axes(), range(1, self.reps + 1))))
 
-    def directory(self) -> str | None:
+    def directory(self, out: str | None) -> str | None:
         """The first sweep uses --output-dir itself, and each later one a numbered folder inside it."""
-        if self.out or not self.output_dir:
-            return self.out
+        if out or not self.output_dir:
+            return out
         shared = Path(self.output_dir).expanduser()
         folders = itertools.chain([shared], (shared / f"sweep-{number}" for number in itertools.count(2)))
         return str(next(path for path in folders if not any(path.glob("sweep.json")) and not any(path.glob(REPORT))))

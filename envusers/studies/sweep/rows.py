@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from envusers.studies.sweep.options import Cell
+from envusers.studies.sweep.options import GridPoint
 
 OBSERVED: dict[str, object] = {"waited_seconds": 0.0, "pid": 0, "session_hash": "", "host_url": ""}
 """What is kept of a step's observation, with the value that stands for a missing one."""
@@ -25,7 +25,7 @@ _ERROR_TYPES = {"timeout": "TimeoutError", "connect": "ConnectionError", "discon
 Row = dict[str, Any]
 
 
-def raw_rows(cell: Cell, records: Sequence[Mapping[str, Any]], began: datetime, hardware: str) -> list[Row]:
+def raw_rows(cell: GridPoint, records: Sequence[Mapping[str, Any]], began: datetime, hardware: str) -> list[Row]:
     """Return one line of `raw.jsonl` for each episode. `began` is the run's start, in UTC."""
     rows = []
     for record in sorted(records, key=lambda record: record["index"]):
@@ -51,7 +51,7 @@ def raw_rows(cell: Cell, records: Sequence[Mapping[str, Any]], began: datetime, 
     return rows
 
 
-def summary_row(cell: Cell, raw: Sequence[Row], wall_s: float, url: str, began: datetime, hardware: str) -> Row:
+def summary_row(cell: GridPoint, raw: Sequence[Row], wall_s: float, url: str, began: datetime, hardware: str) -> Row:
     """Return one row of `summary.csv`. Latencies are of the successes only."""
     good, asked = [row for row in raw if row["success"]], cell.num_requests
     totals = sorted(row["total_latency"] for row in good)

@@ -19,9 +19,9 @@ STUDY = Study[SweepOptions, SweepData](
     "succeeded for every mode and wait, 1 otherwise, 2 could not start, 3 a run was invalid.",
     options=SweepOptions,
     controlled={
-        **dict.fromkeys((*SHAPE_OPTIONS, "--users"), "each run is one burst of --requests"),
+        **dict.fromkeys((*SHAPE_OPTIONS, "users", "group_size"), "each run is one burst of --requests"),
         **dict.fromkeys(
-            ("--min-turns", "--max-turns", "--think", "--think-min", "--think-max", "--action", "--verify"),
+            ("min_turns", "max_turns", "think", "think_min", "think_max", "action", "verify"),
             "a request is always connect, reset, one step that waits, and close",
         ),
     },
@@ -30,5 +30,5 @@ STUDY = Study[SweepOptions, SweepData](
     drive=drive,
     judge=judge,
     report=sections_of,
-    own_locustfile=str(Path(__file__).with_name("probe.py")),
+    own_locustfile=str(Path(__file__).with_name("locustfile.py")),
 )

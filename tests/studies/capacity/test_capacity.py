@@ -3,6 +3,7 @@ import json
 import signal
 
 import pytest
+from envusers.studies.launcher import Launcher
 from released_keys import assert_has_released_keys
 from running import FAST, think, turns
 
@@ -11,7 +12,6 @@ from envusers.studies.capacity.cost import session_cost
 from envusers.studies.capacity.limit import diagnose
 from envusers.studies.capacity.search import Trial
 from envusers.studies.capacity.trials import Search, TrialLog
-from envusers.studies.launcher import Launcher
 from envusers.studies.options import RunArguments, StudyOptions
 
 SHORT_EPISODES = (*turns(1), *FAST)

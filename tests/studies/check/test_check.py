@@ -123,7 +123,7 @@ def test_a_server_that_needs_a_scenario_is_given_one(cli):
     called = set()
     with awm_like(called) as url:
         process, result = check(cli, "--host", url, "--exclude-tools", "a-b")
-        assert process.code == 0 and "needs --reset-data" in process.output
+        assert process.code == 0 and result["reset_data"]["task_idx"] == 0
         assert result["tools"]["accepted"] == len(HOSTILE) - 2 and "a-b" not in called
         run_suggestion(cli, result["next_command"])
 

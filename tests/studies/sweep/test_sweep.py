@@ -6,7 +6,8 @@ from released_keys import assert_has_released_keys
 from running import read_lines
 from servers import serve
 
-from envusers.studies.sweep.judge import answer, series_of
+from envusers.studies.sweep.judge import SweepData, judge
+from envusers.studies.sweep.options import SweepOptions
 from envusers.studies.sweep.rows import percentile
 
 RAW = """request_id mode timestamp wait_requested batch_size hardware connect_latency reset_latency step_latency
@@ -76,9 +77,12 @@ def cell(size, successful, invalid=False):
     ],
 )
 def test_the_largest_batch(cells, best, limit, words):
-    (series,) = series_of(cells)
+    conclusion = judge(
+        SweepOptions(), SweepData(cells=[{**each, "failed_thresholds": [], "directory": "run"} for each in cells])
+    )
+    (series,) = conclusion.details["series"]
     assert (series["max_batch"], series["limit"]) == (best, limit)
-    assert words in " ".join(answer([series], cells))
+    assert words in " ".join([*conclusion.answer, *(each["message"] for each in conclusion.findings)])
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,0 @@
-"""The command `envusers check`."""
-
-from envusers.cli.study import study_main
-
-
-def main(argv: list[str]) -> int:
-    return study_main("check", argv)

@@ -1,7 +1,0 @@
-"""The command `envusers integrity`."""
-
-from envusers.cli.study import study_main
-
-
-def main(argv: list[str]) -> int:
-    return study_main("integrity", argv)

@@ -1,7 +1,0 @@
-"""The command `envusers sweep`."""
-
-from envusers.cli.study import study_main
-
-
-def main(argv: list[str]) -> int:
-    return study_main("sweep", argv)
