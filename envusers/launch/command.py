@@ -10,7 +10,18 @@ from envusers.core.errors import SetupError, did_you_mean
 from envusers.launch.configuration import check_configuration_files
 from envusers.patching import without_patching
 
-LOCUSTFILES = ("episodes", "awm", "benchmark", "openenv_http", "mcp_tools", "vector", "ors", "nemo_gym", "swe_rex")
+LOCUSTFILES = (
+    "episodes",
+    "awm",
+    "benchmark",
+    "openenv_http",
+    "mcp_tools",
+    "vector",
+    "ors",
+    "nemo_gym",
+    "swe_rex",
+    "python_env",
+)
 SPELLINGS = {"--scale": "--users", "--concurrency": "--reset-concurrency", "--url": "--host", "--urls": "--hosts"}
 _DASHED_VALUES = ("--fixture",)
 
