@@ -1,4 +1,4 @@
-"""Writes a locustfile for a server's tools. This is the work of `envusers init`."""
+"""Writes a locustfile for a server. This is the work of `envusers init`."""
 
 import os
 import random
@@ -10,14 +10,17 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from envusers.api.init_rest import GUESS, write_rest_locustfile
+from envusers.api.python_source import literal, user_attributes
 from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.secrets import secrets_in, worth_hiding
 from envusers.core.settings import Settings
-from envusers.core.text import one_line
+from envusers.core.text import counted, one_line
 from envusers.inputs.option_files import read_files
 from envusers.protocols.descriptor import Protocol
 from envusers.protocols.detect import Detector, explain_unknown, in_words
 from envusers.protocols.lone_session import lone_session
+from envusers.protocols.mcp import MCP
 from envusers.protocols.registry import protocols
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
@@ -30,8 +33,9 @@ _LONGEST_RESET_DATA = 2000
 
 
 class Written(NamedTuple):
-    protocol: Protocol
-    tool_count: int
+    subject: str
+    """What the file plays, such as "MCP, with 3 tools"."""
+    guesses: int
     left_out: list[str]
     """The options that the file does not hold, because they are secret or long, or name another file."""
 
@@ -49,23 +53,38 @@ def create_locustfile(path: Path, host: str, settings: Settings) -> Written:
     secrets = worth_hiding([*target.secrets, *secrets_in(rows)])
     try:
         detector = Detector(target, settings.connect_timeout)
-        if (protocol := detector.detect(protocols().values())) is None:
+        routes = detector.own_routes()
+        # MCP is recognised by a POST to the host itself, which a REST API could take for a call.
+        if protocol := detector.detect(each for each in protocols().values() if not (routes and each is MCP)):
+            if protocol.user is None:
+                raise SetupError(
+                    f"no file can be written for {protocol.title}: start from a copy of {protocol.locustfile}"
+                )
+            target.facts = protocol.client.inspect(target)
+            # A reset on a server with a fixed pool of envs could disturb one that is in use.
+            tools, rows = ([], rows) if protocol.batched else _list_tools(protocol, target, rows)
+        elif routes is None:
             raise SetupError(" ".join(explain_unknown(detector.seen)))
-        if protocol.user is None:
-            raise SetupError(f"no file can be written for {protocol.title}: start from a copy of {protocol.locustfile}")
-        target.facts = protocol.client.inspect(target)
-        # A reset on a server with a fixed pool of envs could disturb one that is in use.
-        tools, rows = ([], rows) if protocol.batched else _list_tools(protocol, target, rows)
     except SetupError as error:
         raise SetupError(one_line(str(error), 2000, secrets)) from None
     left_out = {
         "--host": bool(target.address.query),
-        "--reset-data": any(secrets_in(rows)) or len(_literal(rows)) > _LONGEST_RESET_DATA,
+        "--reset-data": any(secrets_in(rows)) or len(literal(rows)) > _LONGEST_RESET_DATA,
         "--ca-file": bool(settings.ca_file),
     }
     shown_host, shown_rows = None if left_out["--host"] else target.name, [] if left_out["--reset-data"] else rows
-    _create(path, write_locustfile(protocol, shown_host, shown_rows, tools, secrets))
-    return Written(protocol, len(tools), [option for option in left_out if left_out[option]])
+    if protocol is not None:
+        source = write_locustfile(protocol, shown_host, shown_rows, tools, secrets)
+        subject, guesses = protocol.title + f", with {counted(len(tools), 'tool')}" * bool(tools), 0
+    else:
+        assert routes is not None
+        source = write_rest_locustfile(routes, shown_host, shown_rows)
+        if any(secret in source for secret in secrets):
+            raise SetupError("the server's /openapi.json holds one of your credentials, so no file was written")
+        used = ", ".join(str(route) for route in (routes.create, routes.reset, routes.step, routes.close) if route)
+        subject, guesses = f"the server's own REST API: {used}", source.count(GUESS)
+    _create(path, source)
+    return Written(subject, guesses, [option for option in left_out if left_out[option]])
 
 
 def _list_tools(
@@ -101,10 +120,7 @@ def write_locustfile(
         "",
         "",
         f"class Agent({user}):",
-        *([f"    host = {_literal(host)}"] if host else []),
-        "    turns = (3, 20)",
-        "    wait_time = uniform(1, 20)  # Seconds of thinking before each turn.",
-        *([f"    reset_data = {_literal(rows)}"] if rows else []),
+        *user_attributes(host, rows),
     ]
     calls = [(name, call) for name, call in _calls(tools) if not any(secret in call for secret in secrets)][:MOST_TASKS]
     if calls:
@@ -130,21 +146,11 @@ def _calls(tools: Sequence[Tool]) -> Iterator[tuple[str, str]]:
         try:
             name, arguments = ToolPicker([tool], Settings(), seed=0).pick(random.Random(0), False)
             # Passing the value through JSON leaves only values that have a Python literal.
-            call = f"{_literal(name)}, {_literal(orjson.loads(orjson.dumps(arguments)))}"
+            call = f"{literal(name)}, {literal(orjson.loads(orjson.dumps(arguments)))}"
         except (EnvFailure, TypeError):
             continue
         if len(call) <= _LONGEST_CALL:
             yield name, call.removesuffix(", {}")
-
-
-def _literal(value: object) -> str:
-    """This is `repr`, but with double quotes where they are safe."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_literal(key)}: {_literal(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_literal, value)) + "]"
-    text = repr(value)
-    return f'"{text[1:-1]}"' if isinstance(value, str) and '"' not in value and "'" not in value else text
 
 
 def _create(path: Path, source: str) -> None:

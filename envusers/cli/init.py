@@ -1,4 +1,4 @@
-"""`envusers init` writes a locustfile for a server's tools."""
+"""`envusers init` writes a locustfile for a server."""
 
 import argparse
 import os
@@ -14,11 +14,14 @@ from envusers.protocols.detect import DETECT_TIMEOUT_S, REPLY_TIMEOUT_S
 def main(argv: list[str]) -> int:
     options = _parser().parse_args(argv)
     path = Path(options.file)
-    protocol, tool_count, left_out = create_locustfile(path, options.host, Settings.from_options(vars(options)))
-    print(f"Wrote {path} for {protocol.title}" + (f", with {counted(tool_count, 'tool')}." if tool_count else "."))
+    subject, guesses, left_out = create_locustfile(path, options.host, Settings.from_options(vars(options)))
+    lines = [f"Wrote {path} for {subject}."]
+    if guesses:
+        lines.append(f"None of these routes was called. Check the {counted(guesses, 'line')} marked GUESS.")
     if left_out:
-        print(f"The file does not hold {listed(left_out)}: give {'them' if left_out[1:] else 'it'} to each run.")
-    print(f"Try it: envusers run {shlex.quote(os.path.join('.', path))} -u 1 --think-max 1")
+        lines.append(f"The file does not hold {listed(left_out)}: give {'them' if left_out[1:] else 'it'} to each run.")
+    lines.append(f"Try it: envusers run {shlex.quote(os.path.join('.', path))} -u 1 --think-max 1")
+    print("\n".join(lines))
     return 0
 
 
@@ -26,7 +29,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="envusers init",
         description=f"Write a short locustfile for a server, with a task for each of its first {MOST_TASKS} tools. "
-        "It opens a session and lists the tools, but calls none.",
+        "It opens a session and lists the tools, but calls none. For a server with its own REST API, it writes a "
+        "client from /openapi.json.",
     )
     add = parser.add_argument
     add("file", nargs="?", default="locustfile.py", metavar="FILE", help="Never overwritten (locustfile.py).")

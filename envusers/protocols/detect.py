@@ -6,6 +6,8 @@ from typing import Any, Protocol, TypedDict, TypeVar
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import remedy_for, status_code, status_in
 from envusers.core.text import one_line
+from envusers.inputs.openapi import EnvRoutes, find_env_routes
+from envusers.inputs.values import as_object
 from envusers.protocols.client import Client
 from envusers.protocols.http_client import HttpClient
 from envusers.protocols.lone_session import lone_client, lone_session
@@ -14,6 +16,11 @@ from envusers.transport.target import Target
 
 DETECT_TIMEOUT_S = 3.0
 REPLY_TIMEOUT_S = 20.0
+_WRITE_A_CLIENT = (
+    "The server has a REST API of its own. Run `envusers init --host URL`, which writes a locustfile for it from its "
+    "/openapi.json, and then give that file to this command."
+)
+_OPENAPI = "/openapi.json"
 
 
 class Seen(TypedDict):
@@ -57,8 +64,15 @@ class Detector:
                 return protocol
             if not self.opens_sessions and any(row["code"] == "timeout" for row in self.seen):
                 # A slow OpenEnv server must not be taken for a later protocol, and a hung one must not delay the run.
-                break
+                return None
+        if routes := self.own_routes():
+            self._note(f"The routes in {_OPENAPI}", f"{routes.step} looks like a step", "own_api")
         return None
+
+    def own_routes(self) -> EnvRoutes | None:
+        """Return the env's routes, if the server describes a REST API with a step. A known protocol may do so too."""
+        document = self.get_json(_OPENAPI)
+        return None if "/schema" in as_object(document.get("paths")) else find_env_routes(document)
 
     def get(self, route: str, client_class: type[HttpClient] = HttpClient) -> tuple[int | None, bytes]:
         """Return the status and the body at a route. The status is None if there was no answer.
@@ -120,7 +134,14 @@ def explain_unknown(seen: list[Seen]) -> Iterator[str]:
     """Sentences for a server that no protocol recognised."""
     yield "The server did not answer in any protocol that envusers knows."
     yield "What was seen: " + "; ".join(f"{row['request']}: {row['answer']}" for row in seen) + "."
-    if any(row["code"] == status_code(401) for row in seen):
+    if any(row["code"] == "own_api" for row in seen):
+        yield _WRITE_A_CLIENT
+    elif any(row["code"] == status_code(401) for row in seen):
         yield remedy_for(status_code(401))
+    elif any(row["request"] == f"GET {_OPENAPI}" and row["code"] == status_code(200) for row in seen):
+        yield (
+            f"No route in its {_OPENAPI} looks like an env's step. If the env is below another path, add that to the "
+            "host. If it has an API of its own, write a client as in the manual's page new-protocol.md."
+        )
     else:
         yield "Check the host's scheme, port and path. For a slow server, raise --connect-timeout."

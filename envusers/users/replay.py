@@ -14,7 +14,7 @@ from envusers.inputs.rollouts.argument_types import type_arguments
 from envusers.inputs.rollouts.digests import results_differ
 from envusers.inputs.rollouts.episodes import LoggedCall, LoggedEpisode
 from envusers.inputs.rollouts.tool_names import ServerTools
-from envusers.inputs.rollouts.values import as_object, find
+from envusers.inputs.values import as_object, find
 from envusers.protocols.client import Client
 from envusers.protocols.registry import protocol_of
 from envusers.protocols.replies import Reply

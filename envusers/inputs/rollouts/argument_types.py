@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from envusers.inputs.rollouts.episodes import LoggedCall
-from envusers.inputs.rollouts.values import as_list, as_object, can_be_sent, decoded, find
+from envusers.inputs.values import as_list, as_object, can_be_sent, decoded, find
 
 _TYPE_NAMES = {
     type(None): "null",

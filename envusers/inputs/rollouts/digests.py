@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from envusers.inputs.rollouts.values import as_key, decoded
+from envusers.inputs.values import as_key, decoded
 
 UNKNOWN_RESULT = "unknown"
 """The digest of a result of which the log has only a part."""

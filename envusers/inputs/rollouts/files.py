@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from envusers.core.errors import SetupError
 from envusers.inputs.rollouts.records import Record, Unreadable, read_records
-from envusers.inputs.rollouts.values import as_object
+from envusers.inputs.values import as_object
 
 _LOG_NAME = re.compile(r"\.(json|jsonl|ndjson|traj|parquet|eval)(\.gz)?$", re.IGNORECASE)
 # NeMo Gym's inputs and failures, Agent World Model's verdicts, and Harbor's continuations and summaries, and the

@@ -7,7 +7,7 @@ from envusers.core.errors import SetupError
 from envusers.core.options import Options, option
 from envusers.core.settings import JOIN_ON_HELP, REWARD_FIELD_HELP
 from envusers.inputs.datafiles import read_rows
-from envusers.inputs.rollouts.values import as_key, find
+from envusers.inputs.values import as_key, find
 
 ROW_NUMBER = "@row"
 

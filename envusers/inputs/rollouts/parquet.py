@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from envusers.inputs.rollouts.values import decoded
+from envusers.inputs.values import decoded
 
 _BATCH_ROWS = 16
 

@@ -23,7 +23,7 @@ from envusers.inputs.rollouts.formats.reader import BadRecord, Caveat, Found, Re
 from envusers.inputs.rollouts.options import ResetRows, RolloutOptions
 from envusers.inputs.rollouts.records import Unreadable
 from envusers.inputs.rollouts.summary import LogSummary
-from envusers.inputs.rollouts.values import as_number, as_object, can_be_sent, find, valid_unicode
+from envusers.inputs.values import as_number, as_object, can_be_sent, find, valid_unicode
 
 Paths = Sequence[str | os.PathLike[str]]
 

@@ -12,7 +12,7 @@ from functools import partial
 from io import BufferedIOBase
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from envusers.inputs.rollouts import parquet
 
@@ -80,7 +80,7 @@ def _parquet_records(path: Path) -> Iterator[Record | Unreadable]:
         yield Unreadable(number + 1, str(error))
 
 
-def _inspect_samples(file: io.BufferedReader) -> Iterator[Record | Unreadable]:
+def _inspect_samples(file: IO[bytes]) -> Iterator[Record | Unreadable]:
     """An `.eval` log is a zip archive. A sample's number counts as its line."""
     try:
         with zipfile.ZipFile(file) as archive:

@@ -10,7 +10,7 @@ from envusers.inputs.rollouts.formats.calls import CallCollector
 from envusers.inputs.rollouts.formats.chat import ChatReader
 from envusers.inputs.rollouts.formats.messages import add_calls, add_results
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
-from envusers.inputs.rollouts.values import as_key, as_object, objects_in, seconds_between
+from envusers.inputs.values import as_key, as_object, objects_in, seconds_between
 
 _LINES_WITHOUT_A_SESSION = ("summary", "file-history-snapshot")
 _MAX_OPEN_SESSIONS = 1000

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import BadRecord, Caveat, Fields, Found, Reader
-from envusers.inputs.rollouts.values import as_list, as_number, as_object, find, objects_in, seconds_between, text_of
+from envusers.inputs.values import as_list, as_number, as_object, find, objects_in, seconds_between, text_of
 
 _SUBAGENTS = Caveat("The agent handed work to subagents in {}. Their calls are left out.")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from envusers.inputs.rollouts.episodes import LoggedEpisode
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
-from envusers.inputs.rollouts.values import as_key, as_number, as_object, decoded, find, objects_in, text_of
+from envusers.inputs.values import as_key, as_number, as_object, decoded, find, objects_in, text_of
 
 _REWARDS: dict[str | None, float] = {"complete": 1.0, "incomplete": 0.1, "others": 0.0, "agent_error": 0.0}
 """The default reward for each verdict. A verifier that failed gives no reward."""

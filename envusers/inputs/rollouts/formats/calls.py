@@ -9,7 +9,7 @@ from envusers.inputs.rollouts.argument_types import type_arguments
 from envusers.inputs.rollouts.digests import digest_result
 from envusers.inputs.rollouts.episodes import LoggedCall, LoggedEpisode
 from envusers.inputs.rollouts.formats.reader import BadRecord
-from envusers.inputs.rollouts.values import as_key, as_seconds, can_be_sent, decoded, text_of, valid_unicode
+from envusers.inputs.values import as_key, as_seconds, can_be_sent, decoded, text_of, valid_unicode
 
 MAX_NAME_LENGTH = 256
 MAX_CALLS = 100_000

@@ -6,7 +6,7 @@ from envusers.inputs.rollouts.digests import digest_prompt
 from envusers.inputs.rollouts.formats.messages import messages_in, read_conversation
 from envusers.inputs.rollouts.formats.reader import Caveat, Fields, Found, Reader
 from envusers.inputs.rollouts.formats.schemas import find_schemas
-from envusers.inputs.rollouts.values import as_key, as_number, as_object, as_seconds, decoded, find
+from envusers.inputs.values import as_key, as_number, as_object, as_seconds, decoded, find
 
 _SEVERAL_REWARDS = Caveat(
     "TRL logged several columns of numbers for {} and no total. Name the server's reward with --reward-field.", "reward"

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
-from envusers.inputs.rollouts.values import decoded
+from envusers.inputs.values import decoded
 
 _Parser = Callable[[str], tuple[dict[str, Any] | None, str]]
 """It takes the text after a call's name, and returns the arguments, or None if they are malformed, and the rest."""

@@ -6,7 +6,7 @@ from typing import Any
 from envusers.inputs.rollouts.formats.calls import CallCollector
 from envusers.inputs.rollouts.formats.messages import add_message
 from envusers.inputs.rollouts.formats.reader import Caveat, Fields, Found, Reader
-from envusers.inputs.rollouts.values import as_key, as_number, as_object, as_seconds, find, objects_in
+from envusers.inputs.values import as_key, as_number, as_object, as_seconds, find, objects_in
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _SEVERAL_SCORES = Caveat(

@@ -5,7 +5,7 @@ from typing import Any
 from envusers.inputs.rollouts.formats import tags
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import BadRecord
-from envusers.inputs.rollouts.values import as_list, as_object, decoded, objects_in, seconds_between, text_of
+from envusers.inputs.values import as_list, as_object, decoded, objects_in, seconds_between, text_of
 
 
 def read_conversation(conversation: Any) -> CallCollector:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
-from envusers.inputs.rollouts.values import as_number, as_object, find
+from envusers.inputs.values import as_number, as_object, find
 
 
 class OpenEnvReader(Reader):

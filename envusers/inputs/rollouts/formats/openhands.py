@@ -9,7 +9,7 @@ from typing import Any
 
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
-from envusers.inputs.rollouts.values import as_list, as_object, find, objects_in, seconds_between, text_of
+from envusers.inputs.values import as_list, as_object, find, objects_in, seconds_between, text_of
 
 _NOT_FOR_THE_ENV = ("system", "think", "recall", "null", "change_agent_state", "condensation", "condensation_request")
 

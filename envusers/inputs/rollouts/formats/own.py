@@ -8,7 +8,7 @@ from envusers.inputs.rollouts.digests import digest_result
 from envusers.inputs.rollouts.episodes import CALL_KEYS, EPISODE_KEYS, LoggedCall, LoggedEpisode
 from envusers.inputs.rollouts.formats.calls import check_call_count, tool_call
 from envusers.inputs.rollouts.formats.reader import BadRecord, Fields, Found, Reader
-from envusers.inputs.rollouts.values import (
+from envusers.inputs.values import (
     as_key,
     as_list,
     as_number,

@@ -10,7 +10,7 @@ from envusers.inputs.rollouts.formats import tags
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import Caveat, Fields, Found, Reader
 from envusers.inputs.rollouts.formats.schemas import find_schemas
-from envusers.inputs.rollouts.values import (
+from envusers.inputs.values import (
     as_key,
     as_list,
     as_number,

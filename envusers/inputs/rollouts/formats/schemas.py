@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from envusers.inputs.rollouts.values import as_list, as_object, decoded, objects_in, text_of
+from envusers.inputs.values import as_list, as_object, decoded, objects_in, text_of
 
 _NAME = re.compile(r"<name>([^<]*)</name>")
 _TYPE = re.compile(r"<type>([^<]*)</type>")

@@ -7,7 +7,7 @@ from typing import Any
 from envusers.inputs.rollouts.episodes import LoggedCall
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
-from envusers.inputs.rollouts.values import as_object, find, objects_in, seconds_between, text_of
+from envusers.inputs.values import as_object, find, objects_in, seconds_between, text_of
 
 _FENCE = "```mswea_bash_command"
 _COMMAND = re.compile(rf"{_FENCE}[^\S\n]*\n((?:[^\n]++|\n(?!```))*+)\n```")

@@ -5,7 +5,7 @@ import re
 from envusers.inputs.rollouts.episodes import LoggedCall
 from envusers.inputs.rollouts.formats import dialects
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
-from envusers.inputs.rollouts.values import as_object, decoded
+from envusers.inputs.values import as_object, decoded
 
 # The strings of a JSON body are skipped whole, since an argument may quote a tag.
 _JSON_BODY = r"""\s*+\{(?:"(?:[^"\\\n]++|\\.)*+"|[^"<]++)*+(?=</tool_call>)"""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envusers.inputs.rollouts.formats.messages import read_conversation
 from envusers.inputs.rollouts.formats.reader import Caveat, Fields, Found, Reader
-from envusers.inputs.rollouts.values import as_key, as_number, as_seconds, find, objects_in
+from envusers.inputs.values import as_key, as_number, as_seconds, find, objects_in
 
 _USER_CALLS = Caveat("The simulated user called tools of its own in {}. Those calls are left out.")
 

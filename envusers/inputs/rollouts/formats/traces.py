@@ -8,7 +8,7 @@ from envusers.inputs.rollouts.formats.calls import CallCollector
 from envusers.inputs.rollouts.formats.messages import add_calls, add_results
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
 from envusers.inputs.rollouts.formats.schemas import find_schemas
-from envusers.inputs.rollouts.values import (
+from envusers.inputs.values import (
     as_key,
     as_number,
     as_object,

@@ -8,7 +8,7 @@ from envusers.inputs.rollouts.formats.messages import read_conversation
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
 from envusers.inputs.rollouts.formats.schemas import find_schemas
 from envusers.inputs.rollouts.formats.tags import read_transcript
-from envusers.inputs.rollouts.values import as_key, as_list, as_number, as_object
+from envusers.inputs.values import as_key, as_list, as_number, as_object
 
 _ROLLOUT_AND_OUTPUT_NUMBERS = re.compile(r"_\d+_\d+$")
 # These are the special tokens of the ChatML and Llama 3 templates.

@@ -1,4 +1,4 @@
-"""Takes values out of logged JSON, in which any field may be missing or of an unexpected type."""
+"""Takes values out of JSON that others wrote, in which any field may be missing or of an unexpected type."""
 
 import json
 from datetime import UTC, datetime
