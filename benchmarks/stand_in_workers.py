@@ -95,7 +95,7 @@ class StandIn:
                 seen["permits"] += 1
                 seen["most_permits"] = max(seen["most_permits"], seen["permits"])
                 self.waiting.append(tuple(arguments))
-                post("sessions", 1)
+                post("sessions", 1, HOST, None)
                 post("release", arguments[1])
                 post("wait", arguments[1])
             elif verb == "go_all":
@@ -108,12 +108,12 @@ class StandIn:
     def end_episodes(self) -> None:
         with ending:
             for user, index in self.waiting:
-                self.outbox.post("sessions", -1)
+                self.outbox.post("sessions", -1, HOST, None)
                 self.outbox.post("end", index, "ok", RECORDS[user % len(RECORDS)])
                 self.outbox.post("ready", user)
             gevent.sleep(0.02)
         for op in OPERATIONS:
-            calls = self.recorder.calls[op, None, HOST]
+            calls = self.recorder.calls[op, None, HOST, None]
             calls.latencies_ms += [5.0] * len(self.waiting)
         self.recorder.turns += len(self.waiting)
         seen["ended"] += len(self.waiting)

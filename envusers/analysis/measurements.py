@@ -9,6 +9,7 @@ from envusers.analysis.generator import WorkerHealth
 from envusers.analysis.outages import Outages
 from envusers.analysis.python_env import Sightings
 from envusers.analysis.replay import ReplayTotals
+from envusers.analysis.replicas import ReplicaTotals
 from envusers.analysis.server import ServerTotals
 from envusers.core.findings import Finding
 from envusers.core.official_client import OfficialClient
@@ -39,6 +40,7 @@ class Measurements:
     longest_unanswered_s: dict[str, float] = field(default_factory=dict)
     """For each operation, the longest that a call had waited when an abort or the end of the run gave it up."""
     server: ServerTotals = field(default_factory=ServerTotals)
+    replicas: ReplicaTotals = field(default_factory=ReplicaTotals)
     replay: ReplayTotals | None = None
     tool_names: set[str] = field(default_factory=set)
     """The tools that any session was offered."""

@@ -67,7 +67,11 @@ class ServerTotals:
     def gaps(self) -> Iterator[str]:
         """Yield a note on each thing that was not measured."""
         yield from filter(None, {**self.notes, "stacks": self._stacks_note()}.values())
-        if self.figures["rss_peak_bytes"] is not None and self.figures["pss_peak_bytes"] is None:
+        if (
+            self.figures["rss_peak_bytes"] is not None
+            and self.figures["pss_peak_bytes"] is None
+            and "pss" not in self.notes
+        ):
             yield (
                 "The server's PSS was not measured: that needs Linux, and the right to read its processes. Its RSS "
                 "counts shared pages once for each process."

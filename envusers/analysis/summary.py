@@ -33,7 +33,7 @@ def figures_of(measured: Measurements, gpus: int | None = None) -> RunFigures:
     return {
         "format": FORMAT,
         "seed": measured.seed,
-        "notes": [*measured.notes, *left_out, *_gaps(ops), *measured.server.gaps()],
+        "notes": [*measured.notes, *left_out, *_gaps(ops), *measured.server.gaps(), *measured.replicas.notes()],
         "tools_left_out": sorted(measured.tools_left_out),
         "stopped_early": measured.stopped_early,
         "wall_s": wall_s,
@@ -59,6 +59,7 @@ def figures_of(measured: Measurements, gpus: int | None = None) -> RunFigures:
             }
             for host, calls in sorted(tally.hosts.items())
         },
+        "by_replica": measured.replicas.rows(),
         "measures": {name: {"count": values.count, **values.statistics()} for name, values in tally.measures.items()},
         "agent_errors": sum(calls.agent_errors for calls in tally.ops.values()),
         "server": measured.server.summarise(),

@@ -38,6 +38,7 @@ def judge(
         *_stalls(run, measured),
         *undecided_thresholds(thresholds, run["thresholds"], measured.tally.ops),
         *outage_findings(run["outages"]),
+        *measured.replicas.findings(),
         *replay_findings(run["replay"]),
         *_failed_episodes(run, settings, measured),
         *_missed_thresholds(run),
@@ -50,6 +51,9 @@ def judge(
     ]
     if failure := next((each for each in findings if each["code"] in ("episodes_failed", "threshold_missed")), None):
         failure["message"] = " ".join([failure["message"], *likely_causes(run["server"])])
+        # A higher session limit is no remedy while other replicas have room.
+        if any(each["code"] == "uneven_spread" and "data" in each for each in findings):
+            failure["remedy"] = "Spread the sessions evenly over the replicas: see uneven_spread."
     return findings
 
 

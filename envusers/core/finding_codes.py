@@ -152,7 +152,7 @@ CODES = {
     "proxy_watched": Code(
         "warning",
         "The watched process is a proxy, so the server's own memory and CPU were not measured.",
-        "Give the server's own process with --server-pid.",
+        "Give --server-pid or --server-metrics for each replica behind it.",
     ),
     "reward_differs_from_log": Code(
         "warning",
@@ -169,6 +169,22 @@ CODES = {
         "warning",
         "The server used nine tenths of its limit on descriptors, memory or processes.",
         "Raise that limit, or run more replicas.",
+    ),
+    "replica_slow": Code(
+        "warning",
+        "The turns of one replica took much longer than those of others.",
+        "Look at that replica's machine and log, or take it out of the load balancer. It holds up every RL step.",
+    ),
+    "replica_lost": Code(
+        "fail",
+        "One replica died, stopped answering or was restarted. It is a warning if no episode failed.",
+        "Look for the cause in that replica's log. `envusers drill` shows what such a loss costs an RL step.",
+    ),
+    "uneven_spread": Code(
+        "warning",
+        "Sessions were not spread evenly over the replicas.",
+        "Have the load balancer pick the replica with the fewest connections (least_conn in nginx, leastconn in "
+        "HAProxy). A hash of the client's address sends all of one trainer's sessions to one replica.",
     ),
     "server_oom_kill": Code(
         "warning",

@@ -67,6 +67,8 @@ class PlayedEpisode(TypedDict, total=False):
     """What only the worker knows. All of it is missing for an episode that was queued or whose worker was lost."""
 
     host: str
+    replica: str
+    """The replica that answered its last call, if a reply named it."""
     scenario: str | None
     turns: int
     turns_planned: int

@@ -59,6 +59,19 @@ class HostSummary(TypedDict):
     ops: dict[str, CallSummary]
 
 
+class ReplicaRow(TypedDict):
+    """The counts are None for a replica that was watched, but whose episodes could not be told from the others'."""
+
+    name: str
+    episodes: int | None
+    failed: int | None
+    sessions_peak: int | None
+    turn_p50_ms: float | None
+    turn_p99_ms: float | None
+    memory_bytes: int | None
+    """The highest that was seen."""
+
+
 class FailureExample(TypedDict):
     """One message of the server, how many episodes failed with a message like it, and the first of them."""
 
@@ -196,6 +209,7 @@ class RunFigures(EpisodeFigures):
     ops: dict[str, CallSummary]
     tools: dict[str, CallSummary]
     hosts: dict[str, HostSummary]
+    by_replica: list[ReplicaRow]
     measures: dict[str, Figures]
     agent_errors: int | None
     server: Figures

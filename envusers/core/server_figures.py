@@ -6,7 +6,7 @@ public names of a figure are irregular, so each is written out.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from envusers.core.units import Unit
 
@@ -40,6 +40,13 @@ class WatchedProcess(TypedDict):
     pid: int
     proxy: bool
     """Whether it is a known reverse proxy or port forwarder, so that the server itself is elsewhere."""
+
+
+class ReplicaSample(NamedTuple):
+    name: str
+    memory_bytes: int | None
+    started_at: float | None
+    """When its processes started, in Unix time. It is None while the replica is down."""
 
 
 def _count(key: str, label: str, chart: str | None = None, *, judged: bool = True) -> ServerFigure:

@@ -119,6 +119,9 @@ class Settings(Options):
     replicas: Annotated[int, Field(ge=1, le=1024)] | None = option(
         None, "N", "How many replicas to start, or how many there are behind --host."
     )
+    replica_header: str | None = option(
+        None, "NAME", "The response header that names the replica (the usual ones, such as X-Upstream)."
+    )
     official_client: bool = option(
         False, None, "Use the deadlines, pings, compression and connection reuse of the protocol's official client."
     )
@@ -168,6 +171,13 @@ class Settings(Options):
     )
     monitor_url: Annotated[list[str], COMMA_SEPARATED] = option(
         [], "URL", "An `envusers agent` on the server's machine. Repeatable."
+    )
+    server_metrics: Annotated[list[str], COMMA_SEPARATED] = option(
+        [], "URL", "A replica's own Prometheus page, with the standard process_* figures. Repeatable."
+    )
+    prometheus: str | None = option(None, "URL", "A Prometheus server with cAdvisor's container_* figures.")
+    prometheus_selector: str | None = option(
+        None, "SELECTOR", 'The labels of the server\'s containers there, as in namespace="rl",container="env".'
     )
     stacks: bool = option(False, None, "Sample the server's Python stacks, and name the lines that take its time.")
     fixture: str | None = option(None, "ARGS", "Options for the bundled server; see `envusers serve --help`.")
@@ -246,6 +256,11 @@ class Settings(Options):
         for name in ("hosts", "fixture", "server_command", "replicas"):
             if self.env and getattr(self, name):
                 yield f"--env names the env to test, and {flag(name)} is about a server: drop one"
+        if bool(self.prometheus) != bool((self.prometheus_selector or "").strip("{} ")):
+            yield "--prometheus and --prometheus-selector go together: one is the server, and the other picks the pods"
+        sources = [name for name in ("monitor_url", "server_metrics", "prometheus") if getattr(self, name)]
+        if self.prometheus and len(sources) > 1:
+            yield f"--prometheus finds every replica, so {flag(sources[0])} would count one twice: drop one"
         if self.only_episode and self.seed is None and not self.replay:
             yield "--only-episode needs the --seed that the earlier run printed, because the seed fixes the episode"
 

@@ -16,6 +16,7 @@ from envusers.core.results import CallSummary, Statistics, Summary
 from envusers.core.server_figures import PEAK_FIGURES
 from envusers.core.text import amount, counted, duration, elapsed, one_line, size
 from envusers.runs import wording
+from envusers.runs.replicas import replica_table
 
 WIDTH = 120
 
@@ -92,7 +93,9 @@ def _clock(calls: CallSummary) -> str:
 
 
 def _hosts(summary: Summary, _detailed: bool) -> Iterator[str]:
-    if len(summary["hosts"]) > 1:
+    if rows := replica_table(summary):
+        yield from table(rows)
+    elif len(summary["hosts"]) > 1:
         rows = [["Host", "ok", "failed", "reset p95", "turn p95"]]
         for host, figures in summary["hosts"].items():
             ops, episodes = figures["ops"], figures["episodes"]

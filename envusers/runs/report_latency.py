@@ -1,14 +1,15 @@
 """The report's sections on latency: by operation, by tool and by host."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES
-from envusers.core.results import CallSummary
+from envusers.core.results import CallSummary, Summary
 from envusers.core.text import duration, size
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Block, Chart, Choice, Color, Section, Series, Table
+from envusers.runs.replicas import replica_table
 from envusers.runs.timeline import TIME_LABEL, Timeline
 
 _COLORS: dict[str, Color] = {
@@ -108,10 +109,12 @@ def tools_section(run: SavedRun, timeline: Timeline) -> Section:
 
 def hosts_section(run: SavedRun, _timeline: Timeline) -> Section:
     hosts = run.summary["hosts"]
+    rows = replica_table(cast(Summary, run.summary))
+    replicas: list[Block] = [Table(rows[0], rows[1:])] if rows else []
     if len(hosts) < 2:
-        return Section("Hosts", [])
+        return Section("Replicas", replicas)
     outcomes = [[host, *(f"{data['episodes'][outcome]:,}" for outcome in OUTCOMES)] for host, data in hosts.items()]
-    blocks: list[Block] = [Table(["Host", *OUTCOMES], outcomes, "Episodes")]
+    blocks: list[Block] = [*replicas, Table(["Host", *OUTCOMES], outcomes, "Episodes")]
     for op in run.summary["ops"]:
         calls = {host: data["ops"][op] for host, data in hosts.items() if op in data["ops"]}
         blocks.append(_calls_table("Host", calls, op))

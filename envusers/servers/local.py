@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import psutil
 
+from envusers.core.server_figures import ReplicaSample
 from envusers.servers.discovery import find_listeners
-from envusers.servers.sample import ReplicaSample, TreeSample
+from envusers.servers.sample import TreeSample
 from envusers.servers.tree import TreeSampler
 
 Endpoint = tuple[str | None, int]

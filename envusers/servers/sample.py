@@ -4,9 +4,9 @@ import dataclasses
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from envusers.core.server_figures import SERVER_FIGURES, WatchedProcess
+from envusers.core.server_figures import SERVER_FIGURES, ReplicaSample, WatchedProcess
 from envusers.core.text import one_line
 
 _MOST_WATCHED = 16
@@ -15,13 +15,6 @@ _MOST_REPLICAS = 1024
 
 class MonitorError(Exception):
     """A source gave no sample. The text gives the cause, and never a token."""
-
-
-class ReplicaSample(NamedTuple):
-    name: str
-    memory_bytes: int | None
-    started_at: float | None
-    """When its processes started, in Unix time. It is None while the replica is down."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +49,8 @@ class TreeSample:
     watched: tuple[WatchedProcess, ...] = ()
     """The processes at the top of the tree."""
     replicas: tuple[ReplicaSample, ...] = ()
+    age_s: float = 0.0
+    """How long ago the figures were taken, for a source that is scraped."""
 
     @property
     def memory_bytes(self) -> int | None:
@@ -89,7 +84,9 @@ class TreeSample:
         )
 
 
-_FIGURES = [field.name for field in dataclasses.fields(TreeSample) if field.name not in ("watched", "replicas")]
+_FIGURES = [
+    field.name for field in dataclasses.fields(TreeSample) if field.name not in ("watched", "replicas", "age_s")
+]
 _COMBINE = {figure.key: figure.combine for figure in SERVER_FIGURES}
 
 
@@ -108,6 +105,7 @@ def combine(samples: Iterable[TreeSample]) -> TreeSample:
         **figures,
         watched=tuple(process for replica in replicas for process in replica.watched),
         replicas=tuple(each for replica in replicas for each in replica.replicas),
+        age_s=max((replica.age_s for replica in replicas), default=0.0),
     )
 
 

@@ -23,6 +23,7 @@ from envusers.protocols.python_env import PYTHON_ENV, PythonEnvClient
 from envusers.protocols.registry import DEFAULT, protocols
 from envusers.servers.cgroups import Cgroup
 from envusers.servers.commands import PORT, Command, bundled_command, host_command, users_command
+from envusers.servers.fleet import Fleet, count_replicas
 from envusers.servers.owned import OwnedReplica
 from envusers.servers.ports import free_port
 from envusers.servers.remote import fetch_stacks
@@ -185,10 +186,18 @@ class Server:
         """Return the host and the settings that point a run at this server, so that the run starts none of its own."""
         urls = [replica.url for replica in self.replicas]
         changes = {"server_command": None, "fixture": None, "hosts": ",".join(urls) if len(urls) > 1 else None}
+        replicas = {"replicas": count} if (count := self.fleet.count or 0) > 1 else {}
         pids = {"server_pid": self.pids} if self._owned and not settings.server_pid else {}
-        return urls[0] if len(urls) == 1 else None, settings.model_copy(update=changes | pids)
+        return urls[0] if len(urls) == 1 else None, settings.model_copy(update=changes | replicas | pids)
 
-    # What it speaks.
+    # What it is.
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        """How many replicas there are. Finding that out may take a few dozen requests."""
+        if self._owned:
+            return Fleet(len(self._owned), f"envusers started {len(self._owned)}")
+        return count_replicas(self.settings.replicas, self.targets, self.sources)
 
     def detector(self, *, opens_sessions: bool = False) -> Detector:
         given = "connect_timeout" in self.settings.model_fields_set
@@ -234,7 +243,7 @@ class Server:
 
     def sessions(self) -> tuple[int | None, int | None]:
         """The open sessions and the most there may be, as far as `/stats` says."""
-        if (self.settings.replicas or 0) > len(self.replicas):
+        if (self.fleet.count or 0) > len(self.replicas):
             return None, None  # Behind a load balancer, the answer would be that of just one replica.
         answers = [target.get_json("/stats", TIMEOUT_S) for target in self.targets]
 
@@ -247,7 +256,7 @@ class Server:
     @cached_property
     def sources(self) -> Sources:
         """The first use finds the server's processes, and raises SetupError for a wrong pid or source."""
-        sources = Sources(self.settings, self.targets, self.pids)
+        sources = Sources(self.settings, self.targets, self.pids, self._ca_pem)
         self._started_at = {each.name: each.started_at for one in sources.first.values() for each in one.replicas}
         for replica in sources.local.replicas if sources.local else ():
             replica.counts_workers = True
@@ -261,7 +270,7 @@ class Server:
     def sample(self, *, fresh: bool = False) -> TreeSample | None:
         """Returns None if the server cannot be watched, and `unwatched` then says why.
 
-        Unless `fresh`, an agent's sample may be a second old.
+        Unless `fresh`, it may be `sources.interval_s` old. With --prometheus, a fresh one waits for the next scrape.
         """
         sample = self._read(fresh)
         return sample if sample and sample.rss_bytes is not None else None

@@ -1,7 +1,9 @@
 """Chooses where a server's samples come from: its processes on this machine, or sources on other machines."""
 
 import os
-from collections.abc import Callable, Sequence
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -31,18 +33,25 @@ class Sources:
     Raises SetupError for a wrong pid, or for a remote source that does not answer.
     """
 
-    def __init__(self, settings: Settings, targets: Sequence[Target], owned: Sequence[int] = ()) -> None:
-        self.remote: dict[str, Source] = {
-            f"--monitor-url {without_credentials(url)}": partial(_read_agent, url) for url in settings.monitor_url
-        }
+    def __init__(
+        self, settings: Settings, targets: Sequence[Target], owned: Sequence[int] = (), ca_pem: str | None = None
+    ) -> None:
+        self.remote: dict[str, Source] = {}
         """Each source by the option that names it."""
         self.first: dict[str, TreeSample] = {}
         """The sample that each remote source gave at the start."""
-        for option, read in self.remote.items():
+        self.finds_all = bool(settings.prometheus)
+        """Whether the replicas are found by a selector, so that none is left out."""
+        self.interval_s = 1.0 if settings.monitor_url else 0.0
+        """How old a sample that is not a fresh one may be."""
+        for option, url, make in _remote_sources(settings, targets, ca_pem):
+            name = f"{option} {without_credentials(url)}"
             try:
-                self.first[option] = read(True)
+                self.remote[name] = read = make(url)
+                self.first[name] = read(not self.finds_all)
+                self.interval_s = max(self.interval_s, getattr(read, "interval_s", 0.0))
             except MonitorError as error:
-                raise SetupError(f"{option}: {error}") from None
+                raise SetupError(f"{name}: {error}") from None
         self.unseen: tuple[str, str] | None = None
         """The server whose processes were not found, and a clause with the cause and the remedy."""
         for pid in settings.server_pid:
@@ -52,6 +61,15 @@ class Sources:
         replicas = _by_pid(pids, targets) if pids or self.remote else self._by_port(targets)
         self.local = LocalSampler(replicas, os.getpid()) if replicas or not self.remote else None
         """With no replica it samples only this machine. It is None if all that is watched is remote."""
+
+    def addresses(self) -> Iterator[tuple[str, str]]:
+        """Yield each remote replica's name with its IP address, by which a load balancer names it."""
+        for option, sample in self.first.items():
+            with suppress(MonitorError):
+                yield from getattr(self.remote[option], "pod_addresses", dict)().items()
+            for machine, colon, port in (each.name.rpartition(":") for each in sample.replicas):
+                with suppress(OSError, ValueError):
+                    yield from [(f"{machine}:{port}", f"{socket.gethostbyname(machine)}:{port}")] if colon else ()
 
     def _by_port(self, targets: Sequence[Target]) -> list[LocalReplica]:
         """If one is missing there are none, because a total over only some would be mistaken for the whole."""
@@ -92,5 +110,17 @@ def _endpoint(target: Target) -> Endpoint:
     return address, port
 
 
-def _read_agent(url: str, fresh: bool) -> TreeSample:
-    return fetch_sample(url, TIMEOUT_S, fresh=fresh)
+def _remote_sources(
+    settings: Settings, targets: Sequence[Target], ca_pem: str | None
+) -> Iterator[tuple[str, str, Callable[[str], Source]]]:
+    """Yield each option and its URL, with the function that makes the source."""
+    for url in settings.monitor_url:
+        yield "--monitor-url", url, lambda url: lambda fresh: fetch_sample(url, TIMEOUT_S, fresh=fresh)
+    if settings.server_metrics or settings.prometheus:
+        from envusers.servers.prometheus import Containers, MetricsPage  # Its library is slow to load.
+
+        headers = {target.address.origin: target.headers for target in targets}
+        for url in settings.server_metrics:
+            yield "--server-metrics", url, partial(MetricsPage, headers_by_origin=headers, ca_pem=ca_pem)
+        if url := settings.prometheus or "":
+            yield "--prometheus", url, partial(Containers, selector=settings.prometheus_selector or "", ca_pem=ca_pem)

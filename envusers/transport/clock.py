@@ -77,6 +77,7 @@ class CallClock:
         "in_call",
         "overdue",
         "received",
+        "replicas",
         "silence_s",
         "stamp_ns",
         "stopping",
@@ -96,6 +97,8 @@ class CallClock:
         self.stopping = False
         """Locust has stopped this user."""
         self.until: Callable[[], bool] | None = None
+        self.replicas: tuple[str, ...] = ()
+        """The replica that answered last, if a reply named it, after any that a load balancer tried first."""
         self.begin(0.0)
 
     def begin(self, timeout_s: float, *, in_call: bool = False) -> None:

@@ -15,6 +15,7 @@ from envusers.transport.cookies import Cookies
 from envusers.transport.events import Event, read_events
 from envusers.transport.headers import USER_AGENT, header_lines, value_of
 from envusers.transport.messages import encode, malformed, too_large
+from envusers.transport.replica_names import replicas_in
 from envusers.transport.target import LONGEST_IDLE_S, Target
 from envusers.transport.timed_socket import LARGEST_HEAD, TimedSocket
 
@@ -78,6 +79,8 @@ class Response:
         self.status = self._parser.get_status_code()
         if self.status >= 200:
             self._has_head, self._reusable = True, self._parser.should_keep_alive()
+            if replicas := replicas_in(self._headers, self._connection.target.replica_headers, self.status):
+                self._connection.clock.replicas = replicas
         else:
             # An interim response, such as 103, is followed by the real one.
             self._headers.clear()

@@ -20,6 +20,7 @@ from envusers.core.settings import Settings
 from envusers.transport.address import Address
 from envusers.transport.fetch import fetch, proxy_for
 from envusers.transport.headers import auth_headers
+from envusers.transport.replica_names import wanted_headers
 
 LONGEST_IDLE_S = 4.0
 """An HTTP connection that has been idle for this long is replaced, because uvicorn closes it at 5 s."""
@@ -39,6 +40,7 @@ class Target:
         self.settings = settings
         self.headers = auth_headers(os.environ)
         self._headers_by_token_header: dict[str | None, dict[str, str]] = {None: self.headers}
+        self.replica_headers = wanted_headers(settings.replica_header)
         self.proxy = _proxy_for(address)
         self.tls = _tls_context(ca_pem) if address.tls else None
         self.facts: dict[str, Any] = {}

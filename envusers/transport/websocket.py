@@ -12,6 +12,7 @@ from envusers.transport.cookies import Cookies
 from envusers.transport.headers import USER_AGENT, header_lines
 from envusers.transport.messages import status_failure
 from envusers.transport.pings import Pinger
+from envusers.transport.replica_names import replicas_in_head
 from envusers.transport.target import Target
 from envusers.transport.timed_socket import TimedSocket
 
@@ -54,7 +55,7 @@ class WebSocket(ABC):
         try:
             lines = header_lines({"Host": target.address.netloc}, USER_AGENT, given) + cookies.header_line(resource)
             url = f"ws{'s' * target.address.tls}://{target.address.netloc}{resource}"
-            self.handshake(target, url, partial(self._upgrade, lines))
+            self.handshake(target, url, partial(self._upgrade, lines, target.replica_headers))
         except BaseException:
             self.socket.close()
             raise
@@ -95,10 +96,11 @@ class WebSocket(ABC):
             # If later bytes were read with the pong, the timestamp is theirs.
             self.socket.pinger.receive_pong(payload, None if self.has_unread else self._clock.arrived_at())
 
-    def _upgrade(self, our_lines: bytes, request: bytes) -> tuple[bytes, bytes]:
+    def _upgrade(self, our_lines: bytes, replica_headers: frozenset[bytes], request: bytes) -> tuple[bytes, bytes]:
         """Send a library's handshake, with our header lines in place of its Host line."""
         self.socket.send(_HOST_LINE.sub(lambda _: our_lines, request, 1))
         status, head, rest = self.socket.read_head()
+        self._clock.replicas = replicas_in_head(head, replica_headers, status) or self._clock.replicas
         if status != 101:
             raise status_failure(status, rest or head.partition(b"\r\n")[0], otherwise="connect")
         return head, rest

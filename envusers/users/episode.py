@@ -60,6 +60,8 @@ class RunningEpisode(Episode):
         self.run = run
         self.grant = grant
         self._host = host
+        self.replica: str | None = None
+        """The replica that answered its latest call, if a reply named it."""
         self.plan = plan
         self.index, self.turn, self.turns, self.reset_data = grant.index, 0, plan.turns, plan.reset_data
         self.reward = self.outcome = None
@@ -159,6 +161,8 @@ class RunningEpisode(Episode):
             "slowest": self._slowest,
             "failure": self._failure_record,
         }
+        if self.replica is not None:
+            record["replica"] = self.replica
         if self.outcome == "aborted":
             record["think_planned_s"] = self._look_ahead_s(wait_time)
         if self._thinks_s is not None:

@@ -37,6 +37,7 @@ class Session:
     __slots__ = (
         "_busy",
         "_closed",
+        "_counted_on",
         "_host",
         "_pinger",
         "_report",
@@ -63,6 +64,7 @@ class Session:
         self.server = server
         self.client = client
         self.clock = client.call_clock
+        self.clock.replicas = ()
         self.episodes: Sequence[RunningEpisode] = ()
         """The episodes that the next call or wait belongs to."""
         self.on_call: Callable[[RunningEpisode, Call], None] | None = None
@@ -83,7 +85,8 @@ class Session:
         """Count the session as open. A full server still completes the handshake, so this waits for a good reply."""
         if not self.admitted:
             self.admitted = True
-            self.run.post("sessions", 1)
+            self._counted_on = self._host, *(self.clock.replicas[-1:] or [None])
+            self.run.post("sessions", 1, *self._counted_on)
 
     def call(
         self, op: str, tool: str | None, method: Callable[..., Any], *arguments: Any, limit: str | None = None
@@ -212,7 +215,8 @@ class Session:
         clock = self.clock
         latency_ms, delay_ms = timing
         self.latency_ms = latency_ms
-        calls = self.run.recorder.calls[op, tool, self._host]
+        replica = self._take_replica() if clock.replicas else None
+        calls = self.run.recorder.calls[op, tool, self._host, replica]
         calls.latencies_ms.append(latency_ms)
         calls.delays_ms.append(delay_ms)
         calls.sizes.append(clock.received)
@@ -235,12 +239,21 @@ class Session:
             episode.add_call(op, tool, latency_ms)
         self._report(op, latency_ms, clock.received, result, failure)
 
+    def _take_replica(self) -> str:
+        replicas = self.clock.replicas
+        if len(replicas) > 1:
+            self.run.recorder.passed_over += replicas[:-1]
+            self.clock.replicas = replicas[-1:]
+        for episode in self.episodes:
+            episode.replica = replicas[-1]
+        return replicas[-1]
+
     def _give_up(self, op: str, tool: str | None) -> None:
         """Count a call as unanswered. Its latency is unknown, so it stays out of the percentiles."""
         self.connection_usable = self.connection_usable and self.client.keeps_deadline
         if self.clock.sent:
             recorder = self.run.recorder
-            recorder.calls[op, tool, self._host].unanswered += 1
+            recorder.calls[op, tool, self._host, None].unanswered += 1
             self.clock.stamp_ns = 0
             waited_s = self.clock.end()[0] / 1000
             recorder.longest_unanswered_s[op] = max(waited_s, recorder.longest_unanswered_s.get(op, 0.0))
@@ -326,7 +339,7 @@ class Session:
         """Stop counting the session before the server frees its slot, so that our peak is never too high."""
         if self.admitted:
             self.admitted = False
-            self.run.post("sessions", -1)
+            self.run.post("sessions", -1, *self._counted_on)
 
 
 def _ping_until_stopped(session: Session, keep_alive: KeepAlive, fail: Callable[[EnvFailure, str], None]) -> None:

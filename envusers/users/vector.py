@@ -150,7 +150,7 @@ class VectorRunner(EpisodeRunner):
             session.connect()
         env.call("reset", env.client.reset_batch, {env_id: e.reset_data for env_id, e in new.items()}, new)
         self._started.update(new.values())
-        run.post("sessions", len(new))
+        run.post("sessions", len(new), self.user.host, None)
         for episode in new.values():
             run.post("release", episode.index)
         for episode in new.values():
@@ -179,7 +179,7 @@ class VectorRunner(EpisodeRunner):
                 continue
             if episode in self._started:
                 self._started.remove(episode)
-                self.run.post("sessions", -1)
+                self.run.post("sessions", -1, self.user.host, None)
                 self.user.episode = self.episode = episode
                 self.call_end_hook(episode)
             del self.env.episodes[env_id], self.inbox.grants[episode.index]

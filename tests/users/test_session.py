@@ -75,7 +75,7 @@ class Rig:
         return self.session.call(op, None, method, *arguments)
 
     def calls(self, op="tool_call"):
-        return self.run.recorder.calls[op, None, "h"]
+        return self.run.recorder.calls[op, None, "h", None]
 
     def rulings(self):
         return [(row["evidence"], row["words"]) for row in self.run.recorder.errors.summarise()]
@@ -148,7 +148,7 @@ def test_a_session_is_counted_as_open_exactly_once(rig):
     rig.session.admit()
     rig.session.release("rst")
     rig.session.release("rst")
-    assert (rig.posted, rig.client.did[0]) == ([("sessions", 1), ("sessions", -1)], "rst")
+    assert (rig.posted, rig.client.did[0]) == ([("sessions", 1, "h", None), ("sessions", -1, "h", None)], "rst")
 
 
 LOCKED = {"success": False, "error": "database is locked"}

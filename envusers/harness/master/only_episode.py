@@ -19,6 +19,7 @@ _LONGEST_COMMAND = 1000
 _WITHOUT_EFFECT = {
     *("shape", "rl_steps", "train_time", "hold", "keep", "abort_style", "episodes", "arrival_rate"),
     *("stop_after_turns", "linger", "reset_concurrency", "threshold", "strict", "waive", "max_lag_ms", "gpus"),
+    *("server_metrics", "prometheus", "prometheus_selector", "replica_header"),
     *("server_pid", "monitor_url", "stacks", "out", "metrics_port", "web_allow_host", "seed", "only_episode"),
 }
 """The options that the command leaves out, because they do not change what a single episode sends."""

@@ -47,6 +47,7 @@ class RunResults:
         )
         self.measured.replay = ReplayTotals() if setup.replay else None
         self.measured.official_clients = setup.official_clients()
+        self.measured.replicas = setup.replica_totals()
         self.description = setup.describe(run_time_s)
         self._ended: list[EpisodeRecord] = []
         self._failed: list[EpisodeRecord] = []
@@ -66,7 +67,7 @@ class RunResults:
         self._noted: set[str] = set()
         self._usage = Usage()
         self._checkpoint_due = 0.0
-        self.watch = ServerWatch(setup, self.measured.server)
+        self.watch = ServerWatch(setup, self.measured.server, self.measured.replicas)
         try:
             self.directory = RunDirectory(setup.settings.out, setup.name, dict(self.description), numbered=numbered)
         except BaseException:
@@ -87,17 +88,21 @@ class RunResults:
 
     def add_report(self, worker: WorkerHealth, report: dict[str, Any]) -> None:
         measured = self.measured
-        for op, tool, host, dumped in report["calls"]:
+        for op, tool, host, replica, dumped in report["calls"]:
             calls = CallTally.load(dumped)
             measured.tally.add_calls(op, tool, host, calls)
             self._interval.add_calls(op, tool, host, calls)
+            measured.replicas.add_calls(host, replica, op, calls)
+        for replica in report["passed_over"]:
+            measured.replicas.add_passed_over(replica, self.now_s())
         for name, values in report["measures"].items():
             measured.tally.add_measure(name, Histogram.load(values))
         for op, waited_s in report["longest_unanswered_s"].items():
             measured.longest_unanswered_s[op] = max(waited_s, measured.longest_unanswered_s.get(op, 0.0))
         measured.notes += [note for topic, note in report["notes"].items() if topic not in self._noted]
         self._noted.update(report["notes"])
-        for host, op, ago_s in report["answered_ago_s"]:
+        for host, replica, op, ago_s in report["answered_ago_s"]:
+            measured.replicas.add_answer(host, replica, op, self.now_s() - ago_s)
             self._answered_s[host, op] = max(self.now_s() - ago_s, self._answered_s.get((host, op), 0.0))
         measured.errors.merge(report["errors"])
         for sighting in report["sightings"]:
@@ -163,6 +168,7 @@ class RunResults:
     def count_episodes(self) -> None:
         ended, self._ended = self._ended, []
         self.measured.totals.add(ended)
+        self.measured.replicas.add_episodes(ended)
         if self.measured.replay is not None:
             self.measured.replay.add(ended)
         self.directory.append(files.EPISODES, ended)

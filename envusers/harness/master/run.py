@@ -86,6 +86,7 @@ class Run:
                 case "sessions":
                     state.sessions += event[1]
                     self._sessions += event[1]
+                    measured.replicas.count_sessions(event[2], event[3], event[1])
                     if self._sessions > measured.sessions_peak:
                         measured.sessions_peak = self._sessions
                 case "release":

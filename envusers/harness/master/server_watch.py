@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,8 +11,10 @@ import gevent
 from gevent.event import Event
 from gevent.pool import Group
 
+from envusers.analysis.replicas import ReplicaTotals
 from envusers.analysis.server import ServerTotals
 from envusers.analysis.stacks import Stacks
+from envusers.core.server_figures import ReplicaSample
 from envusers.harness.master.setup import Setup
 from envusers.protocols.registry import protocol_of
 from envusers.servers.forked import ForkedSampler, pause_s
@@ -25,6 +28,7 @@ _POLL_INTERVAL_S = 1.0
 _TIMEOUT_S = 5.0
 _COUNT_WAIT_S = 0.2
 _OWN_COUNTS = ("sessions", "queue_depth")
+_MISSES_OF_A_LOSS = 2
 _LOCAL = "this machine"
 
 
@@ -34,18 +38,27 @@ class ServerWatch:
     Raises SetupError for a wrong pid or source.
     """
 
-    def __init__(self, setup: Setup, totals: ServerTotals) -> None:
+    def __init__(self, setup: Setup, totals: ServerTotals, replicas: ReplicaTotals) -> None:
         self.figures: dict[str, Any] = {}
         """The latest value of each figure."""
         self.stacks = Stacks()
-        self._totals = totals
+        self._totals, self._replicas = totals, replicas
         self._greenlets, self._stack_greenlets = Group(), Group()
         self._closing = Event()
         self._agents = setup.settings.monitor_url
-        sources = Sources(setup.settings, setup.all_targets(), [p for each in setup.all_servers() for p in each.pids])
+        owned = [pid for server in setup.all_servers() for pid in server.pids]
+        sources = Sources(setup.settings, setup.all_targets(), owned, setup.ca_pem)
+        self._sources, self._began_s = sources, time.monotonic()
+        if setup.settings.server_metrics:
+            totals.notes["pss"] = "The figures of --server-metrics leave out the replicas' child processes."
         if sources.unseen:
             totals.notes["unseen"] = "Server memory is not measured for {}, because {}.".format(*sources.unseen)
-        self._trees = dict(sources.first)
+        self._trees: dict[str, TreeSample] = {}
+        self._known: dict[str, list[str]] = {}
+        self._scraped = False
+        self._misses: Counter[str] = Counter()
+        for name, sample in sources.first.items():
+            self._keep(name, sample)
         self._fork: ForkedSampler | None = None
         self._followers = [
             self._greenlets.spawn(self._follow, option, read, _POLL_INTERVAL_S)
@@ -60,6 +73,7 @@ class ServerWatch:
             )
         self._count_wanted, self._counted = Event(), Event()
         self._counter = self._greenlets.spawn(self._follow_own_counts, _count_readers(setup))
+        self._greenlets.spawn(lambda: replicas.addresses.update(sources.addresses()))
         self._update_tree()
         if setup.settings.stacks:
             self._start_stacks(bool(sources.local and sources.local.replicas))
@@ -74,17 +88,32 @@ class ServerWatch:
         wait_s, last = interval_s, False
         while not last:
             last, began_s = self._closing.wait(wait_s), time.monotonic()
-            self._poll(name, read, fresh=last)
+            self._poll(name, read, fresh=last and not self._sources.finds_all)
             cpu_s = self._fork.cpu_s if self._fork and name == _LOCAL else 0
             wait_s = pause_s(interval_s, time.monotonic() - began_s, cpu_s)
 
     def _poll(self, name: str, read: Source, *, fresh: bool = False) -> None:
         try:
-            self._trees[name] = read(fresh)
+            self._keep(name, read(fresh))
         except MonitorError as error:
             self._trees[name] = TreeSample()
             self._totals.notes.setdefault(name, f"Some samples from {name} are missing: {error}.")
+            self._misses[name] += 1
+            # A Prometheus server that does not answer says nothing about the replicas.
+            if self._misses[name] >= _MISSES_OF_A_LOSS and not name.startswith(("--prometheus", _LOCAL)):
+                down = [ReplicaSample(each, None, None) for each in self._known[name]]
+                self._replicas.add_samples(down, f"{name} stopped answering")
         self._update_tree()
+
+    def _keep(self, name: str, sample: TreeSample) -> None:
+        self._known[name], self._misses[name] = [each.name for each in sample.replicas], 0
+        if sample.age_s > time.monotonic() - self._began_s:
+            # Figures from before the run are not its figures.
+            sample = TreeSample(replicas=tuple(each._replace(memory_bytes=None) for each in sample.replicas))
+        else:
+            self._scraped |= bool(sample.age_s)
+        self._trees[name] = sample
+        self._replicas.add_samples(sample.replicas)
 
     def _update_tree(self) -> None:
         sample = combine(self._trees.values())
@@ -161,6 +190,10 @@ class ServerWatch:
         self._closing.set()
         try:
             gevent.joinall(self._followers, 2 * _POLL_INTERVAL_S)
+            if self._sources.finds_all:
+                so = "a shorter peak may be missing" if self._scraped else "this run has none: make it longer"
+                every = f"{self._sources.interval_s:.3g} s"
+                self._totals.notes["scrape"] = f"Prometheus gets the server's figures every {every}, so {so}."
             self._greenlets.kill()
             self._stack_greenlets.join(_TIMEOUT_S)
         finally:
@@ -177,6 +210,8 @@ def _record_through_agent(url: str) -> tuple[Stacks, float]:
 
 def _count_readers(setup: Setup) -> list[Callable[[], dict[str, object]]]:
     """Return, for each server, a function that asks it for its own counts."""
+    if (setup.settings.replicas or 0) > len(setup.all_targets()):
+        return []  # Behind a load balancer, the counts would be those of just one replica.
     readers = {
         target.name: partial(protocol_of(user_class.client_class).server_figures, target, _TIMEOUT_S)
         for user_class in setup.user_classes
@@ -188,4 +223,4 @@ def _count_readers(setup: Setup) -> list[Callable[[], dict[str, object]]]:
 def _total(counts: Sequence[object]) -> int | None:
     """Return None unless every server gave a plausible count."""
     valid = [count for count in counts if type(count) is int and 0 <= count < 2**40]
-    return sum(valid) if len(valid) == len(counts) else None
+    return sum(valid) if valid and len(valid) == len(counts) else None

@@ -12,6 +12,7 @@ from typing import Any
 
 import orjson
 
+from envusers.analysis.replicas import ReplicaTotals
 from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.errors import SetupError
 from envusers.core.official_client import OfficialClient, as_official
@@ -156,6 +157,16 @@ class Setup:
     @property
     def has_bundled_server(self) -> bool:
         return any(server.is_bundled for server in self.servers.values())
+
+    def replica_totals(self) -> ReplicaTotals:
+        targets = self.all_targets() if not self.settings.replica_header else []
+        hosts = {target.name: target.address.netloc + target.address.path.removesuffix("/mcp") for target in targets}
+        return ReplicaTotals(
+            self.settings.replicas,
+            self.users * self.episodes_per_user,
+            hosts if len(hosts) > 1 else {},
+            several_servers=len(self.all_servers()) > 1,
+        )
 
     def keep_server_logs(self, directory: Path) -> None:
         logs = 0

@@ -1,7 +1,7 @@
 """Exports a run's results as Prometheus metrics. `docs/prometheus.md` lists them."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import accumulate
 from typing import Any, Literal, cast
@@ -37,6 +37,13 @@ _STEP_GAUGES = {
     "ideal_s": ("ideal", "What the last whole RL step would take against an instant env."),
     "env_cost_s": ("env_cost", "What the env added to the last whole RL step."),
 }
+_REPLICA_FIGURES: dict[str, tuple[type[CounterMetricFamily | GaugeMetricFamily], str, float, str]] = {
+    "episodes": (CounterMetricFamily, "episodes", 1, "Episodes ended, by replica."),
+    "failed": (CounterMetricFamily, "episode_failures", 1, "Failed episodes, by replica."),
+    "sessions_peak": (GaugeMetricFamily, "sessions_peak", 1, "The most sessions that a replica has held at once."),
+    "turn_p50_ms": (GaugeMetricFamily, "turn_median_seconds", 0.001, "The median turn of a replica so far."),
+    "memory_bytes": (GaugeMetricFamily, "memory_peak_bytes", 1, "The most memory that a replica has used."),
+}
 
 
 class Exporter(Collector):
@@ -61,6 +68,7 @@ class Exporter(Collector):
         yield GaugeMetricFamily("envusers_running", "1 while a run is under way.", running)
         if results is not None:
             families = (*_run(results), *_episodes(results), *_calls(results), *_steps(results), *_generator(results))
+            families += tuple(_replicas(results))
             yield from (family for family in families if family.samples)
             if running and results.rows:
                 yield from _gauges(cast(TimeRow, results.rows[-1]))
@@ -129,6 +137,13 @@ def _calls_by(label: str, tallies: Mapping[str, CallTally]) -> Iterator[Metric]:
     yield _by(label, failed, CounterMetricFamily, f"{label}_failures", f"Failed calls by {label}.")
     errors = {name: calls.agent_errors for name, calls in tallies.items()}
     yield _by(label, errors, CounterMetricFamily, f"{label}_agent_errors", f"Agent errors by {label}.")
+
+
+def _replicas(results: RunResults) -> Iterator[Metric]:
+    rows: Sequence[Mapping[str, Any]] = results.measured.replicas.rows()
+    for key, (kind, name, scale, text) in _REPLICA_FIGURES.items():
+        values = {row["name"]: row[key] * scale for row in rows if row[key] is not None}
+        yield _by("replica", values, kind, f"replica_{name}", text)
 
 
 def _steps(results: RunResults) -> Iterator[Metric]:

@@ -13,8 +13,8 @@ from envusers.core.tally import CallTally, bounded
 
 _LAG_INTERVAL_S = 0.02
 
-CallKey = tuple[str, str | None, str]
-"""The operation, the tool and the host."""
+CallKey = tuple[str, str | None, str, str | None]
+"""The operation, the tool, the host and the replica that the reply named."""
 
 
 class Calls:
@@ -93,6 +93,8 @@ class Recorder:
         """The tools that servers have listed since the last report."""
         self.tools_left_out: set[str] = set()
         """The tools that generated calls leave out, because they may do harm."""
+        self.passed_over: list[str] = []
+        """A replica's name for each time that a load balancer has given up on it and tried another."""
         self._measures: dict[str, list[float]] = {}
         self._lags_ms: list[float] = []
         self._usage = Usage()
@@ -132,6 +134,7 @@ class Recorder:
         sightings, self.sightings = self.sightings, Sightings()
         measures, self._measures = self._measures, {}
         tool_names, self.tool_names = self.tool_names, set()
+        passed_over, self.passed_over = self.passed_over, []
         lags_ms, self._lags_ms = self._lags_ms, []
         turns, planned, self.turns, self.turns_planned = self.turns, self.turns_planned, 0, 0
         now = time.monotonic()
@@ -139,10 +142,11 @@ class Recorder:
             "calls": [(*key, values.tally().dump()) for key, values in calls.items()],
             "measures": {name: Histogram(values).dump() for name, values in measures.items()},
             "answered_ago_s": [
-                (host, op, time.monotonic() - values.answered_at)
-                for (op, _, host), values in calls.items()
+                (host, replica, op, time.monotonic() - values.answered_at)
+                for (op, _, host, replica), values in calls.items()
                 if values.answered_at
             ],
+            "passed_over": passed_over,
             "errors": errors.dump(),
             "sightings": sightings.dump(),
             "turns": turns,

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import status_in
 from envusers.core.official_client import OfficialClient
-from envusers.core.text import one_line
+from envusers.core.text import as_label, one_line
 from envusers.protocols import jsonrpc
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits, with_lasting_sessions
@@ -80,6 +80,9 @@ class OpenEnvClient(Client):
             raise refusal(answer)
         reply = read_reset(answer)
         self.has_done_tool = reply.observation.get("reward_type") == "reset_ok"
+        # OpenEnv's benchmark env says which process it runs in.
+        if (host := reply.observation.get("host_url")) and "pid" in reply.observation and not self.call_clock.replicas:
+            self.call_clock.replicas = (as_label(f"{host} pid {reply.observation['pid']}"),)
         return reply
 
     def list_tools(self) -> list[Tool] | None:
