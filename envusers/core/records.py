@@ -6,6 +6,9 @@ from typing import Any, Literal, NotRequired, TypedDict, get_args
 from envusers.core.errors import FailureKind
 
 OPERATIONS = ("connect", "reset", "list_tools", "tool_call", "step", "state", "verify", "done", "close", "ping")
+EXPECTED_REWARD = "expected_reward"
+"""For a Python env, this column of --reset-data is compared with the reward, as a logged reward is."""
+
 TURN_OPERATIONS = ("tool_call", "step")
 
 

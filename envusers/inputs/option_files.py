@@ -7,10 +7,12 @@ from typing import Any
 
 from envusers.core.errors import SetupError
 from envusers.core.options import flag
+from envusers.core.records import EXPECTED_REWARD
 from envusers.core.settings import Settings
 from envusers.inputs.datafiles import read_rows, read_think_times
 from envusers.inputs.rollouts.options import RolloutOptions
 from envusers.inputs.rollouts.store import RolloutStore
+from envusers.inputs.rollouts.values import as_number
 from envusers.workload.plans import Inputs
 from envusers.workload.think import parse_think
 
@@ -40,6 +42,8 @@ def read_files(settings: Settings, pause: Callable[[], object] | None = None) ->
         else None
         for name in notes
     )
+    if settings.env and reset_rows:
+        _number_expected_rewards(reset_rows)
     inputs = Inputs(reset_rows, action_rows, read_think_times(think_file) if think_file else None)
     try:
         ca_pem = Path(settings.ca_file).expanduser().read_text("ascii", "ignore") if settings.ca_file else None
@@ -50,6 +54,15 @@ def read_files(settings: Settings, pause: Callable[[], object] | None = None) ->
     if ca_pem is not None and "BEGIN" not in ca_pem:
         raise SetupError(f"--ca-file {settings.ca_file!r} holds no certificate: give a PEM file")
     return Files(inputs, ca_pem, settings, notes, rollouts)
+
+
+def _number_expected_rewards(rows: list[dict[str, Any]]) -> None:
+    """Replace each row's expected reward with that reward and the row's number, which a mismatch must name."""
+    for number, row in enumerate(rows, 1):
+        if (given := row.pop(EXPECTED_REWARD, None)) not in (None, ""):
+            if (reward := as_number(given)) is None:
+                raise SetupError(f"--reset-data: the {EXPECTED_REWARD} of row {number} must be a number")
+            row[EXPECTED_REWARD] = [reward, number]
 
 
 def inputs_for(settings: Settings, files: Files) -> Inputs:

@@ -6,6 +6,7 @@ from urllib.parse import parse_qs
 
 from envusers.core.errors import EnvFailure, Mark, SetupError
 from envusers.core.failures import known_failure
+from envusers.core.records import EXPECTED_REWARD
 from envusers.core.text import one_line
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits
@@ -16,8 +17,6 @@ from envusers.transport.messages import decode, encode, too_large
 from envusers.transport.target import Target
 from envusers.transport.timed_socket import TimedSocket
 from envusers.workload.tools import Tool
-
-EXPECTED_REWARD = "expected_reward"
 
 _GRACE_S = 2.0
 """The host keeps a call's deadline itself, so that it can say where the call is stuck. We wait this much longer."""

@@ -1,7 +1,9 @@
 """The user of a Python env, which also seeds its episodes and records what the host has measured."""
 
 from envusers.analysis.python_env import SPLIT_OPERATIONS
+from envusers.core.records import EXPECTED_REWARD
 from envusers.harness.worker.run import EpisodeGrant
+from envusers.inputs.rollouts.values import as_number
 from envusers.protocols.python_env import PythonEnvClient
 from envusers.users.base import EnvUser
 from envusers.users.episode import RunningEpisode
@@ -42,6 +44,23 @@ class _PythonEnvHooks(EpisodeHooks):
         sightings, client.sightings = client.sightings, None
         for code, place, lost_s in sightings or ():
             recorder.sightings.add(code, episode.run.quote(place, ()), 1, lost_s)
+
+    def after_episode(self, episode: RunningEpisode) -> None:
+        """Have a row's expected reward compared as a logged one is."""
+        if (expected := episode.reset_data.get(EXPECTED_REWARD)) is None or episode.grant.logged is not None:
+            return
+        # A row that came from a locustfile or the web form has no number.
+        reward, row = expected if isinstance(expected, list | tuple) else (as_number(expected), 1)
+        episode.replay = {
+            "file": "--reset-data",
+            "line": row,
+            "position": row - 1,
+            "group": episode.index,
+            "group_size": 1,
+            "logged_reward": reward,
+            "reward": episode.reward,
+            "departure": None,
+        }
 
 
 install(_PythonEnvHooks.if_needed)

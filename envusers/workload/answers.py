@@ -48,6 +48,8 @@ def answer_for(task: Mapping[str, Any], observation: Mapping[str, Any], rng: ran
     elif known is None and (fence := _CODE_FENCE.search(prompt)):
         language = (fence[1] or fence[2]).lower()
         text = f"```{language}\n{_PROGRAMS.get(language, '{}').format(text)}\n```"
+    elif "####" in prompt:
+        text = text if "####" in text else f"#### {text}"
     elif "Answer:" in prompt:
         text = f"Answer: {text}"
     return Answer(text, known is None)

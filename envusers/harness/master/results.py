@@ -45,7 +45,7 @@ class RunResults:
             setup.episode_command,
             master=WorkerHealth(-1) if distributed else None,
         )
-        self.measured.replay = ReplayTotals() if setup.replay else None
+        self.measured.replay = ReplayTotals() if setup.replay or setup.has_expected_rewards else None
         self.measured.official_clients = setup.official_clients()
         self.measured.replicas = setup.replica_totals()
         self.description = setup.describe(run_time_s)

@@ -17,6 +17,7 @@ from envusers.analysis.thresholds import parse_thresholds
 from envusers.core.errors import SetupError
 from envusers.core.official_client import OfficialClient, as_official
 from envusers.core.options import split_list
+from envusers.core.records import EXPECTED_REWARD
 from envusers.core.results import FORMAT, RunDescription
 from envusers.core.secrets import as_stored
 from envusers.core.settings import Settings
@@ -180,6 +181,11 @@ class Setup:
     def all_targets(self) -> list[Target]:
         """Return one target for each server."""
         return list({target.name: target for targets in self.targets.values() for target in targets}.values())
+
+    @property
+    def has_expected_rewards(self) -> bool:
+        rows = (row for template in self.templates for row in template.reset_rows)
+        return bool(self.settings.env) and any(EXPECTED_REWARD in row for row in rows)
 
     @property
     def sends_episode_data(self) -> bool:
