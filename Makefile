@@ -58,6 +58,9 @@ PACKAGES_fastmcp3 = fastmcp==3.4.18
 PACKAGES_fastmcp4 = 'fastmcp[tasks]==4.2.8'
 PACKAGES_ors = ors-sdk==0.1.0
 PACKAGES_openreward = openreward==0.1.167
+PACKAGES_games = gymnasium==1.4.0 gem-llm==0.1.0 textarena==0.7.4 skyrl-gym==0.4.0
+PACKAGES_verifiers3 = verifiers==0.3.1
+PACKAGES_verifiers4 = verifiers==0.4.0
 PACKAGES_nemo-gym = nemo-gym==0.7.0
 # The client of swe-rex imports aiohttp without declaring it.
 PACKAGES_swe-rex = swe-rex==1.4.0 aiohttp

@@ -1,6 +1,7 @@
 """The envs of the scorecard."""
 
 from scorecard.case import Case
+from scorecard.python_cases import PYTHON_CASES
 
 NEMO_GYM = {
     "Only verifies": """
@@ -104,4 +105,5 @@ CASES = [
         "swe-rex",
         ("{bin}/swerex-remote", "--host", "127.0.0.1", "--port", "{port}", "--auth-token", "scorecard"),
     ),
+    *PYTHON_CASES,
 ]

@@ -49,6 +49,12 @@ def adapter_for_version(name: str, kwargs: dict[str, Any]) -> Adapter:
         [*filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]), "127.0.0.1", *HOSTED]
     )
     os.environ[_KEY_VARIABLE] = "scripted"
+    folder = os.getcwd()
+    if name.endswith(".py"):
+        folder, name = os.path.split(os.path.abspath(name).removesuffix(".py"))
+    # Tool servers are processes of their own, which import the env too.
+    sys.path.insert(0, folder)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
     import_module("verifiers")
     try:
         module = import_module(name.rpartition("/")[2].partition("@")[0].replace("-", "_"))
