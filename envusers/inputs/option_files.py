@@ -12,7 +12,7 @@ from envusers.core.settings import Settings
 from envusers.inputs.datafiles import read_rows, read_think_times
 from envusers.inputs.rollouts.options import RolloutOptions
 from envusers.inputs.rollouts.store import RolloutStore
-from envusers.inputs.rollouts.values import as_number
+from envusers.inputs.values import as_number
 from envusers.workload.plans import Inputs
 from envusers.workload.think import parse_think
 
