@@ -320,6 +320,10 @@ class Context:
             raise CutShort(f"{part.directory} could not be made ({error.strerror})") from None
         return part
 
+    @property
+    def is_part(self) -> bool:
+        return self.directory != self.whole.directory
+
     def say(self, line: str) -> None:
         """Show a line of progress."""
         self._say(textwrap.indent(self.without_secrets(line), self._prefix))

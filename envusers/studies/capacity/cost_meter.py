@@ -3,12 +3,12 @@
 import time
 from typing import Any
 
-from envusers.launch.child import ChildRun
-from envusers.runs.directory import TIMESERIES
-from envusers.runs.load import read_lines
+from envusers.core.results import Summary
+from envusers.launch.handle import PlayedRun
+from envusers.servers.sample import TreeSample
+from envusers.servers.server import Server
 from envusers.studies.capacity.cost import CostReadings, CpuUse, OpenSessions
 from envusers.studies.capacity.limit import episodes_reset
-from envusers.studies.server_reader import ServerReader
 
 _IDLE_S = 0.6
 _IDLE_READINGS = 3
@@ -17,19 +17,22 @@ _ONE_CORE_PERCENT = 130
 
 
 class CostMeter:
-    def __init__(self, server: ServerReader, readings: CostReadings) -> None:
+    def __init__(self, server: Server, readings: CostReadings) -> None:
         self._server, self._readings = server, readings
-        readings.at_rest = server.tree(fresh=True)
-        readings.unseen_because = "" if readings.at_rest.memory_bytes else server.remedy
+        readings.at_rest = self._sample()
+        readings.unseen_because = "" if readings.at_rest.memory_bytes else server.unwatched
         self._began: tuple[float | None, float] = (None, 0.0)
         self._most_opened = 0
 
-    def start_cpu(self) -> None:
-        self._began = (self._server.tree(fresh=True).cpu_s, time.monotonic())
+    def _sample(self) -> TreeSample:
+        return self._server.sample(fresh=True) or TreeSample()
 
-    def cpu_since_start(self, summary: dict[str, Any] | None = None) -> CpuUse | None:
+    def start_cpu(self) -> None:
+        self._began = (self._sample().cpu_s, time.monotonic())
+
+    def cpu_since_start(self, summary: Summary | None = None) -> CpuUse | None:
         """`summary` is that of the run that was played meanwhile, if one was."""
-        (before_s, began), after_s = self._began, self._server.tree(fresh=True).cpu_s
+        (before_s, began), after_s = self._began, self._sample().cpu_s
         if before_s is None or after_s is None or after_s < before_s:
             return None
         if summary is None:
@@ -57,30 +60,30 @@ class CostMeter:
         """Whether this is the most sessions so far. A server may keep the memory of a larger run, and reuse it."""
         return not self._readings.unseen_because and sessions > self._most_opened
 
-    def add_memory(self, *runs: ChildRun) -> None:
+    def add_memory(self, *runs: PlayedRun) -> None:
         """Add the highest reading of runs that each had the same sessions open together."""
-        summaries = [run.summary for run in runs if run.summary is not None]
+        summaries = [run.summary for run in runs]
         sessions, points = summaries[0]["sessions"]["peak"], self._readings.open_sessions
         # A session that failed may have gone before the others opened, or left work queued.
         only_refusals = all(each["episodes"]["failed"] == each["failures"]["capacity"] for each in summaries)
         if only_refusals and not any(run.stopped for run in runs) and self.is_new_size(sessions):
             if not points:
-                for row in read_lines(runs[0].directory, TIMESERIES)[:1]:
+                for row in runs[0].rows[:1]:
                     points += _point(0, *map(row["server"].get, ("pss_bytes", "rss_bytes", "descriptors_used_ratio")))
             keys = ("pss_peak_bytes", "rss_peak_bytes", "descriptors_used_peak_ratio")
             if points:
                 points += _point(sessions, *(max(each["server"][key] or 0 for each in summaries) for key in keys))
         self._most_opened = max(self._most_opened, sessions)
 
-    def add_cores(self, run: ChildRun) -> None:
+    def add_cores(self, run: PlayedRun) -> None:
         """Work out how many cores the server would use if its busiest process filled one, which is Python's limit."""
-        samples = [row["server"] for row in read_lines(run.directory, TIMESERIES) if row["server"].get("cpu_percent")]
+        samples = [row["server"] for row in run.rows if row["server"].get("cpu_percent")]
         busiest = [sample["busiest_cpu_percent"] or 0 for sample in samples]
         if max(busiest, default=0) > _ONE_CORE_PERCENT:
             self._readings.most_cores = None
         elif any(busiest):
             self._readings.most_cores = max(1.0, sum(sample["cpu_percent"] for sample in samples) / sum(busiest))
-        elif run.summary and run.summary["server"]["children_peak"] == 0 and self._readings.at_rest.processes:
+        elif run.summary["server"]["children_peak"] == 0 and self._readings.at_rest.processes:
             self._readings.most_cores = self._readings.at_rest.processes
 
 

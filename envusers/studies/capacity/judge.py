@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, TypedDict
 
 from envusers.analysis.stacks import HotLine, describe_line
 from envusers.core.errors import Verdict
+from envusers.core.findings import Finding, finding
 from envusers.core.text import counted, size
-from envusers.studies.base import Findings
+from envusers.studies.base import Conclusion
 from envusers.studies.capacity.cost import SessionCost, describe_cost, session_cost
 from envusers.studies.capacity.drive import CapacityData
 from envusers.studies.capacity.limit import Limit, ResetRate, describe_saturation, diagnose, timeout_advice
@@ -49,7 +50,7 @@ class _Cause(NamedTuple):
     verdict: Verdict = "info"
 
 
-def judge(options: CapacityOptions, data: CapacityData) -> Findings:
+def judge(options: CapacityOptions, data: CapacityData) -> Conclusion:
     limit, evidence, verdict = _cause(options, data)
     ends = bracket(data.trials)
     best = ends.low
@@ -94,7 +95,26 @@ def judge(options: CapacityOptions, data: CapacityData) -> Findings:
         once = "" if result["confirmed"] else " One trial showed that, and no second one confirmed it."
         answer = [f"The server holds {headline.lower()}, with {data.pass_rule}.{once}", *evidence]
         answer += _advice(result, data, data.workloads[best])
-    return Findings(verdict, headline, [*answer, *notes], evidence, result, warnings)
+    findings = [finding(code, message) for code, message in warnings.items()]
+    if verdict == "fail" and not data.server_lost:
+        findings.append(finding("no_session_held", " ".join(evidence)))
+    elif verdict == "invalid" and not data.cut_short:
+        findings.append(finding("limit_unknown", " ".join(evidence)))
+    elif held and not at_least and not data.server_lost:
+        findings += _shortfall(result, data, evidence)
+    return Conclusion(headline, [*answer, *notes], findings, result, good="info", is_complete=verdict != "invalid")
+
+
+def _shortfall(result: CapacityResult, data: CapacityData, evidence: list[str]) -> Iterator[Finding]:
+    held, limit, needed = result["max_sessions"] or 0, result["limit"], data.must_hold or result["target"] or 0
+    if held >= needed:
+        return
+    high = bracket(data.trials).high
+    failed = bool(high and data.summaries[high]["episodes"]["failed"])
+    is_hard = limit in ("session_cap", "descriptors", "memory", "blocked_loop")
+    code = limit if is_hard else "episodes_failed" if failed else "slow_at_target"
+    message = f"The server holds {held:,} of the {counted(needed, 'session')}. {evidence[0]}"
+    yield finding(code, message, severity=None if data.must_hold else "note")
 
 
 def _evidence(

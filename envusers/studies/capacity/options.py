@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from envusers.core.options import REQUIRED, Size, option
-from envusers.studies.options import Number, StudyOptions, time_limit_option
+from envusers.studies.options import Number, StudyOptions, TimeLimit, time_limit_option
 
 Cores = Annotated[float, Field(ge=0.001, le=10**6)]
 
@@ -19,4 +19,4 @@ class CapacityOptions(StudyOptions):
     )
     replica_memory: Size | None = option(None, "SIZE", "The memory of one replica (the server's own limit).")
     replica_cores: Cores | None = option(None, "N", "The cores of one replica (the server's own limit).")
-    time_limit: Number | None = time_limit_option(1800)
+    time_limit: TimeLimit | None = time_limit_option(1800)

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from envusers.core.failures import GENERATOR_FAILURES
-from envusers.core.records import TURN_OPERATIONS
+from envusers.core.records import turn_operations
 
 TrialOutcome = Literal["pass", "fail", "generator", "invalid", "memory"]
 """`generator` and `invalid` say nothing about the server. `memory` means that the trial took too much memory."""
@@ -50,7 +50,7 @@ def default_thresholds(baseline: Mapping[str, Any]) -> list[str]:
 
     The margin keeps jitter from failing a fast env.
     """
-    alone = {op: baseline["ops"][op]["ms"]["p95"] for op in TURN_OPERATIONS if op in baseline["ops"]}
+    alone = {op: baseline["ops"][op]["ms"]["p95"] for op in turn_operations(baseline["ops"])}
     return [
         f"{op}.p95<{math.ceil(COLLAPSE_FACTOR * ms + COLLAPSE_MARGIN_MS)}ms"
         for op, ms in alone.items()

@@ -23,8 +23,8 @@ STUDY = Study[CapacityOptions, CapacityData](
     options=CapacityOptions,
     controlled={
         **dict.fromkeys(SHAPE_OPTIONS, "each trial is one step whose sessions are all held at once"),
-        "--users": "the search chooses it; give --max-users and --start",
-        "--hosts": "it measures one server; --target gives the replicas needed",
+        "users": "the search chooses it; give --max-users and --start",
+        "hosts": "it measures one server; --target gives the replicas needed",
     },
     most_users=lambda options: min(options.max_users, _BUNDLED_POOL_USERS),
     data=CapacityData,

@@ -11,12 +11,12 @@ from typing import Any, TypedDict
 from envusers.analysis.stacks import HotLine
 from envusers.core.errors import SetupError
 from envusers.core.options import split_list
-from envusers.core.records import TURN_OPERATIONS
+from envusers.core.records import EpisodeRecord, turn_operations
 from envusers.core.text import counted, duration
-from envusers.launch.child import ChildRun
+from envusers.launch.handle import PlayedRun, RunHandle
 from envusers.launch.limits import check_machine
-from envusers.runs.directory import EPISODES, RUN, TIMESERIES
-from envusers.runs.load import read_lines
+from envusers.launch.spec import RunSpec
+from envusers.runs.directory import RUN
 from envusers.studies.capacity.cost import CostReadings
 from envusers.studies.capacity.cost_meter import CostMeter
 from envusers.studies.capacity.limit import ResetRate, Saturation, read_saturation, reset_advice
@@ -33,8 +33,7 @@ from envusers.studies.capacity.search import (
     next_size,
     read_trial,
 )
-from envusers.studies.launcher import CutShort, Launcher
-from envusers.studies.server_reader import ServerReader
+from envusers.studies.context import Context, CutShort, is_warning
 
 TURNS = (3, 3)
 THINK_S = (0.1, 0.6)
@@ -54,7 +53,6 @@ _PROBE_TIMEOUT_S = 10
 _SAMPLE_GAP_S = 0.45
 _AGENT_SAMPLE_GAP_S = 2.0
 """Sessions that close sooner than this after the last one has opened may be missed by the samples of memory."""
-_NO_THINKING = ("--think=", "--think-min", 0, "--think-max", 0)
 
 
 class TrialRow(TypedDict):
@@ -81,7 +79,7 @@ class Workload(TypedDict):
 class TrialLog:
     """What a search has measured so far."""
 
-    baseline: dict[str, Any] = field(default_factory=dict)
+    baseline: Any = field(default_factory=dict)
     """The summary of the run of one session alone."""
     thresholds: list[str] = field(default_factory=list)
     thresholds_are_default: bool = False
@@ -111,25 +109,23 @@ class TrialLog:
 class Search:
     """Plays the runs, and writes what they show to a log. Each method but the constructor may raise CutShort."""
 
-    def __init__(self, launcher: Launcher, max_memory: float | None, log: TrialLog) -> None:
-        self._launcher, self._log = launcher, log
-        self._server = ServerReader(launcher)
-        self._options = [
-            *launcher.short_episodes(TURNS, THINK_S),
-            *launcher.arguments.unless_given("--client-timeout", CLIENT_TIMEOUT_S),
-            *launcher.arguments.unless_given("--connect-timeout", CONNECT_TIMEOUT_S),
-        ]
+    def __init__(self, context: Context, max_memory: float | None, log: TrialLog) -> None:
+        self._context, self._log = context, log
+        self._server = context.server
+        self.spec = context.short_episodes(TURNS, THINK_S, always=context.is_part).unless_given(
+            client_timeout=CLIENT_TIMEOUT_S, connect_timeout=CONNECT_TIMEOUT_S
+        )
         self._out_of_memory = False
-        self._slots_taken, log.declared_cap = self._server.slots()
-        if self._slots_taken and not launcher.protocol.batched:
+        self._slots_taken, log.declared_cap = self._server.sessions()
+        if self._slots_taken and not context.protocol.batched:
             log.notes.append(f"The server already had {counted(self._slots_taken, 'session')}, which are not counted.")
         self._meter = CostMeter(self._server, log.cost)
         self._idle_bytes, spare = log.cost.at_rest.memory_bytes, self._server.spare_bytes()
         if max_memory and self._idle_bytes is None:
-            raise SetupError(f"--max-memory needs the server's memory, but {self._server.remedy}")
+            raise SetupError(f"--max-memory needs the server's memory, but {self._server.unwatched}")
         budgets = [max_memory, None if spare is None else (self._idle_bytes or 0) + spare]
         log.budget_bytes = min((budget for budget in budgets if budget is not None), default=None)
-        log.thresholds = list(launcher.settings.threshold)
+        log.thresholds = list(context.spec.settings.threshold)
         log.thresholds_are_default = not log.thresholds
 
     def measure_baseline(self) -> Trial:
@@ -138,21 +134,15 @@ class Search:
         Raises SetupError if that cannot start.
         """
         self._meter.measure_idle()
-        episodes, enough = self._launcher.directory / "baseline" / EPISODES, time.monotonic() + _BASELINE_S
-
-        def has_enough() -> bool:
-            return time.monotonic() > enough and episodes.exists() and episodes.stat().st_size > 0
-
-        run = self._run("baseline", 1, "--rl-steps", _BASELINE_EPISODES, *_NO_THINKING, should_stop=has_enough)
-        if run.summary is None:
-            raise SetupError(run.error)
+        enough = time.monotonic() + _BASELINE_S
+        spec = self.spec.changed(users=self._context.whole_groups(1), rl_steps=_BASELINE_EPISODES).thinking(0, 0)
+        run = self._run("baseline", spec, lambda run: time.monotonic() > enough and bool(run.episodes))
         self._log.baseline = run.summary
         self._log.thresholds = self._log.thresholds or default_thresholds(run.summary)
         return self._judge(1, run)
 
     def search(self, start: int, most: int, refine_until: float = math.inf) -> None:
         """After the time `refine_until` on the monotonic clock, a rough answer ends the search."""
-        added = [f"--threshold={text}" for text in self._log.thresholds if self._log.thresholds_are_default]
         self._drain()
         self._meter.measure_idle()
         while size := next_size(
@@ -163,63 +153,64 @@ class Search:
                 return
             if len(self._log.trials) == _MOST_TRIALS:
                 raise CutShort(f"{_MOST_TRIALS} trials did not agree")
-            name = f"trial-{len(self._log.trials) + 1:02}-{size}"
-            run = self._run(
-                name,
-                size,
-                "--hold",
-                *added,
-                label=f"the trial of {counted(size, 'user')}",
-                should_stop=self._budget_watch(name),
-            )
+            if self._exceeds_this_machine(size):
+                self._record(Trial(size, "generator"), None)
+                continue
+            spec = self.spec.changed(users=size, hold=True, threshold=self._log.thresholds)
+            name, label = f"trial-{len(self._log.trials) + 1:02}-{size}", f"the trial of {counted(size, 'user')}"
+            run = self._run(name, spec, self._is_past_budget, label)
+            if run.stopped and self._context.cut_short:
+                raise CutShort(self._context.cut_short)
             self._record(trial := self._judge(size, run), run)
-            if run.summary is not None and not self._launcher.server_lost:
+            if trial.outcome == "pass":
+                self._context.findings += [{**e, "run": name} for e in run.summary["findings"] if is_warning(e)]
+            if not self._context.server_lost:
                 self._measure_cost(trial, run)
 
-    def _measure_cost(self, trial: Trial, run: ChildRun) -> None:
+    def _measure_cost(self, trial: Trial, run: PlayedRun) -> None:
         self._drain()
         if trial.outcome == "pass" and (use := self._meter.cpu_since_start(run.summary)):
             self._log.cost.trials.append(use)
             if trial.users == bracket(self._log.trials).users:
                 self._meter.add_cores(run)
-        runs, gap_s = [run], _AGENT_SAMPLE_GAP_S if self._launcher.settings.monitor_url else _SAMPLE_GAP_S
-        thinks_s = [episode.get("think_s", 0) for episode in read_lines(run.directory) if episode["outcome"] == "ok"]
+        runs, gap_s = [run], _AGENT_SAMPLE_GAP_S if self._context.spec.settings.monitor_url else _SAMPLE_GAP_S
+        thinks_s = [episode.get("think_s", 0) for episode in run.episodes if episode["outcome"] == "ok"]
         too_short = sum(think_s < gap_s for think_s in thinks_s) > 0.1 * len(thinks_s)
         if too_short and self._meter.is_new_size(trial.held) and trial.outcome != "memory":
             name, stay_s = f"memory-{trial.held}", 2 * gap_s
-            stay = ("--min-turns", 1, "--max-turns", 1, "--think=", "--think-min", stay_s, "--think-max", stay_s)
-            users = math.ceil(trial.held / self._launcher.episodes_per_user)
-            runs.append(self._run(name, users, "--hold", *stay, should_stop=self._budget_watch(name)))
+            users = math.ceil(trial.held / self._context.episodes_per_user)
+            stay = self.spec.changed(users=users, hold=True, min_turns=1, max_turns=1).thinking(stay_s, stay_s)
+            runs.append(self._run(name, stay, self._is_past_budget))
         self._meter.add_memory(*runs)
 
     def saturate(self, users: int) -> Saturation | None:
         """Keep the server as busy as it can be for a few seconds, with a cheap request timed beside the load."""
         seconds = max(_SATURATION_S, math.ceil(6 * self._slowest_alone_s()))
-        self._launcher.say(f"Looking for the cause: {counted(users, 'user')} with no think time, for {seconds} s")
+        self._context.say(f"Looking for the cause: {counted(users, 'user')} with no think time, for {seconds} s")
         alone_ms = [self._probe() for _ in range(5)]
         loaded_ms: list[float] = []
         over = threading.Event()
         threading.Thread(target=self._probe_under_load, args=(seconds, loaded_ms, over), daemon=True).start()
         try:
-            stacks = ["--stacks"] if self._server.local and not self._log.cost.unseen_because else []
-            run = self._run(SATURATION, users, "--run-time", seconds, *_NO_THINKING, *stacks)
+            spec = self.spec.changed(users=users, run_time_s=seconds).thinking(0, 0)
+            stacks = self._server.is_local and not self._log.cost.unseen_because
+            run = self._run(SATURATION, spec.changed(stacks=True) if stacks else spec)
         finally:
             over.set()
-        if run.summary is None or run.stopped:
+        if run.stopped:
             return None
         self._log.hot_lines = run.summary["server"]["hot_lines"]
         self._log.notes += filter(None, [run.summary["server"]["stacks_note"]])
-        lagged = generator_failed(run.summary, self._launcher.settings.max_lag_ms)
-        rows = read_lines(run.directory, TIMESERIES)
-        return read_saturation(self._log.baseline, run.summary, rows, (alone_ms, list(loaded_ms)), lagged)
+        lagged = generator_failed(run.summary, self._context.spec.settings.max_lag_ms)
+        return read_saturation(self._log.baseline, run.summary, run.rows, (alone_ms, list(loaded_ms)), lagged)
 
     def measure_resets(self, most: int) -> ResetRate | None:
-        users = min(most, self._launcher.settings.reset_concurrency or most)
-        self._launcher.say(f"Measuring the reset rate: episodes with no turn, {users:,} at once")
+        users = min(most, self._context.spec.settings.reset_concurrency or most)
+        self._context.say(f"Measuring the reset rate: episodes with no turn, {users:,} at once")
         seconds = max(_SATURATION_S, math.ceil(users * self._slowest_alone_s(("connect", "reset"))))
-        limits = ("--episodes", max(200, 4 * users), "--run-time", min(seconds, 2 * CLIENT_TIMEOUT_S))
-        run = self._run("resets", users, *limits, "--min-turns", 0, "--max-turns", 0)
-        if run.summary is None or run.stopped:
+        spec = self.spec.changed(users=users, episodes=max(200, 4 * users), min_turns=0, max_turns=0)
+        run = self._run("resets", spec.changed(run_time_s=min(seconds, 2 * CLIENT_TIMEOUT_S)))
+        if run.stopped:
             return None
         self._log.cost.resets = self._meter.cpu_since_start(run.summary)
         return reset_advice(self._log.baseline, run.summary, users)
@@ -231,40 +222,24 @@ class Search:
     def _run(
         self,
         name: str,
-        users: int,
-        *options: object,
+        spec: RunSpec,
+        should_stop: Callable[[RunHandle], bool] = lambda run: False,
         label: str | None = None,
-        should_stop: Callable[[], bool] = lambda: False,
-    ) -> ChildRun:
-        def must_stop() -> bool:
+    ) -> PlayedRun:
+        def watch(run: RunHandle) -> None:
             self._out_of_memory = self._server.memory_is_short()
-            return self._out_of_memory or should_stop()
+            if self._out_of_memory or should_stop(run):
+                run.stop()
 
         self._drain()
         self._out_of_memory = False
         self._meter.start_cpu()
-        return self._launcher.run(
-            name,
-            *("-u", users, *self._options, *options),
-            label=label,
-            should_stop=must_stop,
-            # The search overloads the server on purpose, so only the warnings of a trial that passed describe it.
-            keep_warnings=lambda summary: name.startswith("trial") and summary["verdict"] == "pass",
-        )
+        # The search overloads the server on purpose, so only the warnings of a trial that passed describe it.
+        return self._context.play(name, spec, watch=watch, label=label, keep=lambda found: False)
 
-    def _budget_watch(self, name: str) -> Callable[[], bool]:
-        """Tells whether a trial under way has taken the server past the budget, by the trial's own time series."""
-        directory, read_bytes = self._launcher.directory / name, 0
-
-        def is_over() -> bool:
-            nonlocal read_bytes
-            if not (directory / TIMESERIES).exists() or (size := (directory / TIMESERIES).stat().st_size) == read_bytes:
-                return False
-            read_bytes = size
-            servers = [row["server"] for row in read_lines(directory, TIMESERIES)[-1:]]
-            return any(self._is_over_budget(server.get("pss_bytes") or server.get("rss_bytes")) for server in servers)
-
-        return is_over
+    def _is_past_budget(self, run: RunHandle) -> bool:
+        servers = [row["server"] for row in run.rows[-1:]]
+        return any(self._is_over_budget(server.get("pss_bytes") or server.get("rss_bytes")) for server in servers)
 
     def _is_over_budget(self, memory_bytes: int | None) -> bool:
         return self._log.budget_bytes is not None and (memory_bytes or 0) > self._log.budget_bytes
@@ -272,7 +247,7 @@ class Search:
     def _drain(self) -> None:
         """Wait until the server has freed the last run's sessions, if it reports how many it has."""
         deadline = time.monotonic() + _DRAIN_S
-        while self._slots_taken is not None and (taken := self._server.slots()[0] or 0) > self._slots_taken:
+        while self._slots_taken is not None and (taken := self._server.sessions()[0] or 0) > self._slots_taken:
             if time.monotonic() > deadline:
                 self._log.notes.append(
                     f"{_DRAIN_S} s after a run, {counted(taken - self._slots_taken, 'slot')} had not been freed, "
@@ -281,38 +256,33 @@ class Search:
                 self._slots_taken = taken
             time.sleep(_PROBE_PAUSE_S)
 
-    def _judge(self, users: int, run: ChildRun) -> Trial:
+    def _judge(self, users: int, run: PlayedRun) -> Trial:
         if self._out_of_memory:
             return Trial(users, "memory")
-        if run.summary is None:
-            if self._launcher.server_lost:
-                raise CutShort("the server went away")
-            if self._exceeds_this_machine(users):
-                return Trial(users, "generator")
-            raise CutShort(f"a trial could not start ({run.error})")
-        trial = read_trial(users, run.summary, self._launcher.settings.max_lag_ms)
+        trial = read_trial(users, run.summary, self._context.spec.settings.max_lag_ms)
         return replace(trial, outcome="memory") if self._is_over_budget(trial.memory_bytes) else trial
 
     def _exceeds_this_machine(self, users: int) -> bool:
-        launcher = self._launcher
-        sources = len(split_list(launcher.settings.source_addresses))
+        context = self._context
+        sources = len(split_list(context.spec.settings.source_addresses))
         try:
-            check_machine(users, launcher.arguments.processes, servers=len(launcher.targets), source_addresses=sources)
+            check_machine(users, context.spec.processes, servers=len(context.targets), source_addresses=sources)
         except SetupError:
             return True
         return False
 
-    def _record(self, trial: Trial, run: ChildRun) -> None:
-        summary: dict[str, Any] = run.summary or {"ops": {}, "reasons": [run.error], "server": {}}
+    def _record(self, trial: Trial, run: PlayedRun | None) -> None:
+        too_many = "This machine has too few ports or file descriptors for so many users."
+        summary: Any = run.summary if run else {"ops": {}, "reasons": [too_many], "server": {}}
         p95 = {op: calls["ms"]["p95"] for op, calls in summary["ops"].items()}
-        turn_ms = max(filter(None, map(p95.get, TURN_OPERATIONS)), default=None)
-        if not self._log.trials and not run.stopped:
+        turn_ms = max(filter(None, map(p95.get, turn_operations(p95))), default=None)
+        if not self._log.trials and run and not run.stopped:
             self._log.notes += (note for note in summary.get("notes", ()) if note != summary["server"]["stacks_note"])
         reasons = [OVER_BUDGET] if trial.outcome == "memory" else summary["reasons"]
-        reasons = [self._launcher.server_lost] if self._launcher.server_lost else reasons
+        reasons = [self._context.server_lost] if self._context.server_lost else reasons
         self._log.trials.append(trial)
         self._log.summaries[trial] = summary
-        self._log.workloads[trial] = _workload(read_lines(run.directory))
+        self._log.workloads[trial] = _workload(run.episodes if run else [])
         self._log.rows.append(
             {
                 "users": trial.users,
@@ -324,22 +294,22 @@ class Search:
                 "reset_p95_ms": p95.get("reset"),
                 "cpu_peak_percent": summary["server"].get("cpu_peak_percent"),
                 "reasons": reasons,
-                "directory": run.directory.name,
+                "directory": run.directory.name if run else "",
             }
         )
         why = f"  {reasons[0]}" if reasons else ""
         figures = f"held {trial.held:,}, turn p95 {duration(turn_ms)}"
-        self._launcher.say(f"{trial.users:>8,} users: {trial.outcome:<9} {figures}{why}")
+        self._context.say(f"{trial.users:>8,} users: {trial.outcome:<9} {figures}{why}")
 
     def _probe(self) -> float:
         """Time a request for /health in ms. Even a 404 shows how soon the server's event loop handles a request."""
         began = time.monotonic()
-        self._launcher.targets[0].get_json("/health", _PROBE_TIMEOUT_S)
+        self._context.targets[0].get_json("/health", _PROBE_TIMEOUT_S)
         return (time.monotonic() - began) * 1000
 
     def _probe_under_load(self, seconds: float, times_ms: list[float], over: threading.Event) -> None:
         # A run writes its description just before the load begins.
-        while not (self._launcher.directory / SATURATION / RUN).exists():
+        while not (self._context.directory / SATURATION / RUN).exists():
             if over.wait(_PROBE_PAUSE_S):
                 return
         end = time.monotonic() + 0.8 * seconds
@@ -349,7 +319,7 @@ class Search:
             times_ms.append(self._probe())
 
 
-def _workload(episodes: list[dict[str, Any]]) -> Workload:
+def _workload(episodes: list[EpisodeRecord]) -> Workload:
     turns = sum(episode.get("turns", 0) for episode in episodes)
     think_s = sum(episode.get("think_s", 0) for episode in episodes)
     return {"turns_mean": turns / max(1, len(episodes)), "think_mean_s": think_s / max(1, turns)}

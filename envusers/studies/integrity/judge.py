@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 from envusers.core.errors import Verdict
+from envusers.core.findings import finding
 from envusers.core.text import counted, one_line
-from envusers.studies.base import Findings
+from envusers.studies.base import Conclusion
 from envusers.studies.integrity.compare import Comparison, Mismatch, compare, foreign_sightings
 from envusers.studies.integrity.drive import IntegrityData
 from envusers.studies.integrity.options import IntegrityOptions
@@ -42,7 +43,7 @@ class IntegrityResult(TypedDict):
     kept_state_example: dict[str, Any] | None
 
 
-def judge(options: IntegrityOptions, data: IntegrityData) -> Findings:
+def judge(options: IntegrityOptions, data: IntegrityData) -> Conclusion:
     loaded = data.loaded
     found, traces = compare(data.alone, loaded, options.ignore), [*loaded, *data.alone]
     sightings = foreign_sightings(traces)
@@ -97,7 +98,14 @@ def judge(options: IntegrityOptions, data: IntegrityData) -> Findings:
             "a call may have reached one that lacks the session's state."
         )
     coverage = [*_coverage(result, found), *_reset_coverage(data, seed, reuse)] if loaded else []
-    return Findings(verdict, headline, [*reasons, *coverage], reasons, result, dict(_warnings(seed, reuse)))
+    findings = [finding(code, message) for code, message in _warnings(seed, reuse)]
+    if sightings or found.mismatches or reuse.kept_state:
+        kind = found.mismatches[0].kind if found.mismatches else None
+        code = "shared_state" if sightings else {None: "state_kept", "value": "replies_differ"}.get(kind, kind or "")
+        findings.append(finding(code, " ".join(_findings(result, verdict))))
+    elif verdict == "invalid" and not problems:
+        findings.append(finding("integrity_unclear", reasons[0]))
+    return Conclusion(headline, [*reasons, *coverage], findings, result)
 
 
 def _warnings(seed: SeedFinding, reuse: ReuseFinding) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from envusers.core.options import option
-from envusers.studies.options import Number, StudyOptions, time_limit_option
+from envusers.studies.options import Number, StudyOptions, TimeLimit, time_limit_option
 
 
 class IntegrityOptions(StudyOptions):
@@ -13,4 +13,4 @@ class IntegrityOptions(StudyOptions):
     scripts: Number = option(8, "N", "Different scripts, shared out among the sessions.")
     rounds: Number = option(2, "N", "How often the sessions play together.")
     ignore: list[str] = option([], "FIELD", "Do not compare fields whose path ends with this; * works. Repeatable.")
-    time_limit: Number | None = time_limit_option(900)
+    time_limit: TimeLimit | None = time_limit_option(900)

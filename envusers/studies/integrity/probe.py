@@ -1,8 +1,6 @@
 """Loaded beside a locustfile by `envusers integrity`: its users replay a few scripts and record every reply."""
 
 import contextlib
-import json
-import os
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,14 +13,15 @@ from envusers.protocols.replies import Reply
 from envusers.studies.integrity.trace import Trace, comparable, make_marker, markers_in
 from envusers.studies.probe import keep_env_users
 from envusers.transport.clock import Expired
+from envusers.users import hooks
 from envusers.users.episode import RunningEpisode
-from envusers.users.hooks import Call, EpisodeHooks, install
+from envusers.users.hooks import Call, EpisodeHooks
 from envusers.users.runner import EpisodeRunner
 from envusers.workload.actions import Actions, Tool, ToolPicker
 from envusers.workload.plans import Plan
 from envusers.workload.schema_values import Unsatisfiable, generate
 
-_PLAN = json.loads(os.environ["ENVUSERS_INTEGRITY"])
+_PLAN: dict[str, Any] = {}
 # A server refuses a marker in text that must name something, such as a table. So some calls carry no marker.
 _MARKED_SHARE = 0.7
 _LATE_REPLY_S = 1.0
@@ -135,5 +134,7 @@ class _IntegrityHooks(EpisodeHooks):
         return False
 
 
-install(_IntegrityHooks)
-keep_env_users(most=1)
+def install(plan: dict[str, Any]) -> None:
+    _PLAN.update(plan)
+    hooks.install(_IntegrityHooks)
+    keep_env_users(most=1)

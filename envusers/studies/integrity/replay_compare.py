@@ -23,7 +23,7 @@ class Play:
 class ReplayRuns:
     seed: int | None = None
     logged_episodes: int = 0
-    summaries: dict[str, dict[str, Any]] = field(default_factory=dict)
+    summaries: dict[str, Any] = field(default_factory=dict)
     """The summaries of the runs `loaded`, `alone` and `control`."""
     loaded: list[Play] = field(default_factory=list)
     alone: list[Play] = field(default_factory=list)

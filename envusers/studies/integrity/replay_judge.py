@@ -12,10 +12,11 @@ from envusers.analysis.replay import (
     reward_in_words,
 )
 from envusers.core.errors import Verdict
+from envusers.core.findings import finding
 from envusers.core.results import ReplaySummary
 from envusers.core.text import counted
 from envusers.runs.page import Section, Table, Tiles
-from envusers.studies.base import Findings
+from envusers.studies.base import Conclusion
 from envusers.studies.integrity.replay_compare import Play, ReplayComparison, ReplayRuns, compare_with_alone
 
 _TITLES = {
@@ -25,7 +26,7 @@ _TITLES = {
 }
 
 
-def judge_replay(runs: ReplayRuns, cut_short: str | None) -> Findings:
+def judge_replay(runs: ReplayRuns, cut_short: str | None) -> Conclusion:
     found = compare_with_alone(runs)
     totals: ReplaySummary = runs.summaries.get("loaded", {}).get("replay") or ReplayTotals().summarise()
     problems = [
@@ -65,8 +66,12 @@ def judge_replay(runs: ReplayRuns, cut_short: str | None) -> Findings:
     }
     warning = f"{totals['mismatched']:,} of {counted(totals['compared'], 'replayed episode')} got another reward than "
     warning += f"the log has, and {len(found.alone_too):,} of them get that reward alone too."
-    warnings = {"reward_differs_from_log": warning} if totals["mismatched"] else {}
-    return Findings(verdict, headline, [*reasons, coverage], reasons, details, warnings)
+    findings = [finding("reward_differs_from_log", warning)] if totals["mismatched"] else []
+    if found.under_load and not found.may_be_chance:
+        findings.append(finding("rewards_differ", reasons[0]))
+    elif verdict == "invalid" and not problems:
+        findings.append(finding("integrity_unclear", " ".join(reasons)))
+    return Conclusion(headline, [*reasons, coverage], findings, details)
 
 
 def _findings(found: ReplayComparison, totals: ReplaySummary) -> Iterator[str]:

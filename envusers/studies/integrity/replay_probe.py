@@ -3,4 +3,6 @@
 from envusers.users.hooks import installed
 from envusers.users.transcript import TranscriptHooks
 
-installed.remove(TranscriptHooks.if_asked_for)
+
+def install(plan: None) -> None:
+    installed.remove(TranscriptHooks.if_asked_for)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from envusers.studies.base import Study
+from envusers.studies.context import Context
 from envusers.studies.integrity.drive import THINK_S, TIMEOUT_S, TURNS, IntegrityData, drive
 from envusers.studies.integrity.judge import judge
 from envusers.studies.integrity.options import IntegrityOptions
@@ -10,7 +11,6 @@ from envusers.studies.integrity.replay_compare import ReplayRuns
 from envusers.studies.integrity.replay_drive import drive_replay
 from envusers.studies.integrity.replay_judge import judge_replay, replay_sections
 from envusers.studies.integrity.report import sections_of
-from envusers.studies.launcher import Launcher
 from envusers.studies.options import SHAPE_OPTIONS
 
 
@@ -20,12 +20,12 @@ class _Data(IntegrityData):
     """With --replay, logged episodes take the place of the scripts, and only this field is filled."""
 
 
-def _drive(launcher: Launcher, options: IntegrityOptions, data: _Data) -> None:
-    if launcher.settings.replay:
+def _drive(context: Context, options: IntegrityOptions, data: _Data) -> None:
+    if context.spec.settings.replay:
         data.replay = ReplayRuns()
-        drive_replay(launcher, options, data.replay)
+        drive_replay(context, options, data.replay)
     else:
-        drive(launcher, options, data)
+        drive(context, options, data)
 
 
 STUDY = Study[IntegrityOptions, _Data](
@@ -39,7 +39,7 @@ STUDY = Study[IntegrityOptions, _Data](
     options=IntegrityOptions,
     controlled={
         **dict.fromkeys(SHAPE_OPTIONS, "it replays scripts alone and then together; give -u, --scripts and --rounds"),
-        "--empty-args": "it puts a marker of each session into the arguments",
+        "empty_args": "it puts a marker of each session into the arguments",
     },
     most_users=lambda options: options.users,
     data=_Data,

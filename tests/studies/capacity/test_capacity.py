@@ -3,16 +3,16 @@ import json
 import signal
 
 import pytest
-from envusers.studies.launcher import Launcher
 from released_keys import assert_has_released_keys
 from running import FAST, think, turns
 
 from envusers.cli.main import main
+from envusers.launch.warm import WarmProcess
 from envusers.studies.capacity.cost import session_cost
 from envusers.studies.capacity.limit import diagnose
 from envusers.studies.capacity.search import Trial
 from envusers.studies.capacity.trials import Search, TrialLog
-from envusers.studies.options import RunArguments, StudyOptions
+from envusers.studies.context import Context
 
 SHORT_EPISODES = (*turns(1), *FAST)
 PATIENT = ("--threshold", "episodes.fail_ratio==0")
@@ -26,14 +26,12 @@ def capacity(cli, *arguments):
 @contextlib.contextmanager
 def searching(out, users, server, *arguments, max_memory=None):
     """For one part of a search, without the runs around it."""
-    arguments = RunArguments("capacity", ["--max-turns", "1", "--max-lag-ms", "0", *arguments], {})
-    launcher, log = (
-        Launcher("capacity", StudyOptions(time_limit=150, fixture=server), None, arguments, print),
-        TrialLog(),
-    )
-    launcher.directory = out
-    with launcher.servers(users):
-        yield Search(launcher, max_memory, log), log
+    with WarmProcess() as warm:
+        spec = warm.parse(["--max-turns", "1", *map(str, arguments)], {"fixture": server})
+        context, log = Context(spec, warm, print, 150), TrialLog()
+        context.directory = context.whole.directory = out
+        with context.serving(users):
+            yield Search(context, max_memory, log), log
 
 
 def test_a_session_cap_is_found_exactly(cli):

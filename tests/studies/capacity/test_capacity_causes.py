@@ -33,7 +33,10 @@ def judged(*trials, failed=0, warning=None, **more):
 )
 def test_a_size_that_passed_and_then_failed_is_noticed(trials, failed, warned, noted):
     found = judged(*trials, failed=failed)
-    assert ("capacity_shrank" in found.warnings, bool(found.details["notes"])) == (warned, noted)
+    assert (any(each["code"] == "capacity_shrank" for each in found.findings), bool(found.details["notes"])) == (
+        warned,
+        noted,
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 from running import ROOT
 
 from envusers.analysis.replay import ReplayTotals
+from envusers.core.findings import outcome_of
 from envusers.studies.integrity.replay_compare import Play, ReplayRuns
 from envusers.studies.integrity.replay_judge import judge_replay
 
@@ -35,7 +36,7 @@ def test_episodes_are_sorted_by_what_they_do_alone(loaded, alone, verdict, count
     summary = {"verdict": "pass", "reasons": [], "episodes": {"failed": 0}, "replay": totals.summarise()}
     findings = judge_replay(ReplayRuns(0, 1, {"loaded": summary}, loaded, alone), None)
     replay = findings.details["replay"]
-    assert findings.verdict == verdict
+    assert outcome_of(findings.findings)["verdict"] == verdict
     assert (replay["differs_under_load"], replay["differs_alone_too"], replay["varies_alone"]) == counts
 
 
