@@ -1,6 +1,8 @@
 """Run directories that the release wrote still open, whole."""
 
+import html
 import json
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -13,7 +15,11 @@ from envusers.runs.load import load_run
 from envusers.runs.report import write_report
 
 HERE = Path(__file__).parent
-STORED = {"steps": HERE.parent / "runs/format1", "pool": HERE / "runs/pool", "killed": HERE / "runs/killed"}
+STORED = {
+    "steps": HERE.parent / "runs/format1",
+    "pool": HERE / "runs/pool",
+    **{name: HERE / "runs" / name for name in ("killed", "replay")},
+}
 
 
 def copy_of(name, path):
@@ -32,7 +38,7 @@ def assert_holds(found, stored):
         assert found == stored
 
 
-@pytest.mark.parametrize("name", ["steps", "pool"])
+@pytest.mark.parametrize("name", ["steps", "pool", "replay"])
 def test_a_finished_run_loads_as_it_was_stored(name):
     run, summary = load_run(STORED[name]), json.loads((STORED[name] / "summary.json").read_text())
     assert set(run.summary["notes"]) >= set(summary.pop("notes"))
@@ -60,6 +66,19 @@ def test_a_run_is_reported_and_compared(name, gate_code, tmp_path):
     assert main(["compare", str(before), str(after), "--fail-on-regression"]) == gate_code
     for page in (before / "report.html", after / "report.html", after / "compare.html"):
         assert "tool_call" in page.read_text()
+
+
+@pytest.mark.parametrize("folder", sorted(HERE.glob("studies/*")), ids=lambda folder: folder.name)
+def test_a_study_is_reported(folder, tmp_path):
+    copy = Path(shutil.copytree(folder, tmp_path / "study"))
+    stored = json.loads(next(copy.iterdir()).read_text())
+    assert main(["report", str(copy)]) == 0
+    page = html.unescape((copy / "report.html").read_text())
+    assert [text for text in (stored["headline"], *stored["reasons"]) if text.replace("`", "") not in plain(page)] == []
+
+
+def plain(page):
+    return re.sub(r"</?code>|`", "", page)
 
 
 def test_the_example_that_reads_a_run(tmp_path, monkeypatch, capsys):

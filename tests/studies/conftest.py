@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,17 @@ from running import ROOT, Commands
 from envusers.cli.main import main
 
 STUDIES = [path.parent.name for path in ROOT.glob("envusers/studies/*/study.py")]
+
+
+def assert_has_released_keys(path):
+    """Compare a study's file, and the first row of each of its lists, with one that the last release wrote."""
+    for stored in ROOT.glob(f"tests/release/studies/*/{path.name}") if path.exists() else ():
+        old, new = json.loads(stored.read_text()), json.loads(path.read_text())
+        if ("replay" in old) == bool(new.get("replay")):
+            assert old.keys() - new.keys() == set()
+            for key, rows in old.items():
+                if rows and new[key] and isinstance(rows, list) and isinstance(rows[0], dict) and key != "cells":
+                    assert rows[0].keys() - new[key][0].keys() == set(), key
 
 
 class StudyCommands(Commands):
@@ -24,6 +36,7 @@ class StudyCommands(Commands):
         with contextlib.chdir(self.folder), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
             code = main([command, *map(str, arguments), "--out", str(out)])
         print(output.getvalue())
+        assert_has_released_keys(out / f"{command}.json")
         return SimpleNamespace(code=code, output=output.getvalue(), out=out)
 
 

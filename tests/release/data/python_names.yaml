@@ -5,9 +5,6 @@ exported: [Client, EnvFailure, EnvUser, HttpClient, McpUser, OpenEnvHttpUser, Op
 
 # Each name with its parameters, as they would stand in a `def`.
 parameters:
-  envusers.cli.main:main: argv=None
-  envusers.runs.load:load_run: path
-  envusers.runs.report:write_report: directory
   envusers:uniform: min_s, max_s
   envusers:lognormal: median_s, p90_s
   envusers:exponential: mean_s
