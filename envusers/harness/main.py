@@ -64,6 +64,8 @@ def main(arguments: list[str]) -> None:
 def add_arguments(parser: Any) -> None:
     """Add what `envusers run` takes and plain `locust` does not."""
     parser.add_argument("--verbose", action="store_true", include_in_web_ui=False, help="Print every table and line.")
+    # ConfigArgParse would search all options for subcommands once for each option, which is a fifth of a run's start.
+    parser._find_subcommand_index = lambda *_, **__: None
     next(action for action in parser._actions if action.dest == "processes").type = number_or_auto
 
 

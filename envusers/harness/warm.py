@@ -20,6 +20,7 @@ import socket
 import gevent
 
 from envusers.core.settings import Settings
+from envusers.core.versions import RECORDED, version
 from envusers.harness import parent, requests
 from envusers.launch.warm import Request
 from envusers.runs.page import page_template
@@ -35,6 +36,8 @@ def load() -> None:
     """Do now what every run would do at its start or at its end."""
     for module in _MODULES:
         import_module(module)
+    for package in RECORDED:
+        version(package)
     page_template()
     Settings()
     # Locust calls this when it stops, and the first call resolves the path of every module.

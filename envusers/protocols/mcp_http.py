@@ -1,11 +1,11 @@
 """MCP's streamable HTTP transport. A request is a POST, and its response comes as JSON or in a stream of events."""
 
-from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote, urljoin
 
 from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.failures import known_failure
+from envusers.core.versions import version
 from envusers.protocols import jsonrpc
 from envusers.protocols.replies import Reply
 from envusers.transport.address import URL_SAFE, parse_address

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
@@ -17,6 +16,7 @@ from envusers.core.findings import Outcome
 from envusers.core.options import flag
 from envusers.core.results import FORMAT
 from envusers.core.secrets import as_stored
+from envusers.core.versions import version
 from envusers.launch.command import shortest_name
 from envusers.runs.directory import REPORT, replace_file
 from envusers.runs.page import Section, write_page

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from importlib.metadata import version
 
 import orjson
 
 from envusers.core.errors import SetupError
+from envusers.core.versions import version
 from envusers.transport.messages import malformed
 
 USER_AGENT = {"User-Agent": f"envusers/{version('envusers')}"}

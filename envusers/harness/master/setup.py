@@ -6,7 +6,6 @@ import random
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from envusers.core.records import EXPECTED_REWARD
 from envusers.core.results import FORMAT, RunDescription
 from envusers.core.secrets import as_stored
 from envusers.core.settings import Settings
+from envusers.core.versions import RECORDED, version
 from envusers.harness.master.replay import Replay
 from envusers.harness.master.user_checks import check_pool_sizes, check_user_class
 from envusers.harness.run_config import RunConfig
@@ -36,7 +36,6 @@ from envusers.workload.plans import make_template
 from envusers.workload.schedule import choose_schedule
 
 _ROWS_SENT_AHEAD = 1000
-_VERSIONED = ("envusers", "locust", "gevent", "websocket-client", "websockets", "geventhttpclient")
 
 started_for_detection: list[Server] = []
 """A server that had to be started before the locustfile could be chosen. The first run takes it over."""
@@ -258,7 +257,7 @@ class Setup:
             "bundled_server": self.has_bundled_server,
             "settings": self.settings_without_secrets(),
             "data_digest": self._data_digest(),
-            "versions": {"python": platform.python_version(), **{name: version(name) for name in _VERSIONED}},
+            "versions": {"python": platform.python_version(), **{name: version(name) for name in RECORDED}},
             "platform": f"{platform.system()} {platform.machine()}",
         }
 

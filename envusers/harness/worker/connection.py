@@ -4,7 +4,6 @@ import gc
 import logging
 import socket
 import time
-from importlib.metadata import version
 from typing import Any
 
 import gevent
@@ -15,6 +14,7 @@ from locust.runners import STATE_RUNNING, WorkerRunner
 from envusers.core.errors import ExitCode, SetupError
 from envusers.core.options import split_list
 from envusers.core.settings import Settings
+from envusers.core.versions import version
 from envusers.harness.locust_internals import send_stats_now, shift_report_times
 from envusers.harness.run_config import RunConfig, ServerConfig
 from envusers.harness.sources import source_digest

@@ -11,7 +11,6 @@ parameters:
   envusers:sampled: times
   envusers:EnvFailure: kind, reason, detail=''
   envusers:Reply: observation, reward=None, done=False, agent_error=None
-  envusers:Client: target, link
   envusers:Client.connect: self
   envusers:Client.reset: self, data
   envusers:Client.list_tools: self
@@ -20,7 +19,6 @@ parameters:
   envusers:Client.state: self
   envusers:Client.close: self
   envusers:Client.drop: self, *, reset=False
-  envusers:HttpClient: target, link
   envusers:HttpClient.post: self, route, message
   envusers:HttpClient.drop: self, *, reset=False
   envusers:EnvUser: environment
