@@ -137,7 +137,7 @@ class Context:
         if self.spec.locustfile is None:
             if (found := self.server.protocol) is None:
                 self.say(f"The server's protocol was not recognised, so the study tries {DEFAULT.title}.")
-            elif not self.server.is_bundled:
+            elif not (self.server.is_bundled or self.spec.settings.env):
                 self.say(f"The server speaks {found.title}.")
             self.spec = self.spec.changed(locustfile=path_of_module((found or DEFAULT).locustfile))
 

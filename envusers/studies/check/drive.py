@@ -38,7 +38,7 @@ _START_S = 60.0
 
 
 def drive(context: Context, options: CheckOptions, data: CheckData) -> None:
-    recognised = context.spec.locustfile is not None or _detect(context, data)
+    recognised = bool(context.spec.locustfile or context.spec.settings.env) or _detect(context, data)
     runs = CheckRuns(context, data)
     if recognised:
         data.protocol, data.traits = context.protocol, context.traits
