@@ -5,7 +5,7 @@ const KEPT_ROWS = 3600;
 const SHOWN_TOOLS = 8;
 // The last row of a run can cover a moment, too short for a rate.
 const SHORTEST_INTERVAL_S = 0.5;
-const PALETTE = ["#3572c0", "#e58a2b", "#3a9d6a", "#8a63c2", "#2aa5b3", "#96694d", "#d374a8", "#9a9a32", "#27406b"];
+const PALETTE = ["#3572c0", "#e58a2b", "#3a9d6a", "#8a63c2", "#2aa5b3", "#96694d", "#d374a8", "#9a9a32", "#5a78b0"];
 const RED = "#d1383f";
 
 let run = null;
@@ -101,15 +101,17 @@ function logScale(data) {
 }
 
 function layout(chart, data) {
+  const style = getComputedStyle(document.body);
+  const [rule, soft, paper] = ["--rule", "--soft", "--paper"].map((name) => style.getPropertyValue(name));
   const axis = (text) => ({
-    title: { text, standoff: 8 }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", exponentformat: "none", ticklabelstandoff: 4,
+    title: { text, standoff: 8 }, gridcolor: rule, zerolinecolor: rule, exponentformat: "none", ticklabelstandoff: 4,
   });
   const scale = chart.log ? logScale(data) : { rangemode: "tozero" };
   return {
     xaxis: { ...axis("seconds"), range: [rows[0].t_s, Math.max(rows.at(-1).t_s, 5)], hoverformat: ".0f" },
     yaxis: { ...axis(chart.unit), ...scale, hoverformat: ",.3~r", automargin: true },
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5f6b7a" },
-    margin: { l: 56, r: 12, t: 12, b: 42 }, hovermode: "x unified", hoverlabel: { namelength: -1 },
+    font: { family: style.fontFamily, size: 12, color: soft }, paper_bgcolor: "transparent", plot_bgcolor: "transparent",
+    margin: { l: 56, r: 12, t: 12, b: 42 }, hovermode: "x unified", hoverlabel: { namelength: -1, bgcolor: paper },
     showlegend: true, legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
     // Keeps the reader's zoom and hidden lines until the next run.
     uirevision: run,

@@ -3,9 +3,9 @@
 const paragraph = (textContent, className = "") => Object.assign(document.createElement("p"), { textContent, className });
 let shown = null;
 
-export function showStatus({ tone, badge, headline, sentences = [], warnings = [] }) {
+export function showStatus({ tone, badge, headline, sentences = [], findings = [] }) {
   // Drawing the same words again would clear what the reader has selected.
-  const words = JSON.stringify([badge, headline, sentences, warnings]);
+  const words = JSON.stringify([badge, headline, sentences, findings]);
   const box = document.querySelector("#status");
   if (words === shown && !box.hidden) return;
   shown = words;
@@ -14,7 +14,11 @@ export function showStatus({ tone, badge, headline, sentences = [], warnings = [
   box.querySelector("#headline").textContent = headline;
   box.querySelector("#sentences").replaceChildren(
     ...sentences.map((sentence) => paragraph(sentence)),
-    ...warnings.map(({ code, message }) => paragraph(`Warning (${code}): ${message}`, "warning")),
+    ...findings.map(({ tone, label, text }) => {
+      const line = paragraph(` ${text}`, `finding ${tone}`);
+      line.prepend(Object.assign(document.createElement("b"), { textContent: `${label}:` }));
+      return line;
+    }),
   );
 }
 

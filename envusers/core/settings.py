@@ -52,8 +52,8 @@ class Settings(Options):
     replay: Annotated[list[str], ONE_OR_MORE] = option(
         [], "PATH", "Play the episodes of a rollout log, or of a folder of logs, and check their rewards. Repeatable."
     )
-    reward_field: str | None = option(None, "PATH", REWARD_FIELD_HELP)
-    join_on: str | None = option(None, "KEY", JOIN_ON_HELP)
+    reward_field: str | None = option(None, "PATH", REWARD_FIELD_HELP, web=True)
+    join_on: str | None = option(None, "KEY", JOIN_ON_HELP, web=True)
     tool_weights: str | None = option(
         None, "NAME=W,...", "Call only these tools, in these proportions. *=1 adds all the others.", web=True
     )

@@ -33,7 +33,7 @@ KEY_VARIABLE = "ENVUSERS_CLUSTER_KEY"
 _SET_THE_KEY = f"set {KEY_VARIABLE} to the same secret on the master and on each worker"
 _SHORTEST_KEY = 16
 _LOCUST_PORT = 5557
-_DATA_OPTIONS = ("reset_data", "action", "replay")
+_DATA_OPTIONS = ("reset_data", "action", "replay", "env")
 _HANDSHAKE_FAILED = (
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 )
@@ -190,7 +190,7 @@ class _Server(zmqrpc.Server):
     """A master that any machine can join hands out no locustfile (`-f -`) with a secret in it."""
 
     def __init__(self, host: str, port: int) -> None:
-        super().__init__(host, port)
+        super().__init__(host, port)  # type: ignore[no-untyped-call]
         self._is_open = _is_open(host)
 
     def send_to_client(self, msg: Message) -> None:

@@ -24,8 +24,8 @@ from envusers.harness.cluster import check_open_master, note_for_master, protect
 from envusers.harness.locust_internals import guard_start, stop_csv_writer_at_quit
 from envusers.harness.master.coordinator import Coordinator
 from envusers.harness.master.empty_options import refuse_empty
+from envusers.harness.protocol_choice import follow_the_master
 from envusers.harness.sources import source_digest
-from envusers.harness.web.start_form import guard_start_form
 from envusers.harness.web.visitors import guard_against_other_sites
 from envusers.harness.worker.connection import Worker, env_user_classes
 from envusers.patching import require_patched
@@ -224,7 +224,6 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
             print(note, file=sys.stderr, flush=True)
         if web_ui is not None:
             guard_against_other_sites(web_ui, setup.settings.web_allow_host)
-            guard_start_form(web_ui, coordinator)
         if web_ui is not None or setup.settings.metrics_port is not None:
             from envusers.harness.web.pages import add_pages  # Prometheus and the templates are slow to load.
 
@@ -278,6 +277,7 @@ def _on_test_start(environment: Environment, **_: Any) -> None:
         # A worker handles the master's messages while Locust is still making its runner.
         while environment.runner is None and getattr(environment.parsed_options, "worker", False):
             gevent.sleep(0.01)
+        follow_the_master(environment)
         harness_of(environment).begin()
 
 

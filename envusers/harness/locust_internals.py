@@ -49,7 +49,7 @@ def send_stats_now(runner: WorkerRunner) -> None:
 
 def before_connecting(prepare: Callable[[BaseSocket], None]) -> None:
     """Call `prepare` with each connection between a master and a worker, before its `socket` binds or connects."""
-    create = BaseSocket.__init__
+    create: Any = BaseSocket.__init__
 
     def create_and_prepare(self: BaseSocket, sock_type: int, ipv4_only: bool) -> None:
         create(self, sock_type, ipv4_only)
@@ -146,6 +146,16 @@ def wrap_view(web_ui: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
     endpoint = f"locust.{name}"
     view = web_ui.app.view_functions[endpoint]
     web_ui.app.view_functions[endpoint] = web_ui.auth_required_if_enabled(lambda: wrapper(view))
+
+
+def zero_current_rates(when: Callable[[], bool]) -> None:
+    """Locust's current rates are those before the last reply, however old that is, so a frozen server keeps its RPS."""
+
+    def zeroed(rate: Any) -> property:
+        return property(lambda entry: 0 if when() else rate.fget(entry))
+
+    for name in ("current_rps", "current_fail_per_sec"):
+        setattr(StatsEntry, name, zeroed(getattr(StatsEntry, name)))
 
 
 def forget_cached_stats(stats_view: Any) -> None:

@@ -72,8 +72,6 @@ def inputs_for(settings: Settings, files: Files) -> Inputs:
         text = getattr(settings, name)
         if text == getattr(files.named_by, name):
             return known
-        if files.rollouts:
-            raise SetupError(f"{option} cannot be changed here, because the logs of --replay have been read with it")
         return read_rows(text, option, allow_file=False) if text else None
 
     same_think = settings.think == files.named_by.think

@@ -36,16 +36,21 @@ def write_report(directory: Path, chart_library: Path | None = None) -> None:
     run = load_run(directory)
     with expecting_a_run(directory):
         description, summary = cast(RunDescription, run.description), cast(Summary, run.summary)
-        timeline = Timeline(run)
         write_page(
             directory / REPORT,
             f"envusers {description['name']}: {description['plan']}, on {wording.describe_target(description)}",
             summary,
             wording.headline(summary),
             wording.explain_pass(summary),
-            [section(run, timeline) for section in _SECTIONS],
+            sections(run),
             chart_library=chart_library,
         )
+
+
+def sections(run: SavedRun) -> list[Section]:
+    """The report's content, which the tabs of the web UI show too."""
+    timeline = Timeline(run)
+    return [section(run, timeline) for section in _SECTIONS]
 
 
 def _overview(run: SavedRun, _timeline: Timeline) -> Section:

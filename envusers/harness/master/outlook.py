@@ -11,7 +11,7 @@ _NOTICEABLE_S = 5.0
 
 
 def when_episodes_end(setup: Setup) -> str | None:
-    """Say when the first episodes should end. Returns None if that is soon, or if a `wait_time` decides it."""
+    """Say how long the first episodes will think. Returns None if that is short, or if a `wait_time` decides it."""
     if any(template.think is None for template in setup.templates):
         return None
     episodes = range(min(setup.users * setup.episodes_per_user, _SAMPLED_EPISODES))
@@ -20,10 +20,8 @@ def when_episodes_end(setup: Setup) -> str | None:
     if max(times_s, default=0) < _NOTICEABLE_S:
         return None
     shortest, longest = elapsed(min(times_s)), elapsed(max(times_s))
-    # In lockstep every episode waits for the slowest at each turn.
-    about = "no less than" if setup.schedule.shape == "lockstep" else "about"
     span = shortest if shortest == longest else f"{shortest} to {longest}"
-    return f"The first episodes should end after {about} {span}."
+    return f"The first episodes think for {span} in all, and the env's time comes on top."
 
 
 def _think_s(template: PlanTemplate, index: int) -> float:

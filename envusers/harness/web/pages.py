@@ -2,6 +2,7 @@
 
 import csv
 import io
+import time
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,29 +11,31 @@ from flask import Blueprint, Response, abort, jsonify, request, send_file
 from locust.runners import STATE_CLEANUP, STATE_RUNNING, STATE_SPAWNING, STATE_STOPPING
 
 from envusers.core.text import as_cell
-from envusers.harness.locust_internals import forget_cached_stats, wrap_view
+from envusers.harness.locust_internals import forget_cached_stats, wrap_view, zero_current_rates
 from envusers.harness.master.coordinator import Coordinator
 from envusers.harness.master.results import RunResults
 from envusers.harness.web.metrics import CONTENT_TYPE, Exporter
-from envusers.harness.web.start_form import last_refusal
+from envusers.harness.web.start_form import StartForm
 from envusers.harness.web.statistics import readable_rows
-from envusers.harness.web.status import status_of, summary_so_far, verdict_so_far
+from envusers.harness.web.status import is_silent, status_of
 from envusers.harness.web.tabs import TEMPLATE_ARGS, tab_rows
 from envusers.runs.directory import REPORT
 from envusers.runs.page import plotly_js_path
 
+_RATE_WINDOW_S = 10
 _PAGES = files("envusers.dashboards") / "pages"
 _ASSETS = {"page.css": "text/css", **dict.fromkeys(("live.js", "banner.js", "status.js"), "text/javascript")}
 _LIVE_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; base-uri 'none'"
 
 
 def add_pages(coordinator: Coordinator, web_ui: Any, metrics_port: int | None) -> None:
-    """`web_ui` is None in a headless run. Call `guard_start_form` first. Raises SetupError for a busy port."""
+    """`web_ui` is None in a headless run. Raises SetupError for a busy port."""
     exporter = Exporter(lambda: coordinator.results)
     if metrics_port is not None:
         host = coordinator.options["web_host"]
         coordinator.printer.say(f"Prometheus metrics at {exporter.serve('' if host == '*' else host, metrics_port)}")
     if web_ui is not None:
+        StartForm(web_ui, coordinator)
         _Pages(coordinator, web_ui, exporter)
 
 
@@ -47,6 +50,7 @@ class _Pages:
         coordinator.environment.events.reset_stats.add_listener(self._note_reset)
         # The harness added its listener earlier, so the report has been written by the time this one is called.
         coordinator.environment.events.test_stop.add_listener(self._note_report)
+        zero_current_rates(when=self._is_idle)
         web_ui.template_args.update(TEMPLATE_ARGS)
         wrap_view(web_ui, "index", _with_banner)
         wrap_view(web_ui, "request_stats", self._stats_with_tabs)
@@ -63,6 +67,13 @@ class _Pages:
         ):
             blueprint.add_url_rule(rule, view_func=web_ui.auth_required_if_enabled(view))
         web_ui.app.register_blueprint(blueprint)
+
+    def _is_idle(self) -> bool:
+        """Whether the server has stopped answering, or no call has ended within the window of Locust's rates."""
+        if (run := self._coordinator.run) is None:
+            return False
+        last = self._coordinator.runner.stats.last_request_timestamp
+        return is_silent(run.results) or (last is not None and time.time() - last > _RATE_WINDOW_S)
 
     def _note_report(self, **_: Any) -> None:
         if (results := self._coordinator.results) is not None and results.final is not None:
@@ -88,31 +99,31 @@ class _Pages:
             forget_cached_stats(stats)
         report = stats().json
         rows = readable_rows(report["stats"], None if results is self._reset_during else results)
-        tabs = tab_rows(results, last_refusal(self._web_ui))
+        tabs = tab_rows(results)
         return jsonify({**report, "stats": rows, "state": state, "extended_stats": tabs})
 
     def _status(self) -> dict[str, Any]:
-        results = self._coordinator.results
-        return {"status": results and status_of(results), "refusal": last_refusal(self._web_ui)}
+        """Describe the latest run, with the two fields of the start form that Locust's page loses track of."""
+        coordinator = self._coordinator
+        if (results := coordinator.results) is None:
+            return {"run": None, "status": None}
+        run_time_s = coordinator.options.get("run_time")
+        return {
+            "run": results.directory.path.name,
+            "ended": results.final is not None,
+            "status": status_of(results),
+            "host": coordinator.environment.host,
+            "run_time": run_time_s and f"{run_time_s}s",
+        }
 
     def _metrics(self) -> Response:
         return Response(self._exporter.text(), content_type=CONTENT_TYPE)
 
     def _rows(self) -> dict[str, Any]:
         """Give the live page the rows later than `after` seconds, or all rows if its `run` is not the latest run."""
-        if (results := self._coordinator.results) is None:
-            return {"run": None}
-        run, verdict = results.directory.path.name, verdict_so_far(results)
-        after_s = request.args.get("after", -1.0, float) if request.args.get("run") == run else -1.0
-        return {
-            "run": run,
-            "plan": results.description["plan"],
-            "ended": results.final is not None,
-            "verdict": verdict,
-            "sentences": [*(summary_so_far(results)["reasons"] if verdict else []), *results.watch.notes],
-            "status": status_of(results),
-            "rows": [row for row in results.rows if row["t_s"] > after_s],
-        }
+        news, results = self._status(), self._coordinator.results
+        after_s = request.args.get("after", -1.0, float) if request.args.get("run") == news["run"] else -1.0
+        return news | {"rows": [row for row in (results.rows if results else ()) if row["t_s"] > after_s]}
 
     def _latest_report(self) -> Response:
         if self._report is None or not self._report.is_file():

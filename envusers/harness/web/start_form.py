@@ -9,11 +9,13 @@ import gevent
 from flask import Response, jsonify, request
 from gevent.lock import Semaphore
 from werkzeug.datastructures import ImmutableMultiDict, MultiDict
+from werkzeug.exceptions import RequestEntityTooLarge
 
 from envusers.core.errors import SetupError
 from envusers.core.options import flag
 from envusers.core.secrets import WITHHELD, as_stored, may_hold_a_secret
 from envusers.core.settings import WEB_OPTIONS, Settings
+from envusers.core.text import one_line, size
 from envusers.harness.cluster import check_open_master
 from envusers.harness.locust_internals import (
     adjust_template_args,
@@ -23,6 +25,10 @@ from envusers.harness.locust_internals import (
     wrap_view,
 )
 from envusers.harness.master.coordinator import Coordinator
+from envusers.harness.protocol_choice import CHOSEN, choices, detect_protocol, loaded_protocol, use_protocol
+from envusers.harness.web.form_words import HELP, in_the_forms_words
+from envusers.harness.web.uploads import MOST_BYTES, with_uploads
+from envusers.protocols.descriptor import Protocol
 from envusers.transport.address import parse_address
 
 logger = logging.getLogger("envusers")
@@ -31,18 +37,7 @@ logger = logging.getLogger("envusers")
 _LOCUST_FIELDS = frozenset({"user_count", "spawn_rate", "run_time", "host", "profile", "user_classes", "shape_class"})
 _USER_SETTINGS = frozenset({"user_class_name", "host", "weight", "fixed_count", "tasks"})
 _BLANK = ("", "null", "undefined")
-_HELP_WITHOUT_FILES = {
-    "think": "lognormal:MEDIAN,P90 or exponential:MEAN",
-    "reset_data": "Reset arguments as JSON. The rows of a list are cycled by episode",
-    "action": "Actions as JSON, in place of generated ones. The rows of a list are cycled by turn",
-}
-_FIELD_LABELS = {
-    **{flag(name): name.replace("_", " ").title() for name in WEB_OPTIONS},
-    **dict.fromkeys(("-u", "--users"), "Number of users"),
-    **dict.fromkeys(("-t", "--run-time"), "Run time"),
-    **dict.fromkeys(("-H", "--host"), "Host"),
-}
-_OPTION = re.compile(r"(?<![\w'-])--?[a-zA-Z][a-z-]*")
+_DETECT = "detect"
 _CHOICES = {
     name: keywords["metavar"].split("|")
     for name, keywords in Settings.arguments()
@@ -50,25 +45,22 @@ _CHOICES = {
 }
 
 
-def guard_start_form(web_ui: Any, coordinator: Coordinator) -> None:
-    web_ui.app.extensions[__name__] = _StartForm(web_ui, coordinator)
-
-
-def last_refusal(web_ui: Any) -> str | None:
-    """Return why the last start or edit was refused, or None if it was accepted."""
-    form: _StartForm = web_ui.app.extensions[__name__]
-    return form.refusal
-
-
-class _StartForm:
+class StartForm:
     """Shows our options in the form, and refuses any option that the form does not have."""
 
     def __init__(self, web_ui: Any, coordinator: Coordinator) -> None:
-        self.refusal: str | None = None
+        assert coordinator.files is not None
         self._web_ui = web_ui
         self._coordinator = coordinator
         self._one_at_a_time = Semaphore()
-        self._from_command_line = dict(coordinator.options)
+        self._given, self._given_files = dict(coordinator.options), coordinator.files
+        """The options of the command line, and their files."""
+        self._fields = {name: coordinator.options[name] for name in WEB_OPTIONS} | {"protocol": _DETECT}
+        """What our fields held at the last start. An upload takes the place of one only for its own run."""
+        self._loaded = None if web_ui.userclass_picker_is_active else loaded_protocol(coordinator.environment)
+        self._notes: list[str] = []
+        """What the run that is being started should say about its start."""
+        web_ui.app.config["MAX_CONTENT_LENGTH"] = MOST_BYTES
         # This keeps the options in the order of their declaration. Flask would sort them by name.
         web_ui.app.jinja_env.policies["json.dumps_kwargs"] = {"sort_keys": False}
         adjust_template_args(web_ui, self._fill_in)
@@ -78,41 +70,48 @@ class _StartForm:
 
     def _fill_in(self, arguments: dict[str, Any]) -> None:
         arguments["missing_host_warning"] = False
-        for name in WEB_OPTIONS & arguments["extra_options"].keys():
-            field, value = arguments["extra_options"][name], self._coordinator.options[name]
+        # Locust would offer a host that has been cleared, because it has written that one into the user classes.
+        if self._coordinator.results is not None:
+            arguments["host"] = self._coordinator.environment.host or ""
+        fields = arguments["extra_options"]
+        for name in WEB_OPTIONS & fields.keys():
+            field, value = fields[name], self._fields[name]
             if isinstance(value, list):
                 value = ",".join(value)
             field["default_value"] = "" if value is None else WITHHELD if self._is_private(name, value) else value
-            field["help_text"] = _HELP_WITHOUT_FILES.get(name) or field["help_text"].removesuffix(".")
+            field["help_text"] = HELP.get(name) or field["help_text"].removesuffix(".")
             if name in _CHOICES:
                 field["choices"] = [""] * (Settings.model_fields[name].default is None) + _CHOICES[name]
+        if self._loaded:
+            choice = {"default_value": self._fields["protocol"], "choices": [_DETECT, *choices()], "help_text": ""}
+            arguments["extra_options"] = {"protocol": choice, **fields}
 
     def _is_private(self, name: str, value: object) -> bool:
         """The form shows no inline data from the command line, and no secret that was typed into it."""
-        is_data = as_stored(value) != value
-        return is_data and (value == self._from_command_line[name] or may_hold_a_secret(str(value)))
+        return as_stored(value) != value and (value == self._given[name] or may_hold_a_secret(str(value)))
 
     def _on_swarm(self, swarm: Any) -> Response:
         coordinator, environment = self._coordinator, self._coordinator.environment
         with self._one_at_a_time:
-            options, host, queries = dict(coordinator.options), environment.host, dict(coordinator.queries)
+            options, queries = dict(coordinator.options), dict(coordinator.queries)
+            self._notes = []
+            before = environment.host, coordinator.files, self._fields
             try:
-                response = self._start(swarm)
+                return self._start(swarm)
             except SetupError as error:
                 coordinator.options.update(options)
-                environment.host, coordinator.queries = host, queries
-                self.refusal = _in_the_forms_words(str(error))
-                return jsonify({"success": False, "message": self.refusal, "host": host})
-            self.refusal = None
-            return response
+                coordinator.queries = queries
+                environment.host, coordinator.files, self._fields = before
+                return jsonify({"success": False, "message": in_the_forms_words(str(error)), "host": environment.host})
 
     def _start(self, swarm: Any) -> Response:
         """Run Locust's own handler, and wait for the outcome of the start that it sets off. Raises SetupError."""
         coordinator, environment = self._coordinator, self._coordinator.environment
         try:
             self._take_form()
+        except RequestEntityTooLarge:
+            raise SetupError(f"the form takes at most {size(MOST_BYTES)}: name the file on the command line") from None
         except SetupError as error:
-            # The Edit dialog closes whatever the answer, but an error in the log marks the Logs tab.
             logger.error("envusers: the start was refused: %s", error)
             raise
         editing, outcome = coordinator.run is not None, coordinator.start_outcome
@@ -132,36 +131,81 @@ class _StartForm:
             if not editing:
                 call_off_start(self._web_ui)
             raise SetupError(refusal)
+        if coordinator.results is not None:
+            coordinator.results.measured.notes[:0] = self._notes
         return response
 
     def _take_form(self) -> None:
         """Apply our options, and leave in the request only what Locust may apply. Raises SetupError."""
-        coordinator, options = self._coordinator, self._coordinator.options
+        coordinator = self._coordinator
         ours, theirs = self._sort_fields()
-        users = theirs.get("user_count", "").strip()
-        if users.isdecimal() and len(users) < 10 and (refusal := coordinator.refusal(int(users))):
+        self._check_that_the_page_is_current()
+        if (users := _number_of_users(theirs)) is not None and (refusal := coordinator.refusal(users)):
             raise SetupError(refusal)
         if host := theirs.get("host"):
             parse_address(host)
             theirs["host"] = coordinator.hide_query(host.strip())
-        settings = Settings.from_options({**options, **ours})
         if coordinator.run is not None:
-            changed = [
-                name for name in ours if getattr(settings, name) != getattr(coordinator.run.setup.settings, name)
-            ]
-            if host and theirs["host"] != coordinator.environment.host:
-                changed.append("host")
-            if changed:
-                raise SetupError(
-                    f"only the user count can change during a run: stop it to change {', '.join(map(flag, changed))}"
-                )
-        elif not theirs.get("run_time"):
-            options["run_time"] = None
-        for name, text in ours.items():
-            value = getattr(settings, name)
-            options[name] = value if isinstance(value, bool | list) else text
-        check_open_master(coordinator.runner, options, coordinator.queries)
+            self._refuse_changes(ours, theirs)
+        elif users == 0 and coordinator.environment.shape_class is None:
+            raise SetupError("--users must be at least 1")
+        else:
+            self._prepare_run(ours, theirs)
         request.form = ImmutableMultiDict(theirs)
+
+    def _check_that_the_page_is_current(self) -> None:
+        """Our script adds `run`: blank for Start, and the run's name for Edit. Another tab may have acted meanwhile."""
+        run, meant = self._coordinator.run, request.args.get("run")
+        if meant is None or meant == (run.results.directory.path.name if run else ""):
+            return
+        if run is None:
+            raise SetupError("that run has ended: press New to start another")
+        raise SetupError("another page has started a run, which is still under way: reload this page to see it")
+
+    def _refuse_changes(self, ours: dict[str, str | None], theirs: MultiDict[str, str]) -> None:
+        before, after = (Settings.from_options(self._given | self._fields | each) for each in ({}, ours))
+        changed = [name for name in ours if name != "protocol" and getattr(before, name) != getattr(after, name)]
+        changed += [name for name, upload in request.files.items() if upload]
+        if theirs.get("host") and theirs["host"] != self._coordinator.environment.host:
+            changed.append("host")
+        names = [*map(flag, changed), *['"Protocol"'] * (ours.get("protocol") not in (None, self._fields["protocol"]))]
+        if names:
+            raise SetupError(f"only --users can change during a run: stop it to change {', '.join(names)}")
+
+    def _prepare_run(self, ours: dict[str, str | None], theirs: MultiDict[str, str]) -> None:
+        coordinator, options = self._coordinator, self._coordinator.options
+        uploads = {name: upload for name, upload in request.files.items() if upload}
+        fields = self._fields | ours
+        # This is a stand-in for the uploads' names, so that options which need them pass the check.
+        settings = Settings.from_options(self._given | fields | dict.fromkeys(uploads.keys() & {"replay"}, "upload"))
+        for name in WEB_OPTIONS & ours.keys():
+            if isinstance(value := getattr(settings, name), bool | list):
+                fields[name] = value
+        self._fields, coordinator.files = fields, with_uploads(self._given_files, settings, uploads)
+        options.update({name: fields[name] for name in WEB_OPTIONS}, replay=self._given["replay"])
+        options.update({name: getattr(coordinator.files.named_by, name) for name in uploads})
+        if not theirs.get("run_time"):
+            options["run_time"] = None
+        check_open_master(coordinator.runner, options, coordinator.queries)
+        if self._loaded:
+            options[CHOSEN] = self._protocol(self._loaded, settings, theirs.get("host", coordinator.environment.host))
+            use_protocol(coordinator.environment, options[CHOSEN])
+
+    def _protocol(self, loaded: Protocol, settings: Settings, host: str | None) -> str:
+        """Return the key of the protocol for the next run. Raises SetupError."""
+        if (key := self._fields["protocol"] or _DETECT) != _DETECT:
+            if key not in choices():
+                raise SetupError(f'"Protocol" {one_line(key, 40)!r} is none of {", ".join(choices())}')
+            return str(key)
+        if not (host or settings.hosts):
+            return loaded.key
+        url = host and host + self._coordinator.queries.get(host, "")
+        # The form sends back every field, and a --connect-timeout that was given would be the deadline of detection.
+        given = Settings(**settings.model_dump(exclude_defaults=True))
+        if found := detect_protocol(url, given, self._given_files.ca_pem, loaded):
+            return found.key
+        self._notes.append(f'No protocol was detected, so the run tries {loaded.title}. "Protocol" chooses another.')
+        return loaded.key
 
     def _sort_fields(self) -> tuple[dict[str, str | None], MultiDict[str, str]]:
         """Split the posted values into those of our options and those that Locust applies. Raises SetupError."""
@@ -171,11 +215,13 @@ class _StartForm:
         for posted_name, values in request.form.lists():
             name = posted_name if posted_name in allowed else _as_option_name(posted_name)
             values = ["" if value.strip() in _BLANK else value for value in values]
-            if name in WEB_OPTIONS:
+            if name in WEB_OPTIONS or (name == "protocol" and self._loaded):
                 if values != [WITHHELD]:
                     ours[name] = (",".join(values) if name == "threshold" else values[0]) or None
             elif name in _LOCUST_FIELDS:
                 theirs.setlist(name, values)
+            elif name == "replay":
+                raise SetupError("--replay takes an uploaded file: a path can be given only on the command line")
             elif name not in allowed and name in self._coordinator.options:
                 raise SetupError(f"{flag(name)} can be given only on the command line")
             else:
@@ -183,9 +229,10 @@ class _StartForm:
         return ours, theirs
 
 
-def _in_the_forms_words(message: str) -> str:
-    """Replace each option that has a field in the form, such as --think-max, by the field's label."""
-    return _OPTION.sub(lambda found: f'"{label}"' if (label := _FIELD_LABELS.get(found[0])) else found[0], message)
+def _number_of_users(form: MultiDict[str, str]) -> int | None:
+    """Return None for a value that Locust will refuse."""
+    text = form.get("user_count", "").strip()
+    return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
 def _as_option_name(field: str) -> str:

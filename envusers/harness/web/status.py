@@ -1,17 +1,31 @@
 """Describes the state of the latest run, for the banner above Locust's page and for the live page."""
 
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import TypedDict, cast
 
+from envusers.analysis.thresholds import Threshold
 from envusers.core.errors import Verdict
-from envusers.core.findings import RunWarning, outcome_in_words, verdict_in_words
-from envusers.core.results import Summary, TimeRow
+from envusers.core.findings import Finding, Outcome, label_of, outcome_in_words, outcome_of
+from envusers.core.results import Summary, ThresholdResult, TimeRow
+from envusers.core.text import listed
 from envusers.harness.master.outlook import when_episodes_end
 from envusers.harness.master.results import RunResults
+from envusers.harness.web.form_words import in_the_forms_words
+from envusers.protocols.registry import protocol_of
 from envusers.runs import wording
 from envusers.runs.progress import describe_episodes, describe_waiting, is_stalled
 
-_NOTICEABLE_WAIT_S = 1.0
+_NOTICEABLE_WAIT_S = 2.0
+_SHOWN_NOTES = 2
+_TONES: dict[str, Verdict] = {"fail": "fail", "invalid": "invalid", "warning": "invalid", "note": "info"}
+
+
+class ShownFinding(TypedDict):
+    tone: Verdict
+    label: str
+    text: str
 
 
 class Status(TypedDict):
@@ -19,9 +33,9 @@ class Status(TypedDict):
     """The verdict whose colour the badge has."""
     badge: str
     headline: str
-    target: str
+    hosts: str
     sentences: list[str]
-    warnings: list[RunWarning]
+    findings: list[ShownFinding]
 
 
 def summary_so_far(results: RunResults) -> Summary:
@@ -34,49 +48,107 @@ def _summary_at(results: RunResults, _t_s: float | None) -> Summary:
     return results.summary()
 
 
-def verdict_so_far(results: RunResults) -> Verdict | None:
-    """Return None while it is too early to judge, or while the server seems to have stopped answering."""
-    summary = summary_so_far(results)
-    if results.final is not None:
-        return summary["verdict"]
-    measured = summary["turns"]["count"] or summary["episodes"]["ok"] or summary["episodes"]["failed"]
-    if not measured or (summary["verdict"] == "pass" and _is_stalled(results)):
-        return None
-    return summary["verdict"]
-
-
 def status_of(results: RunResults) -> Status:
-    summary, verdict, description = summary_so_far(results), verdict_so_far(results), results.description
-    target, warnings = wording.describe_target(description), summary["warnings"] if verdict else []
-    tone: Verdict = verdict or "info"
+    summary, description = summary_so_far(results), results.description
+    target = wording.describe_target(description)
+    outcome: Outcome = summary
     if results.final is not None:
-        badge, headline = outcome_in_words(summary), wording.headline(summary)
-        sentences = [*summary["reasons"], *wording.explain_pass(summary), f"The run tested {target}."]
+        tone, badge, headline = summary["verdict"], outcome_in_words(summary), wording.headline(summary)
+        sentences = [*wording.explain_pass(summary), f"The run tested {target}."]
     else:
-        badge, headline = f"{verdict_in_words(tone, warnings)} so far" if verdict else "STARTING", f"Testing {target}"
-        sentences = [*_waiting(results), *(summary["reasons"] if verdict else []), *_plan(results, summary)]
-        if verdict is None and _is_stalled(results):
-            tone, badge, headline = "invalid", "WAITING", f"Calls to {target} are going unanswered"
-    return Status(tone=tone, badge=badge, headline=headline, target=target, sentences=sentences, warnings=warnings)
+        undecided = undecided_thresholds(results)
+        outcome, sentences = _outcome_so_far(results, undecided), [*_progress(results, undecided)]
+        tone, badge = _badge_so_far(results, outcome, undecided)
+        headline = f"Calls to {target} are going unanswered" if badge == "WAITING" else f"Testing {target}"
+    if replay := summary["replay"]:
+        logs = listed([path.rstrip("/").rpartition("/")[2] for path in results.setup.settings.replay[:3]])
+        compared = replay["compared"] or results.final
+        sentences.append(f"Replay of {logs}: " + (wording.describe_replay(replay) if compared else "no reward yet."))
+    return Status(
+        tone=tone,
+        badge=badge,
+        headline=headline,
+        hosts=", ".join(dict.fromkeys(host for user in description["users"] for host in user["hosts"])),
+        sentences=[*sentences, *map(in_the_forms_words, summary["notes"][:_SHOWN_NOTES])],
+        findings=[*map(_shown, outcome["findings"])],
+    )
 
 
-def _latest_row(results: RunResults) -> TimeRow | None:
-    return cast(TimeRow, results.rows[-1]) if results.rows else None
+def _shown(found: Finding) -> ShownFinding:
+    text = f"{found['message']} {in_the_forms_words(found['remedy'])}".strip()
+    return {"tone": "info" if "waived" in found else _TONES[found["severity"]], "label": label_of(found), "text": text}
 
 
-def _is_stalled(results: RunResults) -> bool:
-    return (row := _latest_row(results)) is not None and is_stalled(row, results.measured.tally.ops)
-
-
-def _waiting(results: RunResults) -> list[str]:
-    row = _latest_row(results)
-    if row is None or max(row.get("longest_wait_s", {}).values(), default=0) < _NOTICEABLE_WAIT_S:
+def undecided_thresholds(results: RunResults) -> list[ThresholdResult]:
+    """Return the thresholds that are not met, but only for want of data or time, while the run is under way."""
+    if results.final is not None:
         return []
-    return [describe_waiting(row)]
+    pairs = zip(results.setup.thresholds, summary_so_far(results)["thresholds"], strict=True)
+    return [
+        result for threshold, result in pairs if not result["passed"] and _may_come_right(threshold, result["value"])
+    ]
 
 
-def _plan(results: RunResults, summary: Summary) -> list[str]:
+def _may_come_right(threshold: Threshold, value: float | None) -> bool:
+    # Until they end, the episodes under way count as incomplete.
+    if value is None or threshold.name == "episodes.incomplete":
+        return True
+    return value <= threshold.limit and not threshold.comparison.startswith("<")
+
+
+def _outcome_so_far(results: RunResults, undecided: list[ThresholdResult]) -> Outcome:
+    """Judge the run without the findings that hold only if it stops now."""
+    texts, settings = {each["threshold"] for each in undecided}, results.setup.settings
+    findings = [
+        each
+        for each in summary_so_far(results)["findings"]
+        if each["code"] != "strict"
+        and each.get("data", {}).get("about") not in texts
+        and (each["code"] != "nothing_measured" or _any_ended(results))
+    ]
+    return outcome_of(findings, strict=settings.strict, waive=settings.waive, doubts_first=True)
+
+
+def _badge_so_far(results: RunResults, outcome: Outcome, undecided: list[ThresholdResult]) -> tuple[Verdict, str]:
+    if outcome["verdict"] != "pass":
+        return outcome["verdict"], f"{outcome_in_words(outcome)} so far"
+    if results.rows and is_stalled(cast(TimeRow, results.rows[-1]), results.measured.tally.ops):
+        return "invalid", "WAITING"
+    if is_silent(results) or _has_overdue_calls(results):
+        return "info", "WAITING"
+    if any(each["code"] == "nothing_measured" for each in summary_so_far(results)["findings"]):
+        return "info", "STARTING"
+    return ("info", "UNDECIDED") if undecided else ("pass", f"{outcome_in_words(outcome)} so far")
+
+
+def _any_ended(results: RunResults) -> bool:
+    episodes = summary_so_far(results)["episodes"]
+    return bool(episodes["ok"] or episodes["failed"])
+
+
+def is_silent(results: RunResults) -> bool:
+    """Whether a call has waited for seconds, in which no other call was answered."""
+    recent = [*islice(reversed(results.rows), 2)]
+    return bool(_long_waits_s(results)) and not any(row["ops"] for row in recent)
+
+
+def _long_waits_s(results: RunResults) -> dict[str, float]:
+    waits_s = results.rows[-1]["longest_wait_s"] if results.rows else {}
+    return {op: waited_s for op, waited_s in waits_s.items() if waited_s > _NOTICEABLE_WAIT_S}
+
+
+def _has_overdue_calls(results: RunResults) -> bool:
+    usual_s = {op: (calls.ms.percentile(99) or 0) / 1000 for op, calls in results.measured.tally.ops.items()}
+    return any(waited_s > 2 * usual_s.get(op, 0) for op, waited_s in _long_waits_s(results).items())
+
+
+def _progress(results: RunResults, undecided: list[ThresholdResult]) -> Iterator[str]:
     description = results.description
-    plan = f"It started as {description['plan']}. Episodes: {describe_episodes(description)}."
-    any_ended = summary["episodes"]["ok"] or summary["episodes"]["failed"]
-    return [plan, *filter(None, [None if any_ended else when_episodes_end(results.setup)])]
+    if _long_waits_s(results):
+        yield describe_waiting(cast(TimeRow, results.rows[-1]))
+    if undecided:
+        yield f"Not met yet: {listed(['{threshold} ({shown})'.format_map(each) for each in undecided])}."
+    titles = listed([*dict.fromkeys(protocol_of(each.client_class).title for each in results.setup.user_classes)])
+    yield f"It started as {description['plan']}, and speaks {titles}. Episodes: {describe_episodes(description)}."
+    if not _any_ended(results) and (outlook := when_episodes_end(results.setup)):
+        yield outlook

@@ -29,9 +29,9 @@ class Ui:
     def post(self, path, **options):
         return self.http.post(self.url + path, timeout=60, **options)
 
-    def try_start(self, users, **fields):
+    def try_start(self, users, files=None, **fields):
         """The reason for a refusal, or None."""
-        answer = self.post("/swarm", data={"user_count": users, "spawn_rate": 100, **fields}).json()
+        answer = self.post("/swarm", data={"user_count": users, "spawn_rate": 100, **fields}, files=files).json()
         return None if answer["success"] else answer["message"]
 
     def start(self, users, **fields):

@@ -29,13 +29,12 @@ def test_users_go_up_and_down_and_a_second_run_starts_clean(cli, open_ui, worker
             ui.start(users)
             wait_for(lambda users=users: server.stats()["total_sessions"] == users, timeout_s=60)
         assert 'stop it to change "Think Max"' in ui.try_start(3, think_max=1)
-        assert "Think Max" in ui.tab("episodes")["The last change"]["value"]
         ui.stop()
         wait_for(lambda: server.stats()["total_sessions"] == 0)
         episodes = ui.process.summary["episodes"]
         assert episodes == {"started": 5, "ok": 0, "failed": 0, "aborted": 0, "incomplete": 5}
         assert server.stats()["ended"]["close"] == 5
-        assert ui.tab("episodes")["Outcomes"]["value"].endswith("5 incomplete, 0 under way")
+        assert ui.tab("episodes")["Episodes"]["value"] == "5 (5 incomplete)"
 
         hold = cli.write("hold", "")
         ui.start(4, rl_steps=1, min_turns=2, max_turns=2)
@@ -46,8 +45,8 @@ def test_users_go_up_and_down_and_a_second_run_starts_clean(cli, open_ui, worker
         assert second["episodes"] == {"started": 4, "ok": 4, "failed": 0, "aborted": 0, "incomplete": 0}
         assert (second["verdict"], second["turns"]["count"], len(second["rl_steps"])) == ("pass", 8, 1)
         tab = ui.tab("episodes")
-        assert (tab["Verdict"]["value"], tab["reset"]["value"]) == ("PASS", "4 calls")
-        assert "Env cost" in tab
+        assert (tab["Verdict"]["value"], tab["reset"]["value"][:8]) == ("PASS", "count 4,")
+        assert "Env cost per step" in tab
         rows = {row["name"]: row for row in ui.get("/stats/requests").json()["stats"]}
         assert rows["reset"]["num_requests"] == 4
         assert 'envusers_episodes_total{outcome="ok"} 4.0' in ui.get("/metrics").text
@@ -61,18 +60,20 @@ def test_the_status_tells_the_plan_and_a_hang_and_an_edit_keeps_the_run_time(ope
         ui.start(2)
         wait_for(lambda: ui.status()["badge"] == "PASS so far")
         assert ui.status()["sentences"] == [
-            "It started as a pool of 2 sessions, at most 256 resets at once. "
+            "It started as a pool of 2 sessions, at most 256 resets at once, and speaks OpenEnv over WebSocket. "
             "Episodes: 3000 turns, think uniform 0.1-0.1 s.",
-            "The first episodes should end after about 5 min 0 s.",
+            "The first episodes think for 5 min 0 s in all, and the env's time comes on top.",
         ]
 
+        wait_for(lambda: ui.get("/stats/requests").json()["current_rps"])
         server.process.send_signal(signal.SIGSTOP)
         try:
             wait_for(lambda: ui.status()["tone"] != "pass")
-            status, verdict = ui.status(), ui.get("/envusers/rows").json()["verdict"]
+            status = ui.status()
+            wait_for(lambda: ui.get("/stats/requests").json()["current_rps"] == 0, timeout_s=6)
         finally:
             server.process.send_signal(signal.SIGCONT)
-        assert (status["badge"], verdict) == ("WAITING", None)
+        assert status["badge"] == "WAITING"
         assert status["sentences"][0].startswith("2 calls are waiting for a reply. The oldest (")
         wait_for(lambda: ui.status()["tone"] == "pass")
         ui.stop()
@@ -83,6 +84,10 @@ def test_the_status_tells_the_plan_and_a_hang_and_an_edit_keeps_the_run_time(ope
         for column, key in (("min_response_time", "min"), ("median_response_time", "p50")):
             assert row[column] == float(f"{ms[key]:.3g}") > 0
 
-        ui.start(2, run_time="2s")
+        ui.start(2, run_time="3s", threshold="episode.p95<1s,turns.count>=9999,tool_call.p50<1s")
         ui.start(3)
+        status = wait_for(lambda: (now := ui.status())["badge"] != "STARTING" and now)
+        assert (status["tone"], status["badge"], status["findings"]) == ("info", "UNDECIDED", [])
+        assert status["sentences"][0].startswith("Not met yet: episode.p95<1s (no data) and turns.count>=9999 (")
         ui.wait_until_stopped()
+        assert ui.status()["tone"] == "fail"

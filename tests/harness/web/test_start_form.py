@@ -1,6 +1,6 @@
 import json
 
-from running import FAST, free_port
+from running import FAST, free_port, read_lines, turns
 from servers import serve, wait_for
 
 PAGES = ("/", "/stats/requests", "/stats/report", "/logs", "/exceptions", "/metrics", "/envusers/rows")
@@ -30,11 +30,17 @@ def test_only_valid_options_of_the_form_can_be_posted(cli, open_ui):
         ({"htmlFile": "elsewhere.html"}, "--html-file can"),
         ({"--ca-file": rows}, "--ca-file can"),
         ({"num_users": "elsewhere"}, "--num-users can"),
-        ({"run_time": "../elsewhere"}, "Valid run_time formats"),
-        ({"spawn_rate": "nan"}, "invalid user_count or spawn_rate"),
+        ({"run_time": "../elsewhere"}, 'Valid "Run time" formats'),
+        ({"spawn_rate": "nan"}, 'invalid "Number of users" or "Ramp up"'),
         ({"reset_data": rows}, "a file can be named only on the command line"),
         ({"action": rows}, "a file can be named only on the command line"),
         ({"think": rows}, "a file can be named only on the command line"),
+        ({"replay": rows}, '"Rollout log" takes an uploaded file'),
+        ({"server_command": "true"}, "--server-command can"),
+        ({"env": "os:system"}, "--env can"),
+        ({"protocol": "python_env"}, "'python_env' is none of"),
+        ({"threshold": "fast"}, "a comparison and a value, as in"),
+        ({"ws_compression": "true", "tool_weights": "a"}, 'add "Ws Engine" websockets to "Ws Compression"'),
         ({"think_max": "soon"}, "\"Think Max\" 'soon'"),
         ({"minTurns": 9, "max-turns": 2}, '"Min Turns" 9 is above "Max Turns" 2'),
         ({"threshold": "rset.p95<1s"}, "did you mean"),
@@ -42,6 +48,15 @@ def test_only_valid_options_of_the_form_can_be_posted(cli, open_ui):
         ({"host": f"http://127.0.0.1:{free_port()}"}, "127.0.0.1"),
     ):
         assert words in ui.try_start(1, **fields), fields
+    assert ui.try_start(0) == '"Number of users" must be at least 1'
+    log = {"replay": ("../../log.jsonl", b"no log")}
+    for files, fields, words in (
+        (log, {}, "log.jsonl"),
+        (log, {"reset_data": str(rows)}, "a file can be named only on the command line"),
+        ({"ca_file": ("ca.pem", b"x")}, {}, "can be uploaded, and not 'ca_file'"),
+    ):
+        message = ui.try_start(1, files, **fields)
+        assert words in message and "envusers-" not in message
     assert ui.post("/user", json={"user_class_name": "Agent", "fixture": "--workers 2"}).status_code == 400
     assert ui.post("/user", json={"user_class_name": "Agent", "weight": 2}).status_code == 201
     for headers in ({"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}):
@@ -89,6 +104,20 @@ def test_pages_need_the_login_stay_below_the_base_path_and_show_no_secret(cli, o
             for path in (*PAGES, *ours):
                 page = ui.get(path)
                 assert page.ok and "hush-" not in page.text, path
+
+
+def test_workers_follow_the_protocol_and_get_an_uploaded_task_file(cli, open_ui):
+    with serve("--env", "ors") as server:
+        ui = open_ui("--processes", 1, *FAST, *turns(1))
+        tasks = {"reset_data": ("my tasks.csv", b"scenario;task_idx\nfrom_the_upload;1\n")}
+        for folder, files, host in (("out0", None, server.url), ("out0-2", tasks, "")):
+            wait_for(lambda: [each["state"] for each in ui.get("/stats/requests").json()["workers"]] == ["ready"])
+            assert ui.try_start(1, files, host=host, episodes=1) is None
+            wait_for((cli.folder / folder / "summary.json").exists)
+            ui.wait_until_stopped()
+    (first,), (second,) = (read_lines(cli.folder / folder / "episodes.jsonl") for folder in ("out0", "out0-2"))
+    assert (first["user"], first["outcome"]) == ("OrsAgent", "ok")
+    assert (second["user"], second["scenario"]) == ("Agent", "from_the_upload")
 
 
 def test_a_load_shape_starts_from_the_form_after_a_refusal(cli, open_ui):
