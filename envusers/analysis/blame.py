@@ -59,10 +59,13 @@ RULINGS = {
     "error_field": Ruling("unclear", "An ordinary reply has an error in it, and nothing says whose fault.", None, True),
     "no_success": Ruling("unclear", "An ordinary reply says that it failed, and nothing says why.", None, True, True),
     "error_text": Ruling("unclear", "A result begins like an error, but is not marked as one.", None, True, True),
+    "exit_code": Ruling("agent", "The code that the call ran exited with an error.", None, False, True),
     "refused_with_exception": Ruling("agent", "It is marked as a refusal, but has an exception's text.", None, True),
     "valid_call": Ruling("server", "The call was valid, and nothing marks the error as a deliberate refusal."),
     "unexplained": Ruling("server", "Nothing shows that the call was wrong, or that the refusal was deliberate."),
 }
+OWN_MISTAKES = frozenset(("user_agent", "unlisted_tool", "breaks_schema", "illegal_move", "bad_call"))
+"""The rulings on calls that are known to be wrong, whatever state the server is in."""
 
 
 def decide(evidence: Evidence, rules: UserRules) -> str | None:
@@ -74,7 +77,7 @@ def decide(evidence: Evidence, rules: UserRules) -> str | None:
     for key, patterns in (("user_server", rules.server), ("user_agent", rules.agent)):
         if any(pattern.search(text) for pattern in patterns for text in texts if text):
             return key
-    if mark in (None, "server", "agent"):
+    if mark in (None, "server", "agent", "exit_code"):
         return mark
 
     # 2. What the client knows about the call.

@@ -27,6 +27,14 @@ _EXCEPTION = re.compile(
     r"|(?i:out of memory|connection (?:refused|reset)|no space left|too many open files"
     r"|internal (?:server )?error|service unavailable)"
 )
+_CODE = re.compile(r"\b(?:code|status|errno|signal|exit(?:ed with)?|HTTP)\W{1,3}(\d{1,4})\b", re.I)
+VARYING = re.compile(r"""(?<!\w)'[^']*'(?!\w)|(?<!")\b\w*\d[\w.-]*""")
+"""A quoted value, a number or an id."""
+
+
+def wording_of(words: str) -> str:
+    """Return what errors with one cause have in common: their words without values and ids, but with any exit code."""
+    return " ".join([VARYING.sub("", words), *_CODE.findall(words)])
 
 
 def load_in(words: str) -> str | None:

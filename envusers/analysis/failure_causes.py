@@ -1,8 +1,8 @@
 """Groups failed episodes by their cause."""
 
-import re
 from dataclasses import dataclass, field
 
+from envusers.analysis.error_words import wording_of
 from envusers.core.errors import FailureKind
 from envusers.core.records import EpisodeRecord, FailureRecord
 from envusers.core.results import FailureExample, FailureRow
@@ -10,7 +10,7 @@ from envusers.core.tally import MAX_NAMES, OTHER
 
 _MOST_EXAMPLES = 3
 _MOST_STEPS = 20
-_WORD_WITH_A_DIGIT = re.compile(r"[\w-]*\d[\w-]*")
+_MOST_WORDINGS = 50
 
 
 @dataclass
@@ -38,11 +38,12 @@ class FailureCauses:
         cause.first_s, cause.last_s = min(cause.first_s, end_s), max(cause.last_s, end_s)
         if episode["step"] is not None:
             cause.steps.add(episode["step"])
-        # Messages that differ only in numbers and ids are counted as one.
-        wording = _WORD_WITH_A_DIGIT.sub("#", failure["detail"])
+        wording = wording_of(failure["detail"])
         if wording in cause.examples:
             cause.examples[wording]["count"] += 1
-        elif len(cause.examples) < _MOST_EXAMPLES:
+        else:
+            if len(cause.examples) >= _MOST_WORDINGS:
+                del cause.examples[min(cause.examples, key=lambda each: cause.examples[each]["count"])]
             cause.examples[wording] = {
                 "detail": failure["detail"],
                 "count": 1,
@@ -65,7 +66,7 @@ class FailureCauses:
                 "last_s": cause.last_s,
                 "rl_steps": sorted(cause.steps)[:_MOST_STEPS],
                 "rl_step_count": len(cause.steps),
-                "examples": sorted(cause.examples.values(), key=lambda example: -example["count"]),
+                "examples": sorted(cause.examples.values(), key=lambda example: -example["count"])[:_MOST_EXAMPLES],
             }
             for (phase, kind, code, reason), cause in sorted(self._causes.items(), key=lambda item: -item[1].count)
         ]

@@ -1,20 +1,25 @@
 """Everything that the master accumulates during a run."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from envusers.analysis.episode_totals import EpisodeTotals
 from envusers.analysis.error_rows import ErrorRows
 from envusers.analysis.generator import WorkerHealth
+from envusers.analysis.odd_replies import ReplyHistory
 from envusers.analysis.outages import Outages
 from envusers.analysis.python_env import Sightings
 from envusers.analysis.replay import ReplayTotals
 from envusers.analysis.replicas import ReplicaTotals
 from envusers.analysis.server import ServerTotals
+from envusers.analysis.stalls import Silences
 from envusers.core.findings import Finding
 from envusers.core.official_client import OfficialClient
-from envusers.core.results import StepSummary
+from envusers.core.results import StepSummary, TimeRow
 from envusers.core.tally import Tally
+
+_RECENT_ROWS = 3600
 
 
 @dataclass
@@ -25,6 +30,10 @@ class Measurements:
     tally: Tally = field(default_factory=Tally)
     errors: ErrorRows = field(default_factory=ErrorRows)
     sightings: Sightings = field(default_factory=Sightings)
+    replies: ReplyHistory = field(default_factory=ReplyHistory)
+    silences: Silences = field(default_factory=Silences)
+    rows: deque[TimeRow] = field(default_factory=lambda: deque(maxlen=_RECENT_ROWS))
+    """The latest rows of the time series."""
     outages: Outages = field(default_factory=Outages)
     official_clients: dict[str, OfficialClient] = field(default_factory=dict)
     """The official client of each host's protocol."""

@@ -21,16 +21,20 @@ def error_findings(run: RunFigures, settings: Settings) -> Iterator[Finding]:
     refusals = [row for row in rows if not RULINGS[row["evidence"]].is_success]
     # A call that was refused in a replayed log too is left out, since the server did what it did before.
     refused = sum(calls["agent_errors"] for calls in turns) - sum(row["refused_in_log"] for row in refusals)
-    errors = refused + sum(_new(row) for row in rows if RULINGS[row["evidence"]].is_success)
+    errors = refused + sum(_new(row) for row in rows if RULINGS[row["evidence"]].is_success and not _is_status(row))
+    # One call of a vector user has a reply for each env.
+    replies = max(answered, sum(n["count"] for name, n in run["replies"].items() if name in ops))
+    errors = refused + (errors - refused) * answered // max(1, replies)
     if errors > NEARLY_ALL * answered and not settings.empty_args:
         yield finding(
             "mostly_errors",
             f"{errors:,} of {counted(answered, 'turn')} got an error, so almost no real work was measured."
             f"{_most_common(rows)}",
-            remedy=_better_calls(settings) + " If the calls are right, the server is broken." * (errors > refused),
+            remedy=_better_calls(settings) + " If they are right, the server is broken." * (errors > refused),
             count=errors,
             of=answered,
         )
+        return
     if refused > MOSTLY * answered:
         yield finding(
             "mostly_refused",
@@ -48,6 +52,11 @@ def error_findings(run: RunFigures, settings: Settings) -> Iterator[Finding]:
             f"{_most_common(doubtful)}",
             count=count,
         )
+
+
+def _is_status(row: ErrorRow) -> bool:
+    """An observation with `success: false` and no message may only say that the task is not solved yet."""
+    return row["op"] == "step" and row["words"] == '"success": false'
 
 
 def _new(row: ErrorRow) -> int:

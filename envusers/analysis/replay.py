@@ -35,7 +35,9 @@ class ReplayTotals:
     """Only ok episodes are compared, because a failure is counted as a failure and is not a reward."""
 
     def __init__(self) -> None:
-        self._compared = self._mismatched = self._departed = 0
+        self._compared = self._mismatched = self._lost = self._departed = 0
+        self._is_rewarded = False
+        self._first_loss: ReplayMismatch | None = None
         self._groups_compared = self._groups_reranked = 0
         self._mismatches: list[ReplayMismatch] = []
         self._open_groups: dict[int, list[tuple[float, float] | None]] = {}
@@ -46,6 +48,7 @@ class ReplayTotals:
                 continue
             rewards = None
             if record["outcome"] == "ok":
+                self._is_rewarded |= replay["reward"] is not None
                 self._departed += replay["departure"] is not None
                 rewards = self._compare(record["index"], replay)
             if replay["group_size"] > 1:
@@ -64,6 +67,9 @@ class ReplayTotals:
         self._compared += 1
         if not same_reward(logged, live):
             self._mismatched += 1
+            if (live or 0.0) < logged:
+                self._lost += 1
+                self._first_loss = self._first_loss or describe_mismatch(index, replay)
             if len(self._mismatches) < LISTED_MISMATCHES:
                 self._mismatches.append(describe_mismatch(index, replay))
         return logged, live or 0.0
@@ -74,11 +80,37 @@ class ReplayTotals:
             "compared": self._compared,
             "mismatched": self._mismatched,
             "mismatch_ratio": self._mismatched / self._compared if self._compared else None,
+            "lost": self._lost,
+            "lost_ratio": self._lost / self._compared if self._compared else None,
             "departed": self._departed,
             "groups_compared": self._groups_compared + compared,
             "groups_reranked": self._groups_reranked + reranked,
             "mismatches": list(self._mismatches),
         }
+
+    def findings(self, *, has_threshold: bool) -> Iterator[Finding]:
+        """With a threshold on the differences, the user has said how many may be lost."""
+        lost, compared = self._lost, self._compared
+        of_all, reranking = f"of {counted(compared, 'replayed episode')}", reranking_in_words(self.summarise())
+        if self._first_loss is None or has_threshold:
+            if self._mismatched:
+                message = f"{self._mismatched:,} {of_all} got another reward than the log has. {reranking}"
+                yield finding("reward_differs_from_log", message.rstrip(), count=self._mismatched, of=compared)
+        elif not self._is_rewarded:
+            yield finding(
+                "rewards_lost",
+                f"The server gave no reward at all, although {lost:,} {of_all} earned one in the log.",
+                severity="invalid",
+                remedy="If a verifier must be called, add --verify. If the trainer computes the rewards itself, add "
+                "--waive rewards_lost.",
+                count=lost,
+                of=compared,
+            )
+        else:
+            more = f", and {gained:,} earned more" if (gained := self._mismatched - lost) else ""
+            sentences = (f"{lost:,} {of_all} earned less than their log{more}.", reranking)
+            message = " ".join(filter(None, (*sentences, mismatch_in_words(self._first_loss))))
+            yield finding("rewards_lost", message, count=lost, of=compared)
 
 
 def _judge_groups(groups: Iterable[Sequence[tuple[float, float] | None]]) -> tuple[int, int]:
@@ -125,18 +157,3 @@ def reranking_in_words(replay: ReplaySummary) -> str:
     if not (groups := replay["groups_compared"]):
         return ""
     return f"The ranking changed in {replay['groups_reranked']:,} of {counted(groups, 'group')}."
-
-
-def replay_findings(replay: ReplaySummary | None) -> Iterator[Finding]:
-    if replay and replay["mismatched"]:
-        sentences = (
-            f"{replay['mismatched']:,} of {counted(replay['compared'], 'replayed episode')} got another reward than "
-            "the log has.",
-            reranking_in_words(replay),
-        )
-        yield finding(
-            "reward_differs_from_log",
-            " ".join(filter(None, sentences)),
-            count=replay["mismatched"],
-            of=replay["compared"],
-        )

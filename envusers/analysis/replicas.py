@@ -174,7 +174,7 @@ class ReplicaTotals:
             finding(
                 "server_restarted" if alone else "replica_lost",
                 f"The {'server at' if alone else 'replica'} {name} was lost: {how}.",
-                severity="fail" if failed else "warning",
+                severity="fail" if failed or alone else "warning",
                 about=name,
             )
             for name, how in lost.items()

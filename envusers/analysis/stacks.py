@@ -153,7 +153,7 @@ class Stacks:
         """Yield each stack without the frames that start its thread or event loop, with its state and its count."""
         states = self.states()
         for stack, count in self.samples.items():
-            yield _task(stack)[0], states[_credited(stack)], count
+            yield _task(stack)[0] or stack[-1:], states[_credited(stack)], count
 
 
 def describe_line(line: HotLine) -> str:
@@ -214,6 +214,10 @@ def _own_frames(frames: Stack) -> list[Frame]:
 def _waits_in_a_task(stack: Stack) -> bool:
     """Whether waiting here holds up a call. Elsewhere, a thread that waits is an idle worker or a background job."""
     frames, runner = _task(stack)
+    # An executor may be given a function of the standard library, such as `time.sleep` or `subprocess.run`.
+    in_executor = runner == "pool" and stack[-len(frames) - 1].file.endswith(_TASK_RUNNERS[0][0])
+    if in_executor and all(_package(frame.file) == "" for frame in frames):
+        return True
     return runner is not None and bool(_own_frames(frames))
 
 

@@ -39,6 +39,7 @@ def figures_of(measured: Measurements, gpus: int | None = None) -> RunFigures:
         "wall_s": wall_s,
         **from_episodes,
         "errors": measured.errors.summarise(),
+        "replies": measured.replies.summarise(),
         "outages": measured.outages.summarise(),
         "sessions": {"peak": measured.sessions_peak},
         "turns": {"count": measured.turns, "per_second": _ratio(measured.turns, wall_s)},

@@ -8,8 +8,9 @@ from envusers.analysis.measurements import Measurements
 from envusers.analysis.outages import outage_findings
 from envusers.analysis.python_env import env_findings
 from envusers.analysis.refusals import error_findings
-from envusers.analysis.replay import replay_findings
+from envusers.analysis.resources import machine_findings, spike_findings
 from envusers.analysis.server import likely_causes, server_warnings
+from envusers.analysis.stalls import stall_limit_s
 from envusers.analysis.thresholds import Threshold
 from envusers.analysis.upper_bounds import undecided_thresholds, upper_bound_warnings
 from envusers.core.failures import GENERATOR_FAILURES, KNOWN_FAILURES, remedy_for
@@ -21,25 +22,32 @@ from envusers.core.text import counted, duration
 from envusers.workload.actions import unmatched_patterns
 
 _NAMED_CAUSES = 3
-_STALL_S = 2.0
-_STALL_OF_A_FIRST_CALL_S = 5.0
-_STALL_FACTOR = 10
 _BUSY_PERCENT = 70
+_EXPLAINS = {
+    "server_frozen": ("call_stalled", "nothing_measured", "client_would_fail"),
+    "errors_grow": ("mostly_errors", "blame_unclear"),
+}
+"""The findings that a failure makes needless, because it names their cause."""
+_OF_REWARDS = ("replay.lost", "replay.lost_ratio", "replay.mismatched", "replay.mismatch_ratio")
 
 
 def judge(
     run: RunFigures, measured: Measurements, settings: Settings, thresholds: Sequence[Threshold]
 ) -> list[Finding]:
+    rows, frozen = list(measured.rows), measured.silences.frozen_hosts()
+    tasks_differ = bool(settings.replay or settings.reset_data)
     findings = [
         *measured.findings,
         *_generator_doubts(run, settings),
+        *measured.silences.findings(),
         *_missing_work(run, settings, measured),
         *error_findings(run, settings),
         *_stalls(run, measured),
         *undecided_thresholds(thresholds, run["thresholds"], measured.tally.ops),
-        *outage_findings(run["outages"]),
         *measured.replicas.findings(),
-        *replay_findings(run["replay"]),
+        *outage_findings([each for each in run["outages"] if each["recovered"] or each["host"] not in frozen]),
+        *measured.replies.findings(measured.started, tasks_differ=tasks_differ),
+        *(measured.replay.findings(has_threshold=_has_threshold(run, *_OF_REWARDS)) if measured.replay else ()),
         *_failed_episodes(run, settings, measured),
         *_missed_thresholds(run),
         *_unknown_tool_names(settings, measured),
@@ -47,8 +55,12 @@ def judge(
         *client_findings(run, measured),
         *upper_bound_warnings(measured.tally.ops),
         *server_warnings(run["server"]),
+        *machine_findings(rows),
+        *spike_findings(rows),
         *measured.totals.warnings(measured.started, measured.sessions_peak),
     ]
+    explained = {code for each in findings if each["severity"] == "fail" for code in _EXPLAINS.get(each["code"], ())}
+    findings = [each for each in findings if each["code"] not in explained]
     if failure := next((each for each in findings if each["code"] in ("episodes_failed", "threshold_missed")), None):
         failure["message"] = " ".join([failure["message"], *likely_causes(run["server"])])
         # A higher session limit is no remedy while other replicas have room.
@@ -138,15 +150,14 @@ def _missing_work(run: RunFigures, settings: Settings, measured: Measurements) -
 
 def _stalls(run: RunFigures, measured: Measurements) -> Iterator[Finding]:
     for op, waited_s in measured.longest_unanswered_s.items():
-        usual_ms = run["ops"][op]["ms"]["p99"]
-        limit_s = _STALL_OF_A_FIRST_CALL_S if usual_ms is None else max(_STALL_S, _STALL_FACTOR * usual_ms / 1000)
-        if waited_s > limit_s and not _has_threshold(run, f"{op}.unanswered"):
+        if waited_s > stall_limit_s(measured.tally.ops[op].ms) and not _has_threshold(run, f"{op}.unanswered"):
             yield finding(
                 "call_stalled",
                 f"A {op} was still unanswered after {duration(waited_s * 1000)} when it was aborted or the run ended, "
-                "so the server may have stalled.",
+                f"so the server may have stalled.{measured.silences.where_it_waits()}",
                 remedy="Set --client-timeout below that to have such calls judged, or allow them with a threshold on "
                 f"{op}.unanswered.",
+                about=op,
             )
 
 

@@ -41,6 +41,8 @@ METRICS: dict[str, Metric] = {
     "replay.compared": _at("replay.compared"),
     "replay.mismatched": _at("replay.mismatched"),
     "replay.mismatch_ratio": _at("replay.mismatch_ratio", "ratio"),
+    "replay.lost": _at("replay.lost"),
+    "replay.lost_ratio": _at("replay.lost_ratio", "ratio"),
     "arrivals.missed": _at("arrivals.missed"),
     "rl_step.overhead": _at("step_cost.overhead", "ratio"),
     "rl_step.cost": _at("step_cost.env_cost_mean_s", "s"),

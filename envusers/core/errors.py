@@ -24,7 +24,7 @@ FAILURE_KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
 
 Mark = Literal[
     "none", "suspects_call", "bad_call", "refusal", "crash", "error_field", "no_success", "error_text",
-    "agent", "server",
+    "exit_code", "agent", "server",
 ]  # fmt: skip
 """What the reply itself shows about an error that a server has reported.
 
@@ -36,6 +36,7 @@ crash           the framework caught an exception
 error_field     an otherwise ordinary reply has an `error` field
 no_success      an otherwise ordinary reply says `success: false`, `ok: false` or `status: "error"`
 error_text      a tool's ordinary result is text that begins like an error
+exit_code       an otherwise ordinary reply has an exit code other than 0
 agent, server   the protocol leaves no doubt, so only --agent-error and --server-error can change the blame
 """
 

@@ -42,6 +42,47 @@ CODES = {
         "Look in the server's log, and in that of its proxy, at that time.",
         total="{count:,} episodes failed in outages",
     ),
+    "server_frozen": Code(
+        "fail",
+        "The server stopped answering, and stayed so.",
+        "Look for a lock that is never released, or output to a pipe that nobody reads. More replicas or a longer "
+        "timeout will not help.",
+    ),
+    "server_paused": Code(
+        "warning",
+        "For ten seconds or more the server answered nothing, and then it went on.",
+        "Look for a blocking call in its event loop, for swapping, or for a paused container.",
+        total="the server paused {count:,} times",
+    ),
+    "rewards_lost": Code(
+        "fail",
+        "Replayed episodes earned less than their log.",
+        "Look for a verifier that turns its own errors into 0. `envusers integrity --replay` shows whether load is the "
+        "cause. If the env is not repeatable, allow a share with a threshold on replay.lost_ratio.",
+        total="{count:,} of {of:,} replayed episodes earned less than their log",
+    ),
+    "errors_grow": Code(
+        "fail",
+        "Errors inside ordinary replies became more common with time or with load.",
+        "Look in the server's log for what ran out or broke, and have it report such errors as failures.",
+        total="{count:,} of {of:,} late or loaded calls got an error",
+    ),
+    "replies_turn_empty": Code(
+        "fail",
+        "Empty replies became more common with time or with load.",
+        "Look for a tool that catches an error, such as a used-up quota, and returns nothing.",
+        total="{count:,} of {of:,} late or loaded calls got an empty reply",
+    ),
+    "machine_busy": Code(
+        "warning",
+        "Other work on the machine held the server back.",
+        "Repeat on a quiet machine. If that work is the env's own, such as its database, give it more cores.",
+    ),
+    "memory_spike": Code(
+        "warning",
+        "One call took many times the memory of the others.",
+        "Limit what one call may allocate, or leave room for several such calls at once.",
+    ),
     "close_failed": Code(
         "fail",
         "Reused sessions could not be closed.",
@@ -430,7 +471,7 @@ CODES = {
     ),
     "call_stalled": Code(
         "invalid",
-        "A call went unanswered for so long that its part was stopped.",
+        "A call was still unanswered after far longer than the others took.",
         "Give that call a deadline in the server. If it may take this long, raise --time-limit.",
     ),
     "part_unfinished": Code(

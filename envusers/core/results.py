@@ -137,10 +137,21 @@ class ReplaySummary(TypedDict):
     compared: int
     mismatched: int
     mismatch_ratio: float | None
+    lost: int | None
+    """The episodes that earned less than their log."""
+    lost_ratio: float | None
     departed: int
     groups_compared: int
     groups_reranked: int
     mismatches: list[ReplayMismatch]
+
+
+class ReplyCounts(TypedDict):
+    """The turns of one tool that did not fail: all, those with an error that may be the server's, and empty ones."""
+
+    count: int
+    errors: int
+    empty: int
 
 
 class ThresholdResult(TypedDict):
@@ -202,6 +213,7 @@ class RunFigures(EpisodeFigures):
     thresholds: list[ThresholdResult]
     wall_s: float
     errors: list[ErrorRow]
+    replies: dict[str, ReplyCounts]
     outages: list[Outage]
     sessions: dict[Literal["peak"], int]
     turns: Figures

@@ -88,6 +88,8 @@ SERVER_FIGURES = (
         for name, label in (("cpu", "CPU (100% is all cores)"), ("memory", "Memory in use"))
     ),
     ServerFigure("cpu_s", "CPU time, with that of children that have exited", "s", cumulative=True),
+    ServerFigure("cpu_waited_s", "Time that its threads waited for a core", "s", cumulative=True),
+    ServerFigure("rss_risen_bytes", "Rises of the memory of single processes, added up", "bytes", cumulative=True),
     ServerFigure("processes", "Processes"),
     ServerFigure("system_available_bytes", "Memory available", "bytes", of_machine=True),
     ServerFigure("cores", "Cores", of_machine=True),

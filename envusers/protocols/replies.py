@@ -131,6 +131,9 @@ def check_fields(fields: dict[str, Any], reply: Reply) -> Reply:
         words = '"ok": false'
     elif fields.get("status") == "error":
         words = '"status": "error"'
+    elif (code := fields.get("exit_code")) and type(code) is int:
+        said = fields.get("stderr") if isinstance(fields.get("stderr"), str) else ""
+        raise ReportedError(known_failure("error_in_reply", f"exit code {code} {said}".rstrip()), "exit_code", reply)
     else:
         return reply
     if isinstance(said := fields.get("message") or fields.get("error_message"), str):

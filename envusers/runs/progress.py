@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from envusers.analysis.stalls import stall_limit_s
 from envusers.core.results import RunDescription, TimeRow
 from envusers.core.tally import CallTally
 from envusers.core.text import counted, elapsed, size
@@ -10,7 +11,6 @@ from envusers.runs.wording import describe_target
 
 _BAR_WIDTH = 20
 _SHORTEST_STALL_S = 5.0
-_STALL_FACTOR = 10
 _LEFT_OUT_FIRST = ("sessions", "children", "resets", "server sessions", "CPU", "memory", "in flight")
 
 
@@ -77,7 +77,7 @@ def progress_bar(row: TimeRow, share: float | None, width: int) -> str:
 
 def describe_waiting(row: TimeRow) -> str:
     """Say how many calls are waiting for a reply, and how long the oldest has waited."""
-    if not (waits := row.get("longest_wait_s")):
+    if not (waits := row["longest_wait_s"]):
         return "No call is waiting for a reply."
     op = max(waits, key=waits.__getitem__)
     verb = "is" if row["in_flight"] == 1 else "are"
@@ -89,6 +89,5 @@ def describe_waiting(row: TimeRow) -> str:
 
 def is_stalled(row: TimeRow, ops: Mapping[str, CallTally]) -> bool:
     """Tell whether a call has waited for seconds, and far longer than its operation has needed so far."""
-    usual_s = {op: (calls.ms.percentile(99) or 0) / 1000 for op, calls in ops.items()}
-    waits = row.get("longest_wait_s", {})
-    return any(waited_s > max(_SHORTEST_STALL_S, _STALL_FACTOR * usual_s.get(op, 0)) for op, waited_s in waits.items())
+    limits_s = {op: stall_limit_s(calls.ms) for op, calls in ops.items()}
+    return any(waited_s > max(_SHORTEST_STALL_S, limits_s.get(op, 0)) for op, waited_s in row["longest_wait_s"].items())

@@ -11,8 +11,9 @@ from envusers.core.findings import Finding
 def upgrade(summary: dict[str, Any], episodes: Callable[[], Iterable[Any]]) -> None:
     """Add what a stored summary lacks. Every value that it has stays as it is."""
     _fill(summary, warnings=[], errors=[], outages=[], tools_left_out=[], stopped_early=False)
-    _fill(summary, groups_all_zero=None, replay=None, episode_command=None, by_replica=[])
+    _fill(summary, groups_all_zero=None, replay=None, episode_command=None, by_replica=[], replies={})
     _fill(summary, findings=_findings(summary))
+    _fill(summary["replay"] or {}, lost=None, lost_ratio=None)
     _fill(summary["server"], **ServerTotals().summarise())
     for group in (summary["ops"], summary["tools"], *(host["ops"] for host in summary["hosts"].values())):
         for calls in group.values():

@@ -26,6 +26,8 @@ class TreeSample:
     cpu_percent: float | None = None
     busiest_cpu_percent: float | None = None
     cpu_s: float | None = None
+    cpu_waited_s: float | None = None
+    rss_risen_bytes: int | None = None
     children: int | None = None
     zombies: int | None = None
     unreaped: int | None = None

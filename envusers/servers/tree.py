@@ -16,6 +16,7 @@ import psutil
 
 from envusers.servers.cgroups import Cgroup
 from envusers.servers.discovery import describe_processes
+from envusers.servers.meters import RiseMeter, WaitMeter
 from envusers.servers.sample import TreeSample, combine
 
 EXACT_PSS_PROCESSES = 32
@@ -71,6 +72,7 @@ class TreeSampler:
         self._lock = threading.Lock()
         self._cpu = _CpuMeter()
         self._pss = _PssMeter()
+        self._waits, self._rises = WaitMeter(), RiseMeter()
         self._zombie_since_s: dict[psutil.Process, float] = {}
         self._system_cpu_s: tuple[float, float] | None = None
 
@@ -117,6 +119,8 @@ class TreeSampler:
             cpu_percent=cpu_percent,
             busiest_cpu_percent=busiest_cpu_percent,
             cpu_s=cpu_s,
+            cpu_waited_s=self._waits.update(process.pid for process in readings),
+            rss_risen_bytes=self._rises.update({each.pid: read.rss_bytes for each, read in readings.items()}),
             children=len(readings) - len(roots),
             zombies=len(self._zombie_since_s),
             unreaped=sum(now_s - since_s >= UNREAPED_AFTER_S for since_s in self._zombie_since_s.values()),

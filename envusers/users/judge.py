@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import orjson
 
-from envusers.analysis.blame import RULINGS, Evidence, decide
+from envusers.analysis.blame import OWN_MISTAKES, RULINGS, Evidence, decide
 from envusers.analysis.error_rows import AS_IN_THE_LOG
 from envusers.analysis.error_words import framework_mark
 from envusers.core.errors import EnvFailure, Mark
@@ -21,7 +21,7 @@ from envusers.workload.tools import Tool
 from envusers.workload.validity import Validity, check_action, check_arguments
 
 _LONGEST_WORDS = 8000
-_IN_AN_ORDINARY_REPLY = ("error_field", "no_success", "error_text")
+_IN_AN_ORDINARY_REPLY = ("error_field", "no_success", "error_text", "exit_code")
 
 
 class CalledSession(Protocol):
@@ -56,6 +56,8 @@ def judge_reply(
     shown = AS_IN_THE_LOG if is_logged else run.quote(words, session.episodes)
     run.recorder.errors.add(op, tool, key, shown, 1, is_logged)
     if ruling.blamed != "server":
+        if not is_logged and key not in OWN_MISTAKES and session.episodes:
+            run.recorder.replies[tool or op, session.episodes[0].turn, "errors"] += 1
         reply = reply or Reply({"error": words})
         return reply if ruling.is_success else reply._replace(agent_error=words)
     if isinstance(ended, EnvFailure) and key == "user_server" and mark not in _IN_AN_ORDINARY_REPLY:

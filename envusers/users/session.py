@@ -1,12 +1,13 @@
 """Times, counts and reports every call of a protocol client."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from time import monotonic, perf_counter
 from typing import Any
 
 import gevent
 from gevent import GreenletExit
 
+from envusers.analysis.odd_replies import is_empty
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import known_failure
 from envusers.harness.worker.run import ServerBinding, WorkerRun
@@ -23,6 +24,7 @@ _OWN_LIMITS = frozenset({"connect", "close", "quick_close"})
 _KINDS_THAT_KEEP_THE_CONNECTION = ("reset_failed", "server_error", "user_error")
 _ANSWERED_UNDER_LOAD = ("rate_limited", "upstream_timeout")
 _JUDGED_OPERATIONS = frozenset({"tool_call", "step", "verify", "done"})
+_TURNS = _JUDGED_OPERATIONS - {"done"}
 
 Report = Callable[[str, float, int, Any, EnvFailure | None], None]
 """This tells Locust of an operation: its name, latency in ms, bytes received, result and failure."""
@@ -235,6 +237,8 @@ class Session:
                 calls.agent_errors += result.agent_error is not None
             elif type(result) is dict and op == "step":
                 calls.agent_errors += any(reply.agent_error is not None for reply in result.values())
+            if op in _TURNS and self.episodes:
+                self._count_replies(tool or op, result.values() if type(result) is dict else (result,))
         for episode in self.episodes:
             episode.add_call(op, tool, latency_ms)
         self._report(op, latency_ms, clock.received, result, failure)
@@ -247,6 +251,13 @@ class Session:
         for episode in self.episodes:
             episode.replica = replicas[-1]
         return replicas[-1]
+
+    def _count_replies(self, name: str, replies: Iterable[object]) -> None:
+        counts, turn = self.run.recorder.replies, self.episodes[0].turn
+        for reply in replies:
+            counts[name, turn, "count"] += 1
+            if type(reply) is Reply and reply.agent_error is None and is_empty(reply.observation):
+                counts[name, turn, "empty"] += 1
 
     def _give_up(self, op: str, tool: str | None) -> None:
         """Count a call as unanswered. Its latency is unknown, so it stays out of the percentiles."""

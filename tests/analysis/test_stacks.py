@@ -57,3 +57,7 @@ def test_stacks_survive_their_json_and_other_json_is_refused():
     assert Stacks.load(json.dumps(stacks.dump())) == stacks
     with pytest.raises(ValueError, match="frames"):
         Stacks.load('{"stacks": [{"frames": [], "samples": 1, "running": 0}]}')
+
+
+def test_a_pool_that_waits_in_a_built_in_function_outweighs_the_little_that_the_loop_does():
+    assert lines({TASK: 90, (*LOOP, STEP): 10}, {(*LOOP, STEP): 10})[0] == (TASK[-1], 0.9, "waiting")

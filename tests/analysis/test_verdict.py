@@ -52,7 +52,7 @@ def codes(summary):
         (51, 0, {}, "pass", True),
         (51, 0, {"strict": True}, "fail", True),
         (90, 0, {}, "pass", True),
-        (91, 0, {}, "invalid", True),
+        (91, 0, {}, "invalid", False),
         (100, 0, {"empty_args": True}, "pass", True),
         (100, 60, {}, "pass", False),
     ],

@@ -86,7 +86,7 @@ def test_nothing_but_agent_errors_is_invalid_unless_asked_for(cli, options, code
     assert [(row["tool"], row["words"], row["count"]) for row in run.summary["errors"]] == [
         ("look", "Input validation error", 3)
     ]
-    assert [warning["code"] for warning in run.summary["warnings"]] == ["mostly_refused"]
+    assert [each["code"] for each in run.summary["findings"]] == ["mostly_errors" if code else "mostly_refused"]
 
 
 def test_a_refused_verify_is_no_verifier_and_guessed_actions_are_noted(cli):

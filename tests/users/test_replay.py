@@ -68,7 +68,7 @@ def test_departures_are_named_and_the_content_of_the_log_stays_out_of_the_result
         (2, 1),
         (5, 0),
     ]
-    assert [each["code"] for each in run.summary["warnings"]] == ["reward_differs_from_log"]
+    assert (run.code, [each["code"] for each in run.summary["findings"]]) == (1, ["rewards_lost"])
     assert (run.episodes[0]["think_s"], run.summary["ops"]["verify"]["count"]) == (0.01, 6)
     assert run.output.index("does not list: teleport.") < run.output.index("Operation")
     assert [path.name for path in run.out.iterdir() if b"private words" in path.read_bytes()] == []

@@ -4,10 +4,9 @@ import logging
 import shutil
 import sys
 from collections.abc import Mapping
-from typing import Any, TextIO, cast
+from typing import Any, TextIO
 
 from envusers.analysis.server import describe_watched
-from envusers.core.results import TimeRow
 from envusers.harness.master.outlook import share_done, when_episodes_end
 from envusers.harness.master.results import RunResults
 from envusers.runs.console import WIDTH, format_summary, labelled
@@ -55,7 +54,7 @@ class Printer:
         self.say("\n".join([*lines, *(labelled("Note", note) for note in self._printed_notes)]))
 
     def print_progress(self, results: RunResults) -> None:
-        row = cast(TimeRow, results.rows[-1])
+        row = results.rows[-1]
         stalled = is_stalled(row, results.measured.tally.ops)
         before, self._troubles = self._troubles, (bool(row["episodes"]["failed"]), stalled)
         if stalled and not before[1]:

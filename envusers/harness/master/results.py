@@ -1,7 +1,6 @@
 """The master's record of one run: totals, the time series, Locust's extra rows and the run directory."""
 
 import time
-from collections import deque
 from typing import Any
 
 from locust.stats import RequestStats
@@ -15,18 +14,18 @@ from envusers.core.errors import SetupError
 from envusers.core.findings import Finding, finding
 from envusers.core.histogram import Histogram
 from envusers.core.records import OPERATIONS, OUTCOMES, EpisodeRecord
-from envusers.core.results import Summary
+from envusers.core.results import Summary, TimeRow
 from envusers.core.tally import CallTally, Tally
 from envusers.harness import parent
 from envusers.harness.locust_internals import add_error_row, log_many
 from envusers.harness.master.server_watch import ServerWatch
 from envusers.harness.master.setup import Setup
+from envusers.harness.master.silence_probes import SilenceProbes
 from envusers.harness.worker.recorder import Usage
 from envusers.runs import directory as files
 from envusers.runs.directory import RunDirectory
 
 _MOST_TOOL_NAMES = 100_000
-_RECENT_ROWS = 3600
 _EPISODES_IN_A_BATCH = 500
 _TOOLS_PER_ROW = 20
 _CHECKPOINT_SHARE = 0.005
@@ -52,7 +51,7 @@ class RunResults:
         self._ended: list[EpisodeRecord] = []
         self._failed: list[EpisodeRecord] = []
         """The episodes that have failed since the last row."""
-        self.rows: deque[dict[str, Any]] = deque(maxlen=_RECENT_ROWS)
+        self.rows = self.measured.rows
         """The latest rows of the time series."""
         self.final: Summary | None = None
         """The summary, once the run has ended."""
@@ -67,6 +66,7 @@ class RunResults:
         self._noted: set[str] = set()
         self._usage = Usage()
         self._checkpoint_due = 0.0
+        self._probes = SilenceProbes(setup.all_servers())
         self.watch = ServerWatch(setup, self.measured.server, self.measured.replicas)
         try:
             self.directory = RunDirectory(setup.settings.out, setup.name, dict(self.description), numbered=numbered)
@@ -105,6 +105,7 @@ class RunResults:
             measured.replicas.add_answer(host, replica, op, self.now_s() - ago_s)
             self._answered_s[host, op] = max(self.now_s() - ago_s, self._answered_s.get((host, op), 0.0))
         measured.errors.merge(report["errors"])
+        measured.replies.add(report["replies"])
         for sighting in report["sightings"]:
             measured.sightings.add(*sighting)
         if len(measured.tool_names) < _MOST_TOOL_NAMES:
@@ -118,13 +119,12 @@ class RunResults:
         self._interval_lag_ms.merge(lag_ms)
         worker.add(lag_ms, *report["usage"])
 
-    def add_row(self, gauges: dict[str, int]) -> dict[str, Any]:
+    def add_row(self, gauges: dict[str, int]) -> TimeRow:
         """Close the current interval: write its episodes and its row of the time series."""
         measured = self.measured
         answered_s, self._answered_s = self._answered_s, {}
         self.count_episodes()
         measured.outages.add(answered_s, self._failed, gauges["sessions"])
-        self._failed.clear()
         if measured.master is not None:
             measured.master.add(Histogram(), *self._usage.take())
         interval, self._interval = self._interval, Tally()
@@ -133,9 +133,11 @@ class RunResults:
         busiest = sorted(interval.tools.items(), key=lambda item: -item[1].count)[:_TOOLS_PER_ROW]
         resets = measured.tally.ops.get("reset")
         waits = [wait for worker in workers for wait in self._longest_wait_s.get(worker.number, {}).items()]
-        row = {
+        row: TimeRow = {
             "t_s": round(self.now_s(), 3),
-            **gauges,
+            "users": gauges["users"],
+            "sessions": gauges["sessions"],
+            "queued": gauges["queued"],
             "in_flight": sum(self._in_flight.get(worker.number, 0) for worker in workers),
             "longest_wait_s": {op: round(waited_s, 3) for op, waited_s in sorted(waits)},
             "episodes": {"started": measured.started} | {name: measured.totals.outcomes[name] for name in OUTCOMES},
@@ -152,6 +154,10 @@ class RunResults:
             },
         }
         self.rows.append(row)
+        measured.replies.close_interval(row["t_s"], row["sessions"])
+        for silence in measured.silences.add(row, measured.tally.hosts, answered_s, self._failed):
+            self._probes.start(silence)
+        self._failed.clear()
         self.directory.append(files.TIMESERIES, [row])
         parent.tell("row", row)
         for figure, name in _MEMORY_ROWS.items():
@@ -219,6 +225,7 @@ class RunResults:
     def close(self) -> None:
         """Write the last files."""
         self._check_that_hosts_are_up()
+        self._probes.close()
         for server in self.setup.all_servers():
             self.measured.findings += [finding("server_lost", sentence) for sentence in server.exits()]
         self.watch.close()

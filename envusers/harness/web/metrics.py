@@ -71,7 +71,7 @@ class Exporter(Collector):
             families += tuple(_replicas(results))
             yield from (family for family in families if family.samples)
             if running and results.rows:
-                yield from _gauges(cast(TimeRow, results.rows[-1]))
+                yield from _gauges(results.rows[-1])
 
     def serve(self, host: str, port: int) -> str:
         """Serve `/metrics` until the process ends, and return its URL. Raises SetupError."""

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
-from typing import TypedDict, cast
+from typing import TypedDict
 
 from envusers.analysis.thresholds import Threshold
 from envusers.core.errors import Verdict
 from envusers.core.findings import Finding, Outcome, label_of, outcome_in_words, outcome_of
-from envusers.core.results import Summary, ThresholdResult, TimeRow
+from envusers.core.results import Summary, ThresholdResult
 from envusers.core.text import listed
 from envusers.harness.master.outlook import when_episodes_end
 from envusers.harness.master.results import RunResults
@@ -112,7 +112,7 @@ def _outcome_so_far(results: RunResults, undecided: list[ThresholdResult]) -> Ou
 def _badge_so_far(results: RunResults, outcome: Outcome, undecided: list[ThresholdResult]) -> tuple[Verdict, str]:
     if outcome["verdict"] != "pass":
         return outcome["verdict"], f"{outcome_in_words(outcome)} so far"
-    if results.rows and is_stalled(cast(TimeRow, results.rows[-1]), results.measured.tally.ops):
+    if results.rows and is_stalled(results.rows[-1], results.measured.tally.ops):
         return "invalid", "WAITING"
     if is_silent(results) or _has_overdue_calls(results):
         return "info", "WAITING"
@@ -145,7 +145,7 @@ def _has_overdue_calls(results: RunResults) -> bool:
 def _progress(results: RunResults, undecided: list[ThresholdResult]) -> Iterator[str]:
     description = results.description
     if _long_waits_s(results):
-        yield describe_waiting(cast(TimeRow, results.rows[-1]))
+        yield describe_waiting(results.rows[-1])
     if undecided:
         yield f"Not met yet: {listed(['{threshold} ({shown})'.format_map(each) for each in undecided])}."
     titles = listed([*dict.fromkeys(protocol_of(each.client_class).title for each in results.setup.user_classes)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 from envusers.core.results import Figures, Summary, TimeRow
 from envusers.core.server_figures import PEAK_FIGURES
@@ -56,7 +56,7 @@ def tab_rows(results: RunResults | None) -> list[dict[str, Any]]:
 
 @lru_cache(maxsize=1)
 def _tabs_at(results: RunResults, _t_s: float, ended: bool) -> list[dict[str, Any]]:
-    row, summary = cast(TimeRow, results.rows[-1]), summary_so_far(results)
+    row, summary = results.rows[-1], summary_so_far(results)
     shown: dict[str, Any] = dict(summary)
     if not ended:
         # The summary counts the episodes under way as incomplete, and the status lists the undecided thresholds.

@@ -1,12 +1,14 @@
 """A worker's measurements between two reports: its calls, and its own lag, CPU and memory."""
 
 import time
+from collections import defaultdict
 from typing import Any
 
 import gevent
 import psutil
 
 from envusers.analysis.error_rows import ErrorRows
+from envusers.analysis.odd_replies import ReplyKey
 from envusers.analysis.python_env import Sightings
 from envusers.core.histogram import Histogram
 from envusers.core.tally import CallTally, bounded
@@ -81,6 +83,7 @@ class Recorder:
     def __init__(self) -> None:
         self.calls = _CallsByKey()
         self.errors = ErrorRows()
+        self.replies: defaultdict[ReplyKey, int] = defaultdict(int)
         self.sightings = Sightings()
         self.waiting: dict[object, tuple[str, float]] = {}
         """For each session that waits for a reply: the operation and when it began. The oldest comes first."""
@@ -132,6 +135,7 @@ class Recorder:
         calls, self.calls = self.calls, _CallsByKey()
         errors, self.errors = self.errors, ErrorRows()
         sightings, self.sightings = self.sightings, Sightings()
+        replies, self.replies = self.replies, defaultdict(int)
         measures, self._measures = self._measures, {}
         tool_names, self.tool_names = self.tool_names, set()
         passed_over, self.passed_over = self.passed_over, []
@@ -148,6 +152,7 @@ class Recorder:
             ],
             "passed_over": passed_over,
             "errors": errors.dump(),
+            "replies": [(*key, count) for key, count in replies.items()],
             "sightings": sightings.dump(),
             "turns": turns,
             "turns_planned": planned,
