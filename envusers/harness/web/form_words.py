@@ -4,6 +4,7 @@ import re
 
 from envusers.core.options import flag
 from envusers.core.settings import WEB_OPTIONS
+from envusers.core.text import listed
 
 HELP = {
     "think": "lognormal:MEDIAN,P90 or exponential:MEAN",
@@ -27,12 +28,13 @@ _OPTION = re.compile(r"(?<![\w'-])(?:--?[a-zA-Z][a-z-]*|user_count|run_time|spaw
 
 def in_the_forms_words(message: str) -> str:
     """Replace each option that has a field by the field's label, and say where the other options are given."""
-
-    def labelled(found: re.Match[str]) -> str:
-        if label := _LABELS.get(found[0]):
-            return f'"{label}"'
-        is_said = "command line" in message or not found[0].startswith("--")
-        return found[0] if is_said else f"{found[0]} (on the command line)"
-
     # Only a shell needs a threshold in quotes.
-    return _OPTION.sub(labelled, message.replace(", in quotes,", ","))
+    message = _OPTION.sub(_labelled, message.replace(", in quotes,", ","))
+    others = [*dict.fromkeys(word for word in _OPTION.findall(message) if word.startswith("--"))]
+    if not others or "command line" in message:
+        return message
+    return f"{message} (The form has no field for {listed(others, 'or')}: use the command line.)"
+
+
+def _labelled(found: re.Match[str]) -> str:
+    return f'"{label}"' if (label := _LABELS.get(found[0])) else found[0]

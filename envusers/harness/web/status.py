@@ -45,7 +45,9 @@ def summary_so_far(results: RunResults) -> Summary:
 
 @lru_cache(maxsize=1)
 def _summary_at(results: RunResults, _t_s: float | None) -> Summary:
-    return results.summary()
+    summary = results.summary()
+    # The run goes on adding to its own list, which would no longer match the other figures.
+    return {**summary, "rl_steps": [*summary["rl_steps"]]}
 
 
 def status_of(results: RunResults) -> Status:
@@ -69,7 +71,7 @@ def status_of(results: RunResults) -> Status:
         badge=badge,
         headline=headline,
         hosts=", ".join(dict.fromkeys(host for user in description["users"] for host in user["hosts"])),
-        sentences=[*sentences, *map(in_the_forms_words, summary["notes"][:_SHOWN_NOTES])],
+        sentences=[*sentences, *summary["notes"][:_SHOWN_NOTES]],
         findings=[*map(_shown, outcome["findings"])],
     )
 
