@@ -46,6 +46,12 @@ KNOWN_FAILURES = {
     "env_no_process": KnownFailure(
         "capacity", "no process could be started for the env", "Limit the processes with --env-workers."
     ),
+    "asyncio_in_client": KnownFailure(
+        "user_error",
+        "the client uses asyncio",
+        "Locust's users share one thread, so a Client cannot run an event loop. Put the async client into a class with "
+        "`reset` and `step`, and give that as --env FILE.py:NAME.",
+    ),
     "env_misfit": KnownFailure("user_error", "the env cannot be played in this way"),
     "env_action_unknown": KnownFailure(
         "user_error",

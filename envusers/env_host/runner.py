@@ -2,15 +2,19 @@
 
 import asyncio
 import inspect
+import resource
 import threading
 import time
+import types
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Any
 
 _KEPT_PERIODS = 20_000
+_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
+"""Only Linux counts by thread, and the count is not used elsewhere."""
 
 
 class BusyClock:
@@ -61,8 +65,11 @@ class Request:
         self.task = asyncio.current_task()
         self.env_s = self.cpu_s = self.process_cpu_s = 0.0
         self.busy_s = 0.0
-        """Its own share of the `BusyClock`, which is a few microseconds more than `env_s`."""
+        """The time on the `BusyClock` that passed during its own calls, and so is no wait."""
+        self.switches = 0
+        """How often its thread gave up the CPU. One that waits for the GIL does so every few milliseconds."""
         self.function: Any = None
+        self.coroutine: Any = None
         self.thread: int | None = None
         """The thread that is inside a plain function of the env now."""
         self.place = ""
@@ -102,20 +109,41 @@ class Runner:
             result = _unwrap(*await future)
         if not inspect.iscoroutine(result):
             return result
+        request.coroutine = result
         if self.name != "serial":
-            return await self._awaited(request, result)
+            return await self._awaited(request, self._in_slices(result))
         async with self._turn:
-            return await self._awaited(request, result)
+            self.busy.enter()
+            try:
+                return await self._awaited(request, result)
+            finally:
+                self.busy.leave(monotonic())
 
-    async def _awaited(self, request: Request, coroutine: Any) -> Any:
-        entered = self.busy.enter()
+    async def _awaited(self, request: Request, awaitable: Any) -> Any:
+        busy_s = self.busy.until(monotonic())
         began = monotonic()
         try:
-            return await coroutine
+            return await awaitable
         finally:
-            self.busy.leave(ended := monotonic())
-            request.env_s += ended - began
-            request.busy_s += ended - entered
+            request.env_s += (ended := monotonic()) - began
+            request.busy_s += self.busy.until(ended) - busy_s
+
+    @types.coroutine
+    def _in_slices(self, coroutine: Any) -> Generator[Any, Any, Any]:
+        """Await a coroutine, and count as busy only the times in which it runs. While it waits, it holds up nobody."""
+        resume, value = coroutine.send, None
+        while True:
+            self.busy.enter()
+            try:
+                awaited = resume(value)
+            except StopIteration as end:
+                return end.value
+            finally:
+                self.busy.leave(monotonic())
+            try:
+                resume, value = coroutine.send, (yield awaited)
+            except BaseException as error:
+                resume, value = coroutine.throw, error
 
     def _timed(self, request: Request, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         """The exception is returned, because a future cannot carry StopIteration or SystemExit."""
@@ -135,7 +163,9 @@ class Runner:
 
     def _on_thread(self, request: Request, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         cpu_s, process_cpu_s = time.thread_time(), time.process_time()
+        switches = resource.getrusage(_THREAD).ru_nvcsw
         ended = self._timed(request, function)
+        request.switches += resource.getrusage(_THREAD).ru_nvcsw - switches
         request.cpu_s += time.thread_time() - cpu_s
         request.process_cpu_s += time.process_time() - process_cpu_s
         return ended

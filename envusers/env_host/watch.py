@@ -26,7 +26,8 @@ sightings: deque[tuple[str, str, float]] = deque(maxlen=100)
 seeded_at: deque[str] = deque(maxlen=1)
 """The place that last seeded a process-wide random generator."""
 
-_TICK_S = 0.02
+_TICK_S = 0.05
+_SHORT_TICK_S = 0.008
 _REARM_S = 1.0
 _CALLBACK = asyncio.Handle._run.__code__
 _MUTABLE = (list, dict, set, deque)
@@ -64,9 +65,14 @@ def random_state() -> object:
 
 
 def note_contention(request: Request, wait_s: float) -> None:
-    """A call on a thread was held up by the GIL if it took much longer than its CPU time while one core was in use."""
-    lost_s = request.env_s + wait_s - request.cpu_s
-    if lost_s > request.cpu_s > 0.001 and 0.8 < request.process_cpu_s / request.env_s < 1.25:
+    """Notice a call on a thread that took much longer than its CPU time because of the GIL."""
+    lost_s, cores = request.env_s + wait_s - request.cpu_s, request.process_cpu_s / request.env_s
+    if request.cpu_s > (turn_s := sys.getswitchinterval()) and sys.platform == "linux":
+        # A busy machine slows native code too, but only a thread that waits for the GIL wakes at every turn.
+        took_turns = request.cpu_s < request.process_cpu_s / 2 and request.switches * turn_s > request.env_s / 3
+    else:
+        took_turns = cores > 0.8
+    if lost_s > request.cpu_s > 0.001 and cores < 1.25 and took_turns:
         sightings.append(("env_holds_gil", request.place or definition_of(request.function), lost_s))
 
 
@@ -100,31 +106,52 @@ class SharedValues:
 
 
 class Watch(threading.Thread):
-    def __init__(self, runner: str, crash_file: int) -> None:
+    """Looks at the stacks while requests are under way. `names_holds` says whether a held event loop is a fault."""
+
+    def __init__(self, names_holds: bool, crash_file: int) -> None:
         super().__init__(name="envusers-watch", daemon=True)
-        self.requests: set[Request] = set()
-        self.timeout_s = self._armed_at = 0.0
+        self._requests: set[Request] = set()
+        self._has_work = threading.Event()
         self._loop, self._main = asyncio.get_running_loop(), threading.get_ident()
-        self._runner, self._crash_file = runner, crash_file
+        self._names_holds, self._crash_file = names_holds, crash_file
+        self._tick_s = _SHORT_TICK_S if names_holds else _TICK_S
         self._callback: FrameType | None = None
-        self._callback_since = self._held_s = 0.0
+        self._callback_since = self._held_s = self._timeout_s = self._armed_at = 0.0
         self._held_at = ""
 
-    def run(self) -> None:
-        while True:
-            time.sleep(_TICK_S)
-            now = time.monotonic()
-            if self.timeout_s and now - self._armed_at > _REARM_S:
-                self.arm(self.timeout_s)
-            self._look(now)
+    def begin(self, request: Request, sets_deadline: bool) -> None:
+        self._requests.add(request)
+        if not self._has_work.is_set():
+            self._has_work.set()
+        if sets_deadline and abs(request.timeout_s - self._timeout_s) > _SHORT_TICK_S:
+            self._arm(request.timeout_s)
 
-    def arm(self, timeout_s: float) -> None:
+    def end(self, request: Request) -> None:
+        self._requests.discard(request)
+
+    def _arm(self, timeout_s: float) -> None:
         """This thread cannot run while C code keeps the GIL, as a regular expression does. This timer can."""
-        self.timeout_s, self._armed_at = timeout_s, time.monotonic()
-        faulthandler.dump_traceback_later(timeout_s + _REARM_S + _TICK_S * 10, exit=True, file=self._crash_file)
+        self._timeout_s, self._armed_at = timeout_s, time.monotonic()
+        faulthandler.dump_traceback_later(timeout_s + 1.5 * _REARM_S, exit=True, file=self._crash_file)
+
+    def run(self) -> None:
+        while self._has_work.wait():
+            time.sleep(self._tick_s)
+            self._look(now := time.monotonic())
+            if now - self._armed_at < _REARM_S:
+                continue
+            # There may be hundreds of processes, so one with no request must use no CPU.
+            self._has_work.clear()
+            if not self._requests:
+                self._timeout_s = 0.0
+                faulthandler.cancel_dump_traceback_later()
+                continue
+            self._has_work.set()
+            if self._timeout_s:
+                self._arm(self._timeout_s)
 
     def _look(self, now: float) -> None:
-        requests = self.requests.copy()
+        requests = self._requests.copy()
         frames = sys._current_frames() if requests else {}
         self._follow_loop(frames.get(self._main), now)
         for request in requests:
@@ -133,27 +160,27 @@ class Watch(threading.Thread):
                 request.place = in_words(stack_of(frame), 1)
             if now < request.sent + request.timeout_s:
                 continue
-            if self._held_s > request.timeout_s * 0.9 - _TICK_S * 2 > 0:
+            if self._held_s and self._held_s + 2 * self._tick_s > 0.9 * request.timeout_s:
                 self._end_process(frames[self._main])
             if request.stuck_at is None and request.task is not None:
-                request.stuck_at = in_words(stack_of(frame) if frame else stack_of_coroutine(request.task.get_coro()))
+                request.stuck_at = in_words(stack_of(frame) if frame else stack_of_coroutine(request.coroutine))
                 self._loop.call_soon_threadsafe(self._cancel, request)
 
     def _cancel(self, request: Request) -> None:
-        if request in self.requests and request.task is not None:
+        if request in self._requests and request.task is not None:
             request.task.cancel()
 
     def _follow_loop(self, innermost: FrameType | None, now: float) -> None:
-        """Measure for how long one callback has held the event loop."""
-        callback = innermost
+        """Measure for how long one callback has held the event loop. An import happens once, so it is no fault."""
+        callback, imports = innermost, False
         while callback is not None and callback.f_code is not _CALLBACK:
-            callback = callback.f_back
+            callback, imports = callback.f_back, imports or callback.f_code.co_filename.startswith("<frozen importlib")
         if callback is not None and callback is self._callback:
             self._held_s = now - self._callback_since
-            self._held_at = in_words(stack_of(innermost), 1) or self._held_at
+            self._held_at = "" if imports else self._held_at or in_words(stack_of(innermost), 1)
             return
-        if self._held_at and self._runner in ("asyncio", "threads"):
-            sightings.append(("env_blocks_loop", self._held_at, self._held_s + _TICK_S))
+        if self._held_at and self._names_holds:
+            sightings.append(("env_blocks_loop", self._held_at, now - self._callback_since))
         self._callback, self._callback_since, self._held_s, self._held_at = callback, now, 0.0, ""
 
     def _end_process(self, frame: FrameType) -> None:

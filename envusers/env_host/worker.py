@@ -26,7 +26,6 @@ from .values import plain
 
 NUMBER_BYTES = 4
 _LONGEST_REQUEST = 2**30
-_SAME_S = 0.001
 _CLOSE_TIMEOUT_S = 30.0
 
 
@@ -63,7 +62,8 @@ class _Worker:
         defaults = self.loaded if isinstance(self.loaded, Adapter) else Adapter
         self.threads = config["workers"] or defaults.threads
         self.runner = Runner(config["runner"] or defaults.runner, self.threads)
-        self.watch = watch.Watch(self.runner.name, self._crash_file)
+        shares_a_loop = self.runner.name == "asyncio" or (self.runner.name == "threads" and defaults.is_async)
+        self.watch = watch.Watch(shares_a_loop, self._crash_file)
         self.watch.start()
         asyncio.get_running_loop().add_reader(self.control, self._take_session)
         await asyncio.Event().wait()
@@ -127,14 +127,12 @@ class _Session:
 
     async def _answer(self, operation: str, arguments: list[Any], request: Request) -> dict[str, Any]:
         worker, self._request = self._worker, request
-        if operation not in ("describe", "open", "close") and abs(request.timeout_s - worker.watch.timeout_s) > _SAME_S:
-            worker.watch.arm(request.timeout_s)
-        worker.watch.requests.add(request)
+        worker.watch.begin(request, sets_deadline=operation not in ("describe", "open", "close"))
         try:
             reply: dict[str, Any] = await getattr(self, f"_{operation}")(*arguments)
         except BaseException as error:
             reply = self._failure(error) if request.stuck_at is None else self._give_up(request.stuck_at)
-        worker.watch.requests.discard(request)
+        worker.watch.end(request)
         busy = worker.runner.busy
         wait_s = max(0.0, busy.until(monotonic()) - busy.until(request.sent) - request.busy_s)
         if request.cpu_s:
@@ -145,8 +143,8 @@ class _Session:
         return reply
 
     def _give_up(self, place: str) -> dict[str, Any]:
-        # The call may still be running, so the env must not be closed beside it.
-        self._env = None
+        if self._request.thread is not None:
+            self._env = None  # The call is still running, so the env must not be closed beside it.
         return {"failure": "reply_timeout", "words": f"{self._request.timeout_s:g} s" + (place and f", at {place}")}
 
     def _failure(self, error: BaseException) -> dict[str, Any]:
@@ -154,6 +152,8 @@ class _Session:
             return {"failure": "env_misfit", "words": str(error)}
         if isinstance(error, Reported):
             return {"failure": "env_raised", "words": str(error)}
+        if isinstance(error.__cause__, StopIteration):
+            error = error.__cause__  # Python replaces this exception when it passes through a coroutine.
         *_, (frame, line) = traceback.walk_tb(error.__traceback__)
         if (key := (type(error), frame.f_code, line)) not in self._worker.printed_errors:
             self._worker.printed_errors.add(key)

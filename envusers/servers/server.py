@@ -1,6 +1,7 @@
 """The server under test. One object starts, reaches, inspects, samples and stops it, in a run or in a study."""
 
 import errno
+import json
 import os
 import socket
 from collections.abc import Sequence
@@ -153,6 +154,7 @@ class Server:
         """Write the output of the replicas that we started to server.log, server-2.log and so on. Returns how many."""
         if self.is_bundled:
             return 0  # It logs nothing.
+        sent = [sent, json.loads(self.settings.env_kwargs)] if self._owned and self.settings.env_kwargs else sent
         for number, each in enumerate(self._owned, first):
             each.keep_log(directory and directory / (SERVER_LOG if number == 1 else f"server-{number}.log"), sent)
         return len(self._owned)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from time import monotonic, perf_counter
+from traceback import walk_tb
 from typing import Any
 
 import gevent
@@ -160,6 +161,8 @@ class Session:
         """Fail the episode whatever the task does, since the late reply would be taken for that of the next call."""
         if isinstance(error, gevent.Timeout):
             failure = EnvFailure("timeout", "no reply within the locustfile's own timeout")
+        elif any(frame.f_globals.get("__package__") == "asyncio" for frame, _ in walk_tb(error.__traceback__)):
+            failure = known_failure("asyncio_in_client", f"{type(error).__name__}: {error}")
         else:
             failure = EnvFailure("user_error", f"the locustfile raised {type(error).__name__}", str(error))
         timing = self._stop_clock(failure)

@@ -18,7 +18,7 @@ from envusers.workload.tools import describe_left_out, may_do_harm
 from envusers.workload.validity import LEGAL_MOVE_KEYS
 
 GUESSED_ACTIONS = (
-    "Actions were generated from /schema, so they may make no sense to the env and cost it less work than real ones. "
+    "Actions were generated from a schema, so they may make no sense to the env and cost it less work than real ones. "
     "Give real ones with --action."
 )
 _VARIANTS = 32

@@ -93,7 +93,7 @@ def test_a_refused_verify_is_no_verifier_and_guessed_actions_are_noted(cli):
     run = cli.run("--verify", *FAST, *turns(1), "--fixture", "--env benchmark", "--seed", 1)
     assert (run.code, run.summary["ops"]["step"]["agent_errors"]) == (3, 0)
     assert "drop --verify" in run.summary["findings"][0]["remedy"]
-    assert "generated from /schema" in run.words
+    assert "generated from a schema" in run.words
 
 
 def test_an_env_that_is_done_at_every_reset_does_not_pass(cli):

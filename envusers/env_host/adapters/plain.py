@@ -212,12 +212,7 @@ def _facts_of_step(env: Any) -> dict[str, Any]:
         except (OSError, TypeError):
             source = ""
         reads_fields = re.search(rf"(?<!\w){next(iter(_parameters_of(env.step)), '')}(\[[\"']|\.get\()", source)
-        guessed = f"`step` has no type hint, so the actions were {'{}' if reads_fields else 'generated text'}."
-        return {
-            "action_schema": {"type": "object"} if reads_fields else TEXT_SCHEMA,
-            "guessed": guessed,
-            "has_no_hint": True,
-        }
+        return {"action_schema": {"type": "object"} if reads_fields else TEXT_SCHEMA, "has_no_hint": True}
     if hint is str or _is_object(hint):
         return {"action_schema": TEXT_SCHEMA if hint is str else schema_of(hint)}
     return {"action_schema": {"type": "object", "properties": {"action": schema_of(hint)}, "required": ["action"]}}

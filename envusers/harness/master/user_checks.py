@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from envusers.core.errors import SetupError
+from envusers.core.failures import remedy_for
 from envusers.core.settings import Settings
 from envusers.core.text import counted
 from envusers.protocols.client import Client
@@ -32,8 +33,19 @@ def check_user_class(user_class: Any, settings: Settings) -> None:
                 f"{name}.{getattr(function, '__name__', 'task')} uses `async` or `yield`, so calling it would run none "
                 "of its code: make it a plain function"
             )
+    for base in user_class.client_class.__mro__:
+        for method in filter(_uses_asyncio, vars(base).values()):
+            raise SetupError(f"{method.__qualname__} uses asyncio. {remedy_for('asyncio_in_client').removesuffix('.')}")
     for refusal in protocol_of(user_class.client_class).refused_options(settings):
         raise SetupError(refusal)
+
+
+def _uses_asyncio(method: object) -> bool:
+    if not inspect.isfunction(method):
+        return False
+    used = (method.__globals__.get(name) for name in method.__code__.co_names)
+    modules = (getattr(each, "__module__", None) or getattr(each, "__name__", "") for each in used)
+    return inspect.iscoroutinefunction(method) or any(str(name).partition(".")[0] == "asyncio" for name in modules)
 
 
 def check_pool_sizes(protocol: Protocol, targets: Sequence[Target], users: int) -> None:

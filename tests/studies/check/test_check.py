@@ -55,7 +55,7 @@ def test_a_server_with_one_session_is_named_and_the_suggestion_fits_it(cli):
     with serve("--env", "benchmark", "--max-sessions", 1) as server:
         process, result = check(cli, "--host", server.url)
         assert process.code == 0 and "admits only one session" in process.output
-        assert "Actions were generated from /schema" in process.output
+        assert "Actions were generated from a schema" in process.output
         run_suggestion(cli, result["next_command"])
 
 
