@@ -448,10 +448,16 @@ CODES = {
         "Too few episodes were played to prove a leak or to rule one out.",
         "Raise --waves or -u. In a preflight, raise --time-limit.",
     ),
+    "leak_unconfirmed": Code(
+        "invalid",
+        "A resource grew fast enough to end the training, and the soak ended before it could have levelled off.",
+        "Raise --time-limit.",
+        is_symptom=True,
+    ),
     "growth_unclear": Code(
         "warning",
         "A resource of the server grew, but unevenly or less and less, as in a warm-up.",
-        "Run `envusers soak --waves 32`, or repeat with a longer --time-limit.",
+        "Run `envusers soak --cache-life 10m` to see whether it levels off.",
     ),
     "silent_sessions_kept": Code(
         "warning",

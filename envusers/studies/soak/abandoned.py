@@ -1,11 +1,11 @@
-"""This module says what the server did with the sessions of clients that went silent or left during a call."""
+"""Says what the server did with the sessions of clients that went silent or left during a call."""
 
 from collections.abc import Sequence
 from statistics import median, median_low
 from typing import TypedDict
 
 from envusers.core.text import counted
-from envusers.studies.soak.leaks import Part, Room
+from envusers.studies.soak.leaks import Room, Step
 
 _USUAL_PING_TIMEOUT_S = 40
 LEAST_SILENCE_S = _USUAL_PING_TIMEOUT_S + 2
@@ -43,23 +43,21 @@ def describe_silence(silence: Silence, batch: int, training_batch: int | None = 
             f"Cannot tell whether silent sessions leak, because pings usually time out after {_USUAL_PING_TIMEOUT_S} "
             "s. Raise --silent-wait to find out."
         )
-    else:
-        sentences.append("Turn on the server's pings, or give its sessions an idle timeout.")
     return " ".join(sentences)
 
 
-def describe_kept_calls(parts: Sequence[Part]) -> str | None:
+def describe_kept_calls(steps: Sequence[Step]) -> str | None:
     """Return a message if sessions that were left during a call were freed later than those that ended otherwise."""
-    cancelled = [part for part in parts if part.ending == "mid_call" and part.episodes]
-    others = [part for part in parts if part.ending not in ("mid_call", "silent") and part.episodes]
+    cancelled = [step for step in steps if step.ending == "mid_call" and step.episodes]
+    others = [step for step in steps if step.ending not in ("mid_call", "silent") and step.episodes]
     if not cancelled or not _most_were_freed_late(cancelled) or (others and _most_were_freed_late(others)):
         return None
     return (
         "A session that is cancelled during a call keeps its slot or its worker until the call ends, here for about "
-        f"{median(part.cleanup_s for part in cancelled):.1f} s. A trainer that aborts rollouts and starts new ones at "
-        "once can hold twice its batch on the server. Allow for that in the session limit, or cancel the call's work."
+        f"{median(step.cleanup_s for step in cancelled):.1f} s. A trainer that aborts rollouts and starts new ones at "
+        "once can hold twice its batch on the server."
     )
 
 
-def _most_were_freed_late(parts: Sequence[Part]) -> bool:
-    return median_low(part.freed_late / part.episodes for part in parts) >= 0.5
+def _most_were_freed_late(steps: Sequence[Step]) -> bool:
+    return median_low(step.freed_late / step.episodes for step in steps) >= 0.5

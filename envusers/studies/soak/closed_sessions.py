@@ -17,7 +17,7 @@ from envusers.launch.command import path_of_module
 from envusers.protocols.client import Client
 from envusers.protocols.lone_session import LoneSession, lone_session
 from envusers.protocols.replies import Reply
-from envusers.studies.launcher import Launcher
+from envusers.studies.context import Context
 from envusers.studies.soak.leaks import Leak
 from envusers.transport.target import Target
 from envusers.workload.actions import Tool, ToolPicker
@@ -40,14 +40,16 @@ class KeptState(NamedTuple):
     """Its answer for a session that the server had never seen."""
 
 
-def ask_about_closed_sessions(launcher: Launcher, notes: list[str], not_tested: list[str]) -> KeptState | None:
+def ask_about_closed_sessions(context: Context, notes: list[str], not_tested: list[str]) -> KeptState | None:
     """If no kept state is found, this adds a sentence to `notes`. If it cannot ask, it adds one to `not_tested`."""
-    files, target, protocol = launcher.arguments.files, launcher.targets[0], launcher.protocol
+    files, target, protocol = context.spec.files, context.targets[0], context.protocol
     reset_data, given = _users_own_calls(files)
-    if not given and (files.rollouts or launcher.locustfile != path_of_module(protocol.locustfile)):
+    if not given and files.rollouts:
+        return None
+    if not given and context.spec.locustfile != path_of_module(protocol.locustfile):
         not_tested.append("Cannot tell whether closed sessions are kept. Give --action with calls that show a state.")
         return None
-    launcher.say("Asking whether closed sessions are kept")
+    context.say("Asking whether closed sessions are kept")
     try:
         target.facts = protocol.client.inspect(target)
         kept = find_kept_state(protocol.client, target, reset_data, given)
@@ -87,8 +89,7 @@ def describe_kept_state(kept: KeptState) -> str:
     closed, unknown = (one_line(answer, 80) if answer is not None else "an error" for answer in kept[1:])
     return (
         f"The server keeps sessions after they are verified and closed: all {TRIALS} that were asked had their state. "
-        f"The tool {one_line(kept.tool, 80)} gave {closed} for a closed session, and {unknown} for an unknown one. "
-        "Free a session's state in verify or in close_session."
+        f"The tool {one_line(kept.tool, 80)} gave {closed} for a closed session, and {unknown} for an unknown one."
     )
 
 
@@ -105,6 +106,8 @@ def find_kept_state(
             client = session.client
             session.call(client.reset, reset_data)
             tools = session.call(client.list_tools)
+            if not (calls or tools):
+                return None
             calls = calls or _generate(tools or [], target)
             _play(session, calls)
             session.call(client.verify_episode, {})

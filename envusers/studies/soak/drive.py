@@ -1,54 +1,59 @@
-"""This module plays a soak as one run, and reads the server when it is quiet after each step."""
+"""Plays the runs of a soak. Each waits after every step, so that the server can be read when it is quiet."""
 
 import contextlib
-import json
-import tempfile
+import itertools
+import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import psutil
 
 from envusers.core.errors import SetupError
+from envusers.core.findings import Finding
+from envusers.core.records import EpisodeRecord
+from envusers.core.results import FailureRow
 from envusers.core.text import counted, listed, size
-from envusers.runs.load import read_lines
+from envusers.launch.handle import RunHandle
+from envusers.launch.spec import Probe, RunSpec
 from envusers.studies.base import StudyData
-from envusers.studies.launcher import CutShort, Launcher
-from envusers.studies.server_reader import ServerReader
+from envusers.studies.context import Context, CutShort
 from envusers.studies.soak.abandoned import LEAST_SILENCE_S, Silence
 from envusers.studies.soak.closed_sessions import KeptState, ask_about_closed_sessions
+from envusers.studies.soak.confirmation import REPEATS, confirm, pace, suspects
 from envusers.studies.soak.latency import step_latencies_ms
-from envusers.studies.soak.leaks import ENDINGS, Part, Reading, Room
+from envusers.studies.soak.leaks import ENDINGS, Reading, Room, Step
 from envusers.studies.soak.options import SoakOptions
-from envusers.studies.soak.readings import QuietReading, read, read_when_quiet, room
+from envusers.studies.soak.readings import read, read_when_quiet, room
 
 TURNS = (2, 3)
 THINK_S = (0.0, 0.05)
 CLIENT_TIMEOUT_S = 60
 
-_WAVES = "waves"
+_FEWEST_WAVES = 3
+_MOST_CONFIRMING_WAVES = 500
+_CONFIRMING_CACHE_LIVES = 2
 _STARTS_AFTER_SILENCE = 3
 _SILENCE_POLL_S = 0.5
-
-Meanwhile = Callable[[float], int]
-"""This may use the server for up to the given seconds while the soak waits for it to end the silent sessions. It
-returns the number of sessions that it opened and closed."""
 
 
 @dataclass
 class SoakData(StudyData):
     batch: int = 0
-    """The number of episodes in each step."""
-    parts: list[Part] = field(default_factory=list)
-    """The steps after which the server was read."""
-    summary: dict[str, Any] | None = None
+    """The number of episodes in each step of the first waves."""
+    waves: list[Step] = field(default_factory=list)
+    confirming: list[Step] = field(default_factory=list)
+    silent: Step | None = None
+    cache_life_s: float = 0.0
+    """How long growth had to go on to be a leak."""
+    exhausted: bool = False
+    """Whether the soak stopped because the server's machine was nearly out of memory."""
+    failed: int = 0
+    """The episodes that failed."""
     room: dict[str, Room] = field(default_factory=dict)
     """What the server had to spare at the start, by resource, where that is known."""
     why_unmeasured: str = ""
-    """A clause that says why the server's processes may not be visible."""
+    """A clause that says why a reading lacks the server's processes."""
     silence: Silence | None = None
     admitted_at_end: int | None = None
     kept_state: KeptState | None = None
@@ -58,211 +63,255 @@ class SoakData(StudyData):
     training_batch: int | None = None
     """The episodes in a step of the training run, if that is known. Leaks are projected for it, and not for `batch`."""
 
-
-def drive(launcher: Launcher, options: SoakOptions, data: SoakData, meanwhile: Meanwhile = lambda left_s: 0) -> None:
-    launcher.choose_locustfile()
-    endings = _endings(launcher, options.endings, data.notes)
-    soak = _Soak(launcher, options, endings, data, meanwhile)
-    launcher.say(
-        f"envusers soak: {counted(options.waves, 'wave')} after {soak.warm_up} to warm up, on "
-        f"{', '.join(target.name for target in launcher.targets)}\n"
-        f"  {counted(data.batch, 'episode')} at once for each ending: {', '.join(endings)}"
-    )
-    try:
-        soak.play()
-    finally:
-        data.parts = soak.parts()
-    if launcher.traits.answers_unknown_sessions and data.summary and data.summary["episodes"]["ok"]:
-        data.kept_state = ask_about_closed_sessions(launcher, data.notes, data.not_tested)
+    @property
+    def steps(self) -> list[Step]:
+        return [*self.waves, *self.confirming, *filter(None, [self.silent])]
 
 
-def _endings(launcher: Launcher, asked: Sequence[str], notes: list[str]) -> list[str]:
+def drive(context: Context, options: SoakOptions, data: SoakData) -> None:
+    soak = Soak(context, options, data)
+    soak.play_waves()
+    soak.confirm_growth(options.cache_life)
+    soak.finish()
+
+
+def is_about_server(found: Finding) -> bool:
+    """Whether a finding of a run holds although the run was stopped at a gate, or its episodes were aborted."""
+    return found["severity"] != "note" and found["code"] not in ("stopped_early", "nothing_measured")
+
+
+def _endings(context: Context, asked: Sequence[str], notes: list[str]) -> list[str]:
     """Return the endings asked for, or all that the protocol has. Raises SetupError for one that it lacks."""
-    can_cancel = launcher.protocol.client.keeps_deadline and not launcher.protocol.batched
-    allowed = [name for name in ENDINGS if name in launcher.traits.endings or (name == "mid_call" and can_cancel)]
-    why = launcher.traits.why_no_other_endings
+    can_cancel = context.protocol.client.keeps_deadline and not context.protocol.batched
+    allowed = [name for name in ENDINGS if name in context.traits.endings or (name == "mid_call" and can_cancel)]
+    why = context.traits.why_no_other_endings
     if not asked:
         if others := [ending for ending in ENDINGS if ending not in allowed]:
             why = why or "this client may not be able to drop its connection; ask for them with --endings"
             notes.append(f"The endings {listed(others)} were not tried: {why}.")
         # A server without sessions holds nothing for a silent client but an idle connection.
-        return [ending for ending in allowed if ending != "silent" or launcher.traits.has_sessions]
+        return [ending for ending in allowed if ending != "silent" or context.traits.has_sessions]
     if why and (refused := [ending for ending in asked if ending not in allowed]):
         raise SetupError(f"--endings {','.join(refused)}: {why}; choose from {', '.join(allowed)}")
     return [ending for ending in ENDINGS if ending in asked]
 
 
-class _Soak:
+class Soak:
+    """Call the public methods in their order. Each puts what it finds into the data, and may raise CutShort."""
+
     def __init__(
-        self, launcher: Launcher, options: SoakOptions, endings: Sequence[str], data: SoakData, meanwhile: Meanwhile
+        self, context: Context, options: SoakOptions, data: SoakData, replica_memory: float | None = None
     ) -> None:
-        self._launcher, self._options, self._data, self._meanwhile = launcher, options, data, meanwhile
-        self._server = ServerReader(launcher)
-        self.warm_up = 1 + options.waves // 4
-        each_wave = [ending for ending in endings if ending != "silent"]
-        self._steps = [(wave, ending) for wave in range(1 - self.warm_up, options.waves + 1) for ending in each_wave]
-        # The server needs its ping timeout to notice silence, which is too long to wait in every wave.
-        self._steps += [(options.waves + 1, "silent")] * ("silent" in endings)
-        self._readings: list[QuietReading] = []
-        """The first is from before any load, and each other one from after a step."""
-        self._silent_since: float | None = None
-        self._silent_sessions = self._other_sessions = 0
-        self._silent_wait_s = options.silent_wait
-        self._next_look = 0.0
-        self._longest_turn_s = 0.0
-        self._out_of_memory = False
-        self._run_options = [
-            *("-u", options.users, "--hold"),
-            *launcher.short_episodes(TURNS, THINK_S),
-            *launcher.arguments.unless_given("--client-timeout", CLIENT_TIMEOUT_S),
-            # The generator's lag changes no reading, since the server is read when it is quiet.
-            *launcher.arguments.unless_given("--max-lag-ms", 0),
-        ]
-        data.batch = options.users * launcher.episodes_per_user
-        data.room, data.why_unmeasured = room(self._server), self._server.remedy
+        self._context, self._options, self._data, self._server = context, options, data, context.server
+        endings = _endings(context, options.endings, data.notes)
+        self.tries_silence = "silent" in endings
+        self._endings = [ending for ending in endings if ending != "silent"]
+        # The generator's lag changes no reading, since the server is read when it is quiet.
+        spec = context.short_episodes(TURNS, THINK_S).unless_given(client_timeout=CLIENT_TIMEOUT_S, max_lag_ms=0)
+        self._spec = spec.changed(users=context.whole_groups(options.users), hold=True)
+        self._began = time.monotonic()
+        self._longest_call_s = 0.0
+        self._is_broken = False
+        data.batch = self._batch(self._spec)
+        data.room = room(self._server, replica_memory)
 
-    def play(self) -> None:
-        """Raises SetupError if the run cannot start."""
-        launcher, data, silent = self._launcher, self._data, self._steps[-1][1] == "silent"
-        # The silent connections stay open until the soak stops the run.
-        linger_s = self._options.silent_wait + 3600 if silent else 0
-        with tempfile.TemporaryDirectory() as folder:
-            plan = {"folder": folder, "endings": [ending for _, ending in self._steps]}
-            run = launcher.run(
-                _WAVES,
-                *self._run_options,
-                *("--rl-steps", len(self._steps), "--linger", linger_s),
-                label="the waves",
-                locustfile=launcher.with_probe(),
-                should_stop=lambda: self._poll(Path(folder)),
-                env={"ENVUSERS_SOAK": json.dumps(plan)},
-            )
-        if run.could_not_start and not self._readings:
-            raise SetupError(run.error)
-        data.summary = run.summary
-        if launcher.server_lost:
-            raise CutShort("the server went away")
-        if run.summary is None:
-            raise CutShort(f"its run ended without results ({run.error})")
-        if self._out_of_memory:
-            raise CutShort("the machine's memory was nearly used up")
-        if self._silent_since is None and (run.stopped or len(self._readings) < len(self._steps)):
-            raise CutShort("its run ended early")
-        if not data.silence or data.silence["ended"]:
-            self._read()
-        if self._readings[0].reading["slots"] is None and not launcher.protocol.batched:
+    def play_waves(self, within_s: float = math.inf) -> None:
+        """If `within_s` is too short for all of the waves, fewer are played."""
+        context, waves, steps = self._context, self._options.waves, self._data.waves
+        warm_up, deadline = 1 + waves // 4, time.monotonic() + within_s
+        context.say(
+            f"envusers soak: {counted(waves, 'wave')} after {warm_up} to warm up, on "
+            f"{', '.join(target.name for target in context.targets)}\n"
+            f"  {counted(self._data.batch, 'episode')} at once for each ending: {', '.join(self._endings)}"
+        )
+
+        def is_over() -> bool:
+            return steps[-1].wave >= _FEWEST_WAVES and time.monotonic() > deadline
+
+        self._play_waves("waves", self._spec, self._endings, range(1 - warm_up, waves + 1), steps, is_over)
+
+    def confirm_growth(self, cache_life_s: float, within_s: float = math.inf) -> None:
+        """Go on with whatever has grown, until it has levelled off or has outlasted the caches."""
+        context, data = self._context, self._data
+        data.cache_life_s = cache_life_s
+        if self._is_broken or not cache_life_s or not (trends := suspects(data.waves)):
+            return
+        context.say(f"Playing on, to see whether the growth of {listed([each.resource for each in trends])} levels off")
+        episodes, wave_s = pace(trends, data.batch, len(self._endings), cache_life_s)
+        began = time.monotonic()
+        deadline = began + within_s
+
+        def is_over() -> bool:
+            undecided = any(confirm(each, data.confirming, cache_life_s).status == "unclear" for each in trends)
+            waves = len(data.confirming) // (REPEATS * len(self._endings))
+            now = time.monotonic()
+            is_late = now - self._began > _CONFIRMING_CACHE_LIVES * cache_life_s and waves >= 2 * _FEWEST_WAVES
+            return not undecided or is_late or now + (now - began) / waves / 2 > deadline
+
+        spec = self._spec.changed(users=context.whole_groups(episodes // context.episodes_per_user), threshold=None)
+        endings = [ending for ending in self._endings for _ in range(REPEATS)]
+        first = data.waves[-1].wave + 1
+        numbers = range(first, first + _MOST_CONFIRMING_WAVES)
+        self._play_waves("confirmation", spec, endings, numbers, data.confirming, is_over, wave_s)
+
+    def finish(self, wait_for_others: Callable[[], None] = lambda: None, within_s: float = math.inf) -> None:
+        """Try silent clients, and ask what the server has kept.
+
+        `wait_for_others` returns once the sessions that a preflight has opened beside the soak have ended.
+        """
+        context, data = self._context, self._data
+        if self.tries_silence and not self._is_broken:
+            self._try_silence(wait_for_others, within_s)
+        if data.waves and data.waves[0].before["slots"] is None and not context.protocol.batched:
             beside_silent = data.silence["admitted"] if data.silence else None
+            wait_for_others()
             data.admitted_at_end = data.batch if beside_silent == data.batch else self._admitted("admission")
+        if context.traits.answers_unknown_sessions and not data.failed:
+            data.kept_state = ask_about_closed_sessions(context, data.notes, data.not_tested)
 
-    def parts(self) -> list[Part]:
-        by_step = defaultdict(list)
-        for episode in read_lines(self._launcher.directory / _WAVES):
-            by_step[episode["step"]].append(episode)
-        parts = []
-        steps = zip(self._steps, self._readings, self._readings[1:], strict=False)
-        for step, ((wave, ending), before, after) in enumerate(steps, 1):
-            refused = sum(map(_was_refused, by_step[step]))
-            # A cancelled turn has no latency, and a step that was partly refused put less load on the server.
-            latency_ms = {} if ending == "mid_call" or refused else step_latencies_ms(by_step[step])
-            episodes, others = self._data.batch - refused, self._other_sessions if ending == "silent" else 0
-            parts.append(Part(wave, ending, episodes, refused, before.reading, *after, latency_ms, others))
-        return parts
+    def _batch(self, spec: RunSpec) -> int:
+        return (spec.users or 1) * self._context.episodes_per_user
 
-    def _poll(self, folder: Path) -> bool:
-        """Do what the run is waiting for, if anything. Return whether to stop it."""
-        step = len(self._readings)
-        if self._server.memory_is_short():
-            self._out_of_memory = True
+    def _play_waves(
+        self,
+        name: str,
+        spec: RunSpec,
+        endings: Sequence[str],
+        numbers: range,
+        steps: list[Step],
+        is_over: Callable[[], bool],
+        wave_s: float = 0.0,
+    ) -> None:
+        """Play a wave for each of `numbers` into `steps`. `is_over` is asked after each wave."""
+        data, batch, planned = self._data, self._batch(spec), list(itertools.product(numbers, endings))
+        before, began_s, next_wave_at, ended = read(self._server), 0.0, 0.0, False
+
+        def watch(run: RunHandle) -> None:
+            nonlocal before, began_s, next_wave_at, ended
+            if self._server.memory_is_short():
+                data.exhausted = True
+                raise CutShort("the machine's memory was nearly used up")
+            if run.waiting_before is None:
+                return
+            between_waves = (run.waiting_before - 1) % len(endings) == 0
+            if len(steps) < run.waiting_before - 1:
+                steps.append(self._step(*planned[len(steps)], run.episodes[-batch:], before, began_s, name != "waves"))
+                before = steps[-1].after
+                if between_waves:
+                    self._show(steps[-1])
+                    failed = sum(each["outcome"] == "failed" for each in run.episodes[-batch * len(endings) :])
+                    refused = sum(step.refused for step in steps[-len(endings) :])
+                    was_refused = data.waves[0].refused * len(endings)
+                    self._is_broken = 2 * (failed - min(refused, was_refused)) > batch * len(endings)
+                    ended = len(steps) == len(planned) or self._is_broken or is_over() or bool(self._server.replaced())
+            if ended and len(steps) < len(planned):
+                run.stop()
+            elif ended or not between_waves or time.monotonic() >= next_wave_at:
+                next_wave_at = time.monotonic() + wave_s if between_waves else next_wave_at
+                began_s = time.monotonic() - self._began
+                run.release()
+
+        probe = Probe("envusers.studies.soak.probe", endings)
+        spec = spec.changed(rl_steps=len(planned), gated=True, probe=probe)
+        run = self._context.play(name, spec, watch=watch, keep=is_about_server, label=f"the {name}")
+        data.failed += run.summary["episodes"]["failed"]
+        if "server_restarted" in self._context.whole.server_findings:
+            raise CutShort("the server was restarted")
+        if not ended:
+            self._context.sleep(0)
+            raise CutShort("its run ended early")
+
+    def _step(
+        self,
+        wave: int,
+        ending: str,
+        episodes: Sequence[EpisodeRecord],
+        before: Reading,
+        began_s: float,
+        confirms: bool = False,
+    ) -> Step:
+        """Read the server after a step that has played these episodes."""
+        calls = (call for each in episodes if each["outcome"] != "failed" and (call := each.get("slowest")))
+        turns_s = [call["ms"] / 1000 for call in calls if call["op"] not in ("connect", "reset", "close")]
+        self._longest_call_s = max([self._longest_call_s, *turns_s])
+        running_call_s = self._longest_call_s if ending == "mid_call" else 0.0
+        quiet = read_when_quiet(self._server, before, settle_s=self._options.settle, running_call_s=running_call_s)
+        if quiet.reading["memory"] is None:
+            self._data.why_unmeasured = self._server.unwatched
+        refused = sum((each.get("failure") or {}).get("kind") == "capacity" for each in episodes)
+        # A cancelled turn has no latency, and a step that was partly refused put less load on the server.
+        latency_ms = {} if ending == "mid_call" or refused else step_latencies_ms(episodes)
+        return Step(wave, ending, len(episodes) - refused, refused, before, *quiet, latency_ms, began_s, confirms)
+
+    def _try_silence(self, wait_for_others: Callable[[], None], within_s: float) -> None:
+        """The server needs its ping timeout to notice silence, which is too long to wait in every wave."""
+        context, data, before = self._context, self._data, read(self._server)
+        # The wait leaves time to start one more run and to stop both, unless it would then be too short to tell.
+        spare_s = min(within_s, context.seconds_left) - _STARTS_AFTER_SILENCE * context.run_start_s
+        least_s = min(LEAST_SILENCE_S + 1, context.seconds_left - _STARTS_AFTER_SILENCE * context.run_start_s)
+        wait_s, since, next_look = min(self._options.silent_wait, int(max(0, least_s, spare_s))), math.inf, 0.0
+
+        def watch(run: RunHandle) -> None:
+            nonlocal since, next_look
+            if run.waiting_before == 1:
+                run.release()
+            if run.waiting_before != 2 or (now := time.monotonic()) < next_look:
+                return
+            if now < since:
+                since = now
+                context.say(f"Waiting up to {wait_s:g} s for the server to end the silent sessions")
+            next_look, ended = now + _SILENCE_POLL_S, self._silent_sessions_have_ended(run, before["slots"])
+            if not ended and now - since <= wait_s:
+                return
+            if sessions := sum(each["outcome"] == "aborted" for each in run.episodes):
+                data.silence = {"sessions": sessions, "waited_s": now - since, "ended": ended, "admitted": None}
+            if ended:
+                data.silent = self._step(data.steps[-1].wave + 1, "silent", run.episodes, before, since - self._began)
+                self._show(data.silent)
+            elif data.silence and context.seconds_left > 2 * context.run_start_s:
+                # Closing the silent connections would free their slots, so the run must still be there.
+                wait_for_others()
+                data.silence["admitted"] = self._admitted("admission-beside-silent")
+            run.release()
+
+        probe = Probe("envusers.studies.soak.probe", ["silent"])
+        spec = self._spec.changed(rl_steps=1, gated=True, probe=probe, threshold=None)
+        context.play("silence", spec, watch=watch, keep=is_about_server, label="the silent step")
+        context.sleep(0)
+
+    def _silent_sessions_have_ended(self, run: RunHandle, slots_before: int | None) -> bool:
+        traits = self._context.traits
+        if not traits.has_sessions:
             return True
-        if (waiting := folder / f"at-{step}").exists():
-            self._longest_turn_s = max([self._longest_turn_s, *map(float, waiting.read_text().split())])
-            self._read()
-            (folder / f"go-{step}").touch()
-        elif step == len(self._steps) and self._steps[-1][1] == "silent" and time.monotonic() > self._next_look:
-            self._next_look = time.monotonic() + _SILENCE_POLL_S
-            return self._silence_is_over()
-        return False
-
-    def _silence_is_over(self) -> bool:
-        launcher, data = self._launcher, self._data
-        if self._silent_since is None:
-            episodes = read_lines(launcher.directory / _WAVES)
-            if len(episodes) < data.batch * len(self._steps):
-                return False
-            self._silent_since = time.monotonic()
-            self._silent_sessions = sum(episode["outcome"] == "aborted" for episode in episodes[-data.batch :])
-            # The wait leaves time to start one more run and to stop both, unless it would then be too short to tell.
-            least_s = min(LEAST_SILENCE_S, launcher.seconds_left - launcher.run_start_s - _SILENCE_POLL_S)
-            spare_s = int(max(0, least_s, launcher.seconds_left - _STARTS_AFTER_SILENCE * launcher.run_start_s))
-            self._silent_wait_s = min(self._silent_wait_s, spare_s)
-            launcher.say(f"Waiting up to {self._silent_wait_s:g} s for the server to end the silent sessions")
-            self._other_sessions = self._meanwhile(spare_s)
-        waited_s, ended = time.monotonic() - self._silent_since, self._silent_sessions_have_ended()
-        if not ended and waited_s <= self._silent_wait_s:
-            return False
-        if self._silent_sessions:
-            data.silence = {"sessions": self._silent_sessions, "waited_s": waited_s, "ended": ended, "admitted": None}
-        if data.silence and not ended and launcher.seconds_left > 2 * launcher.run_start_s:
-            # This must be tried before the run stops, because closing the silent connections would free their slots.
-            data.silence["admitted"] = self._admitted("admission-beside-silent")
-        return True
-
-    def _silent_sessions_have_ended(self) -> bool:
-        traits = self._launcher.traits
-        before, now = self._readings[-1].reading["slots"], self._server.slots()[0]
-        if not traits.has_sessions or (before is not None and now is not None and now <= before):
+        if traits.on_one_socket and not self._has_connections(run.pid):
             return True
-        # Over HTTP a session outlives its connections, so closed connections do not show that it has ended.
-        return traits.on_one_socket and not self._has_connections()
+        # Over HTTP a session outlives its connections. Other sessions that end meanwhile also lower this count.
+        slots = None if traits.on_one_socket else self._server.sessions()[0]
+        return slots is not None and slots_before is not None and slots <= slots_before
 
-    def _admitted(self, name: str) -> int | None:
-        """Play one more step in a run of its own, and return how many of its sessions were admitted."""
-        self._launcher.say("Checking that a full step is still admitted")
-        summary = self._launcher.run(name, *self._run_options, keep_warnings=lambda summary: False).summary
-        if summary is None:
-            return None
-        # A full server may refuse a session, refuse its connection, or let it wait.
-        rows = (row for row in summary["failure_rows"] if row["kind"] == "capacity" or _was_not_admitted(row))
-        return self._data.batch - sum(int(row["count"]) for row in rows)
-
-    def _has_connections(self) -> bool:
+    def _has_connections(self, pid: int) -> bool:
         """Whether the run has a connection that the server has not closed."""
-        ports = {target.endpoint[1][1] for target in self._launcher.targets}
-        for process in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
+        ports = {target.endpoint[1][1] for target in self._context.targets}
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True)):
                 for connection in process.net_connections("tcp"):
                     peer = connection.raddr
                     if connection.status == psutil.CONN_ESTABLISHED and peer and peer.port in ports:
                         return True
         return False
 
-    def _read(self) -> None:
-        if not self._readings:
-            self._readings.append(QuietReading(read(self._server)))
-            return
-        was_cancelled = self._steps[len(self._readings) - 1][1] == "mid_call"
-        quiet = read_when_quiet(
-            self._server,
-            self._readings[-1].reading,
-            settle_s=self._options.settle,
-            running_call_s=self._longest_turn_s if was_cancelled else 0.0,
-            through_agent=bool(self._launcher.settings.monitor_url),
-        )
-        self._readings.append(quiet)
-        self._show(quiet.reading)
+    def _admitted(self, name: str) -> int:
+        """Play one more step in a run of its own, and return how many of its sessions were admitted."""
+        self._context.say("Checking that a full step is still admitted")
+        run = self._context.play(name, self._spec.changed(threshold=None), keep=lambda found: False)
+        return self._data.batch - sum(row["count"] for row in run.summary["failure_rows"] if _was_not_admitted(row))
 
-    def _show(self, reading: Reading) -> None:
-        done, waves = len(self._readings) - 1, self._options.waves
-        wave = self._steps[done - 1][0]
-        if done == len(self._steps) or self._steps[done][0] != wave:
-            name = "warm-up" if wave < 1 else "silence" if wave > waves else f"wave {wave}/{waves}"
-            figures = [f"{k} {size(v) if k == 'memory' else f'{v:,}'}" for k, v in reading.items() if v is not None]
-            self._launcher.say(f"{name:>12}: {', '.join(figures) or 'played'}")
+    def _show(self, step: Step) -> None:
+        name = "silence" if step.ending == "silent" else f"wave {step.wave}" if step.wave > 0 else "warm-up"
+        figures = [f"{k} {size(v) if k == 'memory' else f'{v:,}'}" for k, v in step.after.items() if v is not None]
+        self._context.say(f"{name:>12}: {', '.join(figures) or 'played'}")
 
 
-def _was_not_admitted(failure: dict[str, Any]) -> bool:
-    return failure["kind"] in ("connect", "timeout") and failure["phase"] in ("connect", "reset")
-
-
-def _was_refused(episode: dict[str, Any]) -> bool:
-    return (episode.get("failure") or {}).get("kind") == "capacity"
+def _was_not_admitted(row: FailureRow) -> bool:
+    """A full server may refuse a session, refuse its connection, or let it wait."""
+    return row["phase"] in ("connect", "reset") and row["kind"] in ("capacity", "connect", "timeout")

@@ -1,4 +1,4 @@
-"""This module fits growth per episode, with a 95% confidence interval."""
+"""Fits growth per episode, with a 95% confidence interval."""
 
 import math
 import statistics

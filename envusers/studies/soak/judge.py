@@ -1,26 +1,29 @@
-"""This module turns the readings of a soak into its verdict and its sentences."""
+"""Turns the readings of a soak into its findings and its sentences."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypedDict
 
-from envusers.core.errors import Verdict
+from envusers.core.findings import Finding, finding
 from envusers.core.text import counted, duration, listed, size
-from envusers.studies.base import Findings
-from envusers.studies.soak.abandoned import Silence, describe_kept_calls, describe_silence
+from envusers.studies.base import Conclusion
+from envusers.studies.soak.abandoned import LEAST_SILENCE_S, Silence, describe_kept_calls, describe_silence
 from envusers.studies.soak.closed_sessions import describe_kept_state, kept_sessions_leak
+from envusers.studies.soak.confirmation import confirm, suspects
 from envusers.studies.soak.drive import SoakData
-from envusers.studies.soak.latency import Slowdown, judge_latency
+from envusers.studies.soak.latency import judge_latency
 from envusers.studies.soak.leaks import (
     ENDINGS,
     RESOURCES,
-    Finding,
     Leak,
+    Trend,
     amount,
     describe_leak,
     judge_admission,
     judge_resource,
+    ran_out_of_slots,
+    with_silence,
 )
 from envusers.studies.soak.options import SoakOptions
 
@@ -32,95 +35,118 @@ class SoakResult(TypedDict):
     waves: int
     episodes: int
     episodes_per_step: int
+    training_steps: int
     endings: list[str]
     resources: dict[str, dict[str, Any]]
     """For each resource, its `status` and the fields of its `Growth`."""
     steps: list[dict[str, Any]]
-    """The fields of each `Part`."""
+    """The fields of each `Step`."""
     silence: Silence | None
-    not_tested: list[str]
 
 
-def judge(options: SoakOptions, data: SoakData) -> Findings:
-    parts = data.parts
-    findings = {resource: judge_resource(resource, parts) for resource in RESOURCES}
-    by_admission = findings["slots"].status == "unmeasured"
-    if by_admission:
-        findings["slots"] = judge_admission(parts, data.admitted_at_end)
-    slowdown = judge_latency(parts)
-    findings["latency"] = slowdown.finding
-    leaking = [finding for finding in findings.values() if finding.status == "leaks"]
-    batch = data.training_batch or data.batch
-    leaks = [describe_leak(finding, parts, batch, data.room.get(finding.resource)) for finding in leaking]
-    episodes = sum(part.episodes for part in parts)
-    answer = [
-        _slowdown_sentence(leak, slowdown, batch) if leak["resource"] == "latency" else _leak_sentence(leak, batch)
-        for leak in leaks
-    ]
+def judge(options: SoakOptions, data: SoakData) -> Conclusion:
+    trends, steps = _trends(data), data.steps
+    leaks = [project(trend, data) for trend in trends.values() if trend.status == "leaks"]
+    findings = [_leak_finding(leak, options, data) for leak in leaks]
     if data.kept_state:
-        leaks.append(kept_sessions_leak(batch))
-        answer.append(describe_kept_state(data.kept_state))
-    answer += _other_sentences(findings, data, episodes)
-    if by_admission and findings["slots"].status != "unmeasured":
-        answer.append(
-            f"The server has no /stats, so slots were judged by admission: {data.admitted_at_end:,} of {data.batch:,} "
-            "sessions at the end. To see every lost slot and the ending that lost it, set -u to its session limit."
-        )
-    verdict, headline, reasons = _verdict(data, findings, leaks)
+        leaks.append(kept_sessions_leak(data.training_batch or data.batch))
+        # The memory that these sessions take is judged by itself.
+        is_small = _allows_leaks(options) and trends["memory"].status != "unmeasured"
+        message = describe_kept_state(data.kept_state)
+        findings.append(finding("leaks_sessions", message, severity="warning" if is_small else "fail"))
+    if steps and (first := steps[0]).refused:
+        message = f"The server admitted only {first.episodes:,} of {data.batch:,} sessions from the start."
+        findings.append(finding("refused_from_start", message, run="waves"))
+    findings += _doubts(trends, options, data)
+    not_tested, notes = list(data.not_tested), list(data.notes)
+    if (silence := data.silence) and silence["ended"]:
+        notes.append(describe_silence(silence, data.batch))
+    elif silence:
+        message = describe_silence(silence, data.batch, data.training_batch, data.room.get("slots"))
+        if data.training_batch and silence["waited_s"] < LEAST_SILENCE_S:
+            not_tested.append(f"Silent clients were waited for only {silence['waited_s']:.0f} s. Raise --time-limit.")
+        else:
+            findings.append(finding("silent_sessions_kept", message))
+    if kept_calls := describe_kept_calls(data.waves):
+        findings.append(finding("cancelled_calls_kept", kept_calls))
     result: SoakResult = {
         "leaks": leaks,
         "waves": options.waves,
-        "episodes": episodes,
+        "episodes": sum(step.episodes for step in steps),
         "episodes_per_step": data.batch,
-        "endings": [ending for ending in ENDINGS if any(part.ending == ending for part in parts)],
+        "training_steps": options.training_steps,
+        "endings": [ending for ending in ENDINGS if any(step.ending == ending for step in steps)],
         "resources": {
-            name: {"status": finding.status, "growth": finding.growth and asdict(finding.growth)}
-            for name, finding in findings.items()
+            name: {"status": trend.status, "growth": trend.growth and asdict(trend.growth)}
+            for name, trend in trends.items()
         },
-        "steps": [asdict(part) for part in parts],
+        "steps": [asdict(step) for step in steps],
         "silence": data.silence,
-        "not_tested": data.not_tested,
     }
-    warnings, notes = {}, [*data.not_tested, *data.notes]
-    if data.silence and data.silence["ended"]:
-        notes.append(describe_silence(data.silence, data.batch))
-    elif data.silence:
-        slots = data.room.get("slots")
-        warnings["silent_sessions_kept"] = describe_silence(data.silence, data.batch, data.training_batch, slots)
-    if kept_calls := describe_kept_calls(parts):
-        warnings["cancelled_calls_kept"] = kept_calls
-    leak_sentences = answer[: len(leaks)]
-    all_reasons = [*leak_sentences, *reasons] or answer
-    return Findings(verdict, headline, [*reasons, *answer, *notes], all_reasons, result, warnings)
+    is_open = bool(not_tested) or any(trend.status == "unclear" for trend in trends.values())
+    is_open = is_open or trends["memory"].status == "unmeasured" or bool(silence and not silence["ended"])
+    headlines = {
+        "fail": "The server failed under the soak's load",
+        "invalid": "This soak cannot tell whether the server leaks",
+        "info": "No leak was proven, but one could not be ruled out either",
+    }
+    return Conclusion(
+        _leak_headline(leaks) if leaks else "The server showed no leak",
+        [*_sentences(trends, data), *notes],
+        findings,
+        result,
+        not_tested,
+        good="info" if is_open else "pass",
+        headlines=None if leaks or data.server_lost else headlines,
+    )
 
 
-def _verdict(data: SoakData, findings: dict[str, Finding], leaks: list[Leak]) -> tuple[Verdict, str, list[str]]:
-    """Return the verdict, its headline, and the sentences that must come before any finding."""
-    reasons = [f"The soak was cut short, because {data.cut_short}."] if data.cut_short else []
-    reasons += data.summary["reasons"] if data.summary else []
-    leaking = [name for name, finding in findings.items() if finding.status == "leaks"]
-    if leaking := leaking + ["sessions"] * bool(data.kept_state):
-        leaked = [name for name in leaking if name != "latency"]
-        faults = [f"leaks {listed(leaked)}"] if leaked else []
-        headline = f"The server {', and '.join(faults + ['gets slower'] * ('latency' in leaking))}"
-        if ends := [(leak["runs_out_at_step"], leak["resource"]) for leak in leaks if leak["runs_out_at_step"]]:
-            step, resource = min(ends)
-            headline += f", and would run out of {resource} in training step {step:,}"
-        return "fail", headline, reasons
-    if data.parts and data.parts[0].refused:
-        admitted = (
-            f"The server admitted only {data.parts[0].episodes:,} of {data.batch:,} sessions from the start: lower -u."
-        )
-        return "fail", "The server refused sessions from the start, so leaks could not be judged", [admitted]
-    if data.summary and data.summary["verdict"] == "fail":
-        return "fail", "The server failed under the soak's load", reasons
-    if reasons or findings["memory"].growth is None or any(finding.too_short for finding in findings.values()):
-        return "invalid", "This soak cannot tell whether the server leaks", reasons
-    if data.silence and not data.silence["ended"]:
-        return "info", "No leak was proven, but the server kept the sessions of silent clients", []
-    if data.not_tested or any(finding.status == "unclear" for finding in findings.values()):
-        return "info", "No leak was proven, but one could not be ruled out either", []
-    return "pass", "The server showed no leak", []
+def project(trend: Trend, data: SoakData) -> Leak:
+    """Say when growth at this rate uses up what the server had to spare."""
+    if trend.per_episode is None and trend.growth:
+        trend = replace(trend, per_episode=trend.growth.per_episode)
+    return describe_leak(trend, data.steps, data.training_batch or data.batch, data.room.get(trend.resource))
+
+
+def ends_training(leak: Leak, options: SoakOptions) -> bool:
+    """A leak whose limit is not known may."""
+    return (leak["runs_out_at_step"] or 0) <= options.training_steps
+
+
+def _allows_leaks(options: SoakOptions) -> bool:
+    return "training_steps" in options.model_fields_set
+
+
+def _trends(data: SoakData) -> dict[str, Trend]:
+    trends = {resource: judge_resource(resource, data.waves) for resource in RESOURCES}
+    trends["latency"] = judge_latency(data.waves).trend
+    # A server that has run out of something needs no further proof.
+    is_proven = data.exhausted or ran_out_of_slots(data.confirming)
+    for suspect in suspects(data.waves) if data.cache_life_s and not is_proven else ():
+        trends[suspect.resource] = confirm(suspect, data.confirming, data.cache_life_s)
+    if trends["slots"].status == "unmeasured":
+        trends["slots"] = judge_admission(data.waves, data.admitted_at_end)
+    if data.silent:
+        trends |= {resource: with_silence(trends[resource], data.silent, data.waves) for resource in RESOURCES}
+    return trends
+
+
+def _leak_headline(leaks: list[Leak]) -> str:
+    leaked = [leak["resource"] for leak in leaks if leak["resource"] != "latency"]
+    faults = [f"leaks {listed(leaked)}"] * bool(leaked) + ["gets slower"] * (len(leaked) < len(leaks))
+    headline = f"The server {', and '.join(faults)}"
+    if ends := [(leak["runs_out_at_step"], leak["resource"]) for leak in leaks if leak["runs_out_at_step"]]:
+        step, resource = min(ends)
+        headline += f", and would run out of {resource} in training step {step:,}"
+    return headline
+
+
+def _leak_finding(leak: Leak, options: SoakOptions, data: SoakData) -> Finding:
+    batch, resource = data.training_batch or data.batch, leak["resource"]
+    message = _slowdown_sentence(leak, data, batch) if resource == "latency" else _leak_sentence(leak, batch)
+    if outlasts := not ends_training(leak, options):
+        message += f" That is after the {options.training_steps:,} steps of the training (--training-steps)."
+    return finding(f"leaks_{resource}", message, severity="warning" if outlasts and _allows_leaks(options) else "fail")
 
 
 def _leak_sentence(leak: Leak, batch: int) -> str:
@@ -136,13 +162,13 @@ def _leak_sentence(leak: Leak, batch: int) -> str:
         sentence += ". The soak cannot tell which way of ending an episode causes it."
     if leak["runs_out_at_step"] is None:
         return f"{sentence} The limit on {resource} is not known, so the soak cannot tell when it is reached."
-    whole = leak["every_ending"] or math.isclose(leak["per_step"], leak["per_episode"] * batch)
-    mix = "" if whole else ", split evenly between the endings"
+    mix = "" if math.isclose(leak["per_step"], leak["per_episode"] * batch) else ", split evenly between the endings"
     step = f"training step {leak['runs_out_at_step']:,}"
     return f"{sentence} With {counted(batch, 'episode')} a step{mix}, the leak uses up {leak['limit']} in {step}."
 
 
-def _slowdown_sentence(leak: Leak, slowdown: Slowdown, batch: int) -> str:
+def _slowdown_sentence(leak: Leak, data: SoakData, batch: int) -> str:
+    slowdown = judge_latency(data.waves)
     low, high = (amount("latency", bound) for bound in leak["interval"] or ())
     return (
         f"The server slows down with use: a {slowdown.operation} went from {duration(slowdown.first_ms)} to "
@@ -153,35 +179,53 @@ def _slowdown_sentence(leak: Leak, slowdown: Slowdown, batch: int) -> str:
     )
 
 
-def _other_sentences(findings: dict[str, Finding], data: SoakData, episodes: int) -> Iterator[str]:
+def _doubts(trends: dict[str, Trend], options: SoakOptions, data: SoakData) -> Iterator[Finding]:
+    """Yield what keeps the soak from ruling a leak out."""
+    if data.why_unmeasured:
+        yield finding("memory_unread", f"The server's memory could not be read, because {data.why_unmeasured}.")
+    for name, trend in trends.items():
+        if trend.status != "unclear" or trend.growth is None or name == "latency":
+            continue
+        grew = f"The server's {name} grew by {amount(name, trend.per_episode or trend.growth.per_episode)} an episode"
+        if trend.too_short:
+            message = f"{grew}, but too few episodes were played to prove a leak or to rule one out."
+            yield finding("soak_too_short", message, about=name)
+        elif trend.unconfirmed and ends_training(project(trend, data), options) and not data.cut_short:
+            why = "its episodes failed" if data.failed else "its time was up"
+            message = f"{grew}, which would end the training. The soak could not see whether that levels off: {why}."
+            yield finding("leak_unconfirmed", message, about=name)
+        else:
+            how = "and the soak ended before a cache would have expired" if trend.unconfirmed else "but unevenly"
+            how = "in the one step whose clients went silent" if trend.endings == ("silent",) else how
+            yield finding("growth_unclear", f"{grew}, {how}.", about=name)
+    if trends["memory"].status == "unclear" and not (trends["memory"].growth or data.cut_short or data.failed):
+        yield finding("soak_too_short", "Too few waves were played in full to tell whether memory grows.")
+
+
+def _sentences(trends: dict[str, Trend], data: SoakData) -> Iterator[str]:
     def having(status: str) -> list[str]:
-        return [name for name, finding in findings.items() if finding.status == status and name != "latency"]
+        return [name for name, trend in trends.items() if trend.status == status and name != "latency"]
 
     if steady := having("steady"):
-        growth = findings["memory"].growth if "memory" in steady else None
+        growth = trends["memory"].growth if "memory" in steady else None
         bound = f" Memory grows by at most {size(max(0, growth.high))} an episode, at 95% confidence." if growth else ""
-        yield f"No leak of {listed(steady, 'or')} showed in {counted(episodes, 'episode')}.{bound}"
-    if few := [name for name in having("unclear") if findings[name].growth is None]:
+        episodes = counted(sum(step.episodes for step in data.steps), "episode")
+        yield f"No leak of {listed(steady, 'or')} showed in {episodes}.{bound}"
+    if data.confirming and (levelled := [each.resource for each in suspects(data.waves) if each.resource in steady]):
+        yield f"The server's {listed(levelled)} grew at first, and then levelled off."
+    if few := [name for name in having("unclear") if trends[name].growth is None]:
         yield f"Cannot tell about {listed(few)}: too few waves were played in full."
-    for name in having("unclear"):
-        if (growth := findings[name].growth) and findings[name].too_short:
-            yield (
-                f"Cannot tell about {name}: it changed by {amount(name, growth.per_episode)} an episode, but too few "
-                "episodes were played to prove a leak or to rule one out. Raise --waves or -u."
-            )
-        elif growth:
-            yield (
-                f"Cannot tell about {name}: it grew by {amount(name, growth.per_episode)} an episode, but unevenly or "
-                "less and less, as a warm-up does. More --waves would settle it."
-            )
-    if (growth := findings["latency"].growth) is None:
+    if (growth := trends["latency"].growth) is None:
         yield "Cannot tell whether the server gets slower: that takes four steps whose calls were all answered."
-    elif findings["latency"].status == "steady":
+    elif trends["latency"].status == "steady":
         yield "The server's calls did not get steadily slower."
-    elif findings["latency"].status == "unclear":
+    elif trends["latency"].status == "unclear":
         yield (
             f"Cannot tell whether the server gets slower: latency grew by {amount('latency', growth.per_episode)} "
             "an episode, but unevenly or by less than a fifth in all. More --waves would settle it."
         )
-    if unmeasured := [name for name in having("unmeasured") if name != "slots"]:
-        yield f"Cannot tell about {listed(unmeasured)}" + (f", because {data.why_unmeasured}." if episodes else ".")
+    if data.admitted_at_end is not None:
+        yield (
+            f"The server has no /stats, so slots were judged by admission: {data.admitted_at_end:,} of {data.batch:,} "
+            "sessions at the end. To see every lost slot and the ending that lost it, set -u to its session limit."
+        )

@@ -1,13 +1,13 @@
-"""This module decides whether a server's calls get slower with the number of episodes that it has served."""
+"""Decides whether a server's calls get slower with the number of episodes that it has served."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from envusers.core.records import TURN_OPERATIONS
+from envusers.core.records import EpisodeRecord, turn_operations
 from envusers.studies.soak.growth import Growth, fit_line
-from envusers.studies.soak.leaks import Finding, Part, Status
+from envusers.studies.soak.leaks import Status, Step, Trend
 
 OPERATIONS = ("turn", "reset")
 
@@ -18,49 +18,51 @@ _UNCLEAR_SHARE = 0.05
 
 
 class Slowdown(NamedTuple):
-    finding: Finding
+    trend: Trend
     """Its growth is in milliseconds for each episode served."""
     operation: str | None = None
     first_ms: float | None = None
     last_ms: float | None = None
 
 
-def step_latencies_ms(episodes: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+def step_latencies_ms(episodes: Sequence[EpisodeRecord]) -> dict[str, float]:
     """Return the latency of a turn and of a reset in one step, for those of the two that the episodes made.
 
     Each is the lower quartile over the episodes, which waiting behind other calls disturbs less than the median.
     """
     played = [episode for episode in episodes if episode["outcome"] != "failed" and "op_s" in episode]
+    ops = turn_operations({op for episode in played for op in episode["op_s"]})
+    turns_s = [sum(e["op_s"].get(op, 0) for op in ops) / max(1, e["turns"]) for e in played]
     seconds = {
-        "turn": [sum(e["op_s"].get(op, 0) for op in TURN_OPERATIONS) / e["turns"] for e in played if e["turns"]],
+        "turn": [each for each in turns_s if each],
         "reset": [e["op_s"]["reset"] for e in played if "reset" in e["op_s"]],
     }
     return {name: 1000 * sorted(values)[len(values) // 4] for name, values in seconds.items() if any(values)}
 
 
-def judge_latency(parts: Sequence[Part]) -> Slowdown:
-    """Return the finding for turns, unless the one for resets is worse."""
+def judge_latency(steps: Sequence[Step]) -> Slowdown:
+    """Return the trend for turns, unless the one for resets is worse."""
     worst_first = ("leaks", "unclear", "steady", "unmeasured")
-    return min((_judge(name, parts) for name in OPERATIONS), key=lambda found: worst_first.index(found.finding.status))
+    return min((_judge(name, steps) for name in OPERATIONS), key=lambda found: worst_first.index(found.trend.status))
 
 
-def _judge(operation: str, parts: Sequence[Part]) -> Slowdown:
-    served = accumulate(part.episodes for part in parts)
-    timed = [(count, part) for count, part in zip(served, parts, strict=True) if operation in part.latency_ms]
+def _judge(operation: str, steps: Sequence[Step]) -> Slowdown:
+    served = accumulate(step.episodes for step in steps)
+    timed = [(count, step) for count, step in zip(served, steps, strict=True) if operation in step.latency_ms]
     # The first steps are slow for other reasons, so the warm-up counts only as far as the fit needs more points.
-    timed = timed[-max(_LEAST_STEPS, sum(part.wave > 0 for _, part in timed)) :]
+    timed = timed[-max(_LEAST_STEPS, sum(step.wave > 0 for _, step in timed)) :]
     if len(timed) < _LEAST_STEPS:
-        return Slowdown(Finding("latency", "unmeasured"))
-    levels = [part.latency_ms[operation] for _, part in timed]
+        return Slowdown(Trend("latency", "unmeasured"))
+    levels = [step.latency_ms[operation] for _, step in timed]
     growth = fit_line([count for count, _ in timed], levels)
-    finding = Finding("latency", _status(growth, levels), growth, (), growth.per_episode, (growth.low, growth.high))
-    return Slowdown(finding, operation, levels[0], levels[-1])
+    trend = Trend("latency", _status(growth, levels), growth, (), growth.per_episode, (growth.low, growth.high))
+    return Slowdown(trend, operation, levels[0], levels[-1])
 
 
 def _status(growth: Growth, levels: Sequence[float]) -> Status:
     third = len(levels) // 3
     early, middle, late = map(statistics.median, (levels[:third], levels[third:-third], levels[-third:]))
-    # Other load on the machine makes latency jump once, whereas a leak raises it in every part of the soak.
+    # Other load on the machine makes latency jump once, whereas a leak raises it throughout the soak.
     if growth.low <= 0 or min(middle - early, late - middle) < (late - early) / 4:
         return "steady"
     surely_grew_ms = growth.total * growth.low / growth.per_episode

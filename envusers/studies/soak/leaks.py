@@ -1,8 +1,8 @@
-"""This module decides from a soak's readings what leaks, by which way of ending, and when it will run out."""
+"""Decides from a soak's readings what leaks, by which way of ending, and when it will run out."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, NamedTuple, TypedDict
 
@@ -12,15 +12,11 @@ from envusers.studies.soak.growth import Growth, fit_growth
 ENDINGS = ("normal", "close", "fin", "rst", "mid_call", "silent")
 RESOURCES = ("memory", "slots", "descriptors", "threads", "children", "zombies")
 
-Reading = Mapping[str, int | None]
+Reading = dict[str, int | None]
 """This is the level of each resource when the server was quiet. It is None if it was not measured."""
 
 Status = Literal["leaks", "steady", "unclear", "unmeasured"]
 
-_MEMORY_FLOOR_BYTES = 2_000
-_LEAST_MEMORY_BYTES = 1_000_000
-_COUNT_FLOOR = 0.01
-_LEAST_COUNT = 3
 _FEWEST_EPISODES = 20
 _SUSPECT_MEMORY_BYTES = 5_000
 _SUSPECT_COUNT = 0.25
@@ -28,7 +24,7 @@ _SHARE_OF_WORST = 0.25
 
 
 @dataclass(frozen=True)
-class Part:
+class Step:
     """This is one step of a wave, whose episodes all end in the same way."""
 
     wave: int
@@ -45,8 +41,10 @@ class Part:
     """This is how long the soak waited for the server to be quiet."""
     latency_ms: Mapping[str, float] = field(default_factory=dict)
     """This is the latency of a `turn` and of a `reset` during the step."""
-    other_sessions: int = 0
-    """This is the number of sessions that a preflight opened and closed for another test during the step."""
+    began_s: float = 0.0
+    """The time from the soak's first episode."""
+    confirms: bool = False
+    """Whether it was played to confirm growth that the first waves had shown."""
 
     def change(self, resource: str) -> int | None:
         before, after = self.before[resource], self.after[resource]
@@ -54,7 +52,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Trend:
     resource: str
     status: Status
     growth: Growth | None = None
@@ -66,6 +64,8 @@ class Finding:
     interval: tuple[float, float] | None = None
     too_short: bool = False
     """Whether the status is `unclear` because the soak played too few episodes to see a leak."""
+    unconfirmed: bool = False
+    """Whether the status is `unclear` because the soak ended while it still grew like a leak."""
 
 
 class Room(NamedTuple):
@@ -93,27 +93,37 @@ def amount(resource: str, value: float) -> str:
     return size(value) if resource == "memory" else f"{value:.2g}" + " ms" * (resource == "latency")
 
 
-def judge_resource(resource: str, parts: Sequence[Part]) -> Finding:
+def least_growth(resource: str) -> tuple[float, float]:
+    """Growth is too small to act on below the first of these for each episode, or below the second in all."""
+    return (2_000, 1_000_000) if resource == "memory" else (0.01, 3)
+
+
+def by_wave(steps: Sequence[Step]) -> list[list[Step]]:
+    """Return the steps of each wave that was played in full."""
+    waves = [list(group) for _, group in groupby(steps, lambda step: step.wave)]
+    return [wave for wave in waves if len(wave) == len(waves[0])]
+
+
+def fit_waves(resource: str, waves: Sequence[Sequence[Step]]) -> Growth | None:
+    return fit_growth([totals(resource, wave) for wave in waves])
+
+
+def judge_resource(resource: str, steps: Sequence[Step]) -> Trend:
     """Growth is a leak if its interval is above zero, it is large enough to act on, and it has not slowed down."""
-    measured = [part for part in parts if part.change(resource) is not None]
+    measured = [step for step in steps if step.change(resource) is not None]
     # The warm-up is left out because caches and pools fill up in it. Slots must be freed from the first episode on.
-    waves = [part for part in measured if part.ending != "silent" and (part.wave > 0 or resource == "slots")]
-    by_wave = [list(group) for _, group in groupby(waves, lambda part: part.wave)]
-    growth = fit_growth([_totals(resource, wave) for wave in by_wave if len(wave) == len(by_wave[0])])
-    floor, least = (_MEMORY_FLOOR_BYTES, _LEAST_MEMORY_BYTES) if resource == "memory" else (_COUNT_FLOOR, _LEAST_COUNT)
+    waves = [step for step in measured if step.wave > 0 or resource == "slots"]
+    growth, (floor, least) = fit_waves(resource, by_wave(waves)), least_growth(resource)
     grew = growth is not None and growth.per_episode >= floor and growth.total >= least
-    silent = [part for part in measured if part.ending == "silent" and _stands_out(resource, part, waves, least)]
-    ran_out = resource == "slots" and ran_out_of_slots(parts) and _totals(resource, waves)[1] > 0
-    if ran_out or (growth and grew and _is_sustained(resource, growth)):
-        return _attribute(resource, growth, waves, silent, exact=ran_out)
-    if silent:
-        return Finding(resource, "leaks", growth, ("silent",), _rate(resource, silent))
+    ran_out = resource == "slots" and ran_out_of_slots(steps) and totals(resource, waves)[1] > 0
+    if ran_out or (growth and grew and is_sustained(resource, growth)):
+        return attribute(resource, growth, waves, exact=ran_out)
     if not measured:
-        return Finding(resource, "unmeasured")
+        return Trend(resource, "unmeasured")
     if growth is None or grew:
-        return Finding(resource, "unclear", growth)
-    too_short = _needs_more_episodes(resource, growth, _totals(resource, waves)[0])
-    return Finding(resource, "unclear" if too_short else "steady", growth, too_short=too_short)
+        return Trend(resource, "unclear", growth)
+    too_short = _needs_more_episodes(resource, growth, totals(resource, waves)[0])
+    return Trend(resource, "unclear" if too_short else "steady", growth, too_short=too_short)
 
 
 def _needs_more_episodes(resource: str, growth: Growth, episodes: int) -> bool:
@@ -124,77 +134,83 @@ def _needs_more_episodes(resource: str, growth: Growth, episodes: int) -> bool:
     return growth.per_episode >= _SUSPECT_COUNT
 
 
-def _is_sustained(resource: str, growth: Growth) -> bool:
+def is_sustained(resource: str, growth: Growth) -> bool:
     half = growth.per_episode / 2
     # A healthy heap grows in jumps too, so jumps count only when there are enough of them for a narrow interval.
     even = resource != "memory" or max(growth.typical, growth.low) >= half
     return growth.low > 0 and growth.lately >= half and even
 
 
-def ran_out_of_slots(parts: Sequence[Part]) -> bool:
+def ran_out_of_slots(steps: Sequence[Step]) -> bool:
     """Whether a step was refused that the server had admitted in full at first."""
-    return bool(parts) and not parts[0].refused and any(part.refused for part in parts)
+    return bool(steps) and not steps[0].refused and any(step.refused for step in steps)
 
 
-def judge_admission(parts: Sequence[Part], admitted_at_end: int | None) -> Finding:
+def judge_admission(steps: Sequence[Step], admitted_at_end: int | None) -> Trend:
     """Judge a server that does not count its slots. If a step has fewer sessions admitted, the one before leaked."""
-    if admitted_at_end is None or not parts:
-        return Finding("slots", "unmeasured")
-    if admitted_at_end >= parts[0].episodes:
-        return Finding("slots", "unclear" if ran_out_of_slots(parts) else "steady")
-    following = [*(part.episodes for part in parts[1:]), admitted_at_end]
-    drops = [(part, part.episodes - then) for part, then in zip(parts, following, strict=True) if then < part.episodes]
-    endings = tuple(ending for ending in ENDINGS if any(part.ending == ending for part, _ in drops))
-    rate = sum(lost for _, lost in drops) / sum(part.episodes for part, _ in drops)
-    return Finding("slots", "leaks", None, endings, rate)
+    if admitted_at_end is None or not steps:
+        return Trend("slots", "unmeasured")
+    if admitted_at_end >= steps[0].episodes:
+        return Trend("slots", "unclear" if ran_out_of_slots(steps) else "steady")
+    following = [*(step.episodes for step in steps[1:]), admitted_at_end]
+    drops = [(step, step.episodes - then) for step, then in zip(steps, following, strict=True) if then < step.episodes]
+    endings = tuple(ending for ending in ENDINGS if any(step.ending == ending for step, _ in drops))
+    rate = sum(lost for _, lost in drops) / sum(step.episodes for step, _ in drops)
+    return Trend("slots", "leaks", None, endings, rate)
 
 
-def describe_leak(finding: Finding, parts: Sequence[Part], batch: int, room: Room | None) -> Leak:
+def describe_leak(trend: Trend, steps: Sequence[Step], batch: int, room: Room | None) -> Leak:
     """Project when the leak uses up `room`, if a training step has `batch` episodes."""
-    assert finding.per_episode is not None
-    played = {part.ending for part in parts}
-    share = len(finding.endings) / len(played) if finding.endings else 1
-    per_step = finding.per_episode * share * batch
+    assert trend.per_episode is not None
+    played = {step.ending for step in steps if step.ending != "silent" or "silent" in trend.endings}
+    share = len(trend.endings) / len(played) if trend.endings else 1
+    every_ending = set(trend.endings) >= played - {"silent"} and len(trend.endings) > 1
+    # Most episodes of a training end normally.
+    per_step = trend.per_episode * (1 if "normal" in trend.endings else share) * batch
     return {
-        "resource": finding.resource,
-        "per_episode": finding.per_episode,
-        "interval": finding.interval,
-        "endings": list(finding.endings),
-        "every_ending": set(finding.endings) >= played - {"silent"} and len(finding.endings) > 1,
+        "resource": trend.resource,
+        "per_episode": trend.per_episode,
+        "interval": trend.interval,
+        "endings": list(trend.endings),
+        "every_ending": every_ending,
         "per_step": per_step,
         "runs_out_at_step": None if room is None else math.floor(max(0, room.spare) / per_step) + 1,
         "limit": room.limit if room else None,
     }
 
 
-def _attribute(
-    resource: str, growth: Growth | None, waves: Sequence[Part], silent: Sequence[Part], *, exact: bool
-) -> Finding:
-    by_ending = {ending: [part for part in waves if part.ending == ending and part.episodes] for ending in ENDINGS}
-    rates = {ending: _rate(resource, parts) for ending, parts in by_ending.items() if parts}
+def attribute(resource: str, growth: Growth | None, waves: Sequence[Step], *, exact: bool = False) -> Trend:
+    """Return the trend of a resource that leaks, with the endings that cause it if these steps tell them apart."""
+    by_ending = {ending: [step for step in waves if step.ending == ending and step.episodes] for ending in ENDINGS}
+    rates = {ending: _rate(resource, steps) for ending, steps in by_ending.items() if steps}
     endings = [ending for ending, rate in rates.items() if rate >= _SHARE_OF_WORST * max(rates.values())]
-    fits = [fit_growth([_totals(resource, [part]) for part in by_ending[ending]]) for ending in endings]
+    fits = [fit_growth([totals(resource, [step]) for step in by_ending[ending]]) for ending in endings]
     if not (exact or len(endings) == len(rates) or all(fit and fit.low > 0 for fit in fits)):
         endings = []
-    leaking = [part for part in waves if part.ending in endings or not endings]
-    fit = fit_growth([_totals(resource, list(wave)) for _, wave in groupby(leaking, lambda part: part.wave)])
-    named = (*endings, "silent") if endings and silent else tuple(endings)
-    return Finding(resource, "leaks", growth, named, _rate(resource, leaking), (fit.low, fit.high) if fit else None)
+    leaking = [step for step in waves if step.ending in endings or not endings]
+    fit = fit_growth([totals(resource, list(wave)) for _, wave in groupby(leaking, lambda step: step.wave)])
+    interval = (fit.low, fit.high) if fit else None
+    return Trend(resource, "leaks", growth, tuple(endings), _rate(resource, leaking), interval)
 
 
-def _stands_out(resource: str, part: Part, waves: Sequence[Part], least: float) -> bool:
-    """The silent step is played once and has no interval, so its change must far exceed those of the other steps."""
-    changes = [other.change(resource) or 0 for other in waves]
-    spread = 0 if not changes or resource != "memory" else max(changes) - min(changes)
-    threshold = max(1.5 * least, 2 * spread) if resource == "memory" else max(least, part.episodes / 4)
-    worst_rate = max([0, *(_rate(resource, [other]) for other in waves if other.episodes)])
-    return part.episodes > 0 and (part.change(resource) or 0) >= threshold + worst_rate * part.other_sessions
+def with_silence(trend: Trend, silent: Step, waves: Sequence[Step]) -> Trend:
+    """Add what the silent step left behind. It is played once, so its change must far exceed those of other steps."""
+    resource, least = trend.resource, least_growth(trend.resource)[1]
+    changes = [step.change(resource) or 0 for step in waves] or [0]
+    threshold = 1.5 * max(least, 2 * (max(changes) - min(changes))) if resource == "memory" else silent.episodes / 4
+    if not silent.episodes or (silent.change(resource) or 0) < max(least, threshold):
+        return trend
+    if trend.status == "leaks":
+        return replace(trend, endings=(*trend.endings, "silent")) if trend.endings else trend
+    # A heap may grow once for any reason, so one step confirms no leak of memory.
+    status: Status = "unclear" if resource == "memory" else "leaks"
+    return Trend(resource, status, trend.growth, ("silent",), _rate(resource, [silent]))
 
 
-def _totals(resource: str, parts: Sequence[Part]) -> tuple[int, float]:
-    return sum(part.episodes for part in parts), sum(part.change(resource) or 0 for part in parts)
+def totals(resource: str, steps: Sequence[Step]) -> tuple[int, float]:
+    return sum(step.episodes for step in steps), sum(step.change(resource) or 0 for step in steps)
 
 
-def _rate(resource: str, parts: Sequence[Part]) -> float:
-    episodes, change = _totals(resource, parts)
+def _rate(resource: str, steps: Sequence[Step]) -> float:
+    episodes, change = totals(resource, steps)
     return change / episodes

@@ -1,73 +1,40 @@
-"""`envusers soak` loads this beside a locustfile. It makes each step wait for a reading, and end in the planned way.
+"""The probe of `envusers soak`. It ends the episodes of each RL step in the planned way."""
 
-The command and the users exchange files in a folder, which works with any number of processes. `at-N` says that every
-step before N has ended, and holds each process's longest turn so far, in seconds. `go-N` says that the server has been
-read, so that step N may begin.
-"""
-
-import json
 import math
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
 import gevent
 
 from envusers.core.records import TURN_OPERATIONS
 from envusers.harness.worker.run import EpisodeGrant
 from envusers.studies.probe import keep_env_users
+from envusers.users import hooks
 from envusers.users.base import EnvUser
 from envusers.users.episode import RunningEpisode
-from envusers.users.hooks import Call, EpisodeHooks, Task, install
+from envusers.users.hooks import Call, EpisodeHooks, Task
+from envusers.users.runner import EpisodeRunner
 
-_PLAN = json.loads(os.environ["ENVUSERS_SOAK"])
-_POLL_S = 0.02
 _LATEST_CANCEL_S = 0.05
 _TIMER_RESOLUTION_S = 0.002
 
 
-@dataclass
-class _TurnTimes:
-    shortest_s: float = math.inf
-    longest_s: float = 0.0
-
-
-_turn_times = _TurnTimes()
-
-
-@cache
-def _gate(position: int) -> "gevent.Greenlet[..., None]":
-    """Return a greenlet that ends once the step may begin. All the users of a process share it."""
-
-    def wait() -> None:
-        folder = Path(_PLAN["folder"])
-        with (folder / f"at-{position}").open("a") as file:
-            print(_turn_times.longest_s, file=file)
-        while not (folder / f"go-{position}").exists():
-            gevent.sleep(_POLL_S)
-
-    return gevent.spawn(wait)
-
-
-def _position(grant: EpisodeGrant) -> int:
-    """Return the place of the episode's RL step in the plan, counted from 0."""
-    return (grant.step or 1) - 1
-
-
 class _SoakHooks(EpisodeHooks):
+    shortest_turn_s = math.inf
+
+    def __init__(self, endings: Sequence[str], runner: EpisodeRunner) -> None:
+        super().__init__(runner)
+        self._endings, self._ending = endings, "normal"
+
     def tasks_for(self, tasks: Sequence[Task]) -> Sequence[Task]:
-        return [partial(self._play_and_cancel, task) for task in tasks] if "mid_call" in _PLAN["endings"] else tasks
+        return [partial(self._play_and_cancel, task) for task in tasks] if "mid_call" in self._endings else tasks
 
     def before_episode(self, grant: EpisodeGrant) -> None:
-        _gate(_position(grant)).join()
-        self._ending: str = _PLAN["endings"][_position(grant)]
+        self._ending = self._endings[((grant.step or 1) - 1) % len(self._endings)]
 
     def on_call(self, episode: RunningEpisode, call: Call) -> None:
-        if call.op in TURN_OPERATIONS and call.failure is None and (session := self.runner.session):
-            _turn_times.shortest_s = min(_turn_times.shortest_s, session.latency_ms / 1000)
-            _turn_times.longest_s = max(_turn_times.longest_s, session.latency_ms / 1000)
+        if call.op in (*TURN_OPERATIONS, "verify") and call.failure is None and (session := self.runner.session):
+            _SoakHooks.shortest_turn_s = min(self.shortest_turn_s, session.latency_ms / 1000)
 
     def ending_for(self, episode: RunningEpisode) -> str | None:
         # These sessions end between calls, because a FIN with a reply on its way reaches the server as an RST.
@@ -75,7 +42,7 @@ class _SoakHooks(EpisodeHooks):
 
     def _play_and_cancel(self, task: Task, user: EnvUser) -> object:
         """In a `mid_call` step, abort the episode during the task's call. If it is too late, the next turn tries."""
-        knows_turns, is_last = _turn_times.longest_s > 0, user.episode.turn == user.episode.turns
+        knows_turns, is_last = self.shortest_turn_s < math.inf, user.episode.turn == user.episode.turns
         if self._ending != "mid_call" or not (knows_turns or is_last):
             return task(user)
         canceller = gevent.spawn(self._cancel_call)
@@ -89,11 +56,13 @@ class _SoakHooks(EpisodeHooks):
         while not (clock.in_call and clock.sent):
             gevent.sleep(_TIMER_RESOLUTION_S)
         # The pause lets the server begin its work, and ends well before the quickest reply so far.
-        if (pause_s := min(_turn_times.shortest_s / 4, _LATEST_CANCEL_S)) >= _TIMER_RESOLUTION_S:
+        if (pause_s := min(self.shortest_turn_s / 4, _LATEST_CANCEL_S)) >= _TIMER_RESOLUTION_S:
             gevent.sleep(pause_s)
         clock.aborted = True
         clock.wake()
 
 
-install(_SoakHooks)
-keep_env_users()
+def install(endings: Sequence[str]) -> None:
+    """The run's RL steps take these endings in turn."""
+    hooks.install(partial(_SoakHooks, endings))
+    keep_env_users()

@@ -1,15 +1,14 @@
-"""This module reads the server's resources after a step of the soak, once the server has cleaned up."""
+"""Reads the server's resources after a step of the soak, once the server has cleaned up."""
 
 import time
 from typing import NamedTuple
 
 from envusers.core.text import counted, size
-from envusers.studies.server_reader import ServerReader
+from envusers.servers.sample import TreeSample
+from envusers.servers.server import Server
 from envusers.studies.soak.leaks import RESOURCES, Reading, Room
 
 _LEAST_WAIT_S = 0.25
-# An agent's sample can be a second old.
-_LEAST_WAIT_WITH_AGENT_S = 1.5
 _PAUSE_S = 0.05
 _STILL_BYTES = 100_000
 _HELD_BY_A_SESSION = ("slots", "threads", "children")
@@ -22,12 +21,12 @@ class QuietReading(NamedTuple):
     waited_s: float = 0.0
 
 
-def read(server: ServerReader) -> Reading:
-    tree = server.tree()
+def read(server: Server) -> Reading:
+    tree = server.sample(fresh=True) or TreeSample()
     return {
         # This is RSS, because PSS moves whenever an unrelated process maps or unmaps the same libraries.
         "memory": tree.rss_bytes,
-        "slots": server.slots()[0],
+        "slots": server.sessions()[0],
         "descriptors": tree.descriptors,
         "threads": tree.threads,
         "children": None if tree.children is None else tree.children - (tree.zombies or 0),
@@ -35,16 +34,14 @@ def read(server: ServerReader) -> Reading:
     }
 
 
-def read_when_quiet(
-    server: ServerReader, before: Reading, *, settle_s: float, running_call_s: float, through_agent: bool
-) -> QuietReading:
+def read_when_quiet(server: Server, before: Reading, *, settle_s: float, running_call_s: float) -> QuietReading:
     """Read the server once its counts are back at `before` and its memory is steady, or else after `settle_s`.
 
     `running_call_s` is how long a cancelled call may still run. It is added to the wait, because a server that frees a
     session only when its call has ended does not leak.
     """
     began = time.monotonic()
-    time.sleep(_LEAST_WAIT_WITH_AGENT_S if through_agent else _LEAST_WAIT_S)
+    time.sleep(_LEAST_WAIT_S)
     first = reading = read(server)
     # A server that does not count its slots gives no sure sign that the cancelled calls have ended.
     earliest = began + (running_call_s if reading["slots"] is None else 0)
@@ -59,9 +56,9 @@ def read_when_quiet(
     return QuietReading(reading, freed_late, time.monotonic() - began)
 
 
-def room(server: ServerReader) -> dict[str, Room]:
+def room(server: Server, replica_memory: float | None = None) -> dict[str, Room]:
     """Return what the server has to spare of each resource whose limit is known."""
-    tree, (taken, most) = server.tree(), server.slots()
+    tree, (taken, most) = server.sample(fresh=True) or TreeSample(), server.sessions()
     found = {}
     memory = [
         Room(spare, f"the {size(spare)} of memory that {where}")
@@ -71,7 +68,9 @@ def room(server: ServerReader) -> dict[str, Room]:
         )
         if spare is not None
     ]
-    if memory:
+    if replica_memory and tree.rss_bytes:
+        found["memory"] = Room(replica_memory - tree.rss_bytes, f"the {size(replica_memory)} of --replica-memory")
+    elif memory:
         found["memory"] = min(memory)
     if taken is not None and most is not None:
         found["slots"] = Room(most - taken, f"the server's limit of {counted(most, 'session')}")

@@ -1,4 +1,4 @@
-"""This module makes the report of `envusers soak` from the content of `soak.json`."""
+"""Makes the report of `envusers soak` from the content of `soak.json`."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -16,20 +16,22 @@ _VERDICTS: dict[str, Verdict] = {"leaks": "fail", "steady": "pass", "unclear": "
 def sections_of(result: SoakResult) -> list[Section]:
     leaks = {leak["resource"]: leak for leak in result["leaks"]}
     rows = []
-    for name, finding in result["resources"].items():
-        growth, leak = finding["growth"], leaks.get(name)
+    for name, trend in result["resources"].items():
+        growth, leak = trend["growth"], leaks.get(name)
+        rate = leak["per_episode"] if leak else growth and growth["per_episode"]
+        interval = leak["interval"] if leak else growth and (growth["low"], growth["high"])
         rows.append(
             [
                 name,
-                Mark(finding["status"], _VERDICTS[finding["status"]]),
-                growth and amount(name, growth["per_episode"]),
-                growth and f"{amount(name, growth['low'])} to {amount(name, growth['high'])}",
+                Mark(trend["status"], _VERDICTS[trend["status"]]),
+                None if rate is None else amount(name, rate),
+                interval and " to ".join(amount(name, bound) for bound in interval),
                 (leak and ", ".join(leak["endings"])) or None,
                 leak and leak["limit"],
                 leak and leak["runs_out_at_step"],
             ]
         )
-    header = ["Resource", "Finding", "Per episode, all endings", "95% interval", "Leaking endings"]
+    header = ["Resource", "Finding", "Per episode", "95% interval", "Leaking endings"]
     header += ["Limit", "Reached in step"]
     # What leaks comes first.
     names = sorted(result["resources"], key=lambda name: name not in leaks)

@@ -6,7 +6,7 @@ from running import FAST, turns
 
 from envusers.cli.main import main
 
-SMALL = ("--waves", 2, "-u", 10, *turns(1), *FAST)
+SMALL = ("--waves", 2, "-u", 10, "--cache-life", 0, *turns(1), *FAST)
 QUICK_PINGS = "--ping-interval 0.5 --ping-timeout 2"
 
 

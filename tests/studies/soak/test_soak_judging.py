@@ -1,13 +1,12 @@
 import itertools
 import random
-from dataclasses import replace
 
 import pytest
 
 from envusers.studies.soak.abandoned import describe_kept_calls, describe_silence
 from envusers.studies.soak.growth import fit_growth
 from envusers.studies.soak.latency import judge_latency
-from envusers.studies.soak.leaks import Part, Room, describe_leak, judge_admission, judge_resource
+from envusers.studies.soak.leaks import Room, Step, describe_leak, judge_admission, judge_resource, with_silence
 
 WAVE = ("normal", "close", "fin", "rst")
 MB = 1_000_000
@@ -19,7 +18,7 @@ def soak(resource, change, waves=6, silent=None):
     steps += [(waves + 1, "silent", silent)] * (silent is not None)
     levels = itertools.pairwise(itertools.accumulate((step[2] for step in steps), initial=50 * MB))
     return [
-        Part(wave, ending, 20, 0, {resource: before}, {resource: after})
+        Step(wave, ending, 20, 0, {resource: before}, {resource: after})
         for (wave, ending, _), (before, after) in zip(steps, levels, strict=True)
     ]
 
@@ -62,33 +61,28 @@ def test_lumps_are_a_leak_only_when_they_keep_coming(waves, status):
 
 @pytest.mark.parametrize("leaking", [("rst",), ("fin", "rst"), ("normal",), WAVE])
 def test_the_leaking_endings_are_named(leaking):
-    finding = judge_resource("memory", soak("memory", lambda _, ending: 2 * MB * (ending in leaking)))
-    assert (finding.endings, finding.per_episode) == (leaking, 100_000)
+    trend = judge_resource("memory", soak("memory", lambda _, ending: 2 * MB * (ending in leaking)))
+    assert (trend.endings, trend.per_episode) == (leaking, 100_000)
 
 
 def test_growth_in_lumps_is_not_blamed_on_an_ending():
-    finding = judge_resource("memory", soak("memory", lambda wave, ending: 4 * MB * (ending == WAVE[wave % 3])))
-    assert (finding.status, finding.endings, finding.per_episode) == ("leaks", (), 50_000)
+    trend = judge_resource("memory", soak("memory", lambda wave, ending: 4 * MB * (ending == WAVE[wave % 3])))
+    assert (trend.status, trend.endings, trend.per_episode) == ("leaks", (), 50_000)
 
 
 def test_slow_cleanup_after_one_ending_is_no_leak():
-    parts = soak("threads", lambda _, ending: {"fin": 20, "rst": -20}.get(ending, 0))
-    assert judge_resource("threads", parts).status == "steady"
+    steps = soak("threads", lambda _, ending: {"fin": 20, "rst": -20}.get(ending, 0))
+    assert judge_resource("threads", steps).status == "steady"
 
 
 @pytest.mark.parametrize(
     ("resource", "silent", "status"),
-    [("slots", 20, "leaks"), ("descriptors", 1, "steady"), ("memory", 2 * MB, "leaks"), ("memory", MB, "steady")],
+    [("slots", 20, "leaks"), ("descriptors", 1, "steady"), ("memory", 2 * MB, "unclear"), ("memory", MB, "steady")],
 )
 def test_the_one_silent_step_must_stand_out(resource, silent, status):
-    finding = judge_resource(resource, soak(resource, lambda *_: 0, silent=silent))
-    assert (finding.status, finding.endings) == (status, ("silent",) * (status == "leaks"))
-
-
-@pytest.mark.parametrize(("silent", "endings"), [(10, ("close",)), (30, ("close", "silent"))])
-def test_what_other_sessions_leak_during_the_silent_step_is_not_blamed_on_silence(silent, endings):
-    *waves, last = soak("slots", lambda _, ending: 20 * (ending == "close"), silent=silent)
-    assert judge_resource("slots", [*waves, replace(last, other_sessions=10)]).endings == endings
+    *waves, last = soak(resource, lambda *_: 0, silent=silent)
+    trend = with_silence(judge_resource(resource, waves), last, waves)
+    assert (trend.status, trend.endings) == (status, ("silent",) * (status != "steady"))
 
 
 @pytest.mark.parametrize(("cap", "is_exceeded"), [(64, True), (127, True), (128, False)])
@@ -100,15 +94,15 @@ def test_silent_sessions_are_set_against_the_users_own_batch(cap, is_exceeded):
 
 def test_what_is_not_measured_is_not_steady():
     assert (
-        judge_resource("memory", [Part(1, "normal", 20, 0, {"memory": None}, {"memory": None})]).status == "unmeasured"
+        judge_resource("memory", [Step(1, "normal", 20, 0, {"memory": None}, {"memory": None})]).status == "unmeasured"
     )
 
 
 def test_slots_that_run_out_in_the_first_wave_are_a_leak():
     empty, full = {"slots": 0}, {"slots": 20}
-    parts = [Part(0, "normal", 20, 0, empty, empty), Part(0, "rst", 20, 0, empty, full)]
-    finding = judge_resource("slots", [*parts, Part(1, "normal", 0, 20, full, full), Part(1, "rst", 0, 20, full, full)])
-    assert (finding.status, finding.endings, finding.per_episode) == ("leaks", ("rst",), 1)
+    steps = [Step(0, "normal", 20, 0, empty, empty), Step(0, "rst", 20, 0, empty, full)]
+    trend = judge_resource("slots", [*steps, Step(1, "normal", 0, 20, full, full), Step(1, "rst", 0, 20, full, full)])
+    assert (trend.status, trend.endings, trend.per_episode) == ("leaks", ("rst",), 1)
 
 
 @pytest.mark.parametrize(
@@ -123,21 +117,21 @@ def test_slots_that_run_out_in_the_first_wave_are_a_leak():
     ],
 )
 def test_slots_are_judged_by_admission_where_nothing_counts_them(admitted, at_end, status, endings):
-    parts = [Part(1, ending, count, 20 - count, {}, {}) for ending, count in zip(WAVE, admitted, strict=True)]
-    finding = judge_admission(parts, at_end)
-    assert (finding.status, finding.endings) == (status, endings)
+    steps = [Step(1, ending, count, 20 - count, {}, {}) for ending, count in zip(WAVE, admitted, strict=True)]
+    trend = judge_admission(steps, at_end)
+    assert (trend.status, trend.endings) == (status, endings)
 
 
 @pytest.mark.parametrize(("room", "step"), [(1000, 201), (3, 1), (None, None)])
 def test_the_step_that_runs_out_is_projected(room, step):
-    parts = soak("slots", lambda _, ending: 20 * (ending == "rst"))
-    leak = describe_leak(judge_resource("slots", parts), parts, 20, room and Room(room, "the limit"))
+    steps = soak("slots", lambda _, ending: 20 * (ending == "rst"))
+    leak = describe_leak(judge_resource("slots", steps), steps, 20, room and Room(room, "the limit"))
     assert (leak["per_step"], leak["runs_out_at_step"], leak["every_ending"]) == (5, step, False)
 
 
 def timed_steps(turn_ms, reset_ms=lambda step: 50, steps=32):
     latencies = ({"turn": turn_ms(step), "reset": reset_ms(step)} for step in range(steps))
-    return [Part(1 + i // 4, "normal", 20, 0, {}, {}, latency_ms=ms) for i, ms in enumerate(latencies)]
+    return [Step(1 + i // 4, "normal", 20, 0, {}, {}, latency_ms=ms) for i, ms in enumerate(latencies)]
 
 
 @pytest.mark.parametrize(
@@ -152,29 +146,29 @@ def timed_steps(turn_ms, reset_ms=lambda step: 50, steps=32):
     ],
 )
 def test_latency_leaks_only_if_it_keeps_growing(turn_ms, status):
-    assert judge_latency(timed_steps(turn_ms)).finding.status == status
+    assert judge_latency(timed_steps(turn_ms)).trend.status == status
 
 
 def test_resets_that_get_slower_are_found_and_three_steps_show_nothing():
     found = judge_latency(timed_steps(lambda step: 10, lambda step: 50 + 2 * step))
-    assert (found.operation, found.finding.status, found.finding.per_episode) == ("reset", "leaks", pytest.approx(0.1))
-    assert judge_latency(timed_steps(lambda step: 10 * step, steps=3)).finding.status == "unmeasured"
+    assert (found.operation, found.trend.status, found.trend.per_episode) == ("reset", "leaks", pytest.approx(0.1))
+    assert judge_latency(timed_steps(lambda step: 10 * step, steps=3)).trend.status == "unmeasured"
 
 
 def test_latency_that_rises_unevenly_is_no_proven_leak():
     # These are the resets of a server with no leak, while other work on its machine increased.
     measured_ms = (4.0, 16.2, 0.6, 3.3, 0.8, 10.5, 6.7, 9.2, 19.5, 14.9, 9.2, 25.2)
-    parts = [Part(1, "normal", 32, 0, {}, {}, latency_ms={"reset": each}) for each in measured_ms]
-    assert judge_latency(parts).finding.status == "unclear"
+    steps = [Step(1, "normal", 32, 0, {}, {}, latency_ms={"reset": each}) for each in measured_ms]
+    assert judge_latency(steps).trend.status == "unclear"
 
 
 def test_noisy_latency_is_no_leak():
     rng = random.Random(1)
     soaks = (timed_steps(lambda step: 10 * rng.lognormvariate(0, 0.3)) for _ in range(50))
-    assert "leaks" not in {judge_latency(parts).finding.status for parts in soaks}
+    assert "leaks" not in {judge_latency(steps).trend.status for steps in soaks}
 
 
 @pytest.mark.parametrize(("late", "blamed"), [((), False), (("mid_call",), True), (("close", "mid_call"), False)])
 def test_cancelled_calls_are_blamed_only_if_other_endings_are_cleaned_up_sooner(late, blamed):
-    parts = [Part(1, ending, 20, 0, {}, {}, 20 * (ending in late), 1.0) for ending in ("close", "mid_call")]
-    assert bool(describe_kept_calls(parts)) == blamed
+    steps = [Step(1, ending, 20, 0, {}, {}, 20 * (ending in late), 1.0) for ending in ("close", "mid_call")]
+    assert bool(describe_kept_calls(steps)) == blamed

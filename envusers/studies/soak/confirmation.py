@@ -1,0 +1,95 @@
+"""Decides whether growth is a leak, from the waves that are played once it has shown. Nothing here does I/O.
+
+A warm-up, an allocator and a cache that expires all level off, and a leak does not. Each of these waves plays every
+ending twice in a row. The first of the two steps finds the heap as another ending left it, so only the second one says
+what its own ending leaks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from envusers.studies.soak.latency import judge_latency
+from envusers.studies.soak.leaks import (
+    RESOURCES,
+    Step,
+    Trend,
+    attribute,
+    by_wave,
+    fit_waves,
+    is_sustained,
+    judge_resource,
+    least_growth,
+    ran_out_of_slots,
+    totals,
+)
+
+REPEATS = 2
+
+_FEWEST_WAVES = 3
+_WAVES_IN_CACHE_LIFE = 8
+_LATE_SHARE = 0.2
+"""Growth must go on for this share of the cache life, after that life has passed."""
+_VISIBLE = 3
+"""The waves that show no growth must be enough for this many times the least growth, at the suspected rate."""
+
+
+class Pace(NamedTuple):
+    episodes: int
+    """The episodes in each step."""
+    wave_s: float
+    """The least time from the start of one wave to that of the next. A cache levels off only at a steady rate."""
+
+
+def suspects(waves: Sequence[Step]) -> list[Trend]:
+    """Return what grew in the first waves, unless it is beyond doubt because the server has run out of it."""
+    if ran_out_of_slots(waves):
+        return []
+    trends = [judge_resource(resource, waves) for resource in RESOURCES]
+    grown = [each for each in trends if each.status in ("leaks", "unclear") and each.growth and not each.too_short]
+    return grown + [trend for trend in [judge_latency(waves).trend] if trend.status == "leaks"]
+
+
+def pace(trends: Sequence[Trend], batch: int, endings: int, cache_life_s: float) -> Pace:
+    """Play no more than it takes to see the growth clearly, so that a large leak does not exhaust the server."""
+    affordable = min(
+        (
+            (128e6 if each.resource == "memory" else 600) / each.growth.per_episode
+            for each in trends
+            if each.growth and each.resource != "latency"
+        ),
+        default=float("inf"),
+    )
+    steps = REPEATS * endings
+    episodes = int(max(1, min(batch, affordable / (steps * (_WAVES_IN_CACHE_LIFE + _FEWEST_WAVES)))))
+    return Pace(episodes, cache_life_s * min(1 / _WAVES_IN_CACHE_LIFE, steps * episodes / affordable))
+
+
+def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend:
+    """Return `steady` or `leaks` if the steps that confirm have decided, and otherwise `unclear`."""
+    resource = suspect.resource
+    waves = by_wave([step for step in steps if resource == "latency" or step.change(resource) is not None])
+    undecided = replace(suspect, status="unclear", unconfirmed=suspect.status == "leaks")
+    if len(waves) < _FEWEST_WAVES:
+        return undecided
+    if resource == "latency":
+        return suspect if judge_latency(steps).trend.status == "leaks" else replace(suspect, status="steady")
+    assert suspect.growth is not None
+    floor, least = least_growth(resource)
+    for count in range(_FEWEST_WAVES, len(waves) + 1):
+        episodes, change = totals(resource, [step for wave in waves[-count:] for step in wave])
+        if episodes * suspect.growth.per_episode >= _VISIBLE * least:
+            if change < floor * episodes:
+                return Trend(resource, "steady", fit_waves(resource, waves[-count:]))
+            break
+    late = [wave for wave in waves if wave[0].began_s >= cache_life_s]
+    if len(late) < _FEWEST_WAVES or late[-1][-1].began_s < (1 + _LATE_SHARE) * cache_life_s:
+        return undecided
+    growth, earlier = fit_waves(resource, late), fit_waves(resource, waves[: -len(late)][-len(late) :])
+    assert growth is not None
+    goes_on = growth.per_episode >= max(floor, earlier.per_episode / 2 if earlier else 0) and growth.total >= least
+    if not (goes_on and is_sustained(resource, growth)):
+        return Trend(resource, "unclear", growth)
+    # Half of the waves tell the endings apart better than the last three do.
+    apart = max(late, waves[len(waves) // 2 :], key=len)
+    return attribute(resource, growth, [step for wave in apart for step in wave[REPEATS - 1 :: REPEATS]])
