@@ -73,6 +73,8 @@ class _WholeStudy:
     classes: dict[object, list[UserClass]] = field(default_factory=dict)
     tools_left_out: set[str] = field(default_factory=set)
     server_findings: dict[str, Finding] = field(default_factory=dict)
+    beside: dict[str, int] = field(default_factory=dict)
+    """The sessions of each part that is playing in the background."""
     played: bool = False
     """Whether any run has given results."""
     checkpoint: Callable[[], None] = lambda: None
@@ -319,6 +321,11 @@ class Context:
         except OSError as error:
             raise CutShort(f"{part.directory} could not be made ({error.strerror})") from None
         return part
+
+    @property
+    def sessions_beside(self) -> int:
+        """The sessions that parts in the background have open on the server now."""
+        return sum(list(self.whole.beside.values()))
 
     @property
     def is_part(self) -> bool:

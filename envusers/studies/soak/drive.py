@@ -241,7 +241,8 @@ class Soak:
         refused = sum((each.get("failure") or {}).get("kind") == "capacity" for each in episodes)
         # A cancelled turn has no latency, and a step that was partly refused put less load on the server.
         latency_ms = {} if ending == "mid_call" or refused else step_latencies_ms(episodes)
-        return Step(wave, ending, len(episodes) - refused, refused, before, *quiet, latency_ms, began_s, confirms)
+        admitted, others = len(episodes) - refused, self._context.sessions_beside
+        return Step(wave, ending, admitted, refused, before, *quiet, latency_ms, began_s, confirms, others)
 
     def _try_silence(self, wait_for_others: Callable[[], None], within_s: float) -> None:
         """The server needs its ping timeout to notice silence, which is too long to wait in every wave."""

@@ -45,6 +45,8 @@ class Step:
     """The time from the soak's first episode."""
     confirms: bool = False
     """Whether it was played to confirm growth that the first waves had shown."""
+    other_sessions: int = 0
+    """The sessions that other parts of a preflight had open after it."""
 
     def change(self, resource: str) -> int | None:
         before, after = self.before[resource], self.after[resource]

@@ -33,7 +33,8 @@ def test_only_a_server_that_frees_nothing_is_found_to_keep_sessions(frees_on):
     with scripted(answer) as server:
         target = target_for(server.url)
         target.facts = NemoGymClient.inspect(target)
-        kept = find_kept_state(NemoGymClient, target, {}, ())
+        task = {"responses_create_params": {"tools": [{"name": name} for name in ("add", "flip", "me")]}}
+        kept = find_kept_state(NemoGymClient, target, task, ())
     assert (kept and kept.tool) == ("add" if frees_on == "never" else None)
     if frees_on == "/close_session":
         assert +counts == {}
