@@ -156,6 +156,23 @@ def _texts_in(data: object, key: str) -> Iterator[tuple[str, str]]:
             yield from _texts_in(item, key)
 
 
+def digested(data: Any, masks: Mapping[str, str]) -> Any:
+    """Replace the values from `masks_for_values` at any depth. Each keeps a digest, so data can still be compared."""
+    if isinstance(data, str):
+        for value, mask in masks.items():
+            if value in data:
+                data = data.replace(value, f"{mask[:-1]}, {_digest(value)}]")
+    elif masks and isinstance(data, Mapping):
+        return {key: digested(value, masks) for key, value in data.items()}
+    elif masks and isinstance(data, list | tuple):
+        return [digested(item, masks) for item in data]
+    return data
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+
+
 def scrub(text: str, secrets: Sequence[str] = (), values: Mapping[str, str] | None = None) -> str:
     """Mask `secrets`, the `values` from `masks_for_values`, and whatever else looks like a secret, anywhere in text."""
     values = values or {}
@@ -224,5 +241,5 @@ def _keys_and_digest(text: str) -> str:
         keys = dict.fromkeys(key for row in (data if isinstance(data, list) else [data]) for key in row)
         text = json.dumps(data, sort_keys=True)
     names = scrub(", ".join(map(str, keys)))[:200]
-    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+    digest = _digest(text)
     return f"[JSON with the keys {names}; digest {digest}]" if keys else f"[JSON; digest {digest}]"

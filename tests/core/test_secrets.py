@@ -5,7 +5,16 @@ from urllib.parse import quote_plus
 import pytest
 
 from envusers.core.errors import SetupError
-from envusers.core.secrets import as_stored, hide, log_scrubber, masks_for_values, scrub, secrets_in, worth_hiding
+from envusers.core.secrets import (
+    as_stored,
+    digested,
+    hide,
+    log_scrubber,
+    masks_for_values,
+    scrub,
+    secrets_in,
+    worth_hiding,
+)
 from envusers.inputs.datafiles import read_rows
 
 KEY = "abc-test-123456"
@@ -71,6 +80,12 @@ def test_a_value_of_the_data_is_masked_whatever_its_key_and_even_without_its_mid
         "no shop_1234 in train for [value of zzz], [value of n]"
     )
     assert scrub("input_value={'zzz': 'opense...please'}", (), values) == "input_value={'zzz': '[secret]...[secret]'}"
+
+
+def test_digested_data_hides_its_values_and_still_tells_them_apart():
+    rows = [{"seed": 1, "zzz": KEY}, {"seed": 1, "zzz": "another-one"}]
+    first, second, again = digested([*rows, rows[0]], masks_for_values(rows))
+    assert first == again != second and first["seed"] == 1 and KEY not in str(first)
 
 
 def test_a_servers_log_loses_the_secrets_of_the_run_and_of_its_variables():

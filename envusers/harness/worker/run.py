@@ -225,8 +225,10 @@ class WorkerRun:
 
     def quote(self, words: object, episodes: Sequence[Any], limit: int = 300) -> str:
         """Return an error's words without secrets, and without the values of --action and of these episodes' resets."""
-        values = self._action_masks | masks_for_values([episode.reset_data for episode in episodes])
-        return one_line(words, limit, self.secrets, values)
+        return one_line(words, limit, self.secrets, self.masks(episodes))
+
+    def masks(self, episodes: Sequence[Any]) -> dict[str, str]:
+        return self._action_masks | masks_for_values([episode.reset_data for episode in episodes])
 
     def tool_label(self, name: str) -> str:
         """The name under which a tool's calls are counted. The number of names is limited."""

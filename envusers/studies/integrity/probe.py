@@ -7,6 +7,7 @@ from typing import Any
 
 from envusers.core.errors import EnvFailure
 from envusers.core.records import TURN_OPERATIONS
+from envusers.core.secrets import digested
 from envusers.harness.worker.run import EpisodeGrant, WorkerRun
 from envusers.protocols.registry import protocol_of
 from envusers.protocols.replies import Reply
@@ -92,7 +93,7 @@ class _IntegrityHooks(EpisodeHooks):
 
     def on_call(self, episode: RunningEpisode, call: Call) -> None:
         if isinstance(call.result, Reply):
-            self._add_to_trace(episode.turn, call)
+            self._add_to_trace(episode.turn, call, self.runner.run.masks([episode]))
         elif call.failure and call.failure.kind == "timeout" and call.op in TURN_OPERATIONS and self._answers_late():
             self._trace["late_turn"] = episode.turn
 
@@ -100,7 +101,7 @@ class _IntegrityHooks(EpisodeHooks):
         if self._traits.has_state and self._traits.has_sessions and episode.outcome is None and not episode.done:
             self.runner.user.env.state()
 
-    def _add_to_trace(self, turn: int, call: Call) -> None:
+    def _add_to_trace(self, turn: int, call: Call, masks: Mapping[str, str]) -> None:
         trace, reply = self._trace, call.result
         accepted = call.op in (*TURN_OPERATIONS, "verify") and reply.agent_error is None
         trace["marked"] |= accepted and trace["marker"] in markers_in(call.arguments)
@@ -109,9 +110,11 @@ class _IntegrityHooks(EpisodeHooks):
                 "op": call.tool or call.op,
                 "turn": turn,
                 "is_turn": accepted,
-                "request": comparable(call.arguments[-1]) if call.arguments else None,
+                "request": comparable(digested(call.arguments[-1], masks)) if call.arguments else None,
                 "reply": {
-                    "observation": {key: comparable(value) for key, value in reply.observation.items()},
+                    "observation": {
+                        key: comparable(digested(value, masks)) for key, value in reply.observation.items()
+                    },
                     "reward": reply.reward,
                     "done": reply.done,
                 },
