@@ -53,16 +53,10 @@ def env_findings(sightings: Sightings, measures: Mapping[str, Histogram]) -> Ite
             place = max(rows)[2] or "a line that was not seen"
             message = words.format(times=counted(count, "time"), lost=duration(lost_ms), place=place)
             yield finding(code, message, count=count, place=place)
-    if not explained:
-        yield from _long_waits(measures)
-
-
-def _long_waits(measures: Mapping[str, Histogram]) -> Iterator[Finding]:
-    for op in SPLIT_OPERATIONS:
-        if (wait := measures.get(f"{op}_wait_ms")) is None or wait.count < _LEAST_CALLS:
-            continue
-        wait_ms, in_env_ms = wait.sum / wait.count, measures.get(f"{op}_in_env_ms", wait).sum / wait.count
-        if wait_ms > max(_LEAST_WAIT_MS, in_env_ms):
-            message = f"The mean {op} took {duration(in_env_ms)} in the env, and waited {duration(wait_ms)} for others."
-            yield finding("env_calls_wait", message)
-            return
+    in_env_ms, wait_ms = (
+        sum(measures[name].sum for op in SPLIT_OPERATIONS if (name := f"{op}_{part}_ms") in measures) / (calls or 1)
+        for part in ("in_env", "wait")
+    )
+    if not explained and calls >= _LEAST_CALLS and wait_ms > max(_LEAST_WAIT_MS, in_env_ms):
+        message = f"The mean call took {duration(in_env_ms)} in the env, and waited {duration(wait_ms)} for others."
+        yield finding("env_calls_wait", message)
