@@ -15,10 +15,10 @@ from envusers.core.errors import SetupError
 from envusers.core.secrets import WITHHELD, may_hold_a_secret
 from envusers.inputs.tables import (
     MAX_ROWS,
-    Cell,
     Column,
+    CsvCell,
+    CsvTable,
     DataError,
-    Table,
     first_non_number,
     is_number,
     read_numbers,
@@ -207,7 +207,7 @@ def _show(value: Any) -> str:
     )
 
 
-def _table_rows(table: Table, note: Callable[[str], object]) -> list[dict[str, Any]]:
+def _table_rows(table: CsvTable, note: Callable[[str], object]) -> list[dict[str, Any]]:
     if "" in table.columns:
         raise table.columns[""][0].error("has no header above it; start with a line of column names, such as task_idx")
     typed = {}
@@ -245,7 +245,7 @@ def _typed(cells: Column, delimiter: str) -> list[Any]:
     return numbers
 
 
-def _json_cell(cell: Cell) -> Any:
+def _json_cell(cell: CsvCell) -> Any:
     """Return the object or array in a cell, or None if it is not JSON."""
     try:
         value, end = _decode(cell.text, 0)
@@ -256,7 +256,7 @@ def _json_cell(cell: Cell) -> Any:
     return value if end == len(cell.text) else None
 
 
-def _table_times(table: Table) -> list[float]:
+def _table_times(table: CsvTable) -> list[float]:
     name = _time_column(table)
     header = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     if unit := _OTHER_UNIT.search(header):
@@ -275,12 +275,12 @@ def _table_times(table: Table) -> list[float]:
     return times
 
 
-def _split_unit(cell: Cell) -> tuple[Cell, str | None]:
+def _split_unit(cell: CsvCell) -> tuple[CsvCell, str | None]:
     match = _TIME_WITH_UNIT.fullmatch(cell.text)
-    return (Cell(cell.line, match[1]), match[2].lower()) if match else (cell, None)
+    return (CsvCell(cell.line, match[1]), match[2].lower()) if match else (cell, None)
 
 
-def _time_column(table: Table) -> str:
+def _time_column(table: CsvTable) -> str:
     filled = [name for name, cells in table.columns.items() if cells]
     numeric = [name for name in filled if any(is_number(_split_unit(cell)[0].text) for cell in table.columns[name])]
     evident = ([name for name in numeric if header.search(name.lower())] for header in _TIME_HEADERS)

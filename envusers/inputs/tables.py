@@ -50,7 +50,7 @@ class DataError(Exception):
     """A mistake in a file's content. The code that catches it adds the file's name to the message."""
 
 
-class Cell(NamedTuple):
+class CsvCell(NamedTuple):
     """A filled cell, without padding, and the line on which its row starts."""
 
     line: int
@@ -63,7 +63,7 @@ class Cell(NamedTuple):
 
 @dataclass
 class Column:
-    """The filled cells of a column. A file can have millions, so each `Cell` is made only when it is asked for."""
+    """The filled cells of a column. A file can have millions, so each `CsvCell` is made only when it is asked for."""
 
     lines: list[int] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
@@ -71,11 +71,11 @@ class Column:
     def __len__(self) -> int:
         return len(self.texts)
 
-    def __iter__(self) -> Iterator[Cell]:
-        return map(Cell, self.lines, self.texts)
+    def __iter__(self) -> Iterator[CsvCell]:
+        return map(CsvCell, self.lines, self.texts)
 
-    def __getitem__(self, index: int) -> Cell:
-        return Cell(self.lines[index], self.texts[index])
+    def __getitem__(self, index: int) -> CsvCell:
+        return CsvCell(self.lines[index], self.texts[index])
 
     def append(self, line: int, text: str) -> None:
         self.lines.append(line)
@@ -83,7 +83,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     """The filled cells of each column. A single column of numbers may lack a header, and is then named ""."""
 
     columns: dict[str, Column]
@@ -110,7 +110,7 @@ def shorten(text: str) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def read_table(text: str) -> Table:
+def read_table(text: str) -> CsvTable:
     """Find the delimiter and the header, and return the columns. Names become keys: ``Task Idx`` is ``task_idx``."""
     declared = _SEP_LINE.match(text)
     text = text[declared.end() :] if declared else text
@@ -123,7 +123,7 @@ def read_table(text: str) -> Table:
     columns: dict[str, Column] = {}
     for cell, name in zip(header.cells, names, strict=True):
         if name in columns:
-            raise Cell(header.line, cell).error(f"is a second column named {name!r}; rename or delete one")
+            raise CsvCell(header.line, cell).error(f"is a second column named {name!r}; rename or delete one")
         if name:
             columns[name] = Column()
 
@@ -145,12 +145,12 @@ def read_table(text: str) -> Table:
     if not any(columns.values()):
         raise DataError(f"line {header.line} was read as the header, and no rows follow it; add at least one")
     _refuse_total_row(columns)
-    return Table(columns, delimiter)
+    return CsvTable(columns, delimiter)
 
 
 def _add_row(row: _Row, names: list[str], columns: dict[str, Column], delimiter: str) -> None:
     if len(row.cells) == 1 < len(columns):
-        raise Cell(row.line, row.cells[0]).error(
+        raise CsvCell(row.line, row.cells[0]).error(
             f"is one value, but there are {len(columns)} columns; delete the line, or separate with {delimiter!r}"
         )
     for index, cell in enumerate(row.cells):
@@ -161,7 +161,7 @@ def _add_row(row: _Row, names: list[str], columns: dict[str, Column], delimiter:
         elif columns.keys() <= {""} and len(row.filled) == 1:
             columns.setdefault("", Column()).append(row.line, cell)
         else:
-            raise Cell(row.line, cell).error(
+            raise CsvCell(row.line, cell).error(
                 f"is in column {index + 1}, which has no name; "
                 f"name it in the header, or put quotes around a value that contains {delimiter!r}"
             )
@@ -228,11 +228,11 @@ def _find_header(head: list[_Row]) -> _Row:
             adjacent = above.line == row.line - 1
             could_be_header = len(above.filled) >= len(row.filled) > 1 or all(map(_PLAIN_KEY.fullmatch, above.filled))
             if adjacent and could_be_header and not _heads_numbers(row, below):
-                raise Cell(above.line, " ".join(above.filled)).error(
+                raise CsvCell(above.line, " ".join(above.filled)).error(
                     "may be a title or the header; delete a title, or give every column a plain name"
                 )
         return row
-    raise Cell(head[0].line, " ".join(head[0].filled)).error(
+    raise CsvCell(head[0].line, " ".join(head[0].filled)).error(
         "is not a header; start with a line of column names, as in scenario,task_idx"
     )
 
@@ -251,7 +251,7 @@ def _is_title(row: _Row, below: list[_Row]) -> bool:
             return set_apart and prose and index == 0
         if set_apart or len(row.filled) == 1 or len(row.filled) < len(other.filled):
             return True
-        raise Cell(other.line, " ".join(other.filled)).error(
+        raise CsvCell(other.line, " ".join(other.filled)).error(
             "looks like a second header; delete any title above it, or put numbers in its columns of numbers"
         )
     return False
@@ -282,7 +282,7 @@ def is_number(text: str) -> bool:
     return _ANY_NUMBER.fullmatch(text) is not None
 
 
-def first_non_number(cells: Column) -> Cell | None:
+def first_non_number(cells: Column) -> CsvCell | None:
     """The first cell that keeps a column from being numbers, if it was perhaps meant as numbers."""
     # No cell holds a NUL, and one pass over the joined column is much quicker than one for each cell.
     bare = _ORNAMENTS.sub("", unicodedata.normalize("NFKC", "\0".join(cells.texts))).split("\0")
@@ -331,7 +331,7 @@ def _numbers(cells: Column, syntax: re.Pattern[str]) -> list[int | float | None]
     return [_number(cell, syntax) for cell in cells]
 
 
-def _number(cell: Cell, syntax: re.Pattern[str]) -> int | float | None:
+def _number(cell: CsvCell, syntax: re.Pattern[str]) -> int | float | None:
     match = syntax.fullmatch(cell.text)
     if not match:
         return None

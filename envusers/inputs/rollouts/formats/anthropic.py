@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from envusers.inputs.rollouts.files import LogFiles
 from envusers.inputs.rollouts.formats.calls import CallCollector
 from envusers.inputs.rollouts.formats.chat import ChatReader
-from envusers.inputs.rollouts.formats.messages import add_calls, add_results
+from envusers.inputs.rollouts.formats.messages import add_message
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
 from envusers.inputs.values import as_key, as_object, objects_in, seconds_between
 
@@ -32,11 +31,9 @@ class _Session:
     line: int
     first_record: Fields
     calls: CallCollector = field(default_factory=CallCollector)
-    last_timestamp: Any = None
-    last_reply_id: Any = None
 
     def found(self) -> Found:
-        duration_s = seconds_between(self.first_record.get("timestamp"), self.last_timestamp)
+        duration_s = seconds_between(self.first_record.get("timestamp"), self.calls.last_timestamp)
         return Found(
             self.calls.episode(self.line, cut=self.calls.waiting > 0, duration_s=duration_s), self.first_record
         )
@@ -66,16 +63,8 @@ class ClaudeCodeReader(Reader):
                 yield self._sessions.pop(next(iter(self._sessions))).found()
             self._sessions[key] = _Session(line, record | {"message": None})
         session = self._sessions[key]
-        if message.get("role") == "assistant":
-            # The blocks of one reply are written on lines of their own, under one id.
-            if message.get("id") is None or message["id"] != session.last_reply_id:
-                session.calls.begin_turn()
-            session.last_reply_id = message.get("id")
-            session.calls.think(seconds_between(session.last_timestamp, record.get("timestamp")))
-            add_calls(message, session.calls)
-        else:
-            add_results(message, session.calls)
-        session.last_timestamp = record.get("timestamp")
+        session.calls.note_time(record.get("timestamp"), of_policy=message.get("role") == "assistant")
+        add_message(message, session.calls, message.get("id"))
 
     def finish(self) -> Iterator[Found]:
         return (session.found() for session in self._sessions.values())

@@ -29,10 +29,10 @@ class AtifReader(Reader):
             steps += more[len(steps) :] if more[: len(steps)] == steps else more
             is_whole &= has_all
         calls = CallCollector()
-        for previous, step in zip([{}, *steps], steps, strict=False):
+        for step in steps:
+            calls.note_time(step.get("timestamp"), of_policy=step.get("source") == "agent")
             if step.get("source") == "agent":
                 calls.begin_turn()
-                calls.think(seconds_between(previous.get("timestamp"), step.get("timestamp")))
                 calls.say(text_of(step.get("message")))
                 _add_calls(step, calls)
             elif step.get("tool_calls"):

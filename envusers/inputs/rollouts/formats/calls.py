@@ -9,7 +9,7 @@ from envusers.inputs.rollouts.argument_types import type_arguments
 from envusers.inputs.rollouts.digests import digest_result
 from envusers.inputs.rollouts.episodes import LoggedCall, LoggedEpisode
 from envusers.inputs.rollouts.formats.reader import BadRecord
-from envusers.inputs.values import as_key, as_seconds, can_be_sent, decoded, text_of, valid_unicode
+from envusers.inputs.values import as_key, as_seconds, can_be_sent, decoded, seconds_between, text_of, valid_unicode
 
 MAX_NAME_LENGTH = 256
 MAX_CALLS = 100_000
@@ -35,6 +35,8 @@ class CallCollector:
         self._calls: list[LoggedCall] = []
         self._malformed = self._unrun = 0
         self._turn_start = 0
+        self._reply_id: Any = None
+        self.last_timestamp: Any = None
         self._think_s: float | None = None
         # A malformed call waits too, as None, because agents answer it with an error of their own.
         self._waiting: OrderedDict[object, LoggedCall | None] = OrderedDict()
@@ -43,8 +45,11 @@ class CallCollector:
         self._thought_before_reply_s = 0.0
         self.is_cut = False
 
-    def begin_turn(self) -> None:
-        """Start the next reply of the policy."""
+    def begin_turn(self, reply_id: Any = None) -> None:
+        """Start the next reply of the policy. Parts of one reply that are logged apart have the same `reply_id`."""
+        if reply_id is not None and reply_id == self._reply_id:
+            return
+        self._reply_id = reply_id
         self._waiting_from_earlier_turns.update(self._waiting)
         self._waiting.clear()
         self._turn_start = len(self._calls)
@@ -53,6 +58,12 @@ class CallCollector:
         """Add to the time that the policy took before its next call."""
         if seconds is not None:
             self._think_s = (self._think_s or 0.0) + seconds
+
+    def note_time(self, timestamp: Any, *, of_policy: bool) -> None:
+        """Note when a message was logged. The policy thought from the message before until its own."""
+        if of_policy:
+            self.think(seconds_between(self.last_timestamp, timestamp))
+        self.last_timestamp = timestamp
 
     def add(self, call: LoggedCall | None, call_id: Any = None) -> None:
         """Add a call that may get a result. None stands for a malformed call."""

@@ -5,7 +5,7 @@ from typing import Any
 from envusers.inputs.rollouts.formats import tags
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import BadRecord
-from envusers.inputs.values import as_list, as_object, decoded, objects_in, seconds_between, text_of
+from envusers.inputs.values import as_list, as_object, decoded, objects_in, text_of
 
 
 def read_conversation(conversation: Any) -> CallCollector:
@@ -13,22 +13,19 @@ def read_conversation(conversation: Any) -> CallCollector:
     if isinstance(conversation, str) and not isinstance(decoded(conversation), list):
         return tags.read_transcript(conversation)
     calls = CallCollector()
-    last_timestamp = None
     for message in messages_in(conversation):
-        if message.get("role") == "assistant":
-            calls.think(seconds_between(last_timestamp, message.get("timestamp")))
+        calls.note_time(message.get("timestamp"), of_policy=message.get("role") == "assistant")
         add_message(message, calls)
-        last_timestamp = message.get("timestamp")
     return calls
 
 
-def add_message(message: dict[str, Any], calls: CallCollector) -> None:
+def add_message(message: dict[str, Any], calls: CallCollector, reply_id: Any = None) -> None:
     if message.get("role") != "assistant":
-        add_results(message, calls)
+        _add_results(message, calls)
         return
-    calls.begin_turn()
+    calls.begin_turn(reply_id)
     if not message.get("is_demo"):
-        add_calls(message, calls)
+        _add_calls(message, calls)
 
 
 def messages_in(conversation: Any) -> list[dict[str, Any]]:
@@ -36,7 +33,7 @@ def messages_in(conversation: Any) -> list[dict[str, Any]]:
     return objects_in([decoded(message) for message in as_list(decoded(conversation))])
 
 
-def add_calls(message: dict[str, Any], calls: CallCollector) -> None:
+def _add_calls(message: dict[str, Any], calls: CallCollector) -> None:
     """Add the text and calls of a policy's message. Tags count only in a message that has no structured calls."""
     listed = decoded(message.get("tool_calls") or message.get("function_call")) or []
     entries = [as_object(decoded(entry)) for entry in (listed if isinstance(listed, list) else [listed])]
@@ -58,7 +55,7 @@ def _tool_use_blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
     return [block for block in objects_in(message.get("content")) if block.get("type") == "tool_use"]
 
 
-def add_results(message: dict[str, Any], calls: CallCollector) -> None:
+def _add_results(message: dict[str, Any], calls: CallCollector) -> None:
     """Add the results in a message that is not the policy's. Raises BadRecord for calls under an unknown role."""
     content = message.get("content")
     if message.get("role") in ("tool", "function"):

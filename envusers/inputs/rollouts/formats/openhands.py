@@ -4,47 +4,31 @@ A file or an `events` folder is one episode. An evaluation's `output.jsonl` has 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
-from envusers.inputs.values import as_list, as_object, find, objects_in, seconds_between, text_of
+from envusers.inputs.values import as_list, as_object, find, objects_in, text_of
 
 _NOT_FOR_THE_ENV = ("system", "think", "recall", "null", "change_agent_state", "condensation", "condensation_request")
 
 
-@dataclass
-class _Conversation:
-    line: int
-    calls: CallCollector = field(default_factory=CallCollector)
-    last_timestamp: Any = None
-    last_reply_id: Any = None
-
-    def add(self, event: Fields) -> None:
-        if event.get("source") == "agent" and ("action" in event or "llm_message" in event):
-            self._add_action(event)
-        elif "observation" in event or event.get("kind") == "AgentErrorEvent":
-            result = as_object(event.get("observation")) or event
-            refused = bool(result.get("is_error") or result.get("error")) or event.get("observation") == "error"
-            if (cause := event.get("cause", event.get("tool_call_id"))) is not None:
-                self.calls.answer(text_of(result.get("content")), cause, refused=refused)
-        if event.get("kind") != "ConversationStateUpdateEvent":
-            self.last_timestamp = event.get("timestamp") or self.last_timestamp
-
-    def _add_action(self, event: Fields) -> None:
+def _add_event(event: Fields, calls: CallCollector) -> None:
+    is_action = event.get("source") == "agent" and ("action" in event or "llm_message" in event)
+    if event.get("timestamp") and event.get("kind") != "ConversationStateUpdateEvent":
+        calls.note_time(event["timestamp"], of_policy=is_action)
+    if is_action:
         name, arguments = _call_in(event)
-        reply_id = event.get("llm_response_id") or find(event, "tool_call_metadata.model_response.id")
-        if reply_id is None or reply_id != self.last_reply_id:
-            self.calls.begin_turn()
-        self.last_reply_id = reply_id
-        self.calls.think(seconds_between(self.last_timestamp, event.get("timestamp")))
+        calls.begin_turn(event.get("llm_response_id") or find(event, "tool_call_metadata.model_response.id"))
         if name in ("message", "finish"):
-            self.calls.say(text_of(find(arguments, "message") or find(arguments, "content") or event.get("message")))
-        elif arguments is None:
-            self.calls.add(None, event.get("tool_call_id"))
+            calls.say(text_of(find(arguments, "message") or find(arguments, "content") or event.get("message")))
         elif name not in _NOT_FOR_THE_ENV:
-            self.calls.add(tool_call(name, arguments), event.get("tool_call_id", event.get("id")))
+            call = None if arguments is None else tool_call(name, arguments)
+            calls.add(call, event.get("tool_call_id", event.get("id")))
+    elif (cause := event.get("cause", event.get("tool_call_id"))) is not None:
+        result = as_object(event.get("observation")) or event
+        refused = bool(result.get("is_error") or result.get("error")) or event.get("observation") == "error"
+        calls.answer(text_of(result.get("content")), cause, refused=refused)
 
 
 def _call_in(event: Fields) -> tuple[Any, Any]:
@@ -74,25 +58,25 @@ def _history(record: Fields) -> list[Fields]:
 
 class OpenHandsReader(Reader):
     name = "openhands"
-    _of_file: _Conversation | None = None
+    _of_file: CallCollector | None = None
 
     def recognizes(self, record: Fields) -> bool:
         return _is_event(record) or any(map(_is_event, _history(record)[:1]))
 
     def read(self, record: Fields, line: int) -> Iterator[Found]:
         if _is_event(record):
-            self._of_file = self._of_file or _Conversation(line)
-            self._of_file.add(record)
+            self._of_file = self._of_file or CallCollector()
+            _add_event(record, self._of_file)
             return
-        conversation = _Conversation(line)
+        calls = CallCollector()
         for event in _history(record):
-            conversation.add(event)
+            _add_event(event, calls)
         resolved = find(record, "report.resolved")
-        episode = conversation.calls.episode(
+        episode = calls.episode(
             line, reward=float(resolved) if isinstance(resolved, bool) else None, cut=bool(record.get("error"))
         )
         yield Found(episode, record)
 
     def finish(self) -> Iterator[Found]:
         if self._of_file is not None:
-            yield Found(self._of_file.calls.episode(self._of_file.line), {})
+            yield Found(self._of_file.episode(1), {})

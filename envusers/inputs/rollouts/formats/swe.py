@@ -7,7 +7,7 @@ from typing import Any
 from envusers.inputs.rollouts.episodes import LoggedCall
 from envusers.inputs.rollouts.formats.calls import CallCollector, tool_call
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
-from envusers.inputs.values import as_object, find, objects_in, seconds_between, text_of
+from envusers.inputs.values import as_object, find, objects_in, text_of
 
 _FENCE = "```mswea_bash_command"
 _COMMAND = re.compile(rf"{_FENCE}[^\S\n]*\n((?:[^\n]++|\n(?!```))*+)\n```")
@@ -45,12 +45,12 @@ class MiniSweAgentReader(Reader):
 
     def read(self, record: Fields, line: int) -> Iterator[Found]:
         calls = CallCollector()
-        last_timestamp = None
         for message in objects_in(record.get("messages")):
             extra = as_object(message.get("extra"))
-            if commands := _commands(message):
+            commands = _commands(message)
+            calls.note_time(extra.get("timestamp"), of_policy=bool(commands))
+            if commands:
                 calls.begin_turn()
-                calls.think(seconds_between(last_timestamp, extra.get("timestamp")))
                 for command in commands:
                     calls.add(_shell_call(command))
             elif extra.get("interrupt_type") == "FormatError":
@@ -59,7 +59,6 @@ class MiniSweAgentReader(Reader):
                 calls.answer(extra["raw_output"], refused=False)
             elif output := _OUTPUT.fullmatch(text_of(message.get("content"))):
                 calls.answer(output[1], refused=False)
-            last_timestamp = extra.get("timestamp")
         yield _found(self, record, line, calls)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from envusers.inputs.rollouts.episodes import LoggedCall
 from envusers.inputs.rollouts.formats.calls import CallCollector
-from envusers.inputs.rollouts.formats.messages import add_calls, add_results
+from envusers.inputs.rollouts.formats.messages import add_message
 from envusers.inputs.rollouts.formats.reader import Fields, Found, Reader
 from envusers.inputs.rollouts.formats.schemas import find_schemas
 from envusers.inputs.values import (
@@ -72,14 +72,13 @@ def _calls_in(trace: Fields, model_calls: list[Fields]) -> CallCollector:
     nodes = objects_in(trace.get("nodes"))
     for index, node in enumerate(nodes):
         message = as_object(node.get("message"))
-        if message.get("role") != "assistant":
-            add_results(message, calls)
-            continue
-        calls.begin_turn()
         if node.get("sampled"):
             time = times.get(str(index), {})
             calls.think(seconds_between(time.get("start"), time.get("end")))
-            add_calls(message, calls)
+        if node.get("sampled") or message.get("role") != "assistant":
+            add_message(message, calls)
+        else:
+            calls.begin_turn()
     calls.type_with(lambda: find_schemas(trace.get("tools"), *(node.get("tools") for node in nodes)))
     return calls
 
