@@ -18,6 +18,7 @@ from envusers.inputs.values import as_object, find
 from envusers.protocols.client import Client
 from envusers.protocols.registry import protocol_of
 from envusers.protocols.replies import Reply
+from envusers.protocols.swe_rex import SweRexClient
 from envusers.users.env import StepResult
 from envusers.users.episode import RunningEpisode
 from envusers.users.hooks import Call, EpisodeHooks, Task
@@ -41,6 +42,7 @@ class _ServerForms:
         has_step = type(client).step is not Client.step
         self._only_steps = has_step and type(client).call_tool is Client.call_tool
         self.has_verifier = client.has_verifier or client.has_done_tool or "verify" in self._schemas
+        self._has_one_off_commands = isinstance(client, SweRexClient)
         self._takes_moves = has_step and (client.reads_text or not tools)
 
     def call_for(self, call: LoggedCall) -> LoggedCall | None:
@@ -50,6 +52,8 @@ class _ServerForms:
         if call.name not in (None, "verify", "done") and self._stands_for_a_step(call):
             # The logged result is the client's own rendering of the observation.
             return LoggedCall(action=type_arguments(call, self._action_schema).arguments or {}, refused=call.refused)
+        if call.own_shell and self._has_one_off_commands:
+            return replace(call, arguments={**as_object(call.arguments), "shell": True})
         served = self._tools.call_for(call)
         return served and type_arguments(served, self._schemas.get(served.name or ""))
 

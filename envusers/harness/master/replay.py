@@ -28,7 +28,7 @@ class Replay:
         self._settings = settings
         self._class_count = len(user_classes)
         summary = store.summary
-        if not summary.calls and not summary.final_answers:
+        if not summary.calls and (summary.malformed_calls or not summary.final_answers):
             raise SetupError("the logs of --replay hold no call to play; `envusers rollouts` says what they hold")
         self._protocols = [protocol_of(user_class.client_class) for user_class in user_classes]
         if (summary.tools or summary.text_moves) and any(protocol.batched for protocol in self._protocols):

@@ -23,6 +23,8 @@ class LoggedCall:
     """What `digest_result` gives for the logged result. It is None if the log has no result."""
     untyped: bool = False
     """Whether every argument is still text, because the log has no schema for the tool. See `type_arguments`."""
+    own_shell: bool = False
+    """Whether the command ran in a new shell, so that a `cd` or an `exit` in it did not affect the next one."""
 
     def to_plain(self) -> dict[str, Any]:
         return _without_defaults(self, CALL_KEYS)

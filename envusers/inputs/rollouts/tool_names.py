@@ -18,6 +18,8 @@ _SHELL_TOOLS = {
 """The shell tools of Harbor's agents, OpenHands and Claude Code, each with the argument that holds the command."""
 _AGENTS_OWN = ("mark_task_complete", "finish", "think")
 """Agents answer these themselves."""
+_NO_COMMAND = re.compile(r"\s*|C-[a-z]")
+"""At a terminal, an agent also just waits, or presses a key such as Ctrl-C."""
 _SEPARATOR = re.compile(r"__|[_./:-]")
 
 
@@ -47,7 +49,9 @@ class ServerTools:
         if call.name is None or (name := self.name_for(call.name)) == call.name:
             return call
         if name == _SHELL and call.name in _SHELL_TOOLS:
-            command = (call.arguments or {}).get(_SHELL_TOOLS[call.name])
+            command = str((call.arguments or {}).get(_SHELL_TOOLS[call.name], "")).removesuffix("\n")
+            if _NO_COMMAND.fullmatch(command) or (call.arguments or {}).get("is_input") in (True, "true"):
+                return None
             # The logged result is the agent's own view of its terminal.
             return replace(call, name=name, arguments={"command": command}, result_digest=None)
         return None if name is None else replace(call, name=name)

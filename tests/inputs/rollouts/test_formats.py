@@ -351,6 +351,7 @@ def test_shell_commands_become_calls_of_bash(write, read, name, record):
     [episode], summary = read(write("task.traj", json.dumps(record, indent=2).encode()))
     assert (summary.format, calls_of(episode)) == (name, [("bash", {"command": "ls"})])
     assert episode.calls[0].result_digest == digest_result("a.py")
+    assert episode.calls[0].own_shell is (name == "mini_swe_agent")
 
 
 def test_parquet_is_read_with_its_extra_and_names_the_extra_without_it(read, tmp_path, monkeypatch):
@@ -493,3 +494,14 @@ def test_the_log_of_the_agent_world_model_server_has_its_task_and_verdict(write,
 )
 def test_a_logged_name_finds_its_tool_and_never_another(logged, accepted, served):
     assert ServerTools({"cart", "get_cart", "bash"}, accepted).name_for(logged) == served
+
+
+@pytest.mark.parametrize(("keys", "arguments"), [("ls\n", {"command": "ls"}), ("", None), ("C-c", None)])
+def test_keystrokes_become_a_command_if_they_are_one(keys, arguments):
+    served = ServerTools({"bash"}, []).call_for(LoggedCall("bash_command", {"keystrokes": keys, "duration": 1}))
+    assert (served and served.arguments) == arguments
+
+
+def test_a_task_with_only_an_answer_is_one_move(write, read):
+    [episode], _ = read(write("log.jsonl", {"reset": {"task_idx": 3}, "final_answer": "B", "reward": 1}))
+    assert (episode.calls, episode.final_answer) == ([LoggedCall(text="B")], "B")

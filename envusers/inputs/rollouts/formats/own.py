@@ -47,6 +47,7 @@ _OPTIONAL_KEYS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "same_turn": _FLAG,
     "refused": _FLAG,
     "untyped": _FLAG,
+    "own_shell": _FLAG,
     "result_digest": (
         lambda value: value if isinstance(value, str) and _DIGEST.fullmatch(value) else None,
         "a digest as --export writes it",
@@ -84,7 +85,9 @@ class OwnReader(Reader):
                 if entry.get("result") is not None:
                     call.result_digest = digest_result(entry["result"])
                 episode.calls.append(call)
-        if episode.final_answer is None and episode.calls:
+        if "calls" not in record and episode.final_answer is not None:
+            episode.calls.append(LoggedCall(text=episode.final_answer))
+        elif episode.final_answer is None and episode.calls:
             episode.final_answer = episode.calls[-1].text
         yield Found(episode, record)
 

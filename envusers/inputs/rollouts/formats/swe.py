@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from envusers.inputs.rollouts.episodes import LoggedCall
@@ -52,7 +53,7 @@ class MiniSweAgentReader(Reader):
             if commands:
                 calls.begin_turn()
                 for command in commands:
-                    calls.add(_shell_call(command))
+                    calls.add(_shell_call(command, own_shell=True))
             elif extra.get("interrupt_type") == "FormatError":
                 calls.count_malformed()
             elif "raw_output" in extra:
@@ -72,8 +73,9 @@ def _commands(message: Fields) -> list[Any]:
     return commands if len(commands) < 2 else [None]
 
 
-def _shell_call(command: Any) -> LoggedCall | None:
-    return tool_call("bash", {"command": command}) if isinstance(command, str) else None
+def _shell_call(command: Any, *, own_shell: bool = False) -> LoggedCall | None:
+    call = tool_call("bash", {"command": command}) if isinstance(command, str) else None
+    return call and replace(call, own_shell=own_shell)
 
 
 def _found(reader: Reader, record: Fields, line: int, calls: CallCollector) -> Found:
