@@ -1,6 +1,7 @@
 """The `envusers` command."""
 
 import argparse
+import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -40,6 +41,7 @@ _EXAMPLES = """examples:
 
 `envusers COMMAND --help` lists a command's options."""
 _INTERRUPTED = 130
+_PIPE_CLOSED = 141
 
 
 def _study(name: str, argv: list[str]) -> int:
@@ -74,9 +76,14 @@ def main(argv: list[str] | None = None) -> int:
         module = "envusers.server_fixture.main" if argv[0] == "serve" else f"envusers.cli.{argv[0]}"
         # A command that has no module here is a study.
         code: int = import_module(module).main(argv[1:]) if find_spec(module) else _study(argv[0], argv[1:])
+        sys.stdout.flush()
     except SetupError as error:
         print(f"envusers: {error}", file=sys.stderr)
         return ExitCode.CANNOT_START
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes the stream again at exit, and would print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
     return code

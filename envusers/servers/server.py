@@ -19,7 +19,7 @@ from envusers.core.options import split_list
 from envusers.core.settings import Settings
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import Protocol, Traits
-from envusers.protocols.detect import DETECT_TIMEOUT_S, Detector
+from envusers.protocols.detect import DETECT_TIMEOUT_S, Detector, explain_unknown
 from envusers.protocols.python_env import PYTHON_ENV, PythonEnvClient
 from envusers.protocols.registry import DEFAULT, protocols
 from envusers.servers.cgroups import Cgroup
@@ -208,8 +208,14 @@ class Server:
 
     @cached_property
     def protocol(self) -> Protocol | None:
-        """What the first replica speaks, or None if that is unknown. Assign to it if a locustfile has decided that."""
-        return self.detector().detect(protocols().values())
+        """What the first replica speaks, or None if that is unknown. Assign to it if a locustfile has decided that.
+
+        Raises SetupError for a server with an API of its own, since no built-in protocol is then worth trying.
+        """
+        found = (detector := self.detector()).detect(protocols().values())
+        if any(row["code"] == "own_api" for row in detector.seen):
+            raise SetupError(" ".join(explain_unknown(detector.seen)))
+        return found
 
     def inspect(self, client_class: type[Client]) -> list[Target]:
         """Return a target for each replica, with the facts that this client has learnt. Raises SetupError."""

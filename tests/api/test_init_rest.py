@@ -14,10 +14,12 @@ from running import FAST
 from envusers import EnvFailure, HttpClient, Reply
 from envusers.api.init_rest import write_rest_locustfile
 from envusers.cli.main import main
+from envusers.core.errors import SetupError
 from envusers.core.settings import Settings
 from envusers.inputs.openapi import find_env_routes
 from envusers.protocols.detect import Detector, explain_unknown
 from envusers.protocols.registry import BUILT_IN
+from envusers.servers.server import open_server
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target
 
@@ -175,6 +177,8 @@ def test_init_calls_nothing_and_its_file_runs_as_it_is(cli, tmp_path, capsys):
         target.reach()
         detector = Detector(target, 3)
         assert detector.detect(BUILT_IN) is None
+        with open_server(Settings(), host, watch=False) as it, pytest.raises(SetupError, match="envusers init --host"):
+            it.protocol  # noqa: B018
         server.shutdown()
     assert "marked GUESS" in capsys.readouterr().out
     advice = " ".join(explain_unknown(detector.seen))
