@@ -11,7 +11,7 @@ import uuid
 
 import psutil
 import pytest
-from running import FAST, find_tool, free_port, think, turns
+from running import FAST, ROOT, find_tool, free_port, think, turns
 from servers import serve
 from warm import NETWORK_VARIABLE
 
@@ -222,6 +222,15 @@ def test_a_remote_worker_reaches_the_bundled_server_or_is_told_why_not(cli, netw
     assert master.wait().code == code
     for process in (master, worker.wait()):
         assert ("--fixture '--host 0.0.0.0'" in process.words) == bool(code)
+
+
+def test_a_remote_worker_starts_its_own_host_for_a_python_env(cli, network):
+    master_ip, on_master = network.host("master")
+    env = ("--env", f"{ROOT}/tests/env_host/sample_envs.py:Shop")
+    master = cli.start("--master", *env, "-u", 2, *FAST, env=KEY | on_master)
+    worker = cli.command("run", "--worker", *env, "--master-host", master_ip, env=KEY | network.host("worker")[1])
+    assert (master.wait().code, worker.wait().code, master.summary["episodes"]["ok"]) == (0, 0, 2)
+    assert "hosts of their own" in master.words
 
 
 def test_a_worker_without_the_masters_key_is_told_why_and_never_joins(cli, network):

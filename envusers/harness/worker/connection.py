@@ -126,6 +126,10 @@ class Worker:
             # The run ended while this worker was getting ready.
             run.close("drained")
             return
+        if self._own_host is not None:
+            run.recorder.notes["own_host"] = (
+                "Workers on other machines ran the env in hosts of their own, which the server's figures leave out."
+            )
         keep_timestamps_on()
         # Sessions leave no reference cycles, so a garbage collection while they open would free nothing, and would take
         # a tenth of the CPU.
