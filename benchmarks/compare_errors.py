@@ -10,12 +10,10 @@ from collections import Counter
 from pathlib import Path
 
 import envusers
-from envusers.analysis.compare import Limits, compare
-from envusers.runs.comparison import side_of
-from envusers.runs.load import load_run
 
 SHORT = {"min_turns": 3, "max_turns": 3, "think_min": 0, "think_max": 0.1}
 VERIFIED = {**SHORT, "users": 32, "episodes": 192, "verify": True}
+STEPS = {**SHORT, "users": 32, "rl_steps": 4, "verify": True}
 VERIFIER = "--verify-delay 0.1 --slow-verify-delay 1"
 
 # Each case has the options of both runs, and the server's options for run A and for run B.
@@ -23,6 +21,13 @@ CASES = {
     "same: one RL step of 64": ({**SHORT, "users": 64}, "", ""),
     "same: a 6 s pool of 16": ({**SHORT, "users": 16, "run_time": 6}, "--tool-delay 20ms", "--tool-delay 20ms"),
     "same: 5% slow verifiers": (VERIFIED, f"{VERIFIER} --slow-verify-rate 0.05", f"{VERIFIER} --slow-verify-rate 0.05"),
+    "same: 4 RL steps of 32": (STEPS, VERIFIER, VERIFIER),
+    "worse: 3% very slow verifiers": (
+        STEPS,
+        VERIFIER,
+        "--verify-delay 0.1 --slow-verify-delay 2 --slow-verify-rate 0.03",
+    ),
+    "worse: no rewards": (VERIFIED, "", "--zero-rewards-after 1"),
     "worse: 11% slow verifiers": (VERIFIED, VERIFIER, f"{VERIFIER} --slow-verify-rate 0.11"),
 }
 
@@ -33,7 +38,7 @@ def judge_pair(options, *servers):
             envusers.run("awm", out=Path(folder, name), fixture=server or None, progress=False, **options)
             for name, server in zip("ab", servers, strict=True)
         ]
-        return compare(*(side_of(load_run(run.directory)) for run in runs), Limits())
+        return envusers.compare(*runs)
 
 
 def main():
@@ -43,11 +48,8 @@ def main():
     for _ in range(parser.parse_args().pairs):
         for name, case in CASES.items():
             comparison = judge_pair(*case)
-            outcomes[name][comparison.outcome] += 1
-            worse = [f"{each.subject} {each.statistic}" for each in comparison.findings if each.change == "worse"]
-            print(
-                f"{name}: {comparison.outcome}", *worse, *comparison.doubts, f"load {os.getloadavg()[0]:.1f}", sep="; "
-            )
+            outcomes[name][comparison.verdict] += 1
+            print(f"{name}: {comparison.verdict}", *comparison.reasons, f"load {os.getloadavg()[0]:.1f}", sep="; ")
     for name, counts in outcomes.items():
         print(f"{name}: {dict(counts)}")
 

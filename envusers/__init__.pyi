@@ -9,6 +9,7 @@ from envusers.api.commands import integrity as integrity
 from envusers.api.commands import preflight as preflight
 from envusers.api.commands import run as run
 from envusers.api.commands import soak as soak
+from envusers.api.compare import compare as compare
 from envusers.api.results import Result as Result
 from envusers.api.results import RunResult as RunResult
 from envusers.api.results import load_run as load_run

@@ -1,14 +1,14 @@
 """What the Python functions return."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any, cast
 
 from envusers.core.errors import EXIT_CODES, ExitCode, Verdict
 from envusers.core.findings import Finding, Outcome, RunWarning, outcome_in_words
-from envusers.core.results import RunDescription, Summary
+from envusers.core.results import Summary
 from envusers.core.text import counted, duration
 from envusers.runs import load
 from envusers.runs.directory import REPORT
@@ -21,11 +21,13 @@ _LATENCIES = ("p50", "p95", "p99", "max")
 class Result:
     """The outcome of a study or a run. A notebook shows its verdict and its headline figures."""
 
-    def __init__(self, summary: dict[str, Any], directory: Path) -> None:
-        self.summary = summary
+    def __init__(self, summary: Mapping[str, Any], directory: Path, page: str = REPORT) -> None:
+        self.summary: dict[str, Any] = dict(summary)
         """The content of the command's JSON file, such as `summary.json` or `soak.json`."""
         self.directory = directory.absolute()
         """The folder that holds that file and `report.html`."""
+        self.report = self.directory / page
+        """The page."""
 
     @property
     def verdict(self) -> Verdict:
@@ -57,9 +59,7 @@ class Result:
         __tracebackhide__ = True  # pytest then points at the caller's line.
         if EXIT_CODES[self.verdict] != ExitCode.PASS:
             heading = f"The verdict is {outcome_in_words(self._outcome)}."
-            raise AssertionError(
-                "\n".join([heading, *map(describe_finding, self.findings), f"Report: {self.directory / REPORT}"])
-            )
+            raise AssertionError("\n".join([heading, *map(describe_finding, self.findings), f"Report: {self.report}"]))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {outcome_in_words(self._outcome)} in {self.directory}>"
@@ -74,7 +74,7 @@ class Result:
             f'<p><strong style="color: {_COLORS[self.verdict]}">{badge}</strong></p>'
             + "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences)
             + _table(list(self._figures()))
-            + f"<p>Report: <code>{escape(str(self.directory / REPORT))}</code></p></div>"
+            + f"<p>Report: <code>{escape(str(self.report))}</code></p></div>"
         )
 
     def _sentences(self) -> list[str]:
@@ -106,7 +106,7 @@ class RunResult(Result):
             f"failed. They played {counted(summary['turns']['count'], 'turn')} "
             f"in {duration(summary['wall_s'] * 1000)}, "
             f"with at most {counted(summary['sessions']['peak'], 'session')} open at once.",
-            f"The run tested {describe_target(cast(RunDescription, self.description))}.",
+            f"The run tested {describe_target(self.description)}.",
             *explain_pass(cast(Summary, summary)),
         ]
 

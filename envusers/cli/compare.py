@@ -3,48 +3,21 @@
 import argparse
 from pathlib import Path
 
-from envusers.analysis.compare import Limits, compare
-from envusers.core.errors import ExitCode, SetupError
-from envusers.core.units import Unit, parse_quantity
-from envusers.runs.comparison import format_comparison, side_of, write_comparison
-from envusers.runs.load import UnreadableRun, expecting_a_run, load_run
-
-_PAGE = "compare.html"
-_EXIT_CODES = {"no regression": ExitCode.PASS, "regression": ExitCode.FAIL, "cannot judge": ExitCode.INVALID}
+from envusers.analysis.compare.changes import Limits
+from envusers.core.errors import EXIT_CODES, ExitCode
+from envusers.runs.comparison import PAGE, compare_runs, format_comparison, read_limits
+from envusers.runs.load import load_run
 
 
 def main(argv: list[str]) -> int:
     """Raises SetupError for a bad option, a run that cannot be read, or a page that cannot be written."""
     options = _parser().parse_args(argv)
-    limits = Limits(_amount("--tolerance", options.tolerance, "ratio"), _amount("--floor", options.floor, "ms"))
-    if limits.tolerance >= 1 and "%" not in options.tolerance:
-        raise SetupError(f"--tolerance {options.tolerance!r} needs a unit: write {options.tolerance}%")
-    page: Path = options.out or options.b / _PAGE
-    if page.suffix.lower() not in (".html", ".htm"):
-        raise SetupError(f"--out {str(page)!r} is not the name of a page: give one such as {_PAGE}")
+    limits = read_limits(options.tolerance, options.floor)
     a, b = load_run(options.a), load_run(options.b)
-    with expecting_a_run(a.path, b.path):
-        comparison = compare(side_of(a), side_of(b), limits)
-        print(format_comparison(a, b, comparison))
-        try:
-            page.parent.mkdir(parents=True, exist_ok=True)
-            write_comparison(page, a, b, comparison)
-        except UnreadableRun:
-            raise
-        except OSError as error:
-            raise SetupError(f"cannot write {str(page)!r} ({error.strerror}): choose another --out") from None
-    print(f"Report: {page}")
-    return _EXIT_CODES[comparison.outcome] if options.fail_on_regression else ExitCode.PASS
-
-
-def _amount(option: str, text: str, unit: Unit) -> float:
-    try:
-        amount = parse_quantity(text, unit)
-    except ValueError as error:
-        raise SetupError(f"{option}: {error}") from None
-    if amount < 0:
-        raise SetupError(f"{option} {text!r} is negative: give 0 or more")
-    return amount
+    page = options.out or b.path / PAGE
+    comparison = compare_runs(a, b, page, limits, strict=options.strict, waive=options.waive)
+    print(f"{format_comparison(a, b, comparison)}\nReport: {page}")
+    return EXIT_CODES[comparison.outcome["verdict"]] if options.fail_on_regression else ExitCode.PASS
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -53,15 +26,24 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("a", type=Path, metavar="A", help="the directory of the baseline run")
     parser.add_argument("b", type=Path, metavar="B", help="the directory of the run to judge")
-    parser.add_argument("--out", type=Path, metavar="FILE", help=f"the HTML report (default: B/{_PAGE})")
+    parser.add_argument("--out", type=Path, metavar="FILE", help=f"the HTML report (default: B/{PAGE})")
     parser.add_argument(
         "--fail-on-regression", action="store_true", help="exit with 1 on a regression, and 3 if it cannot be judged"
     )
+    add_limits(parser)
+    parser.add_argument("--strict", action="store_true", help="count any warning as a regression")
+    parser.add_argument(
+        "--waive", action="append", default=[], metavar="CODE", help="do not let this finding decide; repeatable"
+    )
+    return parser
+
+
+def add_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance",
         default=f"{Limits.tolerance:.0%}",
         metavar="SHARE",
-        help="the relative change that is accepted (default: %(default)s)",
+        help="the relative change that a comparison accepts (default: %(default)s)",
     )
     parser.add_argument(
         "--floor",
@@ -69,4 +51,3 @@ def _parser() -> argparse.ArgumentParser:
         metavar="TIME",
         help="the accepted change of a latency; five times this if the median has not moved (default: %(default)s)",
     )
-    return parser

@@ -4,10 +4,14 @@ import argparse
 import os
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
+from envusers.cli.compare import add_limits
 from envusers.cli.console import say, signals_as_interrupts
 from envusers.core.secrets import without_credentials
 from envusers.core.text import counted, one_line
+from envusers.runs.comparison import read_limits
+from envusers.suite.baseline import Baseline
 from envusers.suite.experiments import Experiment, load_suites
 from envusers.suite.results import (
     exit_code,
@@ -24,7 +28,9 @@ def main(argv: list[str]) -> int:
     if options.list:
         say("\n".join(map(_describe, experiments)))
         return 0
-    suite = Suite(experiments, options.out, options.junit, say)
+    limits = read_limits(options.tolerance, options.floor)
+    baseline = Baseline(options.baseline.expanduser() / RESULTS, limits) if options.baseline else None
+    suite = Suite(experiments, options.out, options.junit, say, baseline)
     say(f"envusers suite: {counted(len(experiments), 'experiment')}, results in {suite.directory}")
     try:
         with signals_as_interrupts():
@@ -57,5 +63,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="A suite, or a folder: every *tests.yaml below it.")
     parser.add_argument("--out", metavar="DIR", help="Where the results and all runs go (runs/<time>-suite).")
     parser.add_argument("--junit", metavar="FILE", help=f"Where the JUnit XML goes ({JUNIT} in that directory).")
+    parser.add_argument(
+        "--baseline", type=Path, metavar="DIR", help="An earlier suite's --out. A run that is worse than there fails."
+    )
+    add_limits(parser)
     parser.add_argument("--list", "--dry-run", action="store_true", help="Check the files and show what would run.")
     return parser

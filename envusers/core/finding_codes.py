@@ -274,6 +274,37 @@ CODES = {
     "run_invalid": Code(
         "invalid", "One of the study's runs cannot judge the server.", "Read the run's report.", is_symptom=True
     ),
+    # compare
+    "fails_now": Code("fail", "Run B failed by its own verdict, and run A passed.", "Read the report of run B."),
+    "more_errors": Code(
+        "fail", "Run B has more failed episodes, errors or empty replies than run A.", "Read the errors in B's report."
+    ),
+    "returns_fell": Code(
+        "fail", "The same workload earns less in run B.", "Look at what has changed in the verifier or the tasks."
+    ),
+    "more_memory": Code(
+        "fail", "The server took more memory in run B.", "Run `envusers soak` to tell a leak from a larger session."
+    ),
+    "slower": Code(
+        "fail", "Calls or RL steps took longer in run B.", "Find the slow line with `envusers run --stacks`."
+    ),
+    "not_comparable": Code(
+        "invalid", "A run is invalid, or the two played different workloads.", "Repeat both with the same options."
+    ),
+    "comparison_unclear": Code(
+        "invalid",
+        "The runs are too short, or a figure got much worse and noise may be why.",
+        "Play more episodes or RL steps, with the same --seed.",
+    ),
+    "returns_rose": Code(
+        "warning", "The same workload earns more in run B.", "Check that the verifier has not become easier to pass."
+    ),
+    "both_fail": Code("warning", "Both runs failed by their own verdicts.", "Read the report of run B."),
+    "no_baseline": Code(
+        "warning",
+        "The suite given as --baseline has no results of this experiment.",
+        "Use the results of this suite as the next baseline.",
+    ),
     # check
     "does_not_work": Code(
         "fail",

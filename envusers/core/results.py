@@ -1,6 +1,6 @@
 """The types of a run's result files. `docs/files.md` says what each key means."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, TypedDict
 
 from envusers.core.errors import FailureKind
 from envusers.core.findings import Outcome
@@ -35,7 +35,7 @@ class RunDescription(TypedDict):
     users: list[UserDescription]
     bundled_server: bool
     settings: dict[str, Any]
-    data_digest: NotRequired[str]
+    data_digest: str | None
     versions: dict[str, str]
     platform: str
 

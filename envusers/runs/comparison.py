@@ -1,53 +1,103 @@
-"""Shows two runs side by side, as text and as a page."""
+"""Compares two saved runs, and shows them side by side as text and as a page."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from envusers.analysis.compare import Comparison, Finding, Side
-from envusers.core.errors import Verdict
-from envusers.core.findings import outcome_of, verdict_in_words
+from envusers.analysis.compare.changes import Figure, Limits, Side
+from envusers.analysis.compare.judge import Comparison, compare, shown
+from envusers.core.errors import SetupError, Verdict
+from envusers.core.findings import outcome_in_words
 from envusers.core.records import OPERATIONS
-from envusers.core.text import duration, one_line, size
-from envusers.runs.console import table
-from envusers.runs.load import SavedRun
-from envusers.runs.page import Chart, Choice, Color, Mark, Section, Table, write_page
+from envusers.core.settings import Settings
+from envusers.core.text import duration, one_line
+from envusers.core.units import Unit, parse_quantity
+from envusers.runs.console import table, verdict_lines, wrapped
+from envusers.runs.load import SavedRun, UnreadableRun, expecting_a_run
+from envusers.runs.page import Chart, Choice, Color, Link, Mark, Section, Table, write_page
 from envusers.runs.report_latency import percentile_chart, percentile_curve
 from envusers.runs.timeline import TIME_LABEL, Key, Timeline
+from envusers.runs.wording import describe_target
+
+PAGE = "compare.html"
 
 _COLORS: dict[str, Color] = {"A": "blue", "B": "orange"}
-_HEADER = ["Figure", "A", "B", "change", "finding"]
-_MARKS: dict[str, Verdict] = {"worse": "fail", "better": "pass", "missing": "invalid"}
-_VERDICTS: dict[str, tuple[Verdict, str]] = {
-    "regression": ("fail", "B is worse than A"),
-    "no regression": ("pass", "B is no worse than A"),
-    "cannot judge": ("invalid", "These runs cannot be judged against each other"),
-}
-_NAMED_FINDINGS = 4
+_HEADER = ["Figure", "A", "B", "change", "result"]
+_MARKS: dict[str, Verdict] = {"worse": "fail", "better": "pass", "higher": "invalid", "missing": "invalid"}
 _LEGEND = (
     "unchanged: the figure moved by less than --tolerance or --floor.",
     "unclear: it moved further, but noise could explain that. too few: there were too few calls to judge it.",
 )
 
 
-def side_of(run: SavedRun) -> Side:
-    return Side(run.description, run.summary, run.tally, Counter(op for row in run.rows() for op in row["ops"]))
+def read_limits(tolerance: str, floor: str) -> Limits:
+    """Read --tolerance and --floor. Raises SetupError."""
+    limits = Limits(_amount("--tolerance", tolerance, "ratio"), _amount("--floor", floor, "ms"))
+    if limits.tolerance >= 1 and "%" not in tolerance:
+        raise SetupError(f"--tolerance {tolerance!r} needs a unit: write {tolerance}%")
+    return limits
+
+
+def _amount(option: str, text: str, unit: Unit) -> float:
+    try:
+        amount = parse_quantity(text, unit)
+    except ValueError as error:
+        raise SetupError(f"{option}: {error}") from None
+    if amount < 0:
+        raise SetupError(f"{option} {text!r} is negative: give 0 or more")
+    return amount
+
+
+def compare_runs(
+    a: SavedRun,
+    b: SavedRun,
+    page: Path,
+    limits: Limits,
+    *,
+    strict: bool = False,
+    waive: Sequence[str] = (),
+    chart_library: Path | None = None,
+) -> Comparison:
+    """Judge run B against run A, and write the page. Raises SetupError."""
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise SetupError(f"--out {str(page)!r} is not the name of a page: give one such as {PAGE}")
+    waived = Settings.from_options({"waive": list(waive)}).waive
+    with expecting_a_run(a.path, b.path):
+        comparison = compare(_side_of(a), _side_of(b), limits, strict=strict, waive=waived)
+        try:
+            page.parent.mkdir(parents=True, exist_ok=True)
+            _write(page, a, b, comparison, chart_library)
+        except UnreadableRun:
+            raise
+        except OSError as error:
+            raise SetupError(f"cannot write {str(page)!r} ({error.strerror}): choose another --out") from None
+    return comparison
+
+
+def _side_of(run: SavedRun) -> Side:
+    side = Side(run.description, run.summary, run.tally, Counter(op for row in run.rows() for op in row["ops"]))
+    side.add(run.episodes())
+    return side
 
 
 def format_comparison(a: SavedRun, b: SavedRun, comparison: Comparison) -> str:
-    names = [f"{name}  {run.path}: {run.description['plan']} ({_verdict_mark(run).text})" for name, run in _named(a, b)]
-    rows = [_HEADER, *map(_row, _worth_showing(comparison)), *([*row, "not judged"] for row in _context(a, b))]
-    ending = [
-        *(f"Warning: {warning}" for warning in _warnings(a, b, comparison)),
-        f"Result: {comparison.outcome.upper()}",
+    names = [
+        wrapped(
+            f"{run.path}: {run.description['plan']}, on {describe_target(run.description)} ({_verdict_mark(run).text})",
+            f"{name}  ",
+            "   ",
+        )
+        for name, run in _named(a, b)
     ]
-    ending += [f"  {sentence}" for sentence in _changes(comparison)]
-    return "\n".join([*names, "", *table(rows), *_LEGEND, "", *ending])
+    rows = [_HEADER, *map(_row, _worth_showing(comparison)), *([*row, "not judged"] for row in _context(a, b))]
+    sentences = [f"{comparison.headline}.", *comparison.sentences()]
+    sentences += [f"Not tested: {gap}" for gap in comparison.not_tested()]
+    return "\n".join([*names, "", *table(rows), *_LEGEND, "", *verdict_lines(comparison.outcome, sentences)])
 
 
-def write_comparison(path: Path, a: SavedRun, b: SavedRun, comparison: Comparison) -> None:
-    """Write the page that compares the runs. Raises OSError."""
+def _write(path: Path, a: SavedRun, b: SavedRun, comparison: Comparison, chart_library: Path | None) -> None:
     runs = _named(a, b)
     timelines = {name: Timeline(run) for name, run in runs}
 
@@ -63,13 +113,20 @@ def write_comparison(path: Path, a: SavedRun, b: SavedRun, comparison: Compariso
     busiest_first = sorted(ops, key=lambda op: -a.tally.ops[op].count if op in a.tally.ops else 0)
     memory = "pss" if all(timeline.has(("server", "pss_bytes")) for timeline in timelines.values()) else "rss"
     about = [
-        [name, str(run.path), run.description["started_at"], run.description["plan"], _verdict_mark(run)]
+        [
+            name,
+            _verdict_mark(run),
+            describe_target(run.description),
+            Link(str(run.path), os.path.relpath(run.path, path.parent)),
+            run.description["started_at"],
+            run.description["plan"],
+        ]
         for name, run in runs
     ]
     context = Table(_HEADER[:-1], list(_context(a, b)), "Not judged, because each run gives only one value")
     sections = [
-        Section("", [Table(["Run", "directory", "started", "plan", "verdict"], about)]),
-        Section("Findings", [*_finding_tables(comparison), *_LEGEND, context]),
+        Section("", [Table(["Run", "verdict", "server", "report", "started", "plan"], about)]),
+        Section("Figures", [*_tables(comparison), *_LEGEND, context]),
         Section("Percentiles", [curves(op) for op in ops]),
         Section(
             "Over time",
@@ -82,9 +139,16 @@ def write_comparison(path: Path, a: SavedRun, b: SavedRun, comparison: Compariso
             ],
         ),
     ]
-    sentences = [*_warnings(a, b, comparison), *_changes(comparison)] or ["No figure was shown to have changed."]
-    verdict, headline = _VERDICTS[comparison.outcome]
-    write_page(path, "envusers compare", {**outcome_of([]), "verdict": verdict}, headline, sentences, sections)
+    write_page(
+        path,
+        "envusers compare",
+        comparison.outcome,
+        comparison.headline,
+        comparison.sentences(),
+        sections,
+        not_tested=comparison.not_tested(),
+        chart_library=chart_library,
+    )
 
 
 def _named(a: SavedRun, b: SavedRun) -> list[tuple[str, SavedRun]]:
@@ -92,54 +156,29 @@ def _named(a: SavedRun, b: SavedRun) -> list[tuple[str, SavedRun]]:
 
 
 def _verdict_mark(run: SavedRun) -> Mark:
-    return Mark(verdict_in_words(run.summary["verdict"], run.summary.get("warnings", [])), run.summary["verdict"])
+    return Mark(outcome_in_words(run.summary), run.summary["verdict"])
 
 
-def _warnings(a: SavedRun, b: SavedRun, comparison: Comparison) -> Iterator[str]:
-    yield from comparison.doubts
-    for name, run in _named(a, b):
-        if run.summary["verdict"] == "fail" and comparison.outcome == "no regression":
-            yield f"Run {name} failed by its own verdict. {' '.join(run.summary['reasons'][:1])}"
-
-
-def _changes(comparison: Comparison) -> Iterator[str]:
-    for change in ("worse", "better"):
-        rows = [_row(finding) for finding in comparison.findings if finding.change == change]
-        named = [f"{name} from {before} to {after}" for name, before, after, *_ in rows[:_NAMED_FINDINGS]]
-        if more := len(rows) - len(named):
-            named.append(f"{more} more")
-        yield from (f"{change.capitalize()}: {words}." for words in named)
-
-
-def _worth_showing(comparison: Comparison) -> list[Finding]:
+def _worth_showing(comparison: Comparison) -> list[Figure]:
     """Leave out each p99 that has too few calls and each tool that did not change, since there are many of them."""
     return [
-        finding
-        for finding in comparison.findings
-        if finding.change in _MARKS
-        or finding.kind == "ratio"
-        or (finding.kind == "operation" and (finding.statistic, finding.change) != ("p99", "too few"))
+        each
+        for each in comparison.figures
+        if each.change in _MARKS or (each.kind != "tool" and (each.statistic, each.change) != ("p99", "too few"))
     ]
 
 
-def _finding_tables(comparison: Comparison) -> Iterator[Table]:
-    shown = _worth_showing(comparison)
-    for title, kinds in (("", ("ratio", "operation")), ("Tools that changed", ("tool",))):
-        rows = [_marked(_row(finding)) for finding in shown if finding.kind in kinds]
+def _tables(comparison: Comparison) -> Iterator[Table]:
+    for title, of_tools in (("", False), ("Tools that changed", True)):
+        rows = [_row(each) for each in _worth_showing(comparison) if (each.kind == "tool") == of_tools]
         if rows:
-            yield Table(_HEADER, rows, title)
+            marked = [[*cells, Mark(last, _MARKS[last]) if last in _MARKS else last] for *cells, last in rows]
+            yield Table(_HEADER, marked, title)
 
 
-def _marked(row: Sequence[str]) -> list[object]:
-    *cells, change = row
-    return [*cells, Mark(change, _MARKS[change]) if change in _MARKS else change]
-
-
-def _row(finding: Finding) -> list[str]:
-    show = _share if finding.unit == "ratio" else duration
-    subject = f"tool {one_line(finding.subject, 40)}" if finding.kind == "tool" else finding.subject
-    before, after = finding.before, finding.after
-    return [f"{subject} {finding.statistic}", show(before), show(after), _relative(before, after), finding.change]
+def _row(figure: Figure) -> list[str]:
+    values = figure.before, figure.after
+    return [one_line(figure.name, 60), *(shown(figure, value) for value in values), _relative(*values), figure.change]
 
 
 def _context(a: SavedRun, b: SavedRun) -> Iterator[list[str]]:
@@ -147,19 +186,11 @@ def _context(a: SavedRun, b: SavedRun) -> Iterator[list[str]]:
     for name, group, key, show in (
         ("turns a second", "turns", "per_second", "{:,.1f}".format),
         ("sessions at once", "sessions", "peak", "{:,}".format),
-        ("mean return", "reward", "mean", "{:.4g}".format),
-        ("env cost a step", "step_cost", "env_cost_mean_s", lambda seconds: duration(seconds * 1000)),
-        ("server PSS peak", "server", "pss_peak_bytes", size),
-        ("server RSS peak", "server", "rss_peak_bytes", size),
         ("generator lag p99", "generator", "lag_p99_ms", duration),
     ):
-        before, after = values = [(run.summary[group] or {}).get(key) for run in (a, b)]
+        before, after = values = [cast(dict[str, Any], run.summary)[group][key] for run in (a, b)]
         if values != [None, None]:
             yield [name, *("-" if value is None else show(value) for value in values), _relative(before, after)]
-
-
-def _share(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio * 100:.3g}%"
 
 
 def _relative(before: float | None, after: float | None) -> str:

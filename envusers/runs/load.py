@@ -10,12 +10,13 @@ from typing import Any
 import orjson
 
 from envusers.core.errors import SetupError
-from envusers.core.results import FORMAT
+from envusers.core.records import EpisodeRecord
+from envusers.core.results import FORMAT, RunDescription, Summary, TimeRow
 from envusers.core.tally import CallTally, Tally
 from envusers.core.text import one_line
 from envusers.runs import directory as files
 from envusers.runs.recovery import recover_summary
-from envusers.runs.upgrade import upgrade, upgrade_episode
+from envusers.runs.upgrade import upgrade, upgrade_description, upgrade_episode
 
 _BLOCK_BYTES = 2**20
 _RESTORE = "restore it from a copy, or repeat the run"
@@ -33,17 +34,17 @@ class SavedRun:
     """A run directory. Its two JSONL files can be large, so they are read a line at a time, and again on every call."""
 
     path: Path
-    description: dict[str, Any]
+    description: RunDescription
     """The content of `run.json`."""
-    summary: dict[str, Any]
+    summary: Summary
     """If the run did not end, this is made from what is on disk and has the verdict `invalid`."""
     tally: Tally
     """The histograms of operations and tools."""
 
-    def rows(self) -> Iterator[dict[str, Any]]:
+    def rows(self) -> Iterator[TimeRow]:
         return _lines(self.path / files.TIMESERIES)
 
-    def episodes(self) -> Iterator[dict[str, Any]]:
+    def episodes(self) -> Iterator[EpisodeRecord]:
         """Yield the episodes in the order in which they ended."""
         return _episodes(self.path)
 
@@ -57,7 +58,7 @@ class SavedRun:
 def load_run(path: str | os.PathLike[str]) -> SavedRun:
     """Raises UnreadableRun for a directory that is not a run, is damaged, or has a newer format."""
     path = Path(path).expanduser()
-    description = read_document(path / files.RUN)
+    description: Any = read_document(path / files.RUN)
     if description is None:
         cause = f"it holds no {files.RUN}" if path.is_dir() else "there is no such directory"
         raise UnreadableRun(f"{str(path)!r} is not a run: {cause}; give the directory that `envusers run` printed")
@@ -67,7 +68,8 @@ def load_run(path: str | os.PathLike[str]) -> SavedRun:
                 f"{str(path)!r} has format {description['format']}, and this envusers reads up to {FORMAT}: "
                 "upgrade envusers"
             )
-        summary = read_document(path / files.SUMMARY)
+        upgrade_description(description)
+        summary: Any = read_document(path / files.SUMMARY)
         if summary is not None:
             upgrade(summary, lambda: _episodes(path))
             tally = _tally(read_document(path / files.HISTOGRAMS))
@@ -77,7 +79,7 @@ def load_run(path: str | os.PathLike[str]) -> SavedRun:
             if checkpoint:
                 upgrade(checkpoint["summary"], list)
             lines = _episodes(path), _lines(path / files.TIMESERIES)
-            summary = dict(recover_summary(description, checkpoint.get("summary"), *lines))
+            summary = recover_summary(description, checkpoint.get("summary"), *lines)
         summary["notes"] += [
             f"{name} is missing, so what comes from it is not shown."
             for name in (files.EPISODES, files.TIMESERIES)
@@ -102,7 +104,7 @@ def expecting_a_run(*paths: Path) -> Iterator[None]:
         raise UnreadableRun(f"{names} is damaged ({one_line(cause)}): {_RESTORE}") from error
 
 
-def _episodes(directory: Path) -> Iterator[dict[str, Any]]:
+def _episodes(directory: Path) -> Iterator[Any]:
     return map(upgrade_episode, _lines(directory / files.EPISODES))
 
 
@@ -134,7 +136,7 @@ def read_document(path: Path) -> dict[str, Any] | None:
     return None
 
 
-def _lines(path: Path) -> Iterator[dict[str, Any]]:
+def _lines(path: Path) -> Iterator[Any]:
     """Blank lines are passed over, and so is a last line that its writer has not finished."""
     with _reading(path), contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         for number, line in enumerate(file, 1):

@@ -7,13 +7,12 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import cast
 
 from envusers.analysis.replay import mismatch_in_words
 from envusers.core.catalogue import LATENCY_STATISTICS
 from envusers.core.options import flag
 from envusers.core.records import turn_operations
-from envusers.core.results import RunDescription, Summary
+from envusers.core.results import Summary
 from envusers.core.settings import Settings
 from envusers.core.text import counted, duration, elapsed, size
 from envusers.runs import wording
@@ -35,7 +34,7 @@ def write_report(directory: Path, chart_library: Path | None = None) -> None:
     """Write or replace the report of the run in `directory`. Raises OSError, or its subclass UnreadableRun."""
     run = load_run(directory)
     with expecting_a_run(directory):
-        description, summary = cast(RunDescription, run.description), cast(Summary, run.summary)
+        description, summary = run.description, run.summary
         write_page(
             directory / REPORT,
             f"envusers {description['name']}: {description['plan']}, on {wording.describe_target(description)}",
@@ -54,7 +53,7 @@ def sections(run: SavedRun) -> list[Section]:
 
 
 def _overview(run: SavedRun, _timeline: Timeline) -> Section:
-    summary = cast(Summary, run.summary)
+    summary = run.summary
     blocks: list[Block] = [Tiles(list(_tiles(summary)))]
     if thresholds := summary["thresholds"]:
         marks = {True: Mark("met", "pass"), False: Mark("not met", "fail")}
@@ -93,7 +92,7 @@ def _number(value: float | None) -> str:
 
 
 def _workload(run: SavedRun, _timeline: Timeline) -> Section:
-    summary = cast(Summary, run.summary)
+    summary = run.summary
     reward, rates, agent_errors = summary["reward"], summary["rates"], summary["agent_errors"]
     returns = f"mean {_number(reward['mean'])}, from {_number(reward['min'])} to {_number(reward['max'])}"
     refused = f"{counted(agent_errors or 0, 'call')}. An agent error does not fail its episode."
@@ -139,7 +138,7 @@ def _setup(run: SavedRun, _timeline: Timeline) -> Section:
         ["Plan", description["plan"]],
         ["Seed", str(description["seed"])],
         ["Options", " ".join(given) or "the defaults"],
-        ["Server", wording.describe_target(cast(RunDescription, description))],
+        ["Server", wording.describe_target(description)],
         ["Platform", description["platform"]],
         ["Versions", ", ".join(f"{name} {version}" for name, version in description["versions"].items())],
     ]

@@ -1,10 +1,8 @@
 """The report's sections on failed episodes and on the errors that the server reported."""
 
-from typing import cast
-
 from envusers.core.errors import Verdict
 from envusers.core.failures import remedy_for
-from envusers.core.results import ErrorRow, FailureRow, Summary
+from envusers.core.results import ErrorRow, FailureRow
 from envusers.core.text import counted
 from envusers.runs import wording
 from envusers.runs.load import SavedRun
@@ -19,7 +17,7 @@ def failures_section(run: SavedRun, timeline: Timeline) -> Section:
     causes: list[FailureRow] = run.summary["failure_rows"]
     blocks: list[Block] = [_card(cause, with_host=len(run.summary["hosts"]) > 1) for cause in causes]
     first = next((cause["examples"][0]["index"] for cause in causes if cause["examples"]), None)
-    if first is not None and (command := wording.repeat_command(cast(Summary, run.summary), first)):
+    if first is not None and (command := wording.repeat_command(run.summary, first)):
         blocks.append(Card("To look into a failure", [], [("Play the episode again and print its calls", command)]))
     so_far = timeline.series(("run", "failed"), "failed", color="red")
     # If every failure came at one moment, the chart would only repeat what the card says.

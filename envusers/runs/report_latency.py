@@ -1,11 +1,11 @@
 """The report's sections on latency: by operation, by tool and by host."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 from envusers.core.histogram import Histogram
 from envusers.core.records import OUTCOMES
-from envusers.core.results import CallSummary, Summary
+from envusers.core.results import CallSummary
 from envusers.core.text import duration, size
 from envusers.runs.load import SavedRun
 from envusers.runs.page import Block, Chart, Choice, Color, Section, Series, Table
@@ -71,9 +71,9 @@ def operations_section(run: SavedRun, timeline: Timeline) -> Section:
     curves = [percentile_curve(op, run.tally.ops[op].ms, color=_COLORS[op]) for op in ops if op in run.tally.ops]
     table = _calls_table("Operation", summary["ops"])
     waits = [
-        [name, "", "", "", *_latencies(summary[key]["ms"]), "", "", ""]
-        for name, key in (("(queue wait)", "queue"), ("(whole episode)", "episode"))
-        if summary[key]["ms"]["max"] is not None
+        [name, "", "", "", *_latencies(ms), "", "", ""]
+        for name, ms in (("(queue wait)", summary["queue"]["ms"]), ("(whole episode)", summary["episode"]["ms"]))
+        if ms["max"] is not None
     ]
     return Section(
         "Latency",
@@ -109,7 +109,7 @@ def tools_section(run: SavedRun, timeline: Timeline) -> Section:
 
 def hosts_section(run: SavedRun, _timeline: Timeline) -> Section:
     hosts = run.summary["hosts"]
-    rows = replica_table(cast(Summary, run.summary))
+    rows = replica_table(run.summary)
     replicas: list[Block] = [Table(rows[0], rows[1:])] if rows else []
     if len(hosts) < 2:
         return Section("Replicas", replicas)

@@ -66,7 +66,7 @@ def server_section(run: SavedRun, timeline: Timeline) -> Section:
             series.setdefault(figure.chart, []).append(timeline.series(key, figure.label, style=style))
             units.setdefault(figure.chart, CHART_UNITS[figure.unit][0])
     blocks: list[Block] = [Chart(title, TIME_LABEL, units[title], series[title], shared_x=True) for title in series]
-    if (watched := run.summary["server"].get("watched")) and run.summary["server"]["rss_peak_bytes"]:
+    if (watched := run.summary["server"]["watched"]) and run.summary["server"]["rss_peak_bytes"]:
         blocks.insert(0, f"The figures are those of {describe_watched(watched)}, with all child processes.")
     if timeline.rows_in_a_stretch > 1:
         blocks.append(f"Charts over time show the highest of every {timeline.rows_in_a_stretch} samples.")

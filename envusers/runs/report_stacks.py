@@ -17,7 +17,7 @@ _MOST_LEVELS = 60
 
 
 def stacks_section(run: SavedRun, _timeline: Timeline) -> Section:
-    if not (blocks := hot_line_blocks(run.summary["server"].get("hot_lines"))):
+    if not (blocks := hot_line_blocks(run.summary["server"]["hot_lines"])):
         return Section(TITLE, [])
     try:
         graph: Block = flame_graph(Stacks.load((run.path / STACKS).read_bytes()))

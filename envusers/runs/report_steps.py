@@ -38,7 +38,7 @@ def steps_section(run: SavedRun, _timeline: Timeline) -> Section:
     detailed = _steps_to_detail(steps)
     waterfalls = _waterfalls(run, detailed)
     blocks: list[Block] = [Choice("Waterfall of", waterfalls)] if len(waterfalls) > 1 else [*waterfalls]
-    if not steps:
+    if not (cost := run.summary["step_cost"]):
         return Section("RL steps", ["No RL step was played to its end, so its cost was not measured.", *blocks])
     which = f"The first, the last and the costliest of {len(steps):,} steps" if len(detailed) < len(steps) else ""
     table = Table(
@@ -46,8 +46,7 @@ def steps_section(run: SavedRun, _timeline: Timeline) -> Section:
         [_row(step) for step in detailed],
         which,
     )
-    cost = describe_step_cost(run.summary["step_cost"])
-    return Section("RL steps", [cost, *blocks, *_cost_charts(steps), table])
+    return Section("RL steps", [describe_step_cost(cost), *blocks, *_cost_charts(steps), table])
 
 
 def _cost_s(step: StepSummary) -> float:
@@ -66,7 +65,7 @@ def _waterfalls(run: SavedRun, steps: Sequence[StepSummary]) -> list[Chart]:
     last = latest = steps[-1]["step"] if steps else 0
     unfinished = Waterfall()
     for episode in run.episodes():
-        number = episode["step"]
+        number = episode["step"] or 0
         if number in waterfalls:
             waterfalls[number].add(episode)
         elif number > last:
@@ -106,7 +105,7 @@ def _cost_charts(steps: Sequence[StepSummary]) -> list[Chart]:
         Chart(title, label, "ms", parts, note=_SPLIT_NOTE, stacked=True),
         Chart("Length of each step", label, "seconds", lengths),
     ]
-    returns = [step.get("reward_mean") for step in shown]
+    returns = [step["reward_mean"] for step in shown]
     if any(mean is not None for mean in returns):
         charts.append(Chart("Return by RL step", label, "mean return", [Series("return", names, returns)]))
     return charts
@@ -115,5 +114,5 @@ def _cost_charts(steps: Sequence[StepSummary]) -> list[Chart]:
 def _row(step: StepSummary) -> list[str]:
     seconds = [step["wall_s"], step["ideal_s"], step["env_cost_s"], *step["split_s"].values()]
     times = [duration(value * 1000) for value in seconds]
-    reward = "-" if (mean := step.get("reward_mean")) is None else f"{mean:.4g}"
+    reward = "-" if (mean := step["reward_mean"]) is None else f"{mean:.4g}"
     return [str(step["step"]), *times, f"{step['failed']:,}", reward, f"episode {step['held_by']['index']}"]

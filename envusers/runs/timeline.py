@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
-from typing import Any, cast
+from typing import Any
 
 from envusers.core.results import TimeRow
 from envusers.core.server_figures import SERVER_FIGURES
@@ -42,7 +42,7 @@ class Timeline:
         """Open sessions and the server's bytes, for every row that has both."""
         self._points: defaultdict[Key, list[tuple[float, float | None]]] = defaultdict(list)
         self._previous: TimeRow | None = None
-        rows = cast(Iterator[TimeRow], run.rows())
+        rows = run.rows()
         while stretch := list(islice(rows, self.rows_in_a_stretch)):
             self._add(stretch)
 

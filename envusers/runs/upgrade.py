@@ -6,6 +6,7 @@ from typing import Any
 from envusers.analysis.failure_causes import FailureCauses
 from envusers.analysis.server import ServerTotals
 from envusers.core.findings import Finding
+from envusers.core.settings import Settings
 
 
 def upgrade(summary: dict[str, Any], episodes: Callable[[], Iterable[Any]]) -> None:
@@ -22,6 +23,11 @@ def upgrade(summary: dict[str, Any], episodes: Callable[[], Iterable[Any]]) -> N
         _fill(step, reward_mean=None, groups_all_zero=None)
     if any("examples" not in row for row in summary["failure_rows"]):
         _describe_causes(summary["failure_rows"], episodes())
+
+
+def upgrade_description(description: dict[str, Any]) -> None:
+    _fill(description, data_digest=None)
+    _fill(description["settings"], **Settings().model_dump())
 
 
 def upgrade_study(summary: dict[str, Any]) -> None:

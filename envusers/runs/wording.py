@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from envusers.analysis.replay import reranking_in_words
 from envusers.core.finding_codes import CODES
-from envusers.core.findings import Finding, RunWarning, label_of
+from envusers.core.findings import Finding, label_of
 from envusers.core.records import OUTCOMES
 from envusers.core.results import ErrorRow, FailureExample, FailureRow, Figures, ReplaySummary, RunDescription, Summary
 from envusers.core.text import counted, duration, elapsed, listed
@@ -74,10 +74,6 @@ def explain_pass(summary: Summary) -> Iterator[str]:
 
 def describe_finding(found: Finding) -> str:
     return f"{label_of(found)}: {found['message']} {found['remedy']}".rstrip()
-
-
-def describe_warning(warning: RunWarning) -> str:
-    return f"Warning ({warning['code']}): {warning['message']}"
 
 
 def describe_outcomes(episodes: dict[str, int]) -> str:

@@ -9,11 +9,11 @@ from typing import Any, Literal
 from xml.etree import ElementTree
 
 from envusers.core.errors import EXIT_CODES, ExitCode
-from envusers.core.findings import RunWarning, verdict_in_words
+from envusers.core.findings import Finding, RunWarning, outcome_of, verdict_in_words
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.text import counted, duration
 from envusers.runs.console import table
-from envusers.runs.wording import describe_warning
+from envusers.runs.wording import describe_finding
 
 Verdict = Literal["pass", "fail", "invalid", "error", "interrupted"]
 
@@ -32,6 +32,7 @@ class Attempt:
     time_taken: float
     figures: dict[str, Any] | None
     warnings: list[RunWarning] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def verdict_text(self) -> str:
@@ -39,8 +40,8 @@ class Attempt:
 
     @property
     def sentences(self) -> list[str]:
-        """The reasons for the verdict, and then the warnings."""
-        return [*self.reasons, *map(describe_warning, self.warnings)]
+        """The findings with their remedies, or else why the run has none."""
+        return [*map(describe_finding, self.findings)] or self.reasons
 
 
 @dataclass
@@ -75,6 +76,7 @@ def exit_code(results: Sequence[Result]) -> ExitCode:
 def as_json(results: Sequence[Result], time_taken_s: float) -> dict[str, Any]:
     """The keys are those of RLlib's release tests. As there, `failures` also counts attempts before a pass."""
     attempts = [attempt for result in results for attempt in result.attempts]
+    last = [result.attempts[-1] for result in results if result.attempts]
     states = Counter("ERROR" if attempt.verdict in ("error", "interrupted") else "TERMINATED" for attempt in attempts)
     states.update("PENDING" for result in results if not result.attempts)
     failures = Counter(result.name for result in results for attempt in result.attempts if attempt.verdict != "pass")
@@ -86,6 +88,9 @@ def as_json(results: Sequence[Result], time_taken_s: float) -> dict[str, Any]:
         "passed": [result.name for result in results if result.verdict == "pass"],
         "failures": dict(failures),
         "not_passed": [result.name for result in results if result.verdict != "pass"],
+        "findings": outcome_of({**each, "run": attempt.directory} for attempt in last for each in attempt.findings)[
+            "findings"
+        ],
         "experiments": [{**asdict(result), "verdict": result.verdict} for result in results],
     }
 

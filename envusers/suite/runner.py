@@ -11,12 +11,14 @@ from typing import cast
 import orjson
 
 from envusers.core.errors import SetupError
+from envusers.core.findings import Outcome, outcome_of
 from envusers.core.results import Summary
 from envusers.core.secrets import worth_hiding
 from envusers.core.text import one_line
 from envusers.launch.warm import WarmProcess
 from envusers.runs.directory import claim_directory, replace_file
 from envusers.runs.page import share_chart_library
+from envusers.suite.baseline import Baseline
 from envusers.suite.experiments import Experiment
 from envusers.suite.results import (
     Attempt,
@@ -36,8 +38,14 @@ class Suite:
     """`say` is given the lines of progress. Raises SetupError if the results cannot be written."""
 
     def __init__(
-        self, experiments: Sequence[Experiment], out: str | None, junit: str | None, say: Callable[[str], None]
+        self,
+        experiments: Sequence[Experiment],
+        out: str | None,
+        junit: str | None,
+        say: Callable[[str], None],
+        baseline: Baseline | None = None,
     ) -> None:
+        self._baseline = baseline
         self.results = [Result(experiment.name, one_line(str(experiment.file))) for experiment in experiments]
         self.directory = claim_directory(out, "suite", RESULTS, *([] if junit else [JUNIT]))
         self._experiments, self._say = experiments, say
@@ -66,31 +74,36 @@ class Suite:
                     self._attempt(experiment, result, f"{position:02}-{slug}/attempt-{number}")
 
     def _attempt(self, experiment: Experiment, result: Result, folder: str) -> None:
-        began, figures, warnings = monotonic(), None, []
+        began, figures, outcome = monotonic(), None, outcome_of([])
         verdict: Verdict = "interrupted"
         reasons = ["The suite was stopped during this experiment."]
         try:
-            summary = self._play(experiment, (self.directory / folder).absolute())
-            verdict, reasons, warnings = cast(Verdict, summary["verdict"]), summary["reasons"], summary["warnings"]
-            figures = figures_of(summary)
+            summary, outcome = self._play(experiment, (self.directory / folder).absolute())
+            verdict, reasons, figures = cast(Verdict, outcome["verdict"]), outcome["reasons"], figures_of(summary)
         except (SetupError, OSError) as error:
             verdict, reasons = "error", [str(error)]
         finally:
             reasons = [one_line(reason, 1000, secrets_of(experiment)) for reason in reasons]
-            for warning in warnings:
-                warning["message"] = one_line(warning["message"], 1000, secrets_of(experiment))
-            attempt = Attempt(verdict, reasons, folder, monotonic() - began, figures, warnings)
+            for each in (*outcome["warnings"], *outcome["findings"]):
+                each["message"] = one_line(each["message"], 1000, secrets_of(experiment))
+            attempt = Attempt(
+                verdict, reasons, folder, monotonic() - began, figures, outcome["warnings"], outcome["findings"]
+            )
             result.attempts.append(attempt)
             self._save()
         self._say("\n    ".join([f"  {attempt.verdict_text} in {attempt.time_taken:.1f} s", *attempt.sentences]))
 
-    def _play(self, experiment: Experiment, directory: Path) -> Summary:
+    def _play(self, experiment: Experiment, directory: Path) -> tuple[Summary, Outcome]:
         host = [f"--host={experiment.host}"] if experiment.host else []
         server = experiment.server.arguments() if experiment.server else []
         library = share_chart_library(self.directory.absolute())
         with contextlib.chdir(experiment.file.absolute().parent):
             spec = self._warm.parse([experiment.run, *experiment.arguments, *server, *host])
-            return self._warm.start(spec, directory, live=False, chart_library=library).wait().summary
+            summary = self._warm.start(spec, directory, live=False, chart_library=library).wait().summary
+        if self._baseline is None or summary["verdict"] != "pass":
+            return summary, summary
+        findings = [*summary["findings"], *self._baseline.findings(experiment.name, directory, library)]
+        return summary, outcome_of(findings, strict=spec.settings.strict, waive=spec.settings.waive, doubts_first=True)
 
     def _save(self) -> None:
         results = orjson.dumps(as_json(self.results, monotonic() - self._began), option=orjson.OPT_INDENT_2) + b"\n"

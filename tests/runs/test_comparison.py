@@ -1,6 +1,7 @@
 import pytest
 from running import FAST, turns
 
+import envusers
 from envusers.cli.main import main
 
 
@@ -20,20 +21,26 @@ def test_real_runs_differ_only_when_the_server_does(cli, capsys, read_page):
     assert compare(a, worse, *gate) == 1
     output = capsys.readouterr().out
     assert "Worse: episodes failed from 0% to" in output
-    assert "Worse: tool_call p50" in output
+    assert "(slower): Worse:" in output
     page = read_page(worse / "compare.html")
-    assert "B is worse than A" in page.text
+    assert "B fails where A does not" in page.text
     assert [series["name"] for series in page.charts["Open sessions"]["series"]] == ["A", "B"]
     assert compare(a, worse) == 0
+    result = envusers.compare(envusers.load_run(a), worse, floor="50ms", waive="fails_now")
+    assert (result.verdict, result.findings[0]["code"], result.report) == (
+        "fail",
+        "more_errors",
+        worse / "compare.html",
+    )
 
 
 def test_a_gate_cannot_judge_other_workloads(saved, other, capsys, tmp_path, read_page):
     page = tmp_path / "new" / "page.html"
     assert compare(saved.path, other.path, "--fail-on-regression", "--out", page) == 0
-    assert "Run B failed by its own verdict" in capsys.readouterr().out
+    assert "Both runs failed by their own verdicts" in capsys.readouterr().out
     other.update("run.json", plan="a pool of 9 sessions")
     assert compare(saved.path, other.path, "--fail-on-regression", "--out", page) == 3
-    assert "Warning: The workloads differ in the plan" in capsys.readouterr().out
+    assert "(not_comparable): The workloads differ in the plan" in capsys.readouterr().out
     assert "cannot be judged" in read_page(page).text
 
 

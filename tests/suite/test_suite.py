@@ -8,6 +8,7 @@ import pytest
 from released_keys import assert_has_released_keys
 from servers import alive, wait_for
 
+from envusers.core.findings import finding
 from envusers.suite.results import Attempt, Result, as_junit, exit_code
 
 QUICK = "users: 2, min-turns: 1, max-turns: 1, think-min: 0, think-max: 0"
@@ -65,6 +66,19 @@ def test_only_failed_experiments_repeat_and_every_attempt_is_recorded(cli, tmp_p
     assert SECRET not in json.dumps(results) + ElementTree.tostring(junit, "unicode") + suite.output
 
 
+def test_an_experiment_that_is_worse_than_its_baseline_fails(cli):
+    options = QUICK.replace("users: 2", "users: 16")
+    before = cli.run(cli.write("a.yaml", f"old: {{options: {{{options}}}}}"), command="suite")
+    cli.write("a.yaml", f"old: {{options: {{{options}, fixture: --tool-delay 1}}}}\nnew: {{options: {{{QUICK}}}}}")
+    after = cli.run("a.yaml", "--baseline", before.out, command="suite")
+    findings = json.loads((after.out / "suite.json").read_text())["findings"]
+    assert [(each["code"], each["run"]) for each in findings] == [
+        ("slower", "01-old/attempt-1"),
+        ("no_baseline", "02-new/attempt-1"),
+    ]
+    assert after.code == 1 and (after.out / "01-old/attempt-1/compare.html").exists()
+
+
 def test_sigterm_keeps_the_results_and_ends_the_servers_whole_group(cli, tmp_path):
     cli.write(
         "serve.sh", '(trap "" TERM; exec sleep 2) & echo $! > helper; envusers serve --port $1 & echo $! > pid; wait'
@@ -106,8 +120,10 @@ def test_any_text_stays_valid_xml():
 
 
 def test_junit_shows_the_warnings_of_a_pass():
-    warnings = [{"code": "mostly_refused", "message": "Look."}, {"code": "reward_shift", "message": "Look again."}]
-    case = ElementTree.fromstring(as_junit([Result("a", "f", [Attempt("pass", [], "d", 0, None, warnings)])]))[0][0]
+    warnings = [finding("mostly_refused", "Look."), finding("reward_shift", "Look again.")]
+    case = ElementTree.fromstring(
+        as_junit([Result("a", "f", [Attempt("pass", [], "d", 0, None, warnings, warnings)])])
+    )[0][0]
     assert [child.tag for child in case] == ["properties", "system-out"]
     assert case.find(".//property[@name='verdict']").get("value") == "PASS with 2 warnings"
     assert case.findtext("system-out").startswith("d: PASS with 2 warnings. Warning (mostly_refused): Look.")

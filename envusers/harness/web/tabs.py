@@ -38,7 +38,7 @@ Row = dict[str, str]
 class _WithoutFiles(SavedRun):
     """The tabs show no charts, so they need not read the run's growing files."""
 
-    def rows(self) -> Iterator[dict[str, Any]]:
+    def rows(self) -> Iterator[Any]:
         return iter(())
 
     episodes = rows
@@ -57,12 +57,12 @@ def tab_rows(results: RunResults | None) -> list[dict[str, Any]]:
 @lru_cache(maxsize=1)
 def _tabs_at(results: RunResults, _t_s: float, ended: bool) -> list[dict[str, Any]]:
     row, summary = results.rows[-1], summary_so_far(results)
-    shown: dict[str, Any] = dict(summary)
+    shown = summary.copy()
     if not ended:
         # The summary counts the episodes under way as incomplete, and the status lists the undecided thresholds.
         undecided = undecided_thresholds(results)
         shown |= {"episodes": row["episodes"], "thresholds": [t for t in summary["thresholds"] if t not in undecided]}
-    run = _WithoutFiles(results.directory.path, dict(results.description), shown, results.measured.tally)
+    run = _WithoutFiles(results.directory.path, results.description, shown, results.measured.tally)
     tabs = {
         "episodes": [Section("Run", [_now(results, row)])],
         "server": [Section("Server", [*results.watch.notes, _sampled({} if ended else row["server"], summary)])],
