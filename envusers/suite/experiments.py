@@ -133,7 +133,8 @@ def _read_experiment(
     retries = _read_retries(fields["retries"]) if "retries" in fields else 0
     server = read_server(fields["server"], folder) if "server" in fields else None
     for label, cell in _cells(matrix, fields.get("matrix", absent)):
-        run = cell.pop("run", None) or fields.get("run") or Node("episodes", node.place)
+        default = Node("python_env" if "env" in {**options, **cell} else "episodes", node.place)
+        run = cell.pop("run", None) or fields.get("run") or default
         merged = _with_host({**options, **cell, **limits}, server, fields.get("server", absent))
         if found := list(check_options(run, merged, folder, warm)):
             mistakes += found
