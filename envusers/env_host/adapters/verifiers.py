@@ -18,7 +18,7 @@ from ..values import plain
 from .base import TEXT_SCHEMA, Adapter, BadEnv, Reported, Turn, text_of
 from .chat import ChatEndpoint, Message
 
-HOSTED = ["primeintellect.ai", "pinference.ai", "pinfra.io", "openai.com"]
+HOSTED = ["primeintellect.ai", "pinference.ai", "openai.com"]
 """The services that verifiers reaches by default, for sandboxes, tunnels, uploads, the policy and judges."""
 
 _KEY_VARIABLE = "ENVUSERS_SCRIPTED_KEY"
