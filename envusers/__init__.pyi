@@ -5,10 +5,12 @@ from locust import task as task
 
 from envusers.api.commands import capacity as capacity
 from envusers.api.commands import check as check
+from envusers.api.commands import drill as drill
 from envusers.api.commands import integrity as integrity
 from envusers.api.commands import preflight as preflight
 from envusers.api.commands import run as run
 from envusers.api.commands import soak as soak
+from envusers.api.commands import tune as tune
 from envusers.api.compare import compare as compare
 from envusers.api.results import Result as Result
 from envusers.api.results import RunResult as RunResult

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +99,18 @@ def integrity(locustfile: Locustfile = None, *, progress: Progress = True, **opt
 def preflight(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:
     """Decide whether a server is ready for training, as `envusers preflight` does. The arguments are as for `run`."""
     return _study("preflight", locustfile, progress, options)
+
+
+def drill(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:
+    """Disturb a replica in the middle of an RL step, as `envusers drill` does. The arguments are as for `run`."""
+    return _study("drill", locustfile, progress, options)
+
+
+def tune(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:
+    """Find the cheapest settings, as `envusers tune` does. `vary` may be a mapping such as `{"workers": [1, 2]}`."""
+    if isinstance(vary := options.get("vary"), Mapping):
+        options["vary"] = [f"{name}={','.join(map(str, values))}" for name, values in vary.items()]
+    return _study("tune", locustfile, progress, options)
 
 
 def _study(command: str, locustfile: Locustfile, progress: Progress, options: dict[str, Any]) -> Result:

@@ -18,6 +18,8 @@ _GROUPS = {
         "capacity": "how many sessions does it hold, and what breaks first?",
         "soak": "will it last, or does it leak?",
         "integrity": "are rewards the same under load as alone?",
+        "drill": "what does the loss of a replica in mid-step cost?",
+        "tune": "which settings are the cheapest that carry my load?",
         "compare": "is one run worse than another?",
     },
     "describe a workload": {

@@ -522,6 +522,29 @@ CODES = {
         "One call took seconds, and many times as long as the others of its kind.",
         "Give that call a deadline in the server, or oversample and drop the slowest rollouts.",
     ),
+    # drill
+    "state_lost": Code(
+        "fail",
+        "After a disruption, episodes went on with lost state or a wrong reward, and without an error.",
+        "Make the server refuse a session that it does not know, and keep the load balancer from retrying its calls "
+        "on another replica.",
+    ),
+    "not_recovered": Code(
+        "fail",
+        "The server did not serve properly again after a disruption.",
+        "Look in the server's log. If it is only slow to start, raise --recovery-timeout or --server-timeout.",
+    ),
+    "drill_unclear": Code(
+        "invalid",
+        "The drill cannot tell what a disruption does.",
+        "Make the episodes longer, with --min-turns or --think-min.",
+    ),
+    # tune
+    "nothing_carries": Code(
+        "fail",
+        "None of the settings that were tried carries the load.",
+        "Try larger values with --vary, or more --replicas.",
+    ),
     # sweep
     "sweep_failed": Code(
         "fail",

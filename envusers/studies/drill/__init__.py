@@ -1,0 +1,1 @@
+"""`envusers drill`: what does the loss of a replica in the middle of an RL step cost?"""

@@ -1,0 +1,195 @@
+"""Starts the server with each choice of values, plays RL steps on it, and then confirms the best."""
+
+import math
+import secrets
+import shlex
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from envusers.core.errors import SetupError
+from envusers.core.findings import Finding
+from envusers.core.options import flag
+from envusers.core.secrets import as_stored
+from envusers.core.text import duration, one_line, size
+from envusers.launch.handle import PlayedRun, RunHandle
+from envusers.launch.spec import RunSpec
+from envusers.studies.base import StudyData, play, study_named
+from envusers.studies.context import Context, CutShort, RunNotPlayed, is_warning
+from envusers.studies.tune.options import TuneOptions, changes_for
+from envusers.studies.tune.ranking import Trial, leaders
+
+TURNS = (4, 4)
+THINK_S = (0.1, 0.3)
+
+_STEPS = 3
+_STEPS_ON_WORKERS = 12
+"""Connections land unevenly on workers. If that spoils one step in three, twelve steps show it 99 times in 100."""
+
+_HOPELESS_FACTOR, _HOPELESS_MARGIN_S = 2.0, 1.0
+_WARM_UP_S = 30.0
+
+
+@dataclass
+class TuneData(StudyData):
+    trials: list[Trial] = field(default_factory=list)
+    has_thresholds: bool = False
+    shortened: bool = False
+    """Whether the episodes were shorter than the user's."""
+    hosts: list[str] = field(default_factory=list)
+    is_bundled: bool = False
+
+
+class _Rejected(Exception):
+    """The trial has its outcome, and it is not `carried`."""
+
+
+def drive(context: Context, options: TuneOptions, data: TuneData) -> None:
+    asked = context.spec.unless_given(seed=secrets.randbelow(10**9))
+    data.has_thresholds, choices = bool(asked.settings.threshold), options.choices()
+    # Every mistake in the values is found before anything is started.
+    changes = [changes_for(asked, choice) for choice in choices]
+    specs = {f"trial-{number}": asked.changed(**each) for number, each in enumerate(changes, 1)}
+    for number, (choice, changed, folder) in enumerate(zip(choices, changes, specs, strict=True), 1):
+        data.trials.append(trial := Trial(choice, folder, _command(changed)))
+        _Attempt(context, options, data, trial).run(folder, specs[folder], _Attempt.measure)
+        context.say(f"[{number}/{len(choices)}] {trial.name}: {_progress(trial)}")
+    if all(trial.outcome == "not started" for trial in data.trials):
+        raise SetupError(str(data.trials[0].why))
+    while best := next(iter(leaders(data.trials, has_thresholds=data.has_thresholds)), None):
+        context.say(f"Confirming {best.name} on a new server, and checking its rewards")
+        _Attempt(context, options, data, best).run(f"{best.folder}-confirm", specs[best.folder], _Attempt.confirm)
+        if best.confirmed_steps:
+            return
+        context.say(f"  {_progress(best)}")
+
+
+def _command(changes: dict[str, str]) -> str:
+    if changes.keys() == {"server_command"}:
+        return str(as_stored(changes["server_command"]))
+    return " ".join(f"{flag(name)} {shlex.quote(as_stored(value))}" for name, value in changes.items())
+
+
+def _progress(trial: Trial) -> str:
+    if trial.outcome != "carried":
+        return f"{trial.outcome}. {trial.why}"
+    step, cpu = (duration(seconds and seconds * 1000) for seconds in (trial.step_s, trial.cpu_s))
+    return f"a step takes {step}, with {cpu} of CPU and {size(trial.memory_bytes)}"
+
+
+@dataclass
+class _Attempt:
+    """One start of the server for a trial."""
+
+    whole: Context
+    options: TuneOptions
+    data: TuneData
+    trial: Trial
+
+    def run(self, folder: str, spec: RunSpec, work: "Callable[[_Attempt], None]") -> None:
+        self.context = context = self.whole.part(folder, spec=spec)
+        context.expects_restarts, started = True, False
+        try:
+            with context.serving(self.options.sessions):
+                started, files = True, spec.files.inputs
+                context.server.keep_logs(context.directory, [files.reset_rows, files.action_rows])
+                self.data.hosts, self.data.is_bundled = [each.name for each in context.targets], context.is_bundled
+                self.spec = context.short_episodes(TURNS, THINK_S)
+                self.data.shortened = self.spec.settings != context.spec.settings
+                users = math.ceil(self.options.sessions / context.episodes_per_user)
+                self.spec = self.spec.changed(users=users, hold=not context.protocol.batched, gated=True)
+                work(self)
+        except _Rejected:
+            pass
+        except RunNotPlayed as cause:
+            if not self.whole.whole.played:
+                raise
+            self.trial.outcome, self.trial.why = "failed", f"A run could not be played: {cause.error}."
+        except SetupError as error:
+            if started:
+                raise
+            self.trial.outcome, self.trial.why = "not started", one_line(str(error), 600)
+        except CutShort as cause:
+            self.whole.cut_short = str(cause)
+            raise
+
+    def measure(self) -> None:
+        # A server is slow at first, so a threshold that is missed in the first step gets a second chance.
+        if self._play("warm-up", 1, _WARM_UP_S, may_miss=True).summary["verdict"] != "pass":
+            self._play("warm-up-2", 1)
+        run = self._play("steps", _STEPS)
+        server = run.summary["server"]
+        self.trial.steps_s, self.trial.cpus_s = [step["wall_s"] for step in run.summary["rl_steps"]], self._cpus_s
+        self.trial.memory_bytes = server["pss_peak_bytes"] or server["rss_peak_bytes"]
+        self.trial.outcome = "carried"
+
+    def confirm(self) -> None:
+        context, trial = self.context, self.trial
+        self._play("warm-up", 1, math.inf, may_miss=True)
+        sample = context.server.sample()
+        has_workers = not self.spec.settings.env and not (sample and sample.processes == len(context.server.replicas))
+        steps = _STEPS_ON_WORKERS if has_workers else _STEPS
+        run = self._play("steps", steps, math.inf)
+        trial.findings = [self._of_whole(each, "steps") for each in run.summary["findings"] if is_warning(each)]
+        integrity = study_named("integrity")
+        part = context.part("integrity", spec=self.spec.changed(threshold=None, hold=None, gated=False))
+        options = integrity.options(users=max(2, self.spec.users or 0), scripts=4)
+        try:
+            summary = play(integrity, options, part, integrity.data())
+        except SetupError as error:
+            trial.not_tested = [f"Rewards were not checked, because {error}."]
+        else:
+            if part.cut_short:
+                raise CutShort(part.cut_short)
+            if summary["verdict"] == "fail":
+                self._reject("failed", summary["reasons"][0])
+            doubts = summary["reasons"] if summary["verdict"] == "invalid" else []
+            trial.not_tested = [*(f"Rewards: {doubt}" for doubt in doubts), *summary["not_tested"]]
+        trial.confirmed_steps = steps
+
+    def _of_whole(self, found: Finding, run: str) -> Finding:
+        return {**found, "run": f"{self.context.directory.name}/{run}"}
+
+    def _reject(self, outcome: str, why: str) -> None:
+        self.trial.outcome, self.trial.why = outcome, why  # type: ignore[assignment]
+        raise _Rejected
+
+    def _longest_step_s(self) -> float:
+        """A step that takes longer shows that the trial cannot win."""
+        steps_s = [trial.step_s for trial in self.data.trials if trial.outcome == "carried" and trial.step_s]
+        if self.data.has_thresholds or not steps_s:
+            return math.inf
+        return _HOPELESS_FACTOR * min(steps_s) + _HOPELESS_MARGIN_S
+
+    def _play(self, name: str, steps: int, patience_s: float = 0.0, *, may_miss: bool = False) -> PlayedRun:
+        """Play RL steps, and stop at the first that decides the trial. Raises _Rejected."""
+        limit_s, server = self._longest_step_s() + patience_s, self.context.server
+        allows_failures = any("fail" in threshold for threshold in self.spec.settings.threshold)
+        used_s: list[float | None] = []
+        began, too_slow = math.inf, False
+
+        def watch(run: RunHandle) -> None:
+            nonlocal began, too_slow
+            too_slow = not run.waiting_before and time.monotonic() - began > limit_s
+            if too_slow or (not allows_failures and any(each["outcome"] == "failed" for each in run.episodes)):
+                run.stop()
+            elif run.waiting_before:
+                used_s.append(sample.cpu_s if (sample := server.sample()) else None)
+                began = time.monotonic() if run.waiting_before <= steps else math.inf
+                run.release()
+
+        run = self.context.play(name, self.spec.changed(rl_steps=steps), watch=watch, keep=lambda found: False)
+        if self.context.cut_short:
+            raise CutShort(self.context.cut_short)
+        if too_slow:
+            self._reject("hopeless", f"A step was stopped after {duration(limit_s * 1000)}, far behind the quickest.")
+        bad = [e for e in run.summary["findings"] if e["severity"] in ("fail", "invalid") and "waived" not in e]
+        bad = [each for each in bad if not (may_miss and each["code"].startswith("threshold"))]
+        # Stopping at a failure leaves calls unanswered, which is no doubt about that failure.
+        if worst := next((each for each in bad if each["severity"] == "fail" or not run.stopped), None):
+            self.trial.findings = [self._of_whole(worst, name)]
+            self._reject("failed" if worst["severity"] == "fail" else "invalid", worst["message"])
+        pairs = pairwise(used_s)
+        self._cpus_s = [max(0.0, after - before) for before, after in pairs if before is not None and after is not None]
+        return run

@@ -1,0 +1,67 @@
+import json
+import random
+
+import pytest
+from running import think, turns
+
+from envusers.studies.drill.replies import KEY, compare
+
+DISRUPTED_AT = 2.5
+
+
+def episodes(observe=lambda index, turn: {"count": turn}, reward=lambda index: 1.0, failed=()):
+    """Sixteen episodes of four turns, one turn a second."""
+
+    def call(index, turn):
+        reply = {"observation": observe(index, turn), "reward": None, "done": False}
+        return {"op": "step", "turn": turn, "at": turn, "request": {}, "reply": reply}
+
+    return [
+        {"index": i, "outcome": "failed" if i in failed else "ok", "reward": reward(i)}
+        | {"info": {KEY: [call(i, turn) for turn in range(1, 5)]}}
+        for i in range(16)
+    ]
+
+
+def forgetful(lost):
+    return lambda index, turn: {"count": turn - 2 * (index < lost and turn > DISRUPTED_AT)}
+
+
+def test_episodes_that_go_on_from_a_lost_count_are_wrong_unless_they_failed():
+    disturbed = episodes(forgetful(6), lambda index: float(index >= 4), failed={0})
+    found = compare(episodes(), episodes(), disturbed, episodes(), DISRUPTED_AT)
+    assert (len(found.wrong), found.wrong_returns, found.compares_state) == (5, 3, True)
+    assert found.wrong[0] == {"episode": 1, "turn": 3, "field": "step.observation.count", "expected": 3, "found": 1}
+    assert not compare(episodes(), episodes(), episodes(forgetful(6)), [], DISRUPTED_AT, ["count"]).wrong
+
+
+def test_one_odd_episode_is_a_doubt():
+    found = compare(episodes(), episodes(), episodes(forgetful(1)), episodes(), DISRUPTED_AT)
+    assert (len(found.wrong), len(found.doubtful)) == (0, 1)
+
+
+def test_a_new_process_may_have_a_new_id_but_not_other_rewards():
+    def served_by(boot):
+        return lambda index, turn: {"count": turn, "boot": boot if turn > DISRUPTED_AT else "a"}
+
+    before, after = episodes(served_by("a")), episodes(served_by("b"))
+    assert not compare(before, before, after, after, DISRUPTED_AT).wrong
+    assert len(compare(before, before, after, episodes(served_by("b"), lambda _: 0.0), DISRUPTED_AT).wrong) == 16
+
+
+@pytest.mark.parametrize("share", [0.005, 0.02, 0.5])
+def test_an_env_that_is_random_by_itself_is_almost_never_wrong(share):
+    rng = random.Random(0)
+
+    def played():
+        return episodes(lambda *_: {"luck": rng.random() < share}, lambda _: float(rng.random() < share))
+
+    assert sum(bool(compare(*(played() for _ in range(4)), DISRUPTED_AT).wrong) for _ in range(300)) <= 1
+
+
+def test_a_killed_replica_loses_its_own_episodes_and_comes_back(cli):
+    load = ("--sessions", 8, "--group-size", 2, *turns(2), *think(0.4))
+    drill = cli.run("benchmark", "--wait", 0.01, "--disrupt", "kill", "--replicas", 2, *load, command="drill")
+    result = json.loads((drill.out / "drill.json").read_text())
+    assert (drill.code, result["episodes_under_way"], result["episodes_lost"], result["groups_lost"]) == (0, 8, 4, 4)
+    assert result["recovery_s"] > 0 and result["steps"][-1]["ok"] == 8 and (drill.out / "report.html").exists()
