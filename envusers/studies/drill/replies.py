@@ -63,9 +63,10 @@ def compare(
     found = differences(disturbed)
     varying = {each["field"] for episode in differences(repeats) for _, each in episode}
     varying |= {each["field"] for episode in found for at, each in episode if at < disrupted_at}
-    # A new process may answer with a new id or version for good. It must not give other rewards.
+    # A new process may answer with a new id or version for good. It must not give other rewards, beyond chance.
     later = differences(recovered)
-    varying |= {each["field"] for episode in later for _, each in episode if not _is_reward(each["field"])}
+    since = Counter(field for episode in later for field in {each["field"] for _, each in episode})
+    varying |= {field for field, count in since.items() if not _is_reward(field) or count < _IN_ANY_FIELD}
 
     def is_compared(field: str) -> bool:
         return field not in varying and not is_left_out(field, ignored)
