@@ -398,6 +398,17 @@ CODES = {
         "A reset on a reused session kept the state of the last episode.",
         "Clear all state in the reset, or have the trainer open a new session for each episode.",
     ),
+    "state_corrupted": Code(
+        "fail",
+        "The same episodes got other replies at the end than at the start, and kept getting them.",
+        "Look for a file, a table or a global that an episode changes and no reset restores, or for a used-up quota. "
+        "Restart the server before you test again.",
+    ),
+    "episodes_unrepeatable": Code(
+        "warning",
+        "Some episodes do not repeat even alone, so their rewards were left out.",
+        "Have the env draw its random numbers from the reset's seed, and log that seed.",
+    ),
     "silent_reset": Code(
         "fail",
         "The server restarted an episode without an error.",
@@ -415,7 +426,7 @@ CODES = {
     ),
     "seed_ignored": Code(
         "warning",
-        "Resets with the same seed and data gave different observations.",
+        "The same seed, data and calls gave different observations.",
         "Seed the env's random numbers in its reset, if the rollouts of a group must start alike.",
     ),
     "reused_reset_differs": Code(

@@ -1,20 +1,16 @@
-"""This module compares scripts played among other sessions with the same scripts played alone."""
+"""Compares scripts played among other sessions with the same scripts played alone."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import Any
 
-from envusers.studies.integrity.trace import Call, Trace, pair_fields
+from envusers.studies.integrity.trace import Call, Trace, by_script, is_left_out, paired_replies
 
-_CHANCE = 0.005
-# A session that plays alone may get the same worker and timings every time, so these fields never seem to vary.
-_INCIDENTAL = re.compile(
-    r"\.(pid|host(name|_url)?|worker(_id)?|timestamp|(elapsed|duration|latency)(_time)?(_m?s|_seconds)?)$"
-)
+CHANCE = 0.005
+"""A difference counts only if the env's own randomness would give it at most this often."""
 _SIGNS_OF_RESET: dict[str, Callable[[Any, Any], bool]] = {
     "episode_id": lambda before, after: before != after,
     "step_count": lambda before, after: isinstance(before, int) and isinstance(after, int) and after < before,
@@ -51,29 +47,24 @@ class Comparison:
     resets_watched: bool
 
 
-def is_left_out(path: str, ignored: Sequence[str]) -> bool:
-    """`ignored` holds the user's patterns for the ends of field paths."""
-    return bool(_INCIDENTAL.search(path)) or any(fnmatchcase(path, f"*{end}") for end in ignored)
-
-
 def compare(
     alone: Sequence[Trace],
     loaded: Sequence[Trace],
     ignored: Sequence[str] = (),
     differs: Callable[[str, Any, Any], bool] = lambda path, expected, found: expected != found,
 ) -> Comparison:
-    references: dict[int, Trace] = {}
-    for trace in sorted(alone, key=lambda trace: -len(trace["calls"])):
-        references.setdefault(trace["script"], trace)
-    replays = [trace for trace in alone if trace is not references[trace["script"]]]
-    varying = {path for t in replays for _, path, one, other in _fields(references[t["script"]], t) if one != other}
-    repeated = {trace["script"] for trace in replays}
+    repeated = {script: plays for script, plays in by_script(alone).items() if len(plays) > 1}
+    references = {script: max(plays, key=lambda trace: len(trace["calls"])) for script, plays in repeated.items()}
+    replays = (trace for plays in repeated.values() for trace in plays)
+    varying = {
+        path for t in replays for _, path, one, other in paired_replies(references[t["script"]], t) if one != other
+    }
     differences: list[list[Mismatch]] = []
     compared: Counter[int] = Counter()
     rewards = 0
     for trace in loaded:
         differences.append([])
-        fields = _fields(references[trace["script"]], trace) if trace["script"] in repeated else ()
+        fields = paired_replies(references[trace["script"]], trace) if trace["script"] in repeated else ()
         for position, path, expected, found in fields:
             if path in varying or is_left_out(path, ignored):
                 continue
@@ -83,7 +74,7 @@ def compare(
                 rewards += path == f"{call['op']}.reward"
             if differs(path, expected, found):
                 differences[-1].append(Mismatch("value", trace, position, call["turn"], path, expected, found))
-    confirmed = _beyond_chance(differences, len(loaded), len(alone))
+    confirmed = _beyond_chance(differences, len(loaded), repeated)
     signs = [name for name in _SIGNS_OF_RESET if _is_stable_alone(name, alone)]
     mismatches, unconfirmed = [], []
     for trace, differing in [*zip(loaded, differences, strict=True), *((trace, []) for trace in alone)]:
@@ -103,19 +94,21 @@ def foreign_sightings(traces: Sequence[Trace]) -> list[tuple[Trace, int]]:
     return sorted(seen, key=lambda sighting: sighting[1])
 
 
-def _fields(reference: Trace, trace: Trace) -> Iterator[tuple[int, str, Any, Any]]:
-    for position, (expected, found) in enumerate(zip(reference["calls"], trace["calls"], strict=False)):
-        # An action that is chosen from a random observation differs between sessions, and so does every later reply.
-        if (expected["op"], expected["request"]) != (found["op"], found["request"]):
-            return
-        for path, one, other in pair_fields(expected["reply"], found["reply"], found["op"]):
-            yield position, path, one, other
+def chance_of(differing: Sequence[Trace], loaded: int, alone: Mapping[int, Sequence[Trace]]) -> float:
+    """How likely it is, if load has no effect, that all these plays are among the `loaded` ones and none was alone."""
+    plays_alone = sum(len(alone[script]) for script in {trace["script"] for trace in differing})
+    return math.prod((loaded - taken) / (loaded + plays_alone - taken) for taken in range(len(differing)))
 
 
-def _beyond_chance(differences: Sequence[Sequence[Mismatch]], loaded: int, alone: int) -> set[str]:
+def _beyond_chance(
+    differences: Sequence[Sequence[Mismatch]], loaded: int, alone: Mapping[int, Sequence[Trace]]
+) -> set[str]:
     """Return the fields that never differed alone, and differed under load too often for chance."""
-    sessions = Counter(path for differing in differences for path in {mismatch.field for mismatch in differing})
-    return {path for path, count in sessions.items() if (loaded / (loaded + alone)) ** count <= _CHANCE}
+    sessions = defaultdict(list)
+    for differing in differences:
+        for path in {mismatch.field for mismatch in differing}:
+            sessions[path].append(differing[0].trace)
+    return {path for path, traces in sessions.items() if chance_of(traces, loaded, alone) <= CHANCE}
 
 
 def _state_changes(trace: Trace, name: str) -> Iterator[tuple[int, Call, Any, Any]]:
@@ -144,5 +137,7 @@ def _resets(trace: Trace, names: Sequence[str]) -> Iterator[Mismatch]:
 
 
 def _late_replies(trace: Trace) -> Iterator[Mismatch]:
-    if (turn := trace["late_turn"]) is not None:
-        yield Mismatch("late_reply", trace, len(trace["calls"]), turn, "reply", "the state", "the previous reply")
+    if late := trace["late_call"]:
+        yield Mismatch(
+            "late_reply", trace, len(trace["calls"]), late["turn"], "reply", "the state", "the previous reply"
+        )

@@ -1,119 +1,179 @@
-"""This module plays the scripts alone, under load and on a reused session, and alone again if any reply differed."""
+"""Plays the scripts alone, under load, on a reused session, and alone again until their differences are explained."""
 
 import itertools
 import math
-import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from envusers.core.errors import SetupError
-from envusers.core.records import describe_failure
-from envusers.core.text import counted, listed
-from envusers.launch.handle import RunHandle
-from envusers.launch.spec import Probe
+from envusers.core.findings import Finding
+from envusers.core.results import Summary
+from envusers.core.text import counted
+from envusers.launch.handle import PlayedRun
 from envusers.studies.base import StudyData
-from envusers.studies.context import Context, is_warning
-from envusers.studies.integrity.compare import compare
+from envusers.studies.context import Context
+from envusers.studies.integrity.changes import Change, changes_in
+from envusers.studies.integrity.compare import Comparison, compare, foreign_sightings
+from envusers.studies.integrity.examples import RETURN
 from envusers.studies.integrity.options import IntegrityOptions
-from envusers.studies.integrity.resets import judge_reuse
-from envusers.studies.integrity.trace import Trace
-
-TURNS = (8, 12)
-THINK_S = (0.0, 0.1)
-TIMEOUT_S = 15
+from envusers.studies.integrity.resets import ReuseFinding, judge_reuse
+from envusers.studies.integrity.returns import Returns, compare_returns, differs_from_log
+from envusers.studies.integrity.scripts import TIMEOUT_S, Scripts, describes_the_server, there_and_back, timed_out
+from envusers.studies.integrity.trace import Trace, by_script, real_differences, traces_of
 
 _CONTROL_FACTOR = 4
-_CONTROL_S = 30
+_CONTROL_RUNS = 3
+_ALONE_S = 15
+"""A run of scripts alone begins no more of them after this long."""
 
 
 @dataclass
 class IntegrityData(StudyData):
     seed: int | None = None
-    summaries: dict[str, Any] = field(default_factory=dict)
-    """The summaries of the runs `alone`, `loaded` and `control`."""
+    logged: int = 0
+    """How many episodes the log has, or 0 if there is none."""
+    sample: list[int] = field(default_factory=list)
+    """The groups that were played alone at the start."""
     alone: list[Trace] = field(default_factory=list)
+    """These are in the order of playing."""
     loaded: list[Trace] = field(default_factory=list)
     reused: list[Trace] = field(default_factory=list)
     """These scripts were played one after another on a single session."""
+    with_seed: list[Trace] = field(default_factory=list)
+    """These logged episodes had no seed and did not repeat, and were then played alone with one."""
+    at_first: Summary | None = None
+    """The first run alone, if it played the same scripts as the run under load."""
+    under_load: Summary | None = None
+    failed_episodes: int = 0
+    run_findings: list[Finding] = field(default_factory=list)
+    """Those that the runs have given to the study."""
+    gives_rewards: bool = True
     changed_connections: bool = False
     """Whether each call under load had a new connection."""
-    why_reuse_failed: str | None = None
+    reuse_failure: Any = None
     """A server need not allow a second reset, so a failure there does not fail the check."""
 
 
-def drive(context: Context, options: IntegrityOptions, data: IntegrityData) -> None:
-    context.choose_locustfile()
-    if reason := why_not_applicable(context):
-        raise SetupError(reason)
-    data.seed = secrets.randbelow(10**9) if context.spec.settings.seed is None else context.spec.settings.seed
-    runs = _Runs(context, min(options.scripts, options.users), data)
-    context.say(f"Playing {counted(runs.scripts, 'script')} alone, twice each (seed {data.seed})")
-    alone = runs.play("alone", TIMEOUT_S, users=1, episodes=2 * runs.scripts)
-    if alone["failures"]["timeout"] or not alone["episodes"]["ok"]:
-        return
-    # The deadline allows for a server that takes the sessions' calls one by one.
-    slowest_s = max(calls["ms"]["max"] or 0 for calls in alone["ops"].values()) / 1000
-    timeout_s = min(600, TIMEOUT_S + math.ceil(slowest_s * options.users))
-    context.say(f"Playing them among {counted(options.users, 'session')}, in {counted(options.rounds, 'round')}")
-    # One connection stays with one worker. That would hide a loss of state that the trainer's client would meet.
-    data.changed_connections = context.traits.calls_change_connections
-    changing = {"new_connection_per_call": True} if data.changed_connections else {}
-    runs.play("loaded", timeout_s, users=options.users, hold=True, rl_steps=options.rounds, **changing)
-    if context.traits.has_sessions and context.traits.takes_seed and not context.spec.settings.attach_session:
-        context.say("Playing them one after another on one session")
-        runs.play("reused", TIMEOUT_S, users=1, episodes=2 * runs.scripts, reuse_sessions=True)
-        if failed := data.summaries.pop("reused")["failed_episodes"]:
-            data.why_reuse_failed = f"an episode failed in {failed[0]['phase']}: {describe_failure(failed[0])}"
-    found, reuse = (
-        compare(data.alone, data.loaded, options.ignore),
-        judge_reuse(data.alone, data.reused, options.ignore),
+@dataclass(frozen=True)
+class Differences:
+    """What the plays so far show."""
+
+    replies: Comparison
+    returns: Returns
+    changes: list[Change]
+    reuse: ReuseFinding
+
+
+def differences_in(data: IntegrityData, ignored: Sequence[str]) -> Differences:
+    changes = changes_in(data.alone, ignored)
+    changed = {
+        script
+        for change in changes
+        if change.field == RETURN and not change.may_be_warm_up
+        for script in change.scripts
+    }
+    return Differences(
+        compare(data.alone, data.loaded, ignored),
+        compare_returns(data.alone, data.loaded, ignored, changed),
+        changes,
+        judge_reuse(data.alone, data.reused, ignored),
     )
-    if any(mismatch.kind == "value" for mismatch in itertools.chain(found.mismatches, found.unconfirmed, *reuse)):
-        context.say("Some replies differ. Playing alone again, to rule out the env's own randomness")
-        episodes = _CONTROL_FACTOR * options.users * options.rounds
-        seconds = max(1, int(min(_CONTROL_S, context.seconds_left / 4)))
-        runs.play("control", TIMEOUT_S, users=1, episodes=episodes, run_time_s=seconds)
 
 
 def why_not_applicable(context: Context) -> str | None:
-    if context.protocol.batched:
+    if context.protocol.batched and not context.spec.settings.replay:
         return (
-            "integrity cannot replay a script on a vector pool: its reset takes no seed, and each env carries its "
+            "integrity cannot repeat a script on a vector pool: its reset takes no seed, and each env carries its "
             "random state from one episode to the next"
         )
-    if len(context.classes) > 1:
-        names = listed([user_class.name for user_class in context.classes])
-        return f"integrity plays one user class, and this locustfile has {names}: give it a file with one class"
     return None
 
 
-@dataclass
-class _Runs:
-    context: Context
-    scripts: int
-    data: IntegrityData
+def drive(context: Context, options: IntegrityOptions, data: IntegrityData) -> None:
+    if reason := why_not_applicable(context):
+        raise SetupError(reason)
+    scripts, traits = Scripts(context, options.scripts, options.users, rounds=options.rounds), context.traits
+    data.seed, data.logged, data.gives_rewards = scripts.seed, scripts.logged, context.protocol.gives_rewards
+    data.run_findings, noun = context.findings, "script" if scripts.group_size == 1 else "group"
 
-    def play(self, name: str, timeout_s: float, **options: Any) -> Any:
-        """Play one run, keep its traces, and return its summary."""
-        context, data = self.context, self.data
-        plan = {"scripts": self.scripts, "salt": secrets.token_hex(8), "alone": name != "loaded"}
-        probe = Probe("envusers.studies.integrity.probe", {**plan, "seeded": context.traits.takes_seed})
+    def record(runs: Sequence[PlayedRun], traces: list[Trace]) -> bool:
+        """Return whether the server still answers, so that more runs would show something."""
+        traces += [trace for run in runs for trace in traces_of(run.episodes)]
+        data.failed_episodes += sum(run.summary["episodes"]["failed"] for run in runs)
+        return all(run.summary["episodes"]["ok"] and not timed_out(run) for run in runs)
 
-        def stop_at_timeout(run: RunHandle) -> None:
-            failures = (episode.get("failure") for episode in run.episodes)
-            if name in ("alone", "reused") and any(each and each["kind"] == "timeout" for each in failures):
-                run.stop()
+    context.say(f"Playing {counted(len(scripts.sample), noun)} alone, twice each (seed {data.seed})")
+    first = scripts.play_alone("alone", there_and_back(scripts.sample), 4 * _ALONE_S)
+    if not record(first, data.alone):
+        return
+    data.at_first = first[0].summary if len(first) == 1 and not scripts.logged else None
+    data.sample = sorted({trace["group"] for trace in data.alone})
 
-        spec = context.short_episodes(TURNS, THINK_S, always=context.is_part)
-        spec = spec.unless_given(client_timeout=timeout_s, max_lag_ms=0).changed(seed=data.seed, probe=probe, **options)
-        run = context.play(
-            name,
-            spec,
-            watch=stop_at_timeout,
-            keep=lambda found: name != "reused" and (is_warning(found) or found["severity"] in ("fail", "invalid")),
-        )
-        infos = (episode.get("info", {}) for episode in run.episodes)
-        traces = {"loaded": data.loaded, "reused": data.reused}.get(name, data.alone)
-        traces.extend(info["integrity"] for info in infos if "integrity" in info)
-        data.summaries[name] = run.summary
-        return run.summary
+    spec = scripts.together(options.users).changed(rl_steps=options.rounds)
+    context.say(f"Playing among {counted(spec.users or 0, 'session')}, in {counted(options.rounds, 'round')}")
+    # The deadline allows for a server that takes the sessions' calls one by one.
+    slowest_s = max(calls["ms"]["max"] or 0 for run in first for calls in run.summary["ops"].values()) / 1000
+    spec = spec.unless_given(client_timeout=min(600, TIMEOUT_S + math.ceil(slowest_s * options.users)))
+    # One connection stays with one worker. That would hide a loss of state that the trainer's client would meet.
+    data.changed_connections = traits.calls_change_connections
+    spec = spec.changed(new_connection_per_call=True) if data.changed_connections else spec
+    loaded = context.play("loaded", spec, keep=describes_the_server)
+    data.under_load = loaded.summary
+    record([loaded], data.loaded)
+    if not loaded.summary["episodes"]["ok"] or any(each["code"] == "server_frozen" for each in context.findings):
+        return
+
+    if traits.has_state and traits.has_sessions and not context.spec.settings.attach_session:
+        context.say("Playing one after another on one session")
+        for run in scripts.play_alone("reused", data.sample * 2, _ALONE_S, judged=False, reuse_sessions=True):
+            data.reused += traces_of(run.episodes)
+            data.reuse_failure = data.reuse_failure or next(iter(run.summary["failed_episodes"]), None)
+
+    context.say("Playing alone again")
+    departed = (trace for trace in data.loaded if trace["ok"] and trace["replay"] and trace["replay"]["departure"])
+    suspects = _groups([*filter(differs_from_log, data.loaded), *departed])
+    groups = [*data.sample, *(group for group in suspects if group not in data.sample for _ in range(2))]
+    answers, last_open = record(scripts.play_alone("last", groups, _ALONE_S), data.alone), math.inf
+    for number in range(1, _CONTROL_RUNS + 1):
+        if not answers or not 0 < len(groups := _open_groups(data, options.ignore)) < last_open:
+            break
+        context.say(f"Playing {counted(len(groups), noun)} alone many times, to rule out the env's own randomness")
+        plays = max(2 * len(groups), _CONTROL_FACTOR * len(data.loaded) // scripts.group_size)
+        name, last_open = "control" if number == 1 else f"control{number}", len(groups)
+        turns = list(itertools.islice(itertools.cycle(groups), plays))
+        answers = record(scripts.play_alone(name, turns, _ALONE_S), data.alone)
+
+    if answers and traits.takes_seed and (groups := _unseeded_and_random(data, options.ignore)[: options.scripts]):
+        context.say("Playing the episodes that do not repeat with a seed")
+        for run in scripts.play_alone("seeded", there_and_back(groups), _ALONE_S, seeds=True, judged=False):
+            data.with_seed += traces_of(run.episodes)
+
+
+def _groups(traces: Sequence[Trace]) -> list[int]:
+    """Return groups that cover these scripts. A short log is played over and over, so several groups may hold one."""
+    first: dict[int, int] = {}
+    for trace in sorted(traces, key=lambda trace: trace["group"]):
+        first.setdefault(trace["script"], trace["group"])
+    return list(dict.fromkeys(first[trace["script"]] for trace in traces))
+
+
+def _open_groups(data: IntegrityData, ignored: Sequence[str]) -> list[int]:
+    """Return the groups whose differences more plays alone could still explain, or confirm."""
+    found = differences_in(data, ignored)
+    returns, replies = found.returns, found.replies
+    is_changed = any(change.is_sure and not change.may_be_warm_up for change in found.changes)
+    if is_changed or returns.is_sure or replies.mismatches or foreign_sightings([*data.alone, *data.loaded]):
+        return []
+    traces = [switch.first.trace for change in found.changes for switch in change.switches]
+    traces += [each.trace for each in itertools.chain(replies.unconfirmed, *found.reuse) if each.kind == "value"]
+    traces += [*returns.under_load, *returns.lost]
+    if returns.unrepeatable:
+        # The sample shows whether the other scripts only seemed steady.
+        traces += [t for t in data.alone if t["group"] in data.sample and t["script"] not in returns.unrepeatable]
+    return _groups(traces)
+
+
+def _unseeded_and_random(data: IntegrityData, ignored: Sequence[str]) -> list[int]:
+    plays = by_script(trace for trace in data.alone if trace["seed"] is None).values()
+    return _groups([each[0] for each in plays if each[1:] and any(real_differences(each[0], each[1], ignored))])

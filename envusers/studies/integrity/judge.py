@@ -1,20 +1,35 @@
-"""This module turns the traces of `envusers integrity` into its verdict and its sentences."""
+"""Turns the plays of `envusers integrity` into its findings, its sentences and its result file."""
 
+import glob
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Iterator, Sequence
+from typing import Any, NotRequired, TypedDict
 
-from envusers.core.errors import Verdict
-from envusers.core.findings import finding
+from envusers.analysis.odd_replies import growth_between
+from envusers.core.findings import Finding, finding
+from envusers.core.records import describe_failure
 from envusers.core.text import counted, one_line
 from envusers.studies.base import Conclusion
-from envusers.studies.integrity.compare import Comparison, Mismatch, compare, foreign_sightings
-from envusers.studies.integrity.drive import IntegrityData
+from envusers.studies.integrity.changes import change_example, change_findings, return_mismatch
+from envusers.studies.integrity.compare import Mismatch, foreign_sightings
+from envusers.studies.integrity.drive import Differences, IntegrityData, differences_in
+from envusers.studies.integrity.examples import describe_mismatch, example_of, excerpts, marker_example, place_of
+from envusers.studies.integrity.log_findings import allows_differences, log_details, log_findings
 from envusers.studies.integrity.options import IntegrityOptions
-from envusers.studies.integrity.resets import ReuseFinding, SeedEffect, SeedFinding, judge_reuse, judge_seed
+from envusers.studies.integrity.resets import SeedEffect, SeedFinding, judge_seed
+from envusers.studies.integrity.returns import logged_reward
 from envusers.studies.integrity.trace import Trace
 
 _NAMED_FIELDS = 4
+_REUSE = ("on a new session", "on a reused one")
+_HEADLINES = {
+    "shared_state": "Sessions can see each other's data",
+    "rewards_differ": "Some episodes get another reward under load than alone",
+    "rewards_lost": "Episodes earn less than they did",
+    "state_corrupted": "The server's replies changed for good",
+    "state_kept": "A reset keeps the last episode's state",
+    **dict.fromkeys(("replies_differ", "silent_reset", "late_reply"), "The server gave wrong replies to some sessions"),
+}
 
 
 class IntegrityResult(TypedDict):
@@ -27,6 +42,7 @@ class IntegrityResult(TypedDict):
     mismatches_by_kind: dict[str, int]
     unconfirmed: int
     unconfirmed_example: dict[str, Any] | None
+    change_example: dict[str, Any] | None
     failed_episodes: int
     seed: int | None
     sessions: dict[str, int]
@@ -34,6 +50,8 @@ class IntegrityResult(TypedDict):
     rewards_compared: int
     marked_sessions: int
     varying_fields: list[str]
+    unrepeatable: int
+    """This counts the scripts whose returns were left out."""
     by_turn: list[dict[str, int]]
     seed_effect: SeedEffect | None
     seed_example: dict[str, Any] | None
@@ -41,130 +59,79 @@ class IntegrityResult(TypedDict):
     kept_state: int
     """This counts the episodes on a reused session that showed the state of an earlier one."""
     kept_state_example: dict[str, Any] | None
+    replay: NotRequired[dict[str, Any]]
 
 
 def judge(options: IntegrityOptions, data: IntegrityData) -> Conclusion:
-    loaded = data.loaded
-    found, traces = compare(data.alone, loaded, options.ignore), [*loaded, *data.alone]
-    sightings = foreign_sightings(traces)
-    seed, reuse = judge_seed(data.alone, options.ignore), judge_reuse(data.alone, data.reused, options.ignore)
+    found, sightings = differences_in(data, options.ignore), foreign_sightings([*data.loaded, *data.alone])
+    mismatches, unconfirmed = _wrong_sessions(found)
+    changed = [change.field for change in found.changes if change.is_sure]
+    seed = judge_seed([*data.alone, *data.with_seed], [*options.ignore, *map(glob.escape, changed)])
+    kept_state = found.reuse.kept_state
     result: IntegrityResult = {
-        "mismatches": len(found.mismatches),
+        "mismatches": len(mismatches),
         "foreign_markers": len(sightings),
-        "mismatch_example": _mismatch_example(found.mismatches[0]) if found.mismatches else None,
-        "foreign_marker_example": _marker_example(*sightings[0]) if sightings else None,
-        "mismatches_by_kind": dict(Counter(mismatch.kind for mismatch in found.mismatches)),
-        "unconfirmed": len(found.unconfirmed),
-        "unconfirmed_example": _mismatch_example(found.unconfirmed[0]) if found.unconfirmed else None,
-        "failed_episodes": sum(summary["episodes"]["failed"] for summary in data.summaries.values()),
+        "mismatch_example": _first_example(mismatches),
+        "foreign_marker_example": marker_example(*sightings[0]) if sightings else None,
+        "mismatches_by_kind": dict(Counter(mismatch.kind for mismatch in mismatches)),
+        "unconfirmed": len(unconfirmed),
+        "unconfirmed_example": _first_example(unconfirmed),
+        "change_example": change_example(found.changes),
+        "failed_episodes": data.failed_episodes,
         "seed": data.seed,
-        "sessions": {"alone": len(traces) - len(loaded), "loaded": len(loaded)},
-        "values_compared": found.compared,
-        "rewards_compared": found.rewards_compared,
-        "marked_sessions": sum(trace["marked"] for trace in loaded),
-        "varying_fields": found.varying,
-        "by_turn": _by_turn(loaded, found.mismatches, sightings),
+        "sessions": {"alone": len(data.alone), "loaded": len(data.loaded)},
+        "values_compared": found.replies.compared,
+        "rewards_compared": found.replies.rewards_compared,
+        "marked_sessions": sum(trace["marked"] for trace in data.loaded),
+        "varying_fields": [path for path in found.replies.varying if path not in changed],
+        "unrepeatable": len(found.returns.unrepeatable),
+        "by_turn": _by_turn(data.loaded, mismatches, sightings),
         "seed_effect": seed.effect,
         "seed_example": seed.example,
         "reused_episodes": len(data.reused),
-        "kept_state": len(reuse.kept_state),
-        "kept_state_example": _mismatch_example(reuse.kept_state[0]) if reuse.kept_state else None,
+        "kept_state": len(kept_state),
+        "kept_state_example": _first_example(kept_state),
     }
-    problems = [
-        f"{'Under load' if name == 'loaded' else 'Alone'}: {' '.join(summary['reasons'])}"
-        for name, summary in data.summaries.items()
-        if summary["reasons"]
+    if data.logged:
+        result["replay"] = log_details(data, found.returns)
+    findings = list(_faults(result, data, found))
+    findings += [
+        each for each in log_findings(data, found.returns) if all(each["code"] != it["code"] for it in findings)
     ]
-    if data.cut_short:
-        problems.append(f"The check was cut short, because {data.cut_short}.")
-    verdict: Verdict
-    if sightings:
-        verdict, headline = "fail", "Sessions can see each other's data"
-    elif found.mismatches:
-        verdict, headline = "fail", "The server gave wrong replies to some sessions"
-    elif reuse.kept_state:
-        verdict, headline = "fail", "A reset keeps the last episode's state"
-    elif any(summary["verdict"] == "fail" for summary in data.summaries.values()):
-        verdict, headline = "fail", "The server failed while the scripts were played"
-    elif problems or found.unconfirmed or not found.compared:
-        verdict, headline = "invalid", "This check cannot tell whether load changes the server's replies"
-    else:
-        verdict, headline = "pass", "The server gives the same replies under load as it does to one session alone"
-    reasons = [*_findings(result, verdict), *problems]
-    was_lost = "loaded" in data.summaries and data.summaries["loaded"]["failures"]["session_lost"]
-    if data.changed_connections and (found.mismatches or was_lost):
-        reasons.append(
-            "Under load each call had a new connection, as it may in the trainer. If the server has several workers, "
-            "a call may have reached one that lacks the session's state."
-        )
-    coverage = [*_coverage(result, found), *_reset_coverage(data, seed, reuse)] if loaded else []
-    findings = [finding(code, message) for code, message in _warnings(seed, reuse)]
-    if sightings or found.mismatches or reuse.kept_state:
-        kind = found.mismatches[0].kind if found.mismatches else None
-        code = "shared_state" if sightings else {None: "state_kept", "value": "replies_differ"}.get(kind, kind or "")
-        findings.append(finding(code, " ".join(_findings(result, verdict))))
-    elif verdict == "invalid" and not problems:
-        findings.append(finding("integrity_unclear", reasons[0]))
-    return Conclusion(headline, [*reasons, *coverage], findings, result)
+    if data.loaded and not any(each["severity"] in ("fail", "invalid") for each in (*findings, *data.run_findings)):
+        findings += _doubts(result, data, found)
+    findings += _warnings(data, found, seed)
+    failure = next((each["code"] for each in findings if each["severity"] == "fail"), "")
+    headlines = {
+        "fail": _HEADLINES.get(failure, "The server failed while the episodes were played"),
+        "invalid": "This check cannot tell whether the server's replies and rewards are right",
+    }
+    passed = "The server gives the same replies under load as it does to one session alone"
+    return Conclusion(
+        f"Only waived faults were found. {headlines['fail']}" if failure else passed,
+        list(_coverage(result, data, found)) if data.loaded else [],
+        findings,
+        result,
+        not_tested=list(_not_tested(result, data, found)) if data.loaded else [],
+        headlines=None if data.server_lost else headlines,
+    )
 
 
-def _warnings(seed: SeedFinding, reuse: ReuseFinding) -> Iterator[tuple[str, str]]:
-    if example := seed.example:
-        field, one, other = (one_line(each, 80) for each in (example["field"], *example["values"]))
-        yield (
-            "seed_ignored",
-            f"The reset ignores its seed: with the seed {one_line(example['seed'], 40)} and the same data, {field} was "
-            f"{one} in one session and {other} in another. The episodes of a group then play different tasks, and no "
-            "episode can be repeated. Draw from the seed, or --ignore the field if it is meant to vary.",
-        )
-    if reuse.other_reset and not reuse.kept_state:
-        yield (
-            "reused_reset_differs",
-            f"With the same seed and data, {_describe_reuse(_mismatch_example(reuse.other_reset[0]))}. The reset "
-            "either keeps state from the last episode or picks its task without the seed. That matters if your "
-            "trainer plays several episodes on one session.",
-        )
+def _first_example(mismatches: Sequence[Mismatch]) -> dict[str, Any] | None:
+    return example_of(mismatches[0]) if mismatches else None
 
 
-def _reset_coverage(data: IntegrityData, seed: SeedFinding, reuse: ReuseFinding) -> Iterator[str]:
-    if seed.effect == "repeatable":
-        yield "A reset gave the same reply for the same seed and data."
-    elif seed.effect == "none":
-        yield "Every seed gave the same reply to reset, so either the env has no random start or it ignores the seed."
-    if reuse.kept_state or reuse.other_reset:
-        return
-    if data.why_reuse_failed:
-        yield f"Cannot tell whether a reused session keeps state, because {data.why_reuse_failed}."
-    elif reuse.unconfirmed:
-        example = _describe_reuse(_mismatch_example(reuse.unconfirmed[0]))
-        yield f"Cannot tell whether a reused session keeps state: {example}, but too rarely to rule out chance."
-    elif data.reused:
-        yield f"Nothing was carried over in {counted(len(data.reused), 'episode')} on one reused session."
-
-
-def _describe_reuse(example: Mapping[str, Any]) -> str:
-    place = f"at turn {example['turn']} of script {example['script']}"
-    field, expected, found = (one_line(example[key], 80) for key in ("field", "expected", "found"))
-    if example["kind"] == "marker":
-        return f"{place}, the reply to {field} held text that an earlier episode had sent"
-    return f"{place}, {field} was {expected} on a new session and {found} on a reused one"
-
-
-def _script(trace: Trace, position: int) -> dict[str, Any]:
-    calls = [call for call in trace["calls"][: position + 1] if call["op"] != "state"]
-    shown = [{"turn": call["turn"], "op": call["op"], "request": call["request"]} for call in calls]
-    return {"script": trace["script"], "calls": shown}
-
-
-def _mismatch_example(mismatch: Mismatch) -> dict[str, Any]:
-    example = {key: value for key, value in vars(mismatch).items() if key not in ("trace", "position")}
-    return {**example, **_script(mismatch.trace, mismatch.position)}
-
-
-def _marker_example(trace: Trace, position: int) -> dict[str, Any]:
-    call = trace["calls"][position]
-    markers = {"own_marker": trace["marker"], "foreign_marker": call["foreign"][0]}
-    return {"turn": call["turn"], "op": call["op"], **markers, **_script(trace, position)}
+def _wrong_sessions(found: Differences) -> tuple[list[Mismatch], list[Mismatch]]:
+    """Return the first mismatch of each session that surely went wrong, and of each that may have by chance."""
+    returns = found.returns
+    of_returns = [return_mismatch(trace, returns.alone[trace["script"]]) for trace in returns.under_load]
+    sure: dict[int, Mismatch] = {}
+    unsure: dict[int, Mismatch] = {}
+    for mismatch in (*found.replies.mismatches, *of_returns * returns.is_sure):
+        sure.setdefault(id(mismatch.trace), mismatch)
+    for mismatch in (*found.replies.unconfirmed, *of_returns):
+        unsure.setdefault(id(mismatch.trace), mismatch)
+    return list(sure.values()), [mismatch for key, mismatch in unsure.items() if key not in sure]
 
 
 def _by_turn(
@@ -179,61 +146,144 @@ def _by_turn(
     return [{"turn": turn, **{name: count[turn] for name, count in counts.items()}} for turn in turns]
 
 
-def _findings(result: IntegrityResult, verdict: Verdict) -> Iterator[str]:
-    if verdict == "pass":
-        subject = "Rewards and observations" if result["rewards_compared"] else "The replies that can be compared"
-        yield f"{subject} are the same under load as alone."
+def _faults(result: IntegrityResult, data: IntegrityData, found: Differences) -> Iterator[Finding]:
+    """Wrong replies give one finding, which names the most telling of their signs."""
+    sessions = counted(len(data.loaded) + len(data.alone), "session")
+    wrong = ""
     if example := result["mismatch_example"]:
-        yield f"{counted(result['mismatches'], 'session')} went wrong. The smallest example: {_describe(example)}."
-    if example := result["foreign_marker_example"]:
-        yield (
+        wrong = (
+            f"{result['mismatches']:,} of {sessions} went wrong. The smallest example: {describe_mismatch(example)}."
+        )
+    if marker := result["foreign_marker_example"]:
+        yield finding(
+            "shared_state",
             f"Sessions share state: another session's marker was in {result['foreign_markers']:,} of the replies, "
-            f"first in that to {example['op']} at turn {example['turn']} of script {example['script']}."
+            f"first in that to {marker['op']} {place_of(marker)}. {wrong}".rstrip(),
         )
-    if example := result["kept_state_example"]:
-        yield (
-            f"A reused session keeps the last episode's state, in {result['kept_state']:,} of "
-            f"{counted(result['reused_episodes'], 'episode')}: {_describe_reuse(example)}. Clear it in reset, or give "
-            "each episode a new session."
-        )
-    if result["mismatches"] or result["foreign_markers"] or result["kept_state"] or verdict == "pass":
         return
-    if example := result["unconfirmed_example"]:
-        yield (
-            f"Cannot tell: {counted(result['unconfirmed'], 'session')} differed under load, too few to rule out the "
-            f"env's own randomness. More --rounds would settle it. For example, {_describe(example)}."
+    if kind := next((kind for kind in ("late_reply", "silent_reset") if kind in result["mismatches_by_kind"]), None):
+        first = example_of(next(each for each in found.replies.mismatches if each.kind == kind))
+        count = result["mismatches_by_kind"][kind]
+        yield finding(kind, f"{count:,} of {sessions} went wrong. For example, {describe_mismatch(first)}.")
+    elif example and found.returns.is_sure:
+        trace, count = found.returns.under_load[0], len(found.returns.under_load)
+        first = example_of(return_mismatch(trace, found.returns.alone[trace["script"]]))
+        earlier = f" The earliest difference: {describe_mismatch(example)}." * (".reward" not in example["field"])
+        yield finding(
+            "rewards_differ",
+            f"{counted(count, 'episode')} got another reward under load than alone. For example, "
+            f"{describe_mismatch(first)}.{earlier * (example != first)}",
+            severity="warning" if allows_differences(data) else None,
         )
-    elif result["sessions"]["loaded"] and not result["values_compared"] and not result["failed_episodes"]:
-        yield "Cannot tell: every field of the replies to turns varies even when a script is played alone."
-    else:
-        yield "Cannot tell whether replies are the same under load as alone."
+    elif example:
+        yield finding("replies_differ", wrong)
+    elif data.at_first and data.under_load and not any(change.is_sure for change in found.changes):
+        # Errors that also come alone now and then make their fields vary, so that those are not compared.
+        yield from growth_between(data.at_first, data.under_load, "alone", "under load")
+    yield from change_findings(found.changes)
+    if example := result["kept_state_example"]:
+        yield finding(
+            "state_kept",
+            f"A reused session keeps the last episode's state, in {result['kept_state']:,} of "
+            f"{counted(result['reused_episodes'], 'episode')}: {describe_mismatch(example, _REUSE)}.",
+        )
 
 
-def _describe(example: Mapping[str, Any]) -> str:
-    place = f"at turn {example['turn']} of script {example['script']}"
-    field, expected, found = (one_line(example[key], 80) for key in ("field", "expected", "found"))
-    if example["kind"] == "late_reply":
-        return f"{place} a reply was held back and then answered the next request"
-    if example["kind"] == "silent_reset":
-        return f"{place} the episode was silently reset: its {field} went from {expected} to {found}"
-    return f"{place}, {field} was {expected} alone and {found} under load"
+def _doubts(result: IntegrityResult, data: IntegrityData, found: Differences) -> Iterator[Finding]:
+    if (example := result["unconfirmed_example"]) and not allows_differences(data):
+        yield finding(
+            "integrity_unclear",
+            f"{counted(result['unconfirmed'], 'session')} differed under load, too few to rule out the env's own "
+            f"randomness. For example, {describe_mismatch(example)}.",
+            remedy="Raise --rounds.",
+        )
+    elif not result["values_compared"] and not result.get("replay", {}).get("compared"):
+        if any(call["is_turn"] for trace in data.loaded for call in trace["calls"]):
+            cause, remedy = (
+                "every field of the replies varies even alone",
+                "Put a seed that the env obeys in --reset-data.",
+            )
+        else:
+            cause, remedy = "the server accepted no call", "Give real calls with --replay or --action."
+        yield finding("integrity_unclear", f"Nothing could be compared, because {cause}.", remedy=remedy)
 
 
-def _coverage(result: IntegrityResult, found: Comparison) -> Iterator[str]:
-    sessions = counted(found.sessions_compared, "session")
+def _warnings(data: IntegrityData, found: Differences, seed: SeedFinding) -> Iterator[Finding]:
+    if example := seed.example:
+        one, other = excerpts(*example["values"])
+        when = f"and the same calls, at turn {example['turn']} " if example["turn"] else "and the same data, "
+        yield finding(
+            "seed_ignored",
+            f"The env ignores its seed: with the seed {one_line(example['seed'], 40)} {when}"
+            f"{one_line(example['field'], 80)} was {one} in one session and {other} in another. The episodes of a "
+            "group then play different tasks, and no episode can be repeated.",
+            remedy="Draw from the seed, or --ignore the field if it is meant to vary.",
+        )
+    if found.reuse.other_reset and not found.reuse.kept_state:
+        yield finding(
+            "reused_reset_differs",
+            f"With the same seed and data, {describe_mismatch(example_of(found.reuse.other_reset[0]), _REUSE)}. The "
+            "reset either keeps state from the last episode or picks its task without the seed. That matters if your "
+            "trainer plays several episodes on one session.",
+        )
+
+
+def _coverage(result: IntegrityResult, data: IntegrityData, found: Differences) -> Iterator[str]:
+    replies = found.replies
     yield (
-        f"{counted(found.compared, 'value')} of {sessions} were compared, {found.rewards_compared:,} of them rewards. "
-        + (
-            f"{result['marked_sessions']:,} sessions left a marker."
-            if result["marked_sessions"]
-            else "No marker was left, since no generated call took free text."
-        )
+        f"{counted(replies.compared, 'value')} of {counted(replies.sessions_compared, 'session')} under load were "
+        f"compared with those alone, {replies.rewards_compared:,} of them rewards."
     )
-    if found.varying:
-        named = ", ".join(one_line(path, 80) for path in found.varying[:_NAMED_FIELDS])
-        more = len(found.varying) - _NAMED_FIELDS
+    if replay := result.get("replay"):
+        played = len({trace["replay"]["position"] for trace in data.loaded if trace["replay"]})
+        yield (
+            f"{counted(replay['compared'], 'return')} under load were compared with the log, from {played:,} of its "
+            f"{counted(data.logged, 'episode')}." + " More --rounds would play the rest." * (played < data.logged)
+        )
+    if result["marked_sessions"]:
+        yield f"{counted(result['marked_sessions'], 'session')} left a marker."
+    if varying := result["varying_fields"]:
+        named, more = ", ".join(one_line(path, 80) for path in varying[:_NAMED_FIELDS]), len(varying) - _NAMED_FIELDS
         yield f"Left out, since they vary alone too: {named}{f' and {more:,} more' if more > 0 else ''}."
-    if not found.rewards_compared:
-        yield "Cannot tell about rewards: the env gives none, or they vary alone too."
-    if not found.resets_watched:
-        yield "Cannot tell about silent resets: finding them needs two turns, and a stable episode id or step count."
+    if result["seed_effect"] == "repeatable":
+        yield "The same seed, data and calls gave the same replies." + " The log has no seeds." * bool(data.with_seed)
+    elif result["seed_effect"] == "none":
+        yield "The same seed and calls gave the same replies, and every seed gave the same reply to the reset."
+    if data.reused and not (any(found.reuse) or data.reuse_failure):
+        yield f"Nothing was carried over in {counted(len(data.reused), 'episode')} on a reused session."
+    if data.changed_connections and (
+        result["mismatches"] or (data.under_load and data.under_load["failures"]["session_lost"])
+    ):
+        yield (
+            "Under load each call had a new connection, as it may in the trainer. If the server has several workers, "
+            "a call may have reached one that lacks the session's state."
+        )
+
+
+def _not_tested(result: IntegrityResult, data: IntegrityData, found: Differences) -> Iterator[str]:
+    plays, returns = [*data.alone, *data.loaded], found.returns
+    has_log = any(logged_reward(trace) is not None for trace in plays)
+    if not data.gives_rewards:
+        yield "Rewards, because the protocol carries none."
+    elif not has_log and not any(trace["reward"] for trace in plays):
+        how = "The log has no rewards either." if data.logged else "Give episodes that earn one with --replay."
+        yield f"Rewards, because no episode earned one. {how}"
+    elif not has_log and returns.unrepeatable:
+        scripts = counted(len(returns.repeated), "script")
+        yield f"The returns of {len(returns.unrepeatable):,} of {scripts}, because they vary alone too."
+    elif not has_log and not data.logged:
+        yield "Whether the rewards are the right ones, which takes a log: give --replay."
+    elif not has_log:
+        yield "Whether the rewards are the right ones, because the log has none."
+    if not result["marked_sessions"]:
+        why = "logged calls carry" if data.logged else "no generated call took free text, which carries"
+        yield f"Text that leaks between sessions, because {why}{' no' if data.logged else ' the'} marker."
+    if not found.replies.resets_watched:
+        yield "Silent resets, because finding them takes two turns, and a stable episode id or step count."
+    if found.reuse.kept_state or found.reuse.other_reset:
+        return
+    if failure := data.reuse_failure:
+        yield f"Reused sessions, because an episode on one failed in {failure['phase']}: {describe_failure(failure)}."
+    elif found.reuse.unconfirmed:
+        example = describe_mismatch(example_of(found.reuse.unconfirmed[0]), _REUSE)
+        yield f"Reused sessions, because they differed too rarely to rule out chance: {example}."

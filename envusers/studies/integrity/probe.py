@@ -1,28 +1,34 @@
-"""Loaded beside a locustfile by `envusers integrity`: its users replay a few scripts and record every reply."""
+"""Makes the users of a run play the scripts of `envusers integrity`, and record every reply."""
 
 import contextlib
 import random
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+
+from locust import events
+from locust.env import Environment
 
 from envusers.core.errors import EnvFailure
 from envusers.core.records import TURN_OPERATIONS
 from envusers.core.secrets import digested
-from envusers.harness.worker.run import EpisodeGrant, WorkerRun
+from envusers.harness.master.replay import Replay
+from envusers.harness.worker.run import EpisodeGrant, LoggedGrant, WorkerRun
 from envusers.protocols.registry import protocol_of
 from envusers.protocols.replies import Reply
-from envusers.studies.integrity.trace import Trace, comparable, make_marker, markers_in
+from envusers.studies.integrity.scripts import ScriptPlan
+from envusers.studies.integrity.trace import ProbeTrace, comparable, digest_of, make_marker, markers_in, without_text
 from envusers.studies.probe import keep_env_users
 from envusers.transport.clock import Expired
 from envusers.users import hooks
 from envusers.users.episode import RunningEpisode
 from envusers.users.hooks import Call, EpisodeHooks
+from envusers.users.replay import ReplayHooks
 from envusers.users.runner import EpisodeRunner
 from envusers.workload.actions import Actions, Tool, ToolPicker
 from envusers.workload.plans import Plan
 from envusers.workload.schema_values import Unsatisfiable, generate
 
-_PLAN: dict[str, Any] = {}
 # A server refuses a marker in text that must name something, such as a table. So some calls carry no marker.
 _MARKED_SHARE = 0.7
 _LATE_REPLY_S = 1.0
@@ -73,48 +79,76 @@ class _PlanWithoutThinking(Plan):
 
 
 class _IntegrityHooks(EpisodeHooks):
-    def __init__(self, runner: EpisodeRunner) -> None:
+    def __init__(self, runner: EpisodeRunner, plan: ScriptPlan, replay: Replay | None) -> None:
         super().__init__(runner)
+        self._plan, self._replay = plan, replay
         self._traits = protocol_of(runner.user.client_class).traits(runner.config.servers[0].target)
+        self._traces: dict[int, ProbeTrace] = {}
 
     def plan_for(self, grant: EpisodeGrant, plan: Plan) -> Plan:
-        script, marker = grant.index % _PLAN["scripts"], make_marker(_PLAN["salt"], grant.index)
-        self._trace: Trace = {"script": script, "marker": marker, "marked": False, "calls": [], "late_turn": None}
-        plan = (_PlanWithoutThinking if _PLAN["alone"] else Plan)(self.runner.config.template, script, script)
-        if _PLAN["seeded"]:
-            plan.reset_data = {"seed": script, **plan.reset_data}
+        scripts, size, template = self._plan, self.runner.run.settings.group_size, self.runner.config.template
+        group = scripts.groups[grant.ordinal // size % len(scripts.groups)]
+        number = group * size + grant.ordinal % size
+        if self._replay:
+            grant.logged = LoggedGrant(*self._replay.episode_for(grant.index, number))
+            plan, number = ReplayHooks(self.runner).plan_for(grant, plan), grant.logged.position
+        else:
+            template = replace(template, reset_rows=scripts.reset_rows or template.reset_rows)
+            plan = (Plan if scripts.thinks else _PlanWithoutThinking)(template, number, number)
+            self.runner.run.hide_secrets(grant, plan.reset_data)
+        if scripts.adds_seed and self._traits.takes_seed:
+            plan.reset_data = {"seed": group, **plan.reset_data}
+        self._traces[grant.index] = {
+            "script": number * len(scripts.classes) + scripts.classes.index(type(self.runner.user).__name__),
+            "group": group,
+            "seed": comparable(plan.reset_data.get("seed")),
+            "marker": make_marker(scripts.salt, grant.index),
+            "marked": False,
+            "calls": [],
+            "late_call": None,
+        }
         return plan
 
     def actions_for(self, episode: RunningEpisode, actions: Actions) -> Actions:
         assert self.runner.session is not None
-        episode.info["integrity"] = self._trace
         schema = self.runner.session.server.target.facts.get("action_schema")
-        return _MarkedActions(schema, self.runner.run, self._trace["marker"])
+        return _MarkedActions(schema, self.runner.run, self._traces[episode.index]["marker"])
 
     def on_call(self, episode: RunningEpisode, call: Call) -> None:
         if isinstance(call.result, Reply):
-            self._add_to_trace(episode.turn, call, self.runner.run.masks([episode]))
+            self._add_to_trace(episode, call)
         elif call.failure and call.failure.kind == "timeout" and call.op in TURN_OPERATIONS and self._answers_late():
-            self._trace["late_turn"] = episode.turn
+            late = {"turn": episode.turn, "op": call.tool or call.op, "request": self._request(episode, call)}
+            self._traces[episode.index]["late_call"] = late
 
     def after_turn(self, episode: RunningEpisode) -> None:
         if self._traits.has_state and self._traits.has_sessions and episode.outcome is None and not episode.done:
             self.runner.user.env.state()
 
-    def _add_to_trace(self, turn: int, call: Call, masks: Mapping[str, str]) -> None:
-        trace, reply = self._trace, call.result
+    def after_episode(self, episode: RunningEpisode) -> None:
+        episode.info["integrity"] = self._traces.pop(episode.index)
+
+    def _request(self, episode: RunningEpisode, call: Call) -> Any:
+        if not call.arguments:
+            return None
+        if self._replay:
+            return f"<as logged, {digest_of(call.arguments[-1])}>"
+        return comparable(digested(call.arguments[-1], self.runner.run.masks([episode])))
+
+    def _add_to_trace(self, episode: RunningEpisode, call: Call) -> None:
+        trace, reply = self._traces[episode.index], call.result
+        masks = self.runner.run.masks([episode])
+        observation = {key: comparable(digested(value, masks)) for key, value in reply.observation.items()}
         accepted = call.op in (*TURN_OPERATIONS, "verify") and reply.agent_error is None
         trace["marked"] |= accepted and trace["marker"] in markers_in(call.arguments)
         trace["calls"].append(
             {
                 "op": call.tool or call.op,
-                "turn": turn,
+                "turn": episode.turn,
                 "is_turn": accepted,
-                "request": comparable(digested(call.arguments[-1], masks)) if call.arguments else None,
+                "request": self._request(episode, call),
                 "reply": {
-                    "observation": {
-                        key: comparable(digested(value, masks)) for key, value in reply.observation.items()
-                    },
+                    "observation": without_text(observation) if self._replay else observation,
                     "reward": reply.reward,
                     "done": reply.done,
                 },
@@ -137,7 +171,14 @@ class _IntegrityHooks(EpisodeHooks):
         return False
 
 
-def install(plan: dict[str, Any]) -> None:
-    _PLAN.update(plan)
-    hooks.install(_IntegrityHooks)
-    keep_env_users(most=1)
+def install(plan: ScriptPlan) -> None:
+    def on_init(environment: Environment, **_: Any) -> None:
+        classes = environment.user_classes
+        for user_class in classes:
+            user_class.fixed_count = plan.users_per_class
+        replay = Replay(plan.logs, plan.settings, classes) if plan.logs else None
+        # These hooks replace the plans of all others, so they are installed last.
+        hooks.install(lambda runner: _IntegrityHooks(runner, plan, replay))
+
+    keep_env_users()
+    events.init.add_listener(on_init)

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
-
-from envusers.core.text import one_line
+from envusers.core.text import counted, one_line
 from envusers.runs.page import Block, Chart, Color, Section, Series, Table, Tiles
+from envusers.studies.integrity.examples import as_text, excerpts
 from envusers.studies.integrity.judge import IntegrityResult
 
 _BY_TURN: dict[str, tuple[str, Color]] = {
@@ -16,7 +15,46 @@ _BY_TURN: dict[str, tuple[str, Color]] = {
 }
 
 
+_LOG_TITLES = {
+    "differs_under_load": "Differs under load",
+    "differs_alone_too": "Differs alone too",
+    "varies_alone": "Left out as unrepeatable",
+}
+_CELL = 300
+
+
 def sections_of(result: IntegrityResult) -> list[Section]:
+    """A release's file has the keys of a log or those of the replies, and never both."""
+    of_log = _log_sections(result["replay"]) if "replay" in result else []
+    return [*of_log, *(_reply_sections(result) if "by_turn" in result else [])]
+
+
+def _log_sections(replay: Mapping[str, Any]) -> list[Section]:
+    tiles = [
+        ("Returns compared", f"{replay['compared']:,}", f"{replay['mismatched']:,} are not the log's"),
+        *((title, f"{replay[kind]:,}", "episodes") for kind, title in _LOG_TITLES.items()),
+        ("Rankings changed", f"{replay['groups_reranked']:,}", f"of {counted(replay['groups_compared'], 'group')}"),
+    ]
+    columns = ["Episode", "Log", "Logged reward", "Under load", "Alone", "First call that departs from the log"]
+    tables = {title: list(map(_log_row, replay["examples"][kind])) for kind, title in _LOG_TITLES.items()}
+    return [
+        Section("", [Tiles(tiles)]),
+        *(Section(title, [Table(columns, rows)]) for title, rows in tables.items() if rows),
+    ]
+
+
+def _log_row(example: Mapping[str, Any]) -> list[object]:
+    rewards = (example[key] for key in ("logged_reward", "reward", "alone_reward"))
+    departure = example["departure"]
+    return [
+        example["index"],
+        f"{example['file']}, line {example['line']}",
+        *("none" if reward is None else f"{reward:.7g}" for reward in rewards),
+        f"{departure['call']} {departure['tool'] or ''} ({departure['kind'].replace('_', ' ')})" if departure else "",
+    ]
+
+
+def _reply_sections(result: IntegrityResult) -> list[Section]:
     sessions, rows = result["sessions"], result["by_turn"]
     kinds = ", ".join(f"{kind.replace('_', ' ')}: {count:,}" for kind, count in result["mismatches_by_kind"].items())
     tiles = Tiles(
@@ -34,7 +72,8 @@ def sections_of(result: IntegrityResult) -> list[Section]:
         Section("", [tiles, Chart("By turn", "turn (0 is the reset)", "count", series, wide=True)]),
         Section("The smallest mismatch", _example(result["mismatch_example"])),
         Section("The first foreign marker", _example(result["foreign_marker_example"])),
-        Section("State that a reset kept", _example(result["kept_state_example"])),
+        Section("What changed for good", _example(result.get("change_example"))),
+        Section("State that a reset kept", _example(result.get("kept_state_example"))),
         Section("A difference that may be chance", _example(result["unconfirmed_example"])),
         Section("Not compared", [Table(["Fields that vary alone too"], varying)] if varying else []),
     ]
@@ -43,10 +82,9 @@ def sections_of(result: IntegrityResult) -> list[Section]:
 def _example(example: Mapping[str, Any] | None) -> list[Block]:
     if example is None:
         return []
-    facts = {key.replace("_", " ").capitalize(): _shown(value) for key, value in example.items() if key != "calls"}
-    calls = [[call["turn"], call["op"], _shown(call["request"])] for call in example["calls"]]
+    facts = {key.replace("_", " ").capitalize(): one_line(as_text(value), _CELL) for key, value in example.items()}
+    del facts["Calls"]
+    if "expected" in example:
+        facts["Expected"], facts["Found"] = excerpts(example["expected"], example["found"], _CELL)
+    calls = [[call["turn"], call["op"], one_line(as_text(call["request"]), _CELL)] for call in example["calls"]]
     return [Table(list(facts), [list(facts.values())]), Table(["Turn", "Call", "Arguments"], calls, "The calls so far")]
-
-
-def _shown(value: object) -> str:
-    return one_line(value if isinstance(value, str) else orjson.dumps(value))

@@ -1,23 +1,16 @@
-"""This module finds out whether a reset obeys its seed, and whether it clears what the last episode left behind."""
+"""Finds out whether a reset obeys its seed, and whether it clears what the last episode left behind."""
 
-import re
+import glob
+import math
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
-from envusers.studies.integrity.compare import Mismatch, compare, foreign_sightings, is_left_out
-from envusers.studies.integrity.trace import Call, Trace, pair_fields
+from envusers.studies.integrity.compare import Mismatch, compare, foreign_sightings
+from envusers.studies.integrity.trace import Trace, by_script, pair_fields, real_differences, really_differs
 
-# Fields with these names, and values of these forms, identify a session or a moment. No seed is meant to fix them.
-_IDENTIFYING_NAME = re.compile(
-    r"(episode|session|request|trace|run|container|sandbox|instance|env)_?(id|hash|name|index|num(ber)?|count)$"
-    r"|[._](resets|reset_count|uuid|ur[il]|port|path|\w*dir|cwd|token|nonce|time|at|m?s|seconds)$",
-    re.I,
-)
-_IDENTIFYING_TEXT = re.compile(
-    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{8,}\b|\d{1,2}:\d\d:\d\d[.\d]*|/tmp/\S+", re.I
-)
-_EARLIEST_TIMESTAMP = 1.5e9
 _LEAST_VALUES_OF_A_COUNTER = 6
 
 SeedEffect = Literal["repeatable", "ignored", "none"]
@@ -28,28 +21,34 @@ class SeedFinding(NamedTuple):
     effect: SeedEffect | None
     """This is None if no script was reset twice with a seed."""
     example: dict[str, Any] | None = None
-    """For a seed that is ignored, this holds the `seed`, the `field` and two of its `values`."""
+    """For a seed that is ignored, this holds the `seed`, the `turn`, the `field` and two of its `values`."""
 
 
 def judge_seed(alone: Sequence[Trace], ignored: Sequence[str]) -> SeedFinding:
-    """`alone` holds the scripts that were played alone, in the order of playing."""
-    resets = [call for trace in alone for call in trace["calls"][:1] if call["op"] == "reset" and _has_seed(call)]
-    counters = _counters(resets)
+    """`alone` holds the scripts that were played alone, in the order of playing.
 
-    def differences(one: Call, other: Call) -> list[tuple[str, Any, Any]]:
-        fields = pair_fields(one["reply"], other["reply"], "reset")
-        return [f for f in fields if _really_differs(*f) and f[0] not in counters and not is_left_out(f[0], ignored)]
-
-    first_by_request: dict[str, Call] = {}
-    for reset in resets:
-        first = first_by_request.setdefault(repr(reset["request"]), reset)
-        for path, *values in differences(first, reset):
-            return SeedFinding("ignored", {"seed": reset["request"]["seed"], "field": path, "values": values})
-    if len(first_by_request) == len(resets):
+    The same seed and calls must give the same replies throughout, since many games hide their board at the reset.
+    """
+    seeded = [trace for trace in alone if trace["seed"] is not None and trace["calls"]]
+    ignored, repeats = [*ignored, *_counters(seeded)], [plays for plays in by_script(seeded).values() if plays[1:]]
+    # If sessions share state, that explains why later replies differ.
+    last_position = 0 if foreign_sightings(alone) else math.inf
+    found = (
+        (position, first, path, values)
+        for first, *others in repeats
+        for other in others
+        for position, path, *values in islice(real_differences(first, other, ignored), 1)
+        if position <= last_position
+    )
+    if earliest := min(found, key=itemgetter(0), default=None):
+        position, trace, path, values = earliest
+        turn = trace["calls"][position]["turn"]
+        return SeedFinding("ignored", {"seed": trace["seed"], "turn": turn, "field": path, "values": values})
+    if not repeats:
         return SeedFinding(None)
-    several_seeds = len({repr(reset["request"]["seed"]) for reset in resets}) > 1
-    all_alike = not any(differences(resets[0], reset) for reset in resets)
-    return SeedFinding("none" if several_seeds and all_alike else "repeatable")
+    resets: list[Trace] = [{**trace, "calls": [{**trace["calls"][0], "request": None}]} for trace in seeded]
+    all_alike = not any(any(real_differences(resets[0], reset, ignored)) for reset in resets)
+    return SeedFinding("none" if all_alike and len({repr(trace["seed"]) for trace in seeded}) > 1 else "repeatable")
 
 
 class ReuseFinding(NamedTuple):
@@ -63,7 +62,7 @@ class ReuseFinding(NamedTuple):
 
 def judge_reuse(alone: Sequence[Trace], reused: Sequence[Trace], ignored: Sequence[str]) -> ReuseFinding:
     """Compare the scripts that were played one after another on one session with those that each had a new one."""
-    found = compare(alone, reused, ignored, _really_differs)
+    found = compare(alone, reused, ignored, really_differs)
     by_trace = {id(mismatch.trace): mismatch for mismatch in found.mismatches if mismatch.kind == "value"}
     # If fresh sessions also see the markers of others, then all sessions share state, and reuse is not the cause.
     if not foreign_sightings(alone):
@@ -80,28 +79,15 @@ def judge_reuse(alone: Sequence[Trace], reused: Sequence[Trace], ignored: Sequen
     return finding
 
 
-def _has_seed(reset: Call) -> bool:
-    return isinstance(reset["request"], dict) and reset["request"].get("seed") is not None
-
-
-def _really_differs(path: str, one: Any, other: Any) -> bool:
-    if one == other or _IDENTIFYING_NAME.search(path):
-        return False
-    if isinstance(one, str) and isinstance(other, str):
-        return _IDENTIFYING_TEXT.sub("", one) != _IDENTIFYING_TEXT.sub("", other)
-    return not all(isinstance(value, int | float) and value >= _EARLIEST_TIMESTAMP for value in (one, other))
-
-
-def _counters(resets: Sequence[Call]) -> set[str]:
-    """Return the fields that rose with every reset, as a count of episodes or an uptime does."""
-    if len(resets) < _LEAST_VALUES_OF_A_COUNTER:
-        return set()
-    rose = [
-        {
-            path
-            for path, before, after in pair_fields(one["reply"], other["reply"], "reset")
-            if isinstance(before, int | float) and isinstance(after, int | float) and before < after
-        }
-        for one, other in pairwise(resets)
+def _counters(traces: Sequence[Trace]) -> list[str]:
+    """Return patterns for the fields that rose with every play, as a count of episodes or an uptime does."""
+    numbers = defaultdict(list)
+    for trace in traces:
+        fields = (field for call in trace["calls"] for field in pair_fields(call["reply"], call["reply"], call["op"]))
+        for path, value in {path: value for path, value, _ in fields if isinstance(value, int | float)}.items():
+            numbers[path].append(value)
+    return [
+        glob.escape(path)
+        for path, values in numbers.items()
+        if len(values) >= _LEAST_VALUES_OF_A_COUNTER and all(before < after for before, after in pairwise(values))
     ]
-    return set.intersection(*rose)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from released_keys import assert_has_released_keys
+from running import ROOT
 
 SMALL = ("-u", 8, "--scripts", 4, "--rounds", 1, "--seed", 1, "--think-max", 0.02)
 
@@ -50,9 +51,22 @@ def test_failed_episodes_are_no_pass(cli):
 
 def test_nothing_to_compare_is_no_pass(cli):
     process, result = integrity(cli, "--max-turns", 0)
-    assert (process.code, result["values_compared"]) == (3, 0) and "Cannot tell" in process.output
+    assert (process.code, result["values_compared"]) == (3, 0) and "Nothing could be compared" in process.output
 
 
 def test_a_vector_pool_is_refused_with_the_reason(cli):
     process = cli.run("vector", "-u", 2, command="integrity")
     assert process.code == 2 and "its reset takes no seed" in process.output
+
+
+def test_rewards_lost_under_load_are_told_from_those_lost_alone_too(cli):
+    judged = cli.write("judged.jsonl", '{"calls": [{"name": "save_note", "arguments": {"text": "hush"}}], "reward": 9}')
+    logs = ("--replay", ROOT / "examples" / "rollouts.jsonl", "--replay", judged)
+    study = cli.run(*logs, "--fixture=--zero-rewards-above 1", "--think-max", 0, command="integrity")
+    result = json.loads((study.out / "integrity.json").read_text())
+    examples = result["replay"]["examples"]
+    assert (study.code, result["replay"]["compared"]) == (1, 64)
+    assert [each["code"] for each in result["findings"][:2]] == ["rewards_differ", "rewards_lost"]
+    assert sorted(each["line"] for each in examples["differs_under_load"]) == [1, 3, 4, 5, 6, 8]
+    assert [(each["file"], each["alone_reward"]) for each in examples["differs_alone_too"]] == [(str(judged), 0)]
+    assert [path for path in study.out.rglob("*.*") if b"hush" in path.read_bytes()] == []

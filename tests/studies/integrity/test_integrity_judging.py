@@ -3,6 +3,7 @@ import uuid
 import pytest
 
 from envusers.studies.integrity.compare import compare
+from envusers.studies.integrity.examples import example_of, excerpts
 from envusers.studies.integrity.resets import judge_reuse, judge_seed
 from envusers.studies.integrity.trace import comparable, make_marker, markers_in
 
@@ -12,8 +13,8 @@ def call(op, turn, observation, reward=None, request=None):
     return {"op": op, "turn": turn, "is_turn": op == "step", "request": request, "reply": reply, "foreign": []}
 
 
-def trace(*calls, late_turn=None):
-    return {"script": 0, "marker": "", "marked": False, "calls": list(calls), "late_turn": late_turn}
+def trace(*calls, late_call=None, script=0, seed=None):
+    return {"script": script, "seed": seed, "calls": list(calls), "late_call": late_call, "replay": None}
 
 
 def steps(count, observation=lambda i: {"x": 1}, reward=lambda i: 1):
@@ -81,7 +82,18 @@ def test_one_silent_reset_is_enough(alone, loaded, fields):
 
 
 def test_a_late_reply_counts_even_alone():
-    assert [mismatch.kind for mismatch in compare([trace(late_turn=2)], []).mismatches] == ["late_reply"]
+    late = {"turn": 2, "op": "step", "request": None}
+    [mismatch] = compare([trace(call("step", 1, {}), late_call=late)], []).mismatches
+    assert (mismatch.kind, example_of(mismatch)["calls"][-1]) == ("late_reply", late)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("a" * 300 + "X" + "b" * 300, "a" * 300 + "Y" + "b" * 300), ("a" * 300, "a" * 301), ("a b", "a\nb"), ("1", 1)],
+)
+def test_excerpts_keep_the_part_that_differs(one, other):
+    first, second = excerpts(one, other)
+    assert first != second and len(first) < 90
 
 
 def test_markers_are_found_at_any_depth_and_masked():
@@ -98,7 +110,10 @@ def test_markers_are_found_at_any_depth_and_masked():
 
 def resets(observation):
     """Four scripts, played twice each. `observation` is given the seed and the number of the play."""
-    return [trace(call("reset", 0, observation(i % 4, i), request={"seed": i % 4})) for i in range(8)]
+    return [
+        trace(call("reset", 0, observation(i % 4, i), request={"seed": i % 4}), script=i % 4, seed=i % 4)
+        for i in range(8)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -115,6 +130,16 @@ def resets(observation):
 )
 def test_a_seed_is_ignored_only_if_the_task_itself_varies(observation, effect):
     assert judge_seed(resets(observation), ()).effect == effect
+
+
+def test_a_seed_that_is_ignored_may_show_only_after_a_move():
+    plays = [trace(call("reset", 0, {}), call("step", 1, {"mine": i == 1}), seed=7) for i in range(2)]
+    assert judge_seed(plays, ()).example == {
+        "seed": 7,
+        "turn": 1,
+        "field": "step.observation.mine",
+        "values": [False, True],
+    }
 
 
 def test_the_seed_is_not_judged_by_an_ignored_field_or_when_none_was_sent():
