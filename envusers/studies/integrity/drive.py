@@ -113,7 +113,8 @@ def drive(context: Context, options: IntegrityOptions, data: IntegrityData) -> N
     spec = scripts.together(options.users).changed(rl_steps=options.rounds)
     context.say(f"Playing among {counted(spec.users or 0, 'session')}, in {counted(options.rounds, 'round')}")
     # The deadline allows for a server that takes the sessions' calls one by one.
-    slowest_s = max(calls["ms"]["max"] or 0 for run in first for calls in run.summary["ops"].values()) / 1000
+    calls = (each for run in first for each in run.summary["ops"].values())
+    slowest_s = max((each["ms"]["max"] or 0 for each in calls), default=0) / 1000
     spec = spec.unless_given(client_timeout=min(600, TIMEOUT_S + math.ceil(slowest_s * options.users)))
     # One connection stays with one worker. That would hide a loss of state that the trainer's client would meet.
     data.changed_connections = traits.calls_change_connections

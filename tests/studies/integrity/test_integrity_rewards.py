@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 from fake_runs import USER, fake_context, spec_of, summary_of
 
+from envusers.analysis.replay import ReplayTotals
 from envusers.harness.master.replay import Replay
 from envusers.studies.base import play
 from envusers.studies.integrity.options import IntegrityOptions
@@ -32,7 +33,8 @@ class Env:
                 task = logs.episode_for(index, task)[1] if logs else task
                 run.episodes.append(self.episode(index, task, group, spec.users // size, plan))
             yield
-        return summary_of(spec, run.episodes)
+        (totals := ReplayTotals()).add(run.episodes)
+        return summary_of(spec, run.episodes, replay=totals)
 
     def episode(self, index, task, group, sessions, plan):
         situation = (task, sessions, next(self.played))
@@ -135,7 +137,7 @@ def test_the_user_may_allow_losses(options, verdict, tmp_path):
     assert studied(Env(lambda task, *_: odd(task) * (task < 60)), tmp_path, odd, **options)["verdict"] == verdict
 
 
-@pytest.mark.parametrize("protocol", ["openenv", "mcp"])
+@pytest.mark.parametrize("protocol", ["openenv", "swe_rex"])
 def test_no_rewards_in_the_log_or_the_replies_is_not_tested(protocol, tmp_path):
     result = studied(Env(lambda *_: None), tmp_path, lambda task: None, protocol=protocol)
     assert result["verdict"] == "pass" and result["not_tested"][0].startswith("Rewards, because")
