@@ -21,7 +21,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 docs: $(INSTALLED)
-	$(BIN)/python tests/option_tables.py
+	$(BIN)/python tests/reference.py
 
 # The real servers and clients each get an environment of their own, since their dependencies conflict.
 INTEROP = nemo-gym openenv mcp1 mcp2 ors swe-rex

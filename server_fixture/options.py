@@ -1,4 +1,4 @@
-"""This module defines and checks the server's command-line options."""
+"""The server's command-line options. `make docs` puts their help into the manual."""
 
 import argparse
 import math
@@ -91,8 +91,7 @@ class Options(argparse.Namespace):
     drop_all_after: int | None
 
 
-def parse_options(argv: list[str] | None) -> Options:
-    """Parse the command line and check that the options fit together. Raises StartError."""
+def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog=PROG,
         description="An RL environment server with known delays and faults, to load-test against.",
@@ -102,7 +101,12 @@ def parse_options(argv: list[str] | None) -> Options:
     )
     for add_group in (_add_server, _add_protocols, _add_costs, _add_faults, _add_field_faults, _add_hidden_faults):
         add_group(parser)
-    options = parser.parse_args(argv, Options())
+    return parser
+
+
+def parse_options(argv: list[str] | None) -> Options:
+    """Parse the command line and check that the options fit together. Raises StartError."""
+    options = build_parser().parse_args(argv, Options())
     for name, default in (_DEFAULTS | _ENV_DEFAULTS.get(options.env, {})).items():
         if getattr(options, name) is None:
             setattr(options, name, default)

@@ -1,20 +1,23 @@
 """The examples in the docs work, and the references are complete."""
 
+import itertools
 import json
 import re
 import shlex
 import sys
 
 import pytest
-from option_tables import with_current_tables
+from reference import current_pages
 from running import FAST, ROOT
 
 from envusers.cli.main import main
 from envusers.core.catalogue import LATENCY_STATISTICS, METRICS
 from envusers.core.errors import FAILURE_KINDS
+from envusers.core.options import flag
 from envusers.core.records import OPERATIONS, OUTCOMES, EpisodeRecord, FailureRecord
 from envusers.core.results import CallSummary, RunDescription, StepSummary, Summary, TimeRow
 from envusers.core.server_figures import PEAK_FIGURES, SERVER_FIGURES
+from envusers.core.settings import Settings
 
 PAGES = {path.name: path for path in (*sorted(ROOT.glob("docs/*.md")), ROOT / "README.md", ROOT / "CONTRIBUTING.md")}
 INDEX = PAGES["index"] = ROOT / "docs/README.md"
@@ -94,9 +97,24 @@ def test_the_help_leads_with_the_first_commands_and_lists_them_all(capsys):
     assert set(listed) == {"serve", *modules, *studies} - {"main"}
 
 
-def test_the_tables_of_options_are_those_of_the_code():
-    page = PAGES["options.md"].read_text()
-    assert page == with_current_tables(page), "run `make docs`"
+def test_the_help_shows_the_usual_options_first(capsys):
+    def groups_of(name):
+        assert main([name, "--help"]) == 0
+        paragraphs = capsys.readouterr().out.split("\n\n")
+        return [found for text in paragraphs if (found := re.findall(r"^  (?:-\w(?: \S+)?, )?(--[\w-]+)", text, re.M))]
+
+    needed = {"--host", "--env", "--server-command", "--replay", "--reset-data", "--group-size"}
+    usual, *rest = groups_of("run")
+    assert len(usual) == 12 and needed < set(usual)
+    listed = [*usual, *itertools.chain(*rest)]
+    assert all(listed.count(flag(name)) == 1 for name in Settings.model_fields)
+    own, of_runs = groups_of("soak")
+    assert "--waves" in own and needed < set(of_runs)
+    assert not {"--group-size", "--env"} & set(itertools.chain(*groups_of("sweep")))
+
+
+def test_the_generated_reference_is_current():
+    assert [path.name for path, text in current_pages() if path.read_text() != text] == [], "run `make docs`"
 
 
 def test_the_page_on_files_names_every_key():

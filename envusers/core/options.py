@@ -1,7 +1,7 @@
 """A command's options, declared as the fields of a model. The command line and the Python functions both follow it."""
 
 import argparse
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -30,12 +30,23 @@ ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(val
 REQUIRED: Any = ...
 
 
-def option(default: Any, metavar: str | None, text: str, *spellings: str, web: bool = False) -> Any:
+def option(
+    default: Any,
+    metavar: str | None,
+    text: str,
+    *spellings: str,
+    web: bool = False,
+    heading: str | None = None,
+    usual_in: Literal["run", "all"] | None = None,
+) -> Any:
     """Declare an option. One whose default is the empty list can be repeated.
 
     `web` puts the option in the web form. Only options that cannot name a file or a command may have it.
+    `heading` begins a group in the help and in the manual, to which the options declared after it also belong.
+    `usual_in` moves an option of a run to the top of the help, either of `run` alone or of the studies too.
     """
     extra: dict[str, Any] = {"metavar": metavar, "web": web, "spellings": list(spellings)}
+    extra |= {"heading": heading, "usual_in": usual_in}
     return Field(default, description=text, json_schema_extra=extra)
 
 
@@ -78,7 +89,7 @@ class Options(BaseModel):
 
     @classmethod
     def declared(cls, name: str) -> dict[str, Any]:
-        """The `metavar`, `web` and `spellings` that were given to `option`."""
+        """What was given to `option`, apart from the default and the text."""
         return cast(dict[str, Any], cls.model_fields[name].json_schema_extra)
 
     @classmethod
@@ -105,10 +116,21 @@ class Options(BaseModel):
             yield name, keywords
 
     @classmethod
-    def add_to(cls, parser: argparse.ArgumentParser) -> None:
+    def add_to(cls, parser: argparse._ActionsContainer, names: Container[str] | None = None) -> None:
+        """Add the options, or those named, to a parser or to one of its groups."""
         for name, keywords in cls.arguments():
-            spellings = sorted([flag(name), *cls.declared(name)["spellings"]], key=lambda word: word.startswith("--"))
-            parser.add_argument(*spellings, dest=name, **keywords)
+            if names is None or name in names:
+                spellings = sorted([flag(name), *cls.declared(name)["spellings"]], key=lambda it: it.startswith("--"))
+                parser.add_argument(*spellings, dest=name, **keywords)
+
+    @classmethod
+    def by_heading(cls) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        heading = ""
+        for name in cls.model_fields:
+            heading = cls.declared(name)["heading"] or heading
+            groups.setdefault(heading, []).append(name)
+        return groups
 
 
 def flag(name: str) -> str:

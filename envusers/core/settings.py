@@ -32,16 +32,23 @@ JOIN_ON_HELP = (
 class Settings(Options):
     """The validated options. An option that is None was not given, so a class attribute or the run's shape decides."""
 
-    # What an episode does.
-    min_turns: Turns | None = option(None, "N", "Fewest turns in an episode (3).", web=True)
+    min_turns: Turns | None = option(
+        None, "N", "Fewest turns in an episode (3).", web=True, heading="What an episode does"
+    )
     max_turns: Turns | None = option(None, "N", "Most turns in an episode (20).", web=True)
     think_min: Seconds | None = option(None, "SECONDS", "Shortest think time before a turn (1).", web=True)
-    think_max: Seconds | None = option(None, "SECONDS", "Longest think time before a turn (20).", web=True)
+    think_max: Seconds | None = option(
+        None, "SECONDS", "Longest think time before a turn (20).", web=True, usual_in="run"
+    )
     think: str | None = option(
         None, "SPEC", "lognormal:MEDIAN,P90, exponential:MEAN, uniform:MIN,MAX, or a file of think times.", web=True
     )
     reset_data: str | None = option(
-        None, "DATA", "Reset arguments: JSON, or a JSON, JSONL or CSV file. Rows are cycled by episode.", web=True
+        None,
+        "DATA",
+        "Reset arguments: JSON, or a JSON, JSONL or CSV file. Rows are cycled by episode.",
+        web=True,
+        usual_in="all",
     )
     action: str | None = option(
         None, "DATA", "Actions in place of generated ones, given like --reset-data. Rows are cycled by turn.", web=True
@@ -50,7 +57,10 @@ class Settings(Options):
         None, "NAME", "The action's field that takes a text move (its only string field).", web=True
     )
     replay: Annotated[list[str], ONE_OR_MORE] = option(
-        [], "PATH", "Play the episodes of a rollout log, or of a folder of logs, and check their rewards. Repeatable."
+        [],
+        "PATH",
+        "Play the episodes of a rollout log, or of a folder of logs, and check their rewards. Repeatable.",
+        usual_in="all",
     )
     reward_field: str | None = option(None, "PATH", REWARD_FIELD_HELP, web=True)
     join_on: str | None = option(None, "KEY", JOIN_ON_HELP, web=True)
@@ -73,13 +83,18 @@ class Settings(Options):
         [], "N", "With the seed and options of an earlier run, play only this episode and print its calls. Repeatable."
     )
 
-    # When episodes start.
     shape: Annotated[Shape | None, ANY_CASE] = option(
-        None, None, "How the trainer loads the server (chosen from the other options).", web=True
+        None,
+        None,
+        "How the trainer loads the server (chosen from the other options).",
+        web=True,
+        heading="When episodes start",
     )
-    rl_steps: Count | None = option(None, "N", "RL steps to play, each of one episode per user (1).", web=True)
+    rl_steps: Count | None = option(
+        None, "N", "RL steps to play, each of one episode per user (1).", web=True, usual_in="run"
+    )
     train_time: Seconds = option(0.0, "SECONDS", "Pause between RL steps.", web=True)
-    group_size: Count = option(1, "G", "Episodes that share their reset data, as in GRPO.", web=True)
+    group_size: Count = option(1, "G", "Episodes that share their reset data, as in GRPO.", web=True, usual_in="all")
     hold: bool = option(False, None, "Begin no turn until every session of the step is admitted.", web=True)
     reuse_sessions: bool = option(False, None, "Reset on the same connection for the user's next episode.", web=True)
     keep: Count | None = option(None, "K", "Keep the first K episodes that end ok, and abort the rest.", web=True)
@@ -96,16 +111,13 @@ class Settings(Options):
         256, "N", "The most episodes that may connect or reset at once, over all workers; 0 for no limit.", web=True
     )
 
-    # How the server is reached.
-    hosts: str | None = option(None, "A,B,...", "Several servers, used in turn and reported separately.")
-    server_command: str | None = option(
-        None, "CMD", "Start the server with this command, and stop it afterwards. {port} in it is a free port."
-    )
     env: str | None = option(
         None,
         "SPEC",
         "A Python env in place of --host: FILE.py:NAME, MODULE:NAME, or gymnasium:, gem:, textarena:, skyrl: or "
         "verifiers: and an ID.",
+        heading="Python envs",
+        usual_in="all",
     )
     env_kwargs: str | None = option(None, "JSON", "Arguments for making the Python env.")
     env_python: str | None = option(None, "PATH", "The Python that has the env's packages (our own).")
@@ -115,6 +127,14 @@ class Settings(Options):
     env_workers: Annotated[int, Field(ge=1, le=4096)] | None = option(
         None, "N", "The threads or processes of --env-runner (32 threads, or one process for each session)."
     )
+
+    server_command: str | None = option(
+        None,
+        "CMD",
+        "Start the server with this command, and stop it afterwards. {port} in it is a free port.",
+        heading="Servers and replicas",
+        usual_in="all",
+    )
     server_timeout: Deadline = option(120.0, "SECONDS", "How long a server that envusers starts may take to answer.")
     replicas: Annotated[int, Field(ge=1, le=1024)] | None = option(
         None, "N", "How many replicas to start, or how many there are behind --host."
@@ -122,8 +142,14 @@ class Settings(Options):
     replica_header: str | None = option(
         None, "NAME", "The response header that names the replica (the usual ones, such as X-Upstream)."
     )
+    hosts: str | None = option(None, "A,B,...", "Several servers, used in turn and reported separately.")
+    fixture: str | None = option(None, "ARGS", "Options for the bundled server; see `envusers serve --help`.")
+
     official_client: bool = option(
-        False, None, "Use the deadlines, pings, compression and connection reuse of the protocol's official client."
+        False,
+        None,
+        "Use the deadlines, pings, compression and connection reuse of the protocol's official client.",
+        heading="Connections",
     )
     client_timeout: Deadline = option(600.0, "SECONDS", "Deadline for one reply.", web=True)
     connect_timeout: Deadline = option(60.0, "SECONDS", "Deadline for connecting.", web=True)
@@ -148,9 +174,13 @@ class Settings(Options):
         1, "N", "For a vector server: the number of envs that one user steps in a batch."
     )
 
-    # What is measured and judged.
     threshold: Annotated[list[str], COMMA_SEPARATED] = option(
-        [], "EXPR", "A condition for passing, as in reset.p95<2s. Repeatable.", web=True
+        [],
+        "EXPR",
+        "A condition for passing, as in reset.p95<2s. Repeatable.",
+        web=True,
+        heading="The verdict",
+        usual_in="run",
     )
     strict: bool = option(False, None, "Fail the run if it has any warning.", web=True)
     waive: Annotated[list[str], COMMA_SEPARATED] = option(
@@ -165,9 +195,12 @@ class Settings(Options):
     max_lag_ms: Annotated[float, Field(ge=0)] = option(
         250.0, "MS", "The run is invalid if the generator's p99 lag is above this; 0 turns the check off.", web=True
     )
-    gpus: Count | None = option(None, "N", "GPUs that wait for each step, to report idle GPU-hours.", web=True)
+
     server_pid: Annotated[list[Annotated[int, Field(ge=1, lt=2**31)]], COMMA_SEPARATED] = option(
-        [], "PID", "The root process of the server, or of one replica (found by its port). Repeatable."
+        [],
+        "PID",
+        "The root process of the server, or of one replica (found by its port). Repeatable.",
+        heading="Watching the server",
     )
     monitor_url: Annotated[list[str], COMMA_SEPARATED] = option(
         [], "URL", "An `envusers agent` on the server's machine. Repeatable."
@@ -180,8 +213,9 @@ class Settings(Options):
         None, "SELECTOR", 'The labels of the server\'s containers there, as in namespace="rl",container="env".'
     )
     stacks: bool = option(False, None, "Sample the server's Python stacks, and name the lines that take its time.")
-    fixture: str | None = option(None, "ARGS", "Options for the bundled server; see `envusers serve --help`.")
-    out: str | None = option(None, "DIR", "The run directory (runs/<time>-<name>).")
+
+    out: str | None = option(None, "DIR", "The run directory (runs/<time>-<name>).", heading="Output", usual_in="run")
+    gpus: Count | None = option(None, "N", "GPUs that wait for each step, to report idle GPU-hours.", web=True)
     metrics_port: Annotated[int, Field(ge=0, le=65535)] | None = option(
         None, "PORT", "Serve Prometheus /metrics on this port, at the address of --web-host."
     )
@@ -266,6 +300,8 @@ class Settings(Options):
 
 
 WEB_OPTIONS = frozenset(name for name in Settings.model_fields if Settings.declared(name)["web"])
+USUAL_IN_RUN = frozenset(name for name in Settings.model_fields if Settings.declared(name)["usual_in"])
+USUAL_IN_STUDIES = frozenset(name for name in USUAL_IN_RUN if Settings.declared(name)["usual_in"] == "all")
 
 
 def parse_tool_weights(text: str | None) -> dict[str, float]:

@@ -27,9 +27,7 @@ _OF_RUNS = {"host", "fixture", "out", "strict", "waive"}
 
 
 def time_limit_option(default: int | None) -> Any:
-    return option(
-        default, "SECONDS", "End the study after this long, as in 90 or 15m, and report what is known by then."
-    )
+    return option(default, "SECONDS", "Stop and report after this long, as in 90 or 15m.")
 
 
 class StudyOptions(Options):
