@@ -1,4 +1,4 @@
-"""`make bench` compares envusers with other load generators. docs/performance.md describes the method."""
+"""`make bench` compares envusers with other load generators. benchmarks/README.md describes the method."""
 
 import argparse
 import contextlib

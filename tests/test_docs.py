@@ -20,6 +20,7 @@ from envusers.core.server_figures import PEAK_FIGURES, SERVER_FIGURES
 from envusers.core.settings import Settings
 
 PAGES = {path.name: path for path in (*sorted(ROOT.glob("docs/*.md")), ROOT / "README.md", ROOT / "CONTRIBUTING.md")}
+PAGES["benchmarks"] = ROOT / "benchmarks/README.md"
 INDEX = PAGES["index"] = ROOT / "docs/README.md"
 
 
@@ -149,4 +150,6 @@ def test_links_lead_somewhere_and_the_index_lists_every_page():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{path.name}: {link}#{anchor}")
     assert broken == []
-    assert [name for name in PAGES if name not in ("README.md", "index") and f"{name})" not in INDEX.read_text()] == []
+    assert [
+        path.name for path in ROOT.glob("docs/*.md") if path != INDEX and f"({path.name})" not in INDEX.read_text()
+    ] == []
