@@ -32,7 +32,7 @@ def option_section(heading, group):
         *others, last = action.option_strings
         return [*others, f"{last} {value}".strip()], action.help.replace("%%", "%") + " Required." * action.required
 
-    return section(heading, "Option", map(row, group._group_actions))
+    return section(heading, "Option", (row(it) for it in group._group_actions if it.dest != "help"))
 
 
 def groups_of(parser):

@@ -9,37 +9,40 @@ from importlib.util import find_spec
 from envusers.core.errors import ExitCode, SetupError, did_you_mean
 
 _GROUPS = {
-    "start here": {
-        "check": "does this server work, and what should be run next?",
-        "run": "play episodes against a server, and give a verdict",
-        "preflight": "is the server ready for my training run: go or no go?",
+    "Is my env ready?": {
+        "check": "does it work, and what should I run next?",
+        "run": "what does an RL step cost, and does it meet my thresholds?",
+        "preflight": "will it carry my training run: go or no go?",
     },
-    "answer one question": {
+    "What goes wrong with it?": {
         "capacity": "how many sessions does it hold, and what breaks first?",
         "soak": "will it last, or does it leak?",
         "integrity": "are rewards the same under load as alone?",
-        "drill": "what does the loss of a replica in mid-step cost?",
-        "tune": "which settings are the cheapest that carry my load?",
-        "compare": "is one run worse than another?",
+        "drill": "what does losing a replica cost?",
     },
-    "describe a workload": {
+    "How do I make it better, and keep it so?": {
+        "tune": "which settings carry my sessions most cheaply?",
+        "compare": "is one run worse than another?",
+        "suite": "run the experiments of YAML files, as one CI job",
+    },
+    "How do I play my own workload?": {
+        "rollouts": "say what a trainer's logs hold, for --replay",
         "init": "write a locustfile for a server's tools",
-        "rollouts": "say what a trainer's rollout logs hold, or convert them",
-        "suite": "run the experiments of YAML files",
         "sweep": "run openenv-scaling's grid and write its files",
     },
-    "other tools": {
+    "Other tools:": {
         "serve": "start the bundled demo server",
-        "agent": "serve a server's process statistics to another machine",
+        "agent": "serve a server's memory and CPU figures to another machine",
         "report": "rebuild the report.html of a run or a study",
         "dashboards": "copy out the Grafana and Prometheus files",
     },
 }
 COMMANDS = [name for group in _GROUPS.values() for name in group]
-_EXAMPLES = """examples:
-  envusers run -u 16 --think-max 0.2                         try it on the bundled demo server
-  envusers check --host localhost:8000
+_EXAMPLES = """Examples:
+  envusers run -u 16 --think-max 0.2    (on the bundled demo server)
+  envusers check --env my_env.py:Shop
   envusers preflight --host localhost:8000 --sessions 512
+  envusers integrity --host localhost:8000 --replay rollouts/
 
 `envusers COMMAND --help` lists a command's options."""
 _INTERRUPTED = 130
@@ -60,9 +63,9 @@ def main(argv: list[str] | None = None) -> int:
         parser = argparse.ArgumentParser(
             prog="envusers",
             usage="envusers COMMAND [options]",
-            description="Load tests for the servers that host RL environments."
+            description="Load tests for RL environments: servers (--host) and Python envs (--env)."
             + "".join(
-                f"\n\n{title}:" + "".join(f"\n  {name:<12}{text}" for name, text in group.items())
+                f"\n\n{title}" + "".join(f"\n  {name:<12}{text}" for name, text in group.items())
                 for title, group in _GROUPS.items()
             ),
             epilog=_EXAMPLES,

@@ -41,9 +41,10 @@ def help_parser() -> argparse.ArgumentParser:
     Settings.add_to(usual, USUAL_IN_RUN)
     for heading, names in Settings.by_heading().items():
         Settings.add_to(parser.add_argument_group(heading), set(names) - USUAL_IN_RUN)
-    add = parser.add_argument_group("The generator").add_argument
+    add = parser.add_argument_group("Other options").add_argument
     add("--processes", metavar="N", help="Worker processes on this machine: a number, or auto.")
     add("--web", action="store_true", help="Open Locust's web UI and wait for Start.")
     add("--verbose", action="store_true", help="Print more detail, and Locust's tables and log lines.")
     add("--concurrency", metavar="N", help="Another spelling of --reset-concurrency.")
+    add("-h", "--help", action="help", help="Show this help.")
     return parser

@@ -41,7 +41,10 @@ def study_parser(study: Study[Any, Any], *, for_help: bool = False) -> argparse.
         add_help=False,
     )
     own = study.options.own_names()
-    study.options.add_to(parser.add_argument_group(f"Options of {study.name}"), own)
+    of_study = parser.add_argument_group(f"Options of {study.name}")
+    study.options.add_to(of_study, own - {"time_limit"})
+    study.options.add_to(of_study, {"time_limit"})
+    of_study.add_argument("-h", "--help", action="help", help="Show this help.")
     of_runs = parser.add_argument_group("The usual options of its runs (`envusers run --help` has the rest)")
     study.options.add_to(of_runs, {"host"})
     if for_help and takes_file:
