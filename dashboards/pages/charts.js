@@ -6,6 +6,8 @@ const COLORS = {
   pink: "#d374a8", olive: "#9a9a32", navy: "#27406b", red: "#d1383f", grey: "#b9c1cc",
 };
 const AUTOMATIC = Object.keys(COLORS).filter((name) => name !== "red" && name !== "grey");
+const look = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+if (matchMedia("(prefers-color-scheme: dark)").matches) Object.assign(COLORS, { blue: "#5b97e3", navy: "#a9bfea", grey: "#66717f" });
 const FEW_POINTS = 30;
 const NARROW_PX = 450;
 const LEGEND_LINE_PX = 20;
@@ -28,7 +30,7 @@ function trace(chart, series, color, rows) {
   };
   if (series.style === "bar") return { ...common, type: "bar", marker: { color }, textposition: "none" };
   if (series.style === "markers" && series.x.length === 1) {
-    return { ...common, mode: "markers", marker: { color, size: 12, line: { color: "#fff", width: 2 } }, cliponaxis: false };
+    return { ...common, mode: "markers", marker: { color, size: 12, line: { color: look("--card"), width: 2 } }, cliponaxis: false };
   }
   if (series.style === "markers") {
     return { ...common, mode: "markers", marker: { color, size: series.x.length > FEW_POINTS ? 5 : 8, opacity: 0.85 } };
@@ -55,7 +57,7 @@ function axis(label, log, values) {
   const known = values.filter((value) => typeof value === "number" && (!log || value > 0));
   const [least, most] = [Math.min, Math.max].map((pick) => known.reduce((a, b) => pick(a, b), known[0]));
   const common = {
-    title: { text: label, standoff: 8, font: { size: 12 } }, gridcolor: "#edf0f4", zerolinecolor: "#d5dae2", automargin: true,
+    title: { text: label, standoff: 8, font: { size: 12 } }, gridcolor: look("--rule"), zerolinecolor: look("--rule"), automargin: true,
     ticklabelstandoff: 4, autotickangles: [0, 90], exponentformat: "none", separatethousands: true,
   };
   if (log) {
@@ -114,13 +116,16 @@ function keepTicksInView(plot, chart) {
 function layout(chart, named, lastStrip) {
   const all = (key) => chart.series.flatMap((series) => series[key]).flat();
   const xaxis = axis(chart.x_label, chart.log_x, all("x"));
+  // Plotly pads the axis around its points, which would show a time or a count below zero.
+  if (!chart.log_x && all("x").every((x) => x >= 0) && !chart.series.some((series) => series.style === "bar")) xaxis.rangemode = "nonnegative";
   const yaxis = { ...axis(chart.y_label, chart.log_y, all("y")), rangemode: "tozero" };
   if (all("x").some((x) => typeof x === "string")) Object.assign(xaxis, { type: "category", showgrid: false, nticks: all("x").every(Number) ? 9 : 21 });
   if (chart.x_ticks.length) {
     Object.assign(xaxis, { tickmode: "array", tickvals: chart.x_ticks.map(([x]) => x), ticktext: chart.x_ticks.map(([, text]) => text) });
   }
   const shape = {
-    xaxis, yaxis, font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5f6b7a" },
+    xaxis, yaxis, font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: look("--soft") },
+    paper_bgcolor: "transparent", plot_bgcolor: "transparent",
     margin: { l: 56, r: 12, t: 12, b: 42 }, barmode: chart.stacked ? "relative" : "group", hovermode: "closest",
     bargap: Math.max(0.25, 1 - new Set(all("x")).size / 6),
     hoverlabel: { namelength: -1 }, showlegend: named,

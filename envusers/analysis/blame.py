@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from envusers.analysis.error_words import calls_it_illegal, is_exception_text, load_in
-from envusers.core.errors import Mark
+from envusers.core.errors import ErrorMark
 from envusers.workload.validity import Validity
 
 Blamed = Literal["agent", "server", "unclear"]
 
 
-class Evidence(NamedTuple):
+class ErrorEvidence(NamedTuple):
     words: str
-    mark: Mark | None
+    mark: ErrorMark | None
     """This is None for a reply that reports no error."""
     validity: Validity = "unknown"
     reply_texts: Sequence[str] = ()
@@ -68,7 +68,7 @@ OWN_MISTAKES = frozenset(("user_agent", "unlisted_tool", "breaks_schema", "illeg
 """The rulings on calls that are known to be wrong, whatever state the server is in."""
 
 
-def decide(evidence: Evidence, rules: UserRules) -> str | None:
+def decide(evidence: ErrorEvidence, rules: UserRules) -> str | None:
     """Return the key of the ruling in RULINGS, or None if the reply is not an error."""
     words, mark, validity = evidence.words, evidence.mark, evidence.validity
     texts = (words, " ".join(words.split()), *evidence.reply_texts)

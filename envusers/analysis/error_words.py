@@ -2,7 +2,7 @@
 
 import re
 
-from envusers.core.errors import Mark
+from envusers.core.errors import ErrorMark
 from envusers.workload.tools import Tool
 
 # These are the forms in which httpx, requests, urllib, aiohttp and the OpenAI and Anthropic clients give a status.
@@ -54,7 +54,7 @@ def is_exception_text(words: str) -> bool:
     return bool(_EXCEPTION.search(words)) or _status_in(words) >= 500
 
 
-def framework_mark(words: str, called: Tool, *, hides_crashes: bool) -> Mark | None:
+def framework_mark(words: str, called: Tool, *, hides_crashes: bool) -> ErrorMark | None:
     """Return what the framework around a tool says about its error, or None if the text does not show that.
 
     `hides_crashes` says that the server is of the MCP SDK's second generation, which passes on the words of a

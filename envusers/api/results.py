@@ -1,21 +1,18 @@
 """What the Python functions return."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from envusers.core.errors import EXIT_CODES, ExitCode, Verdict
 from envusers.core.findings import Finding, Outcome, RunWarning, outcome_in_words
-from envusers.core.results import Summary
-from envusers.core.text import counted, duration
-from envusers.runs import load
+from envusers.runs import blocks, load
 from envusers.runs.directory import REPORT
 from envusers.runs.wording import describe_finding, describe_target, explain_pass
 
 _COLORS = {"pass": "#1a7f37", "fail": "#cf222e", "invalid": "#9a6700", "info": "#0969da"}
-_LATENCIES = ("p50", "p95", "p99", "max")
 
 
 class Result:
@@ -73,7 +70,7 @@ class Result:
             '<div class="tex2jax_ignore mathjax_ignore">'
             f'<p><strong style="color: {_COLORS[self.verdict]}">{badge}</strong></p>'
             + "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences)
-            + _table(list(self._figures()))
+            + "".join(map(_table, self._tables()))
             + f"<p>Report: <code>{escape(str(self.report))}</code></p></div>"
         )
 
@@ -81,8 +78,8 @@ class Result:
         about = ["This answer is about the bundled demo server."] if self.summary.get("bundled_server") else []
         return [*about, *self.summary["answer"]]
 
-    def _figures(self) -> Iterator[Sequence[str]]:
-        yield from ()
+    def _tables(self) -> list[list[list[str]]]:
+        return []
 
 
 class RunResult(Result):
@@ -90,6 +87,7 @@ class RunResult(Result):
 
     def __init__(self, saved: load.SavedRun) -> None:
         super().__init__(saved.summary, saved.path)
+        self._summary = saved.summary
         self.description = saved.description
         """The content of `run.json`, which has the options, the seed and the versions."""
         self.tally = saved.tally
@@ -100,25 +98,11 @@ class RunResult(Result):
         return load.read_lines(self.directory)
 
     def _sentences(self) -> list[str]:
-        summary, episodes = self.summary, self.summary["episodes"]
-        return [
-            f"{episodes['ok']:,} of {counted(episodes['started'], 'episode')} were ok and {episodes['failed']:,} "
-            f"failed. They played {counted(summary['turns']['count'], 'turn')} "
-            f"in {duration(summary['wall_s'] * 1000)}, "
-            f"with at most {counted(summary['sessions']['peak'], 'session')} open at once.",
-            f"The run tested {describe_target(self.description)}.",
-            *explain_pass(cast(Summary, summary)),
-        ]
+        return [f"The run tested {describe_target(self.description)}.", *explain_pass(self._summary)]
 
-    def _figures(self) -> Iterator[Sequence[str]]:
-        yield ("Operation", "calls", "failed", *_LATENCIES)
-        for op, calls in self.summary["ops"].items():
-            yield (
-                op,
-                f"{calls['count']:,}",
-                f"{calls['failed']:,}",
-                *(duration(calls["ms"][key]) for key in _LATENCIES),
-            )
+    def _tables(self) -> list[list[list[str]]]:
+        tiles = [list(column) for column in zip(*blocks.tiles(self._summary).figures, strict=True)]
+        return [tiles, blocks.operations_table(self._summary).as_text(blocks.BRIEF_COLUMNS)]
 
 
 def load_run(path: str | os.PathLike[str]) -> RunResult:

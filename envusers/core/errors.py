@@ -22,7 +22,7 @@ FailureKind = Literal[
 ]
 FAILURE_KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
 
-Mark = Literal[
+ErrorMark = Literal[
     "none", "suspects_call", "bad_call", "refusal", "crash", "error_field", "no_success", "error_text",
     "exit_code", "agent", "server",
 ]  # fmt: skip

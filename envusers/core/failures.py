@@ -26,7 +26,7 @@ KNOWN_FAILURES = {
     "env_raised": KnownFailure(
         "server_error",
         "the env raised an exception",
-        "If it refuses these actions on purpose, give legal ones with --action, or name its words with --agent-error.",
+        "If the env refuses these actions on purpose, give legal ones with --action, or name its words with --agent-error.",
     ),
     "env_off_main_thread": KnownFailure(
         "server_error",
@@ -68,7 +68,7 @@ KNOWN_FAILURES = {
     "tool_failed": KnownFailure(
         "server_error",
         "the tool failed inside the server",
-        "If it only refuses generated arguments, use --action or --exclude-tools, or name its words with "
+        "If the tool only refuses generated arguments, use --action or --exclude-tools, or name its words with "
         "--agent-error.",
     ),
     "error_in_reply": KnownFailure(

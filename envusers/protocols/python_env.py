@@ -4,7 +4,7 @@ from time import monotonic
 from typing import Any
 from urllib.parse import parse_qs
 
-from envusers.core.errors import EnvFailure, Mark, SetupError
+from envusers.core.errors import EnvFailure, ErrorMark, SetupError
 from envusers.core.failures import known_failure
 from envusers.core.records import EXPECTED_REWARD
 from envusers.core.text import one_line
@@ -120,7 +120,7 @@ class PythonEnvClient(Client):
         if is_guess and not self._has_stepped and reply.get("type") in _ERRORS_OF_A_WRONG_ACTION:
             return known_failure("env_action_unknown", words)
         # TRL gives a tool's exception to the policy, so its envs refuse a call by raising. A step may not.
-        mark: Mark = "crash" if refusal is None else "refusal" if operation == "call_tool" else "none"
+        mark: ErrorMark = "crash" if refusal is None else "refusal" if operation == "call_tool" else "none"
         return ReportedError(known_failure(code, refusal) if mark == "refusal" else failure, mark)
 
     def _turn(self, answer: dict[str, Any]) -> Reply:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from envusers.core.errors import EnvFailure, Mark
+from envusers.core.errors import EnvFailure, ErrorMark
 from envusers.core.failures import known_failure
 from envusers.transport.messages import malformed
 from envusers.workload.tools import Tool
@@ -39,7 +39,7 @@ class ReportedError(EnvFailure):
     reply shows about the error. `reply` is what the task gets if the agent is blamed.
     """
 
-    def __init__(self, failure: EnvFailure, mark: Mark = "none", reply: Reply | None = None) -> None:
+    def __init__(self, failure: EnvFailure, mark: ErrorMark = "none", reply: Reply | None = None) -> None:
         super().__init__(failure.kind, failure.reason, failure.detail, code=failure.code)
         self.mark = mark
         self.reply = reply
@@ -102,7 +102,7 @@ def check_result(result: object, reply: Reply) -> Reply:
         result = structured.get("result", structured) if type(structured) is dict else content_text(result)
     if type(result) is str:
         if found := _BEGINS_LIKE_AN_ERROR.match(result):
-            mark: Mark = "error_field" if found["caught"] else "error_text"
+            mark: ErrorMark = "error_field" if found["caught"] else "error_text"
             raise ReportedError(known_failure("error_in_reply", result), mark, reply)
         if len(result) > _LONGEST_ERROR_RESULT or not (
             '"error"' in result or '"success"' in result or '"ok"' in result

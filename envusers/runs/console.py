@@ -5,18 +5,18 @@ is False when the output should fit on one screen.
 """
 
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from envusers.analysis.error_rows import AS_IN_THE_LOG
 from envusers.analysis.replay import mismatch_in_words
 from envusers.analysis.stacks import describe_line
 from envusers.core.findings import Outcome, outcome_in_words
-from envusers.core.records import turn_operations
-from envusers.core.results import CallSummary, Statistics, Summary
+from envusers.core.results import Summary
 from envusers.core.server_figures import PEAK_FIGURES
 from envusers.core.text import amount, counted, duration, elapsed, one_line, size
-from envusers.runs import wording
-from envusers.runs.replicas import replica_table
+from envusers.runs import blocks, wording
+from envusers.runs.page import Card, Table
 
 WIDTH = 120
 
@@ -63,55 +63,43 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> Iterator[str]:
         yield "  ".join(cells).rstrip()
 
 
-def _latency(summary: Summary, detailed: bool) -> Iterator[str]:
-    def row(name: str, ms: Statistics, calls: CallSummary | None = None) -> list[str]:
-        counts = [f"{calls['count']:,}", f"{calls['failed']:,}"] if calls else ["", ""]
-        timing = [duration(calls["generator_delay_ms"]["p99"]), _clock(calls)] if calls else ["", ""]
-        return [name, *counts, *(duration(ms[key]) for key in _LATENCIES), *timing * detailed]
+def _table(block: Table | None, columns: Collection[str] = ()) -> Iterator[str]:
+    if block and block.rows:
+        yield from table(block.as_text(columns))
 
-    tools = sorted(summary["tools"].items(), key=lambda item: -(item[1]["ms"]["p95"] or 0))
+
+def _card(label: str, card: Card, *, ends_with_command: bool = False) -> Iterator[str]:
+    yield labelled(label, f"{card.title[:1].upper()}{card.title[1:]}. {card.sentences[0]}")
+    for number, (caption, text) in enumerate(card.quotes, 1):
+        if ends_with_command and number == len(card.quotes):
+            # A command is not wrapped, so that it can be copied.
+            yield f"{' ' * _LABEL_WIDTH}{caption}: {text}"
+        else:
+            yield labelled("", f"{caption}: {text}" if text else f"{caption}.")
+
+
+def _latency(summary: Summary, detailed: bool) -> Iterator[str]:
+    tools = blocks.slowest_tools(summary)
     shown = tools[: _SHOWN_TOOLS if detailed else 1]
-    rows = [["Operation", "count", "failed", *_LATENCIES, *["own delay p99", "clock"] * detailed]]
-    for op, calls in summary["ops"].items():
-        rows.append(row(op, calls["ms"], calls))
-        if op == "tool_call":
-            prefix = "  slowest: " if len(shown) == 1 < len(tools) else "  "
-            rows += [row(prefix + one_line(name, 32), tool["ms"], tool) for name, tool in shown]
+    prefix = "  slowest: " if len(shown) == 1 < len(tools) else "  "
     # An episode that was admitted at once still records a queue wait of a few milliseconds.
-    if (longest_ms := summary["queue"]["ms"]["max"]) is not None and (detailed or longest_ms >= 100):
-        rows.append(row("(queue wait)", summary["queue"]["ms"]))
-    if summary["episode"]["ms"]["max"] is not None:
-        rows.append(row("(whole episode)", summary["episode"]["ms"]))
-    if len(rows) > 1:
-        yield from table(rows)
+    calls = blocks.operations_table(
+        summary, {prefix + one_line(name, 32): n for name, n in shown}, 0 if detailed else 100
+    )
+    yield from _table(calls, [*blocks.BRIEF_COLUMNS, *["own delay p99", "clock"] * detailed])
     if detailed and len(tools) > len(shown):
         yield f"These are the {len(shown)} slowest of {len(tools)} tools."
 
 
-def _clock(calls: CallSummary) -> str:
-    return f"{calls['by_timer']:,} by timer" if calls["clock"] == "mixed" else calls["clock"] or "-"
-
-
 def _hosts(summary: Summary, _detailed: bool) -> Iterator[str]:
-    if rows := replica_table(summary):
-        yield from table(rows)
-    elif len(summary["hosts"]) > 1:
-        rows = [["Host", "ok", "failed", "reset p95", "turn p95"]]
-        for host, figures in summary["hosts"].items():
-            ops, episodes = figures["ops"], figures["episodes"]
-            turns = next((ops[op] for op in turn_operations(ops)), None)
-            p95 = [calls["ms"]["p95"] if calls else None for calls in (ops.get("reset"), turns)]
-            rows.append([host, f"{episodes['ok']:,}", f"{episodes['failed']:,}", *map(duration, p95)])
-        yield from table(rows)
+    return _table(blocks.replicas_table(summary) or blocks.hosts_table(summary))
 
 
 def _step_table(summary: Summary, detailed: bool) -> Iterator[str]:
     if detailed and (steps := summary["rl_steps"]):
-        rows = [["RL step", "wall", "ideal", "env cost", *steps[0]["split_s"]]]
-        for step in steps[-_SHOWN_STEPS:]:
-            seconds = [step["wall_s"], step["ideal_s"], step["env_cost_s"], *step["split_s"].values()]
-            rows.append([str(step["step"]), *(duration(value * 1000) for value in seconds)])
-        yield from table(rows)
+        yield from _table(
+            blocks.steps_table(steps[-_SHOWN_STEPS:]), ["wall", "ideal", "env cost", *steps[0]["split_s"]]
+        )
 
 
 def _totals(summary: Summary, _detailed: bool) -> Iterator[str]:
@@ -128,18 +116,13 @@ def _totals(summary: Summary, _detailed: bool) -> Iterator[str]:
 
 
 def _workload(summary: Summary, detailed: bool) -> Iterator[str]:
-    if summary["groups"]:
-        yield labelled("Groups", wording.describe_groups(summary))
-    if arrivals := summary["arrivals"]:
-        yield labelled("Arrivals", wording.describe_arrivals(arrivals))
-    if (concurrency := summary["rates"]["effective_concurrency"]) is not None:
-        yield labelled("Waits", f"The server served {concurrency:,.1f} waits at once, on average.")
+    yield from (labelled(*fact) for fact in blocks.workload_facts(summary))
     for name, values in summary["measures"].items():
-        yield labelled("Measure", f"{name}: " + ", ".join(f"{key} {values[key]:.4g}" for key in ("mean", *_LATENCIES)))
+        yield labelled(
+            "Measure", f"{name}: " + ", ".join(f"{key} {blocks.number(values[key])}" for key in ("mean", *_LATENCIES))
+        )
     for name, counts in summary["labels"].items() if detailed else ():
-        shown = sorted(counts.items(), key=lambda item: -item[1])[:_SHOWN_VALUES]
-        values_text = ", ".join(f"{value} ({count:,})" for value, count in shown) + ", ..." * (len(counts) > len(shown))
-        yield labelled("Label", f"{name} has {counted(len(counts), 'value')}: {values_text}")
+        yield labelled("Label", f"{name} has {counted(len(counts), 'value')}: {blocks.common_values(counts)}")
 
 
 def _replay(summary: Summary, detailed: bool) -> Iterator[str]:
@@ -209,12 +192,9 @@ def _failures(summary: Summary, detailed: bool) -> Iterator[str]:
     shown = causes if detailed else causes[:_SHOWN_CAUSES]
     quoted_as_errors = {error["words"] for error in summary["errors"]}
     for cause in shown:
-        yield labelled("Failure", f"{wording.describe_cause(cause)}: {cause['reason']} ({cause['kind']}).")
-        if any(example["detail"] in quoted_as_errors for example in cause["examples"]):
-            continue
-        for example in cause["examples"]:
-            where = wording.describe_example(example, with_host=len(summary["hosts"]) > 1)
-            yield labelled("", f"{where}: {example['detail']}" if example["detail"] else f"{where}.")
+        card = blocks.failure_card(cause, summary)
+        is_quoted = any(example["detail"] in quoted_as_errors for example in cause["examples"])
+        yield from _card("Failure", replace(card, quotes=()) if is_quoted else card)
     if more := len(causes) - len(shown):
         yield labelled("", f"The report lists {counted(more, 'more cause')}.")
 
@@ -223,21 +203,16 @@ def _errors(summary: Summary, detailed: bool) -> Iterator[str]:
     groups = wording.group_errors([row for row in summary["errors"] if row["words"] != AS_IN_THE_LOG])
     shown = groups if detailed else groups[:_SHOWN_CAUSES]
     for group in shown:
-        error = group[0]
-        yield labelled("Error", f"{wording.describe_errors(group)}. {error['why']}")
-        yield labelled("", f"{'The server said' if len(group) == 1 else 'For example'}: {error['words']}")
-        if error["override"]:
-            yield f"{' ' * _LABEL_WIDTH}{wording.describe_override(error)} {error['override']}"
+        card = blocks.error_card(group, 1)
+        yield from _card("Error", card, ends_with_command=bool(group[0]["override"]))
     if more := len(groups) - len(shown):
         yield labelled("", f"The report lists {counted(more, 'more error')}.")
 
 
 def _repeat_command(summary: Summary, _detailed: bool) -> Iterator[str]:
-    if (causes := summary["failure_rows"]) and (
-        command := wording.repeat_command(summary, causes[0]["examples"][0]["index"])
-    ):
-        # The command is not wrapped, so that it can be copied.
-        yield from ("To see every request and reply of one failed episode, run:", f"  {command}")
+    if card := blocks.repeat_card(summary):
+        [(caption, command)] = card.quotes
+        yield from (f"{caption}:", f"  {command}", *card.sentences)
 
 
 def _verdict(summary: Summary, _detailed: bool) -> Iterator[str]:

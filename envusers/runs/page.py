@@ -8,7 +8,7 @@ import html
 import os
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -19,6 +19,7 @@ from urllib.parse import quote
 
 import jinja2
 import orjson
+from markupsafe import Markup, escape
 
 from envusers.core.errors import Verdict
 from envusers.core.findings import Outcome, label_of, outcome_in_words
@@ -30,6 +31,7 @@ Style = Literal["line", "markers", "bar", "dashed", "spans"]
 Color = Literal["blue", "orange", "green", "purple", "teal", "brown", "pink", "olive", "navy", "red", "grey"]
 
 _PLOTLY_SLOT = b"/* plotly.js */"
+_COMMAND = re.compile(r"`([^`\n]{1,200})`")
 _FIGURE = re.compile(r"[-+<> ]*(\d[\d,.]*(e[-+]\d+)?([% x/].{0,24})?)?")
 
 
@@ -99,6 +101,12 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
     title: str = ""
+
+    def as_text(self, columns: Collection[str] = ()) -> list[list[str]]:
+        """The header and the rows. With `columns`, only the first column and those are kept."""
+        kept = [i for i, name in enumerate(self.header) if not i or not columns or name in columns]
+        cells = ([row[i] for i in kept] for row in (self.header, *self.rows))
+        return [["-" if cell is None else str(getattr(cell, "text", cell)) for cell in row] for row in cells]
 
 
 @dataclass(frozen=True)
@@ -170,7 +178,7 @@ def page_template() -> jinja2.Template:
     template, style, script = ((assets / name).read_text("utf-8") for name in ("page.html", "page.css", "charts.js"))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, optimized=False)
     environment.filters.update(kind=lambda block: type(block).__name__, chart_json=_chart_json, figures=_figures)
-    environment.filters.update(label=label_of, report_url=_report_url)
+    environment.filters.update(label=label_of, report_url=_report_url, prose=_prose, cell=_cell)
     return environment.from_string(template, globals={"style": style, "script": script})
 
 
@@ -215,6 +223,15 @@ def write_page(
 
 def _report_url(folder: str) -> str:
     return f"./{quote(folder)}/{REPORT}"
+
+
+def _prose(text: str) -> Markup:
+    """Escape the text, and set a command between backticks as code."""
+    return Markup(_COMMAND.sub(r"<code>\1</code>", escape(text)))
+
+
+def _cell(value: object) -> Markup:
+    return _prose("-" if value is None else f"{value:,}" if type(value) is int else str(value))
 
 
 def _figures(table: Table) -> list[bool]:

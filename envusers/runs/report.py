@@ -4,30 +4,25 @@ To add to it, write a function that takes the run and its timeline and returns a
 """
 
 import shlex
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from envusers.analysis.replay import mismatch_in_words
 from envusers.core.catalogue import LATENCY_STATISTICS
 from envusers.core.options import flag
-from envusers.core.records import turn_operations
-from envusers.core.results import Summary
 from envusers.core.settings import Settings
-from envusers.core.text import counted, duration, elapsed, size
+from envusers.core.text import counted
 from envusers.runs import wording
+from envusers.runs.blocks import NOT_MEASURED, common_values, number, tiles, workload_facts
 from envusers.runs.directory import REPORT
 from envusers.runs.load import SavedRun, expecting_a_run, load_run
-from envusers.runs.page import Block, Mark, Section, Table, Tiles, write_page
+from envusers.runs.page import Block, Mark, Section, Table, write_page
 from envusers.runs.report_failures import errors_section, failures_section
 from envusers.runs.report_latency import hosts_section, operations_section, tools_section
 from envusers.runs.report_resources import generator_section, server_section
 from envusers.runs.report_stacks import stacks_section
 from envusers.runs.report_steps import steps_section
 from envusers.runs.timeline import Timeline
-
-_SHOWN_VALUES = 12
-_NOT_MEASURED = "not measured"
 
 
 def write_report(directory: Path, chart_library: Path | None = None) -> None:
@@ -54,28 +49,12 @@ def sections(run: SavedRun) -> list[Section]:
 
 def _overview(run: SavedRun, _timeline: Timeline) -> Section:
     summary = run.summary
-    blocks: list[Block] = [Tiles(list(_tiles(summary)))]
+    blocks: list[Block] = [tiles(summary)]
     if thresholds := summary["thresholds"]:
         marks = {True: Mark("met", "pass"), False: Mark("not met", "fail")}
         rows = [[entry["threshold"], entry["shown"], marks[entry["passed"]]] for entry in thresholds]
         blocks.append(Table(["Threshold", "measured", "result"], rows))
     return Section("", [*blocks, *(f"Note: {note}" for note in summary["notes"])])
-
-
-def _tiles(summary: Summary) -> Iterator[tuple[str, str, str]]:
-    episodes, turns, server = summary["episodes"], summary["turns"], summary["server"]
-    yield "Episodes", f"{episodes['started']:,}", wording.describe_outcomes(episodes)
-    yield "Sessions at once", f"{summary['sessions']['peak']:,}", f"in a run of {elapsed(summary['wall_s'])}"
-    yield "Turns", f"{turns['count']:,}", f"{turns['per_second']:,.1f} a second" if turns["per_second"] else ""
-    for op in ("reset", *turn_operations(summary["ops"])):
-        if op in summary["ops"] and (ms := summary["ops"][op]["ms"])["p95"] is not None:
-            yield f"{op} p95", duration(ms["p95"]), f"median {duration(ms['p50'])}"
-    if cost := summary["step_cost"]:
-        share = f"{cost['overhead'] or 0:.1%} of the step"
-        yield "Env cost per step", duration(cost["env_cost_mean_s"] * 1000), share
-    kind = next((kind for kind in ("pss", "rss") if server[f"{kind}_peak_bytes"]), None)
-    memory = (size(server[f"{kind}_peak_bytes"]), f"peak {kind.upper()}") if kind else ("-", _NOT_MEASURED)
-    yield "Server memory", *memory
 
 
 def _replay(run: SavedRun, _timeline: Timeline) -> Section:
@@ -87,40 +66,25 @@ def _replay(run: SavedRun, _timeline: Timeline) -> Section:
     )
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
 def _workload(run: SavedRun, _timeline: Timeline) -> Section:
     summary = run.summary
-    reward, rates, agent_errors = summary["reward"], summary["rates"], summary["agent_errors"]
-    returns = f"mean {_number(reward['mean'])}, from {_number(reward['min'])} to {_number(reward['max'])}"
+    reward, agent_errors = summary["reward"], summary["agent_errors"]
+    returns = f"mean {number(reward['mean'])}, from {number(reward['min'])} to {number(reward['max'])}"
     refused = f"{counted(agent_errors or 0, 'call')}. An agent error does not fail its episode."
     facts = [
-        ["Return of an ok episode", returns if reward["count"] else _NOT_MEASURED],
-        ["Agent errors", _NOT_MEASURED if agent_errors is None else refused if agent_errors else "none"],
+        ["Return of an ok episode", returns if reward["count"] else NOT_MEASURED],
+        ["Agent errors", NOT_MEASURED if agent_errors is None else refused if agent_errors else "none"],
     ]
-    if groups := summary["groups"]:
-        facts.append([f"Groups of {groups['size']}", wording.describe_groups(summary)])
-    if arrivals := summary["arrivals"]:
-        facts.append(["Arrivals", wording.describe_arrivals(arrivals)])
-    if rates["effective_concurrency"] is not None:
-        facts.append(["Effective concurrency", f"{rates['effective_concurrency']:,.1f} waits served at once"])
+    facts += map(list, workload_facts(summary))
     blocks = [Table(["Figure", "value"], facts)]
     if measures := summary["measures"]:
         keys = ("count", *LATENCY_STATISTICS)
-        rows = [[name, *(_number(values[key]) for key in keys)] for name, values in measures.items()]
+        rows = [[name, *(number(values[key]) for key in keys)] for name, values in measures.items()]
         blocks.append(Table(["Measure", *keys], rows))
     if labels := summary["labels"]:
-        rows = [[name, f"{len(counts):,}", _most_common(counts)] for name, counts in labels.items()]
+        rows = [[name, f"{len(counts):,}", common_values(counts)] for name, counts in labels.items()]
         blocks.append(Table(["Label", "values", "most common"], rows))
     return Section("Workload", blocks)
-
-
-def _most_common(counts: Mapping[str, int]) -> str:
-    shown = Counter(counts).most_common(_SHOWN_VALUES)
-    words = ", ".join(f"{value} (in {counted(count, 'episode')})" for value, count in shown)
-    return words + (", ..." if len(shown) < len(counts) else "")
 
 
 def _setup(run: SavedRun, _timeline: Timeline) -> Section:

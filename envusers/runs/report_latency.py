@@ -1,15 +1,13 @@
 """The report's sections on latency: by operation, by tool and by host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from envusers.core.histogram import Histogram
-from envusers.core.records import OUTCOMES
-from envusers.core.results import CallSummary
-from envusers.core.text import duration, size
+from envusers.core.text import duration
+from envusers.runs.blocks import calls_table, hosts_table, operations_table, replicas_table, slowest_tools
 from envusers.runs.load import SavedRun
-from envusers.runs.page import Block, Chart, Choice, Color, Section, Series, Table
-from envusers.runs.replicas import replica_table
+from envusers.runs.page import Block, Chart, Choice, Color, Section, Series
 from envusers.runs.timeline import TIME_LABEL, Timeline
 
 _COLORS: dict[str, Color] = {
@@ -23,7 +21,6 @@ _COLORS: dict[str, Color] = {
     "done": "green",
     "close": "brown",
 }
-_STATISTICS = ("p50", "p90", "p95", "p99", "max")
 _CHARTED_TOOLS = 8
 _SMALL_RISE = 1.015
 
@@ -69,16 +66,10 @@ def operations_section(run: SavedRun, timeline: Timeline) -> Section:
         for statistic in ("p95", "p50", "max")
     ]
     curves = [percentile_curve(op, run.tally.ops[op].ms, color=_COLORS[op]) for op in ops if op in run.tally.ops]
-    table = _calls_table("Operation", summary["ops"])
-    waits = [
-        [name, "", "", "", *_latencies(ms), "", "", ""]
-        for name, ms in (("(queue wait)", summary["queue"]["ms"]), ("(whole episode)", summary["episode"]["ms"]))
-        if ms["max"] is not None
-    ]
     return Section(
         "Latency",
         [
-            Table(table.header, [*table.rows, *waits]),
+            operations_table(summary),
             "The percentiles include failed calls. Own delay is time that the load generator added to a call, and is "
             "not counted as latency. The kernel clock times a call until its reply reaches the socket. The timer runs "
             "until the generator reads the reply, so it includes any lag of the generator.",
@@ -89,7 +80,7 @@ def operations_section(run: SavedRun, timeline: Timeline) -> Section:
 
 
 def tools_section(run: SavedRun, timeline: Timeline) -> Section:
-    tools = dict(sorted(run.summary["tools"].items(), key=lambda item: -(item[1]["ms"]["p95"] or 0)))
+    tools = dict(slowest_tools(run.summary))
     if not tools:
         return Section("Tools", [])
     charted = list(zip(list(tools)[:_CHARTED_TOOLS], _COLORS.values(), strict=False))
@@ -100,7 +91,7 @@ def tools_section(run: SavedRun, timeline: Timeline) -> Section:
     return Section(
         "Tools",
         [
-            _calls_table("Tool", tools),
+            calls_table("Tool", tools),
             Chart(f"p95 of each second{which}", TIME_LABEL, "ms", over_time, log_y=True),
             percentile_chart(f"Percentiles{which}", curves),
         ],
@@ -108,36 +99,11 @@ def tools_section(run: SavedRun, timeline: Timeline) -> Section:
 
 
 def hosts_section(run: SavedRun, _timeline: Timeline) -> Section:
-    hosts = run.summary["hosts"]
-    rows = replica_table(run.summary)
-    replicas: list[Block] = [Table(rows[0], rows[1:])] if rows else []
-    if len(hosts) < 2:
-        return Section("Replicas", replicas)
-    outcomes = [[host, *(f"{data['episodes'][outcome]:,}" for outcome in OUTCOMES)] for host, data in hosts.items()]
-    blocks: list[Block] = [*replicas, Table(["Host", *OUTCOMES], outcomes, "Episodes")]
+    hosts, by_host = run.summary["hosts"], hosts_table(run.summary)
+    blocks: list[Block] = [*filter(None, (replicas_table(run.summary), by_host))]
+    if by_host is None:
+        return Section("Replicas", blocks)
     for op in run.summary["ops"]:
         calls = {host: data["ops"][op] for host, data in hosts.items() if op in data["ops"]}
-        blocks.append(_calls_table("Host", calls, op))
+        blocks.append(calls_table("Host", calls, op))
     return Section("Hosts", blocks)
-
-
-def _latencies(ms: Mapping[str, float | None]) -> list[str]:
-    return [duration(ms[statistic]) for statistic in _STATISTICS]
-
-
-def _calls_table(subject: str, calls_by_name: Mapping[str, CallSummary], title: str = "") -> Table:
-    header = [subject, "count", "failed", "agent errors", *_STATISTICS, "own delay p99", "mean reply", "clock"]
-    rows = [
-        [
-            name,
-            f"{calls['count']:,}" + (f" ({calls['unanswered']:,} unanswered)" if calls["unanswered"] else ""),
-            f"{calls['failed']:,}",
-            f"{calls['agent_errors']:,}",
-            *_latencies(calls["ms"]),
-            duration(calls["generator_delay_ms"]["p99"]),
-            size(calls["reply_bytes"]["mean"]),
-            f"kernel, {calls['by_timer']:,} by timer" if calls["clock"] == "mixed" else calls["clock"],
-        ]
-        for name, calls in calls_by_name.items()
-    ]
-    return Table(header, rows, title)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from envusers.core.results import StepSummary
 from envusers.core.text import duration
+from envusers.runs.blocks import steps_table
 from envusers.runs.load import SavedRun
-from envusers.runs.page import Block, Chart, Choice, Color, Section, Series, Table
+from envusers.runs.page import Block, Chart, Choice, Color, Section, Series
 from envusers.runs.timeline import TIME_LABEL, Timeline
 from envusers.runs.waterfall import Waterfall
 from envusers.runs.wording import describe_step_cost
@@ -41,12 +42,7 @@ def steps_section(run: SavedRun, _timeline: Timeline) -> Section:
     if not (cost := run.summary["step_cost"]):
         return Section("RL steps", ["No RL step was played to its end, so its cost was not measured.", *blocks])
     which = f"The first, the last and the costliest of {len(steps):,} steps" if len(detailed) < len(steps) else ""
-    table = Table(
-        ["Step", "wall", "ideal", "env cost", *steps[0]["split_s"], "failed", "mean return", "waited for"],
-        [_row(step) for step in detailed],
-        which,
-    )
-    return Section("RL steps", [describe_step_cost(cost), *blocks, *_cost_charts(steps), table])
+    return Section("RL steps", [describe_step_cost(cost), *blocks, *_cost_charts(steps), steps_table(detailed, which)])
 
 
 def _cost_s(step: StepSummary) -> float:
@@ -109,10 +105,3 @@ def _cost_charts(steps: Sequence[StepSummary]) -> list[Chart]:
     if any(mean is not None for mean in returns):
         charts.append(Chart("Return by RL step", label, "mean return", [Series("return", names, returns)]))
     return charts
-
-
-def _row(step: StepSummary) -> list[str]:
-    seconds = [step["wall_s"], step["ideal_s"], step["env_cost_s"], *step["split_s"].values()]
-    times = [duration(value * 1000) for value in seconds]
-    reward = "-" if (mean := step["reward_mean"]) is None else f"{mean:.4g}"
-    return [str(step["step"]), *times, f"{step['failed']:,}", reward, f"episode {step['held_by']['index']}"]

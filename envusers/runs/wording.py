@@ -159,8 +159,3 @@ def describe_replay(replay: ReplaySummary) -> str:
         return "No episode's reward could be compared with its log."
     words = f"{replay['mismatched']:,} of {counted(replay['compared'], 'episode')} got another reward than in the log."
     return f"{words} {reranking_in_words(replay)}".rstrip()
-
-
-def repeat_command(summary: Summary, index: int) -> str | None:
-    """Return the command that plays one episode of this run again, or None if there is none."""
-    return f"{command} --only-episode {index}" if (command := summary["episode_command"]) else None

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import orjson
 
-from envusers.analysis.blame import OWN_MISTAKES, RULINGS, Evidence, decide
+from envusers.analysis.blame import OWN_MISTAKES, RULINGS, ErrorEvidence, decide
 from envusers.analysis.error_rows import AS_IN_THE_LOG
 from envusers.analysis.error_words import framework_mark
-from envusers.core.errors import EnvFailure, Mark
+from envusers.core.errors import EnvFailure, ErrorMark
 from envusers.core.failures import known_failure
 from envusers.core.text import one_line
 from envusers.harness.worker.run import WorkerRun
@@ -45,7 +45,7 @@ def judge_reply(
         validity, mark = _examine(session, op, arguments, words, ended.mark)
     logged = any(episode.refusal_expected for episode in session.episodes)
     texts = _as_texts(reply.observation) if reply is not None and run.has_rules else ()
-    key = decide(Evidence(words, mark, validity, texts, logged), run.blame_rules)
+    key = decide(ErrorEvidence(words, mark, validity, texts, logged), run.blame_rules)
     if key is None:
         return ended
     ruling = RULINGS[key]
@@ -83,7 +83,7 @@ def judge_batch(
     return next((ended for ended in judged.values() if isinstance(ended, EnvFailure)), judged)
 
 
-def _reported(ended: Reply | EnvFailure) -> tuple[Mark | None, str, Reply | None]:
+def _reported(ended: Reply | EnvFailure) -> tuple[ErrorMark | None, str, Reply | None]:
     """Return the client's mark, the server's words, and the reply if the call has one."""
     if isinstance(ended, Reply):
         return None if ended.agent_error is None else "agent", str(ended.agent_error or ""), ended
@@ -96,8 +96,8 @@ def _reported(ended: Reply | EnvFailure) -> tuple[Mark | None, str, Reply | None
 
 
 def _examine(
-    session: CalledSession, op: str, arguments: Sequence[Any], words: str, mark: Mark
-) -> tuple[Validity, Mark]:
+    session: CalledSession, op: str, arguments: Sequence[Any], words: str, mark: ErrorMark
+) -> tuple[Validity, ErrorMark]:
     """Check the call as it was sent, and read the framework's mark in the words if the client has found none."""
     client = session.client
     sent = orjson.loads(orjson.dumps(arguments[-1], default=str, option=ENCODING))

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from envusers.analysis.blame import RULINGS, Evidence, UserRules, decide
+from envusers.analysis.blame import RULINGS, ErrorEvidence, UserRules, decide
 from envusers.analysis.error_rows import ErrorRows
 from envusers.analysis.error_words import framework_mark
 from envusers.protocols.replies import read_tools
@@ -56,20 +56,20 @@ BY_HAND = {"type": "object", "properties": {"k": {"type": "integer"}}, "addition
     ],
 )
 def test_evidence_is_taken_in_order(words, mark, validity, expected):
-    assert decide(Evidence(words, mark, validity), UserRules()) == expected
+    assert decide(ErrorEvidence(words, mark, validity), UserRules()) == expected
 
 
 def test_the_users_patterns_outrank_all_evidence_and_the_servers_pattern_wins_a_tie():
     sold, out = re.compile("sold"), re.compile("sold out")
-    assert decide(Evidence("sold\n out", "crash", "valid"), UserRules(agent=[out])) == "user_agent"
-    assert decide(Evidence("sold out", "refusal", "unlisted_tool"), UserRules([sold], [out])) == "user_server"
-    assert decide(Evidence("", None, reply_texts=['{"note": "sold"}']), UserRules(server=[sold])) == "user_server"
-    assert decide(Evidence("other", "crash"), UserRules([sold], [out])) == "crash"
+    assert decide(ErrorEvidence("sold\n out", "crash", "valid"), UserRules(agent=[out])) == "user_agent"
+    assert decide(ErrorEvidence("sold out", "refusal", "unlisted_tool"), UserRules([sold], [out])) == "user_server"
+    assert decide(ErrorEvidence("", None, reply_texts=['{"note": "sold"}']), UserRules(server=[sold])) == "user_server"
+    assert decide(ErrorEvidence("other", "crash"), UserRules([sold], [out])) == "crash"
 
 
 def test_a_log_excuses_an_unexplained_error_but_not_a_crash():
-    assert decide(Evidence("no", "none", "valid", refused_in_log=True), UserRules()) == "logged"
-    assert decide(Evidence("no", "crash", "valid", refused_in_log=True), UserRules()) == "crash"
+    assert decide(ErrorEvidence("no", "none", "valid", refused_in_log=True), UserRules()) == "logged"
+    assert decide(ErrorEvidence("no", "crash", "valid", refused_in_log=True), UserRules()) == "crash"
 
 
 @pytest.mark.parametrize(
@@ -154,4 +154,4 @@ def test_the_printed_override_reverses_the_ruling(words, ruling):
     rows.add("step", None, ruling, words)
     option, pattern = re.split("[=\0]", "\0".join(shlex.split(rows.summarise()[0]["override"])), maxsplit=1)
     rules = UserRules(**{option[2:].removesuffix("-error"): [re.compile(pattern)]})
-    assert {RULINGS[ruling].blamed, RULINGS[decide(Evidence(words, ruling), rules)].blamed} == {"agent", "server"}
+    assert {RULINGS[ruling].blamed, RULINGS[decide(ErrorEvidence(words, ruling), rules)].blamed} == {"agent", "server"}

@@ -50,6 +50,7 @@ def test_an_error_of_many_tools_is_shown_once_with_its_blame_and_its_override(sa
     summary = {**load_run(saved.path).summary, "failure_rows": [], "errors": errors}
     assert (
         "Error      6 calls to a and b, blamed on the agent. It was refused.\n"
-        "           For example: a: no stock\n"
-        "           To blame the server, add --server-error stock\n\n"
+        "           3 calls to a: a: no stock\n"
+        "           3 more calls got similar words, which are in summary.json.\n"
+        "           To blame the server, add: --server-error stock\n\n"
     ) in format_summary(summary, detailed=False)

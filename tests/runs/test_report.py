@@ -95,7 +95,7 @@ def test_hosts_arrivals_and_queue_depth_show_when_a_run_has_them(saved):
     saved.update("summary.json", hosts={"one": figures, "two": {**figures, "ops": {}}}, arrivals=arrivals)
     saved.write("timeseries.jsonl", [{**saved.read("timeseries.jsonl")[0], "server": {"queue_depth": 7}}])
     page = saved.report()
-    assert "one 9 3 0 0 two 9 3 0 0" in page.text
+    assert "one 9 3 0 0 " in page.text and "two 9 3 0 0 " in page.text
     assert "15 offered; 4 found no free user" in page.text
     assert page.series("Vector queue depth", "Queue depth")["y"] == [7]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import orjson
 
-from envusers.core.errors import EnvFailure, Mark
+from envusers.core.errors import EnvFailure, ErrorMark
 from envusers.core.failures import known_failure
 from envusers.protocols.replies import (
     Reply,
@@ -21,7 +21,7 @@ from envusers.workload.tools import Tool, cut_deep_parts
 
 _AWM_SERVER_ERRORS = ("server_error", "judge_error")
 _AWM_NO_CHILD = "Sub-environment is not running"
-_MARKS: dict[str, Mark] = {
+_MARKS: dict[str, ErrorMark] = {
     **dict.fromkeys(("invalid_action", "episode_already_done", "no_verifier"), "refusal"),
     # Both frameworks choose these two by searching the error's text, so a crash can get them too.
     **dict.fromkeys(("invalid_args", "tool_not_found"), "suspects_call"),
