@@ -22,7 +22,8 @@ ReplyKey = tuple[str, int, ReplyKind]
 
 _ODD_KINDS: tuple[ReplyKind, ...] = ("errors", "empty")
 _MOST_PERIODS = 32
-_EXACT_TURNS = 16
+_MOST_TURNS = 50
+"""Later turns are only counted, which bounds the memory."""
 _SURE_Z = 4.5
 _FEWEST_EPISODES = 6
 _LEAST_RISE = 0.2
@@ -80,7 +81,8 @@ class ReplyHistory:
         for name, turn, kind, count in counts:
             if len(self._totals) < 3 * MAX_NAMES or (name, "count") in self._totals:
                 self._totals[name, kind] += count
-                self._pending[name, turn if turn <= _EXACT_TURNS else 1 << (turn - 1).bit_length(), kind] += count
+                if turn <= _MOST_TURNS:
+                    self._pending[name, turn, kind] += count
 
     def close_interval(self, now_s: float, sessions: int) -> None:
         """File the replies since the last call under their time, and under the sessions that were open."""

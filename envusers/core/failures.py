@@ -26,7 +26,7 @@ KNOWN_FAILURES = {
     "env_raised": KnownFailure(
         "server_error",
         "the env raised an exception",
-        "If the env refuses these actions on purpose, give legal ones with --action, or name its words with --agent-error.",
+        "If the env refuses these on purpose, give legal actions with --action, or name its words with --agent-error.",
     ),
     "env_off_main_thread": KnownFailure(
         "server_error",

@@ -32,6 +32,7 @@ Color = Literal["blue", "orange", "green", "purple", "teal", "brown", "pink", "o
 
 _PLOTLY_SLOT = b"/* plotly.js */"
 _COMMAND = re.compile(r"`([^`\n]{1,200})`")
+_OPTION = re.compile(r"(?<![\w-])--[a-z][a-z-]{1,28}")
 _FIGURE = re.compile(r"[-+<> ]*(\d[\d,.]*(e[-+]\d+)?([% x/].{0,24})?)?")
 
 
@@ -226,8 +227,8 @@ def _report_url(folder: str) -> str:
 
 
 def _prose(text: str) -> Markup:
-    """Escape the text, and set a command between backticks as code."""
-    return Markup(_COMMAND.sub(r"<code>\1</code>", escape(text)))
+    """Escape the text, and set a command between backticks as code. An option is not broken at a hyphen."""
+    return Markup(_OPTION.sub(r'<span class="option">\g<0></span>', _COMMAND.sub(r"<code>\1</code>", escape(text))))
 
 
 def _cell(value: object) -> Markup:

@@ -40,6 +40,7 @@ class Page:
         data = re.compile(r'<script type="application/json">(.*?)</script>')
         self.all_charts = [(chart["title"], chart) for chart in map(json.loads, data.findall(body))]
         self.charts = dict(self.all_charts)
+        body = re.sub(r'<span class="option">(.*?)</span>|</?code>', r"\1", body)
         self.text = " ".join(html.unescape(re.sub(r"<[^>]+>", " ", data.sub("", body))).split())
 
     def series(self, title, name):
