@@ -11,7 +11,7 @@ SPLIT_OPERATIONS = ("step", "tool_call", "verify", "reset")
 
 _MOST_PLACES = 100
 _LEAST_HOLDS = 3
-"""A first call may import something, and a busy machine may stop any call, so one or two long ones prove nothing."""
+"""A first call may set things up, and a busy machine may stop any call, so one or two at a place prove nothing."""
 _LEAST_LOSS_MS = 1.0
 """A smaller loss for each call of the run does not matter."""
 _LEAST_WAIT_MS = 20.0
@@ -48,7 +48,9 @@ def env_findings(sightings: Sightings, measures: Mapping[str, Histogram]) -> Ite
     for code, words in _WORDS.items():
         rows = [(lost_s, count, place) for (each, place), (count, lost_s) in sightings.rows.items() if each == code]
         count, lost_ms = sum(row[1] for row in rows), 1000 * sum(row[0] for row in rows)
-        if rows and (not lost_ms or (count >= _LEAST_HOLDS and lost_ms >= calls * _LEAST_LOSS_MS)):
+        if rows and (
+            not lost_ms or (max(row[1] for row in rows) >= _LEAST_HOLDS and lost_ms >= calls * _LEAST_LOSS_MS)
+        ):
             explained |= bool(lost_ms)
             place = max(rows)[2] or "a line that was not seen"
             message = words.format(times=counted(count, "time"), lost=duration(lost_ms), place=place)

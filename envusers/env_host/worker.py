@@ -104,6 +104,8 @@ class _Session:
 
     async def serve(self, connection: socket.socket) -> None:
         reader, writer = await asyncio.open_connection(sock=connection, limit=_LONGEST_REQUEST)
+        # asyncio would allocate 256 kB for each read, which costs more than a step of a small env.
+        writer.transport.max_size = 2**14  # type: ignore[attr-defined]
         last_reply = b""
         try:
             while (line := await reader.readline()).endswith(b"\n"):

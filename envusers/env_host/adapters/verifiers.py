@@ -26,6 +26,8 @@ _MOST_TASKS = 200
 _MOST_LAST_REPLIES = 100
 _swallowed: contextvars.ContextVar[list[BaseException]] = contextvars.ContextVar("swallowed")
 """The exceptions of this episode that verifiers has turned into text or into a reward of 0."""
+_refused: list[BadEnv] = []
+"""The latest refusal. Libraries hide it behind errors of their own, and a name is looked up outside any episode."""
 
 
 def refuse_hosted(event: str, arguments: tuple[Any, ...]) -> None:
@@ -38,7 +40,7 @@ def refuse_hosted(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _refuse(what: str) -> None:
     error = BadEnv(f"it asked for {what}, which envusers never allows: point it at a local one with --env-kwargs")
-    _swallowed.get([]).append(error)
+    _refused[:] = [error]
     raise error
 
 
@@ -89,6 +91,7 @@ class _Verifiers(Adapter):
     async def open(self) -> None:
         async def start() -> None:
             await self.start(shared, await shared.chat.start())
+            _refused.clear()  # The env has loaded without that service.
 
         shared = self._shared
         shared.starting = shared.starting or asyncio.ensure_future(start())
@@ -115,6 +118,8 @@ class _Verifiers(Adapter):
             request, self._reply = asked.result() if asked.done() else (None, None)
         finally:
             asked.cancel()
+        if _refused:
+            raise BadEnv(*_refused[0].args)
         if self._errors:
             raise self._errors.pop(0)
         if request is None:
