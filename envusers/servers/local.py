@@ -16,15 +16,20 @@ Endpoint = tuple[str | None, int]
 
 
 class LocalReplica:
-    """The processes `pids`, or else those that listen at `endpoint`. Once they have gone, their successors there."""
+    """The processes `pids`, or else those that listen at `endpoint`. Once they have gone, their successors there.
 
-    def __init__(self, name: str, pids: Iterable[int] = (), endpoint: Endpoint | None = None) -> None:
+    With `counts_workers`, a new worker under the same parent is a restart too. That needs a server with no session at
+    the start, because a session's own process may hold the listening socket as a worker does.
+    """
+
+    def __init__(
+        self, name: str, pids: Iterable[int] = (), endpoint: Endpoint | None = None, *, counts_workers: bool = False
+    ) -> None:
         self.name = name
         self.given = _processes(pids)
         self.started_at: float | None = None
         """When its processes were last replaced, in Unix time."""
-        self.counts_workers = False
-        """Whether a new worker under the same parent is a restart too. Under load it may be a session's own process."""
+        self._counts_workers = counts_workers
         self._endpoint = endpoint
         self._listeners: set[psutil.Process] = set()
         self._tops: set[psutil.Process] = set()
@@ -39,7 +44,8 @@ class LocalReplica:
         return given or self._listeners
 
     def _find(self, given: set[psutil.Process]) -> None:
-        found = _processes(find_listeners(*self._endpoint)) if self._endpoint else set()
+        endpoint = self._endpoint if self._counts_workers or not given else None
+        found = _processes(find_listeners(*endpoint)) if endpoint else set()
         if given:
             found = {each for each in found if not given.isdisjoint(_with_ancestors(each))} or given
         self._listeners = found
@@ -48,7 +54,7 @@ class LocalReplica:
         tops = {each for each in found if found.isdisjoint(_with_ancestors(each)[1:])}
         workers = found - tops
         lost_a_top = not self._tops or not self._tops <= tops
-        new_worker = self.counts_workers and len(workers) == len(self._workers) and workers != self._workers
+        new_worker = self._counts_workers and len(workers) == len(self._workers) and workers != self._workers
         if (lost_a_top and tops - self._tops) or new_worker:
             self.started_at = max(each.create_time() for each in found)
             self._tops, self._workers = tops, workers

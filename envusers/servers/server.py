@@ -16,6 +16,7 @@ import psutil
 from envusers.analysis.stacks import Stacks
 from envusers.core.errors import SetupError
 from envusers.core.options import split_list
+from envusers.core.secrets import secrets_in
 from envusers.core.settings import Settings
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import Protocol, Traits
@@ -37,6 +38,7 @@ from envusers.transport.target import Target
 
 SERVER_LOG = "server.log"
 
+_ROWS_TO_MASK = 1000
 _RESERVE_SHARE = 0.1
 _NOT_READY = (None, 502, 503, 504)
 
@@ -152,9 +154,9 @@ class Server:
 
     def keep_logs(self, directory: Path | None, sent: object, first: int = 1) -> int:
         """Write the output of the replicas that we started to server.log, server-2.log and so on. Returns how many."""
-        if self.is_bundled:
-            return 0  # It logs nothing.
-        sent = [sent, json.loads(self.settings.env_kwargs)] if self._owned and self.settings.env_kwargs else sent
+        if self.is_bundled or not self._owned:
+            return 0  # The bundled server logs nothing.
+        sent = [_first_rows(sent), {"secrets": [*{*secrets_in(sent)}]}, json.loads(self.settings.env_kwargs or "{}")]
         for number, each in enumerate(self._owned, first):
             each.keep_log(directory and directory / (SERVER_LOG if number == 1 else f"server-{number}.log"), sent)
         return len(self._owned)
@@ -264,10 +266,9 @@ class Server:
     @cached_property
     def sources(self) -> Sources:
         """The first use finds the server's processes, and raises SetupError for a wrong pid or source."""
-        sources = Sources(self.settings, self.targets, self.pids, self._ca_pem)
+        sources = Sources(self.settings, self.targets, self.pids, self._ca_pem, counts_workers=True)
         self._started_at = {each.name: each.started_at for one in sources.first.values() for each in one.replicas}
         for replica in sources.local.replicas if sources.local else ():
-            replica.counts_workers = True
             self._started_at[replica.name] = replica.started_at
         return sources
 
@@ -355,6 +356,11 @@ class Server:
         room = [(memory.total, memory.total - memory.available)]
         room += [each for group in self._cgroups for each in group.memory_room()]
         return min(limit * (1 - _RESERVE_SHARE) - used for limit, used in room)
+
+
+def _first_rows(data: object) -> object:
+    """A keeper would be slow to take in a whole data set, and masks only its most frequent values anyway."""
+    return [_first_rows(item) for item in data[:_ROWS_TO_MASK]] if isinstance(data, list | tuple) else data
 
 
 def _refuses_connections(target: Target) -> bool:

@@ -34,8 +34,15 @@ class Sources:
     """
 
     def __init__(
-        self, settings: Settings, targets: Sequence[Target], owned: Sequence[int] = (), ca_pem: str | None = None
+        self,
+        settings: Settings,
+        targets: Sequence[Target],
+        owned: Sequence[int] = (),
+        ca_pem: str | None = None,
+        *,
+        counts_workers: bool = False,
     ) -> None:
+        self._replica = partial(LocalReplica, counts_workers=counts_workers)
         self.remote: dict[str, Source] = {}
         """Each source by the option that names it."""
         self.first: dict[str, TreeSample] = {}
@@ -58,7 +65,8 @@ class Sources:
             if not psutil.pid_exists(pid):
                 raise SetupError(f"--server-pid {pid}: there is no such process on this machine")
         pids = settings.server_pid or (() if self.remote else owned)
-        replicas = _by_pid(pids, targets) if pids or self.remote else self._by_port(targets)
+        given = [self._replica(name, members, at) for (name, at), members in _by_address(pids, targets).items()]
+        replicas = given if pids or self.remote else self._by_port(targets)
         self.local = LocalSampler(replicas, os.getpid()) if replicas or not self.remote else None
         """With no replica it samples only this machine. It is None if all that is watched is remote."""
 
@@ -81,14 +89,14 @@ class Sources:
                     "--monitor-url"
                 )  # fmt: skip
                 return []
-            replicas[target.address.netloc] = replica = LocalReplica(target.address.netloc, (), _endpoint(target))
+            replicas[target.address.netloc] = replica = self._replica(target.address.netloc, (), _endpoint(target))
             if not replica.roots():
                 self.unseen = target.name, "its process was not found: give --server-pid"
                 return []
         return list(replicas.values())
 
 
-def _by_pid(pids: Sequence[int], targets: Sequence[Target]) -> list[LocalReplica]:
+def _by_address(pids: Sequence[int], targets: Sequence[Target]) -> dict[tuple[str, Endpoint | None], list[int]]:
     """Name each process by where it listens. Processes that share a port are one replica."""
     here = {_endpoint(target)[1]: target for target in targets if is_here(target)}
     groups: dict[tuple[str, Endpoint | None], list[int]] = {}
@@ -102,7 +110,7 @@ def _by_pid(pids: Sequence[int], targets: Sequence[Target]) -> list[LocalReplica
         else:
             key = f"pid {pid}", None
         groups.setdefault(key, []).append(pid)
-    return [LocalReplica(name, members, endpoint) for (name, endpoint), members in groups.items()]
+    return groups
 
 
 def _endpoint(target: Target) -> Endpoint:

@@ -18,7 +18,8 @@ SECRET = "hunter2hunter2"
 
 def test_replicas_are_started_sampled_disturbed_and_stopped(tmp_path):
     settings = Settings(server_command=WEB, replicas=2)
-    with open_server(settings, f"127.0.0.1:{{port}}?token={SECRET}", directory=tmp_path) as server:
+    sent = [[{}] * 5000 + [{"api_key": "in-the-last-row"}]]
+    with open_server(settings, f"127.0.0.1:{{port}}?token={SECRET}", directory=tmp_path, sent=sent) as server:
         (first, second), started = server.replicas, list(map(psutil.Process, server.pids))
         names = [each.target.address.netloc for each in server.replicas]
         sample = server.sample()
@@ -37,10 +38,13 @@ def test_replicas_are_started_sampled_disturbed_and_stopped(tmp_path):
         second.owned.restart()
         assert server.answers() and server.replaced() == [names[1]] and server.sample().processes == 2
         started.append(psutil.Process(second.owned.pid))
+        first.target.status_of("/in-the-last-row", 5)
         first.owned.pause()
     assert not any(map(alive, started))
     for log in ("server.log", "server-2.log"):
-        assert "GET /health?" in (text := (tmp_path / log).read_text()) and SECRET not in text
+        assert (
+            "GET /health?" in (text := (tmp_path / log).read_text()) and SECRET not in text and "last-row" not in text
+        )
 
 
 def test_the_whole_tree_ends_when_its_owner_is_killed(start, tmp_path):
@@ -93,3 +97,22 @@ def test_a_server_that_cannot_be_opened_is_explained(options, host, message):
 
 def test_a_value_stays_within_its_word():
     assert filled_in(["--n={n}", "{port}", "${n}"], {"n": "1; rm {port}"}) == ["--n=1; rm {port}", "{port}", "${n}"]
+
+
+def test_a_new_worker_under_the_same_parent_is_a_restart(start):
+    source = """
+        import os, signal, socket
+        listener = socket.create_server(("127.0.0.1", 0))
+        while True:
+            if not (worker := os.fork()):
+                signal.pause()
+            print(listener.getsockname()[1], worker)
+            os.wait()
+    """
+    parent = start(source)
+    port, worker = map(int, parent.ready.split())
+    with open_server(Settings(server_pid=parent.pid), f"127.0.0.1:{port}") as server:
+        assert server.replaced() == []
+        psutil.Process(worker).kill()
+        parent.stdout.readline()
+        assert server.replaced() == [f"127.0.0.1:{port}"]

@@ -117,12 +117,12 @@ def _describe(each: Difference) -> str:
 def _sentences(result: DrillResult, data: DrillData, found: Comparison) -> Iterator[str]:
     first, *later = data.disturbed
     what, episodes, groups = str(result["disruption"]), first.summary["episodes"], first.summary["groups"]
-    yield f"{what} while {counted(result['episodes_under_way'] or 0, 'episode')} were under way."
+    yield f"{what}, with {counted(result['episodes_under_way'] or 0, 'episode')} under way."
     of_groups = f", which spoiled {groups['damaged']:,} of {counted(groups['count'], 'group')}" if groups else ""
     yield f"That RL step lost {episodes['failed']:,} of {counted(episodes['started'], 'episode')}{of_groups}."
-    if (delay_s := result["step_delay_s"]) is not None:
+    if result["step_delay_s"] is not None:
         took, usual = duration(first.summary["wall_s"] * 1000), duration((result["step_s"] or 0) * 1000)
-        yield f"It took {took} in place of {usual}{f', so {duration(delay_s * 1000)} longer' if delay_s else ''}."
+        yield f"It took {took}, and the undisturbed step {usual}."
     if more := sum(step.summary["episodes"]["failed"] for step in later):
         yield f"The {counted(len(later), 'step')} that followed lost {more:,} more."
     if not (found.wrong or found.doubtful) and result["episodes_wrong"] is not None:
@@ -132,5 +132,5 @@ def _sentences(result: DrillResult, data: DrillData, found: Comparison) -> Itera
 def _not_tested(found: Comparison) -> Iterator[str]:
     if not found.compares_state:
         yield "Lost state would not have shown, because no repeatable field of the replies changes during an episode."
-    if not found.compares_returns:
-        yield "A wrong reward would not have shown, because the returns are all 0 or vary by themselves."
+    if not (found.compares_returns or found.wrong_returns):
+        yield "A lost reward would not have shown, because the returns are all 0 or vary by themselves."
