@@ -157,7 +157,7 @@ def _add_server(parser: argparse.ArgumentParser) -> None:
         "--wait-mode",
         choices=("async", "thread", "blocking", "cpu"),
         default="async",
-        help="how the server spends a delay: on a timer, in a thread pool, blocking the loop, or burning CPU (async)",
+        help="how the server spends a delay (async)",
     )
     add("--threads", type=_integer(1), default=32, metavar="N", help="pool size for --wait-mode thread (32)")
 
@@ -175,14 +175,14 @@ def _add_protocols(parser: argparse.ArgumentParser) -> None:
         type=_seconds,
         default=20.0,
         metavar="S",
-        help="time that a client has to answer a ping; 0 for no limit (20)",
+        help="time to answer a ping, before close code 1011; 0 for no limit (20)",
     )
     add(
         "--max-message",
         type=_size,
         default=16 * 2**20,
         metavar="SIZE",
-        help="size of the largest request accepted; 0 for no limit (16MiB)",
+        help="a larger request gets close code 1009 or HTTP 413; 0 for no limit (16MiB)",
     )
     add(
         "--http-mode",
@@ -208,7 +208,7 @@ def _add_protocols(parser: argparse.ArgumentParser) -> None:
         "--free-session-on",
         choices=("verify", "close", "never"),
         default="verify",
-        help="when nemo-gym frees a session: on /verify or /close_session, only on /close_session, or never (verify)",
+        help="when nemo-gym frees a session; with verify, /close_session does too (verify)",
     )
     add(
         "--num-envs",
@@ -255,7 +255,7 @@ def _add_faults(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_field_faults(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("faults that were seen on real servers").add_argument
+    add = parser.add_argument_group("faults seen on real servers").add_argument
     for name, what in (
         ("slots", "never free the slot of a session that ends this way (repeatable)"),
         ("memory", "apply --leak-memory only to sessions that end this way (repeatable)"),
@@ -281,7 +281,7 @@ def _add_field_faults(parser: argparse.ArgumentParser) -> None:
         type=_rate,
         default=0.0,
         metavar="P",
-        help="share of turns after which each reply is sent only when the next request arrives",
+        help="share of WebSocket turns after which each reply answers the previous request",
     )
     add(
         "--accept-burst",

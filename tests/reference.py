@@ -44,16 +44,14 @@ def options():
     for name in COMMANDS:
         if (ROOT / "envusers/studies" / name / "study.py").exists():
             yield option_section(f"## {name}", groups_of(study_parser(study_named(name)))[0])
+    yield f"## serve\n\nThese are for [the bundled server](server.md), also in `--fixture`. {build_parser().epilog}\n\n"
+    yield from (option_section(f"### {group.title.capitalize()}", group) for group in groups_of(build_parser()))
 
 
 def findings():
     for severity, title in _SEVERITIES.items():
         rows = [([code], CODES[code].meaning) for code in sorted(CODES) if CODES[code].severity == severity]
         yield section(f"## {title}", "Code", rows)
-
-
-def server():
-    yield from (option_section(f"### {group.title.capitalize()}", group) for group in groups_of(build_parser()))
 
 
 def current_pages():

@@ -85,7 +85,8 @@ def _sentences(data: CheckData) -> Iterator[str]:
     if data.protocol is None:
         return
     dialect = f", in the {data.traits.dialect} dialect" if data.traits.dialect else ""
-    yield f"The {'server' if data.seen else 'locustfile'} speaks {data.protocol.title}{dialect}."
+    if data.protocol.key != "python_env":
+        yield f"The {'server' if data.seen else 'locustfile'} speaks {data.protocol.title}{dialect}."
     if data.reset_data:
         yield f"Its reset needs data, so envusers uses its first task: {orjson.dumps(data.reset_data).decode()}."
     yield from data.notes
