@@ -105,10 +105,14 @@ class _VerifiedClient(NemoGymClient):
     _typed_session: dict[str, Any] | None = None
     _needs_cleanup = False
 
+    def __init__(self, target: Target, clock: CallClock) -> None:
+        super().__init__(target, clock)
+        self._trajectory: list[dict[str, Any]] = []
+
     def reset(self, data: dict[str, Any]) -> Reply:
         facts = self.target.facts
         self._take_row(data)
-        self._trajectory: list[dict[str, Any]] = []
+        self._trajectory = []
         has_routes = any(tool.name in facts["routes"] for tool in self.list_tools())
         lacks_routes = not facts["routes"] or (bool(self._tools_of_task()) and not has_routes)
         self.executes_tools = "expected_action" not in self._row and (facts["has_catch_all"] or not lacks_routes)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from envusers.core.errors import SetupError
-from envusers.core.findings import Finding, finding, merged, outcome_of
+from envusers.core.findings import Finding, Outcome, finding, merged, outcome_of
 from envusers.core.options import flag
 from envusers.launch.handle import LOG
 from envusers.launch.spec import RunSpec
@@ -57,6 +57,8 @@ class Conclusion:
     """Whether the answer stands although the study was cut short. Otherwise that makes it cannot tell."""
     headlines: Mapping[str, str] | None = None
     """Headlines by verdict, for a study whose headline states its verdict."""
+    from_outcome: Callable[[Outcome], Mapping[str, Any]] = lambda outcome: {}
+    """This gives the study's own keys that follow from its verdict and its final findings."""
 
 
 OptionsT = TypeVar("OptionsT", bound=StudyOptions)
@@ -226,6 +228,7 @@ def conclude(conclusion: Conclusion, data: StudyData, context: Context) -> dict[
         "not_tested": list(dict.fromkeys([*left_out, *conclusion.not_tested])),
         "workload_plan": context.describe_workload(),
         **conclusion.details,
+        **conclusion.from_outcome(outcome),
     }
 
 

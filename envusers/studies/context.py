@@ -61,6 +61,11 @@ def is_warning(found: Finding) -> bool:
     return found["severity"] == "warning" and found["code"] != "stopped_early"
 
 
+def is_about_server(found: Finding) -> bool:
+    """Whether a finding of a run holds although the run was stopped on purpose."""
+    return found["severity"] != "note" and found["code"] not in ("stopped_early", "nothing_measured")
+
+
 @dataclass
 class _WholeStudy:
     """What the parts of a study share. They may play in several threads."""

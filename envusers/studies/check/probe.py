@@ -40,19 +40,24 @@ class _CheckHooks(EpisodeHooks):
 
     def tasks_for(self, tasks: Sequence[Task]) -> Sequence[Task]:
         self._own_tasks = tasks
-        if self._plan.purpose != "episode":
-            return [self._idle_then_act] if self._plan.purpose == "idle" else tasks
-        return tasks if self._plan.own_tasks or self._batched else [self._try_everything]
+        plays_own = self._plan.purpose != "episode" or self._plan.own_tasks or self._batched
+        return tasks if plays_own else [self._try_everything]
 
     def plan_for(self, grant: EpisodeGrant, plan: Plan) -> Plan:
         if self._plan.purpose == "sessions":
             # With --hold, the peak number of sessions is all that this probe needs, so it plays no turn.
             plan.turns = 0
         elif self._plan.purpose == "idle":
-            plan.turns = 1
+            plan.turns = min(plan.turns, 1)
         return plan
 
+    def after_turn(self, episode: RunningEpisode) -> None:
+        if self._plan.purpose == "idle" and episode.turn == 0:
+            self._idle(self.runner.user)
+
     def after_episode(self, episode: RunningEpisode) -> None:
+        if "survived" in episode.info:
+            episode.info["survived"] = episode.outcome == "ok"
         episode.info["guessed"] = any(server.actions.guessed for server in self.runner.config.servers)
 
     def _try_everything(self, user: EnvUser) -> None:
@@ -98,7 +103,8 @@ class _CheckHooks(EpisodeHooks):
                 continue
             yield picker
 
-    def _idle_then_act(self, user: EnvUser) -> None:
+    def _idle(self, user: EnvUser) -> None:
+        """The episode then goes on with a turn of the user's own, or with its verification."""
         idle_s, answers_pings = self._plan.idle_tests[user.episode.index]
         before = self._episode_id(user)
         user.episode.info["survived"] = False
@@ -108,8 +114,6 @@ class _CheckHooks(EpisodeHooks):
             user.episode.info["ping_waited_s"] = self._ignore_pings(idle_s)
         if (after := self._episode_id(user)) != before:
             raise EnvFailure("session_lost", "the episode id changed", f"from {before} to {after}")
-        self._act(user)
-        user.episode.info["survived"] = True
 
     def _ignore_pings(self, idle_s: float) -> float | None:
         """Return how long the server's last ping had waited by the end, or None if no ping with a timestamp came."""
@@ -134,4 +138,4 @@ class _CheckHooks(EpisodeHooks):
 
 def install(plan: ProbePlan) -> None:
     hooks.install(partial(_CheckHooks, plan))
-    keep_env_users(most=1)
+    keep_env_users(most=None if plan.purpose == "idle" else 1)

@@ -1,275 +1,375 @@
-"""Plays the parts of a preflight one after another, each within its share of the time."""
+"""Plays the parts of a preflight, each within its share of the time and of the sessions."""
 
-import json
+import contextlib
 import math
+import shutil
+import threading
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import fields, replace
 from functools import partial
-from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 from envusers.core.errors import SetupError
-from envusers.core.records import TURN_OPERATIONS
+from envusers.core.findings import finding
+from envusers.core.records import FailureRecord
 from envusers.core.text import counted
-from envusers.runs.directory import SUMMARY
-from envusers.runs.load import read_lines
+from envusers.launch.handle import RunHandle
 from envusers.studies.base import Study, StudyData, play
 from envusers.studies.capacity.drive import CapacityData
-from envusers.studies.capacity.drive import drive as drive_capacity
+from envusers.studies.capacity.options import CapacityOptions
 from envusers.studies.capacity.study import STUDY as CAPACITY
-from envusers.studies.check.drive import CheckRuns
 from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import CheckData
 from envusers.studies.check.study import STUDY as CHECK
+from envusers.studies.context import Context, CutShort
 from envusers.studies.integrity.drive import why_not_applicable
+from envusers.studies.integrity.options import IntegrityOptions
 from envusers.studies.integrity.study import STUDY as INTEGRITY
-from envusers.studies.launcher import CutShort, Launcher
+from envusers.studies.options import StudyOptions
+from envusers.studies.preflight import long
+from envusers.studies.preflight.groups import GROUPS, GroupsData
 from envusers.studies.preflight.guards import Guards
+from envusers.studies.preflight.idle import IDLE, IdleData
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import (
-    LEAST_GAP_S,
     PARTS,
-    Latency,
+    TIME_LIMIT_S,
+    USUAL_GAP_S,
     PartName,
-    Workload,
-    plan_idle,
-    plan_soak,
+    SessionShare,
+    ThinkingEpisodes,
+    TimeShare,
     plan_step,
+    session_share,
     time_share,
 )
-from envusers.studies.preflight.results import Part, PreflightData
-from envusers.studies.soak.abandoned import LEAST_SILENCE_S
-from envusers.studies.soak.drive import SoakData
-from envusers.studies.soak.drive import drive as drive_soak
+from envusers.studies.preflight.results import PartOutcome, PreflightData
+from envusers.studies.preflight.rewards import REWARDS, RewardsData
+from envusers.studies.preflight.step import STEP, StepData
+from envusers.studies.soak.confirmation import suspects
+from envusers.studies.soak.drive import Soak, SoakData
+from envusers.studies.soak.judge import ends_training, project
+from envusers.studies.soak.options import SoakOptions
 from envusers.studies.soak.study import STUDY as SOAK
-
-HARD_LIMITS = ("session_cap", "descriptors", "memory", "blocked_loop")
-"""A capacity search that ends at one of these limits makes the answer no go, however long sessions think."""
 
 _FINISH_S = 1.5
 _LEAST_PART_S = 2.0
-_FIRST_TRIAL_USERS = _SOAK_USERS = _INTEGRITY_USERS = 32
-_LEAST_STALL_S = 10.0
+_FIRST_TRIAL_USERS = _INTEGRITY_USERS = 32
+_WAVES_SHARE = 0.25
+_LONG_CACHE_LIFE_S = 310.0
+"""Growth that would end the training must outlast a cache of five minutes, if there is time for that."""
+_CONFIRMATION_IN_CACHE_LIVES = 1.5
+_STEP_S = 15.0
 _SLOW_CALL_MS = 2000
 _SLOW_CALL_FACTOR = 20
+_REFUSED_BESIDE_LONG = "the server refused sessions while the long episodes held some"
+
+OptionsT = TypeVar("OptionsT", bound=StudyOptions)
+DataT = TypeVar("DataT", bound=StudyData)
 
 
-def drive(launcher: Launcher, options: PreflightOptions, data: PreflightData) -> None:
-    parts = _Parts(launcher, options, data)
-    launcher.say(
-        f"envusers preflight: {counted(options.sessions, 'session')} on {launcher.targets[0].name}, "
+def drive(context: Context, options: PreflightOptions, data: PreflightData) -> None:
+    context.say(
+        f"envusers preflight: {counted(options.sessions, 'session')} on {context.targets[0].name}, "
         f"within {options.time_limit:g} s"
     )
-    players = (parts.check, parts.capacity, parts.step, parts.integrity, parts.soak, parts.idle)
-    for name, player in zip(PARTS, players, strict=True):
-        if name not in data.parts:
-            parts.play(name, player)
+    data.waived, data.of_server = context.spec.settings.waive, context.whole.server_findings.values()
+    with ThreadPoolExecutor() as pool:
+        parts = _Parts(context, options, data, pool)
+        try:
+            parts.play_all()
+        finally:
+            parts.stop_beside.update(PARTS)
 
 
 class _Parts:
-    """Each public method but `play` plays one part with a launcher of its own, in about `planned_s` seconds."""
-
-    def __init__(self, launcher: Launcher, options: PreflightOptions, data: PreflightData) -> None:
-        self._launcher, self._options, self._data = launcher, options, data
-        self._guards = Guards(launcher)
-        self._words = [] if options.no_official_client else ["--official-client"]
+    def __init__(
+        self, context: Context, options: PreflightOptions, data: PreflightData, pool: ThreadPoolExecutor
+    ) -> None:
+        self._context, self._options, self._data, self._pool = context, options, data, pool
+        self._guards = Guards(context)
+        if not options.no_official_client:
+            context.spec = context.spec.changed(official_client=True)
+        self._beside: dict[PartName, Future[None]] = {}
+        self.stop_beside: set[PartName] = set()
+        """The parts in the background that are to stop."""
+        self._why_skipped: dict[PartName, str] = {}
         self._sessions = options.sessions
-        """The most sessions that later parts may open. It falls to what the server is found to admit."""
+        """The most sessions that later parts may open. It falls to what the server is found to hold."""
         self._smooth_sessions = options.sessions
         """The most sessions with which the server's calls did not slow down."""
-        self._silent_sessions = 0
-        """The sessions that the soak keeps open while the idle test is played."""
-        self._idle_sessions = 0
         self._reset_s = self._turn_s = 0.0
         self._checked = CheckData()
-        self._why_skipped: dict[PartName, str] = {}
+        self._workload = ThinkingEpisodes(0, 0, 0)
+        self._share = SessionShare(0, 0, 0)
 
-    def play(self, name: PartName, player: Callable[[Launcher, Part, float], None], most_s: float = math.inf) -> None:
-        launcher, began = self._launcher, time.monotonic()
-        part = self._data.parts[name] = Part(skipped=self._why_skipped.get(name))
-        left_s = launcher.seconds_left - _FINISH_S - launcher.run_start_s
-        think_long_s = self._data.workload.think_long_s if self._data.workload else 0
-        share = time_share(name, min(left_s, most_s), self._options.time_limit, launcher.run_start_s, think_long_s)
-        if not part.skipped and share.most_s < _LEAST_PART_S:
-            part.skipped = "no time was left"
-        if part.skipped:
-            return
-        launcher.say(f"[{PARTS.index(name) + 1}/{len(PARTS)}] {name}, with {launcher.seconds_left:.0f} s left")
-        # A threshold describes the full load, which only these two parts play.
-        arguments = launcher.arguments.changed(self._words, keep_thresholds=name in ("capacity", "step"))
-        # The capacity search watches the memory itself, and `integrity` needs a stalled call to reach its deadline.
-        guard = partial(self._guards.look, memory=name != "capacity", stalls=name in ("capacity", "step", "soak"))
-        own = launcher.for_part(name, arguments, share.most_s, self._sessions - self._silent_sessions, guard)
-        try:
-            player(own, part, share.planned_s)
-        except CutShort as cause:
-            part.cut_short = str(cause)
-        except KeyboardInterrupt:
-            part.cut_short = "it was interrupted"
-            raise
-        except SetupError as error:
-            if name == PARTS[0]:
-                raise
-            part.skipped = f"a run could not start ({error})"
-        finally:
-            part.seconds = time.monotonic() - began
-            self._read_runs(name, own)
-        if self._guards.stalled and not self._data.stall:
-            self._data.stall = name, self._guards.stalled
-            self._why_skipped.setdefault("step", "a call stalled")
-        if own.server_lost:
-            launcher.server_lost, self._why_skipped = own.server_lost, dict.fromkeys(PARTS, "the server went away")
+    def play_all(self) -> None:
+        self._check()
+        self._long()
+        self._soak()
+        self._capacity()
+        self._step()
+        self._integrity()
+        self._wait_for("long")
+        self._play("rewards", REWARDS, StudyOptions(), RewardsData())
+        self._groups()
+        self._find_slow_call()
 
-    def check(self, own: Launcher, part: Part, planned_s: float) -> None:
-        summary = self._study(CHECK, own, part, self._checked)
-        self._launcher.locustfile, self._launcher.detected = own.locustfile, True
-        if summary["verdict"] != "pass":
-            self._why_skipped = dict.fromkeys(PARTS, "the check did not pass")
-            failure = self._checked.episode and self._checked.episode["failure"]
-            if failure and failure["kind"] == "timeout" and failure["phase"] in TURN_OPERATIONS:
+    # The parts.
+
+    def _check(self) -> None:
+        context, data = self._context, self._data
+        summary = self._play("check", CHECK, CheckOptions(), self._checked)
+        episode = self._checked.episode
+        if not summary or summary["verdict"] != "pass" or episode is None:
+            self._skip(PARTS, "the check did not pass")
+            if episode and (failure := episode["failure"]) and _is_late_turn(failure):
                 # The part `integrity` can tell a reply that comes one request late from one that never comes.
                 del self._why_skipped["integrity"]
             return
-        if summary["reset_data"]:
-            self._words += ["--reset-data", json.dumps(summary["reset_data"])]
-        if (client := own.protocol.official_client) and not self._options.no_official_client:
-            self._data.official_client = client.name
-        if self._sessions < own.episodes_per_user:
-            raise SetupError(f"--sessions {self._sessions} is less than --envs-per-user: raise it")
-        self._data.workload = _workload(own)
-        # A server that takes all sessions' calls one by one is slow, and has not stalled.
-        slowest_s = max(calls["median_ms"] or 0 for calls in summary["episode"]["ops"].values()) / 1000
-        self._guards.stall_s = max(_LEAST_STALL_S, self._options.time_limit / 10, 3 * self._sessions * slowest_s)
+        if (client := context.protocol.official_client) and not self._options.no_official_client:
+            data.official_client = client.name
+        if self._sessions < (least := context.whole_groups(1) * context.episodes_per_user):
+            raise SetupError(f"--sessions {self._sessions} is less than the {least} of one group or vector user")
+        self._workload = ThinkingEpisodes.of(context.classes)
+        self._share = session_share(self._users(), context.whole_groups(1))
+        times_s = {op: (calls["median_ms"] or 0) / 1000 for op, calls in episode["ops"].items()}
+        self._reset_s, self._turn_s = times_s.pop("reset", 0), max(times_s.values(), default=0)
+        self._guards.allow_for(max(self._reset_s, self._turn_s), self._sessions, self._options.time_limit)
+        sessions = self._checked.sessions
+        if context.traits.pool_size is not None or (sessions and sessions["refusal"]):
+            # Such a server has no room for two runs at once.
+            admitted = context.whole_groups((sessions["admitted"] if sessions else 0) // context.episodes_per_user)
+            self._share = SessionShare(0, min(self._share.soak, admitted), 0)
 
-    def capacity(self, own: Launcher, part: Part, planned_s: float) -> None:
-        options, users = self._options, self._users(own)
-        data = CapacityData(own_think_s=self._workload.think_mean_s)
-        sizes = {"replica_memory": options.replica_memory, "replica_cores": options.replica_cores}
-        start = max(1, min(users // 2, _FIRST_TRIAL_USERS), users // 8)
+    def _long(self) -> None:
+        if "long" in self._why_skipped or self._workload.longest_s < long.LEAST_S:
+            self._leave_out("long", "no episode lasts longer than those of the other parts")
+        elif not self._share.long or self._context.protocol.batched:
+            self._leave_out("long", "no session is free for it")
+            self._data.not_tested.append("Episodes in real time, because no session was free beside the other parts.")
+        else:
+            is_open = threading.Event()
+            data = long.LongData(users=self._share.long, workload=self._workload, on_open=is_open.set)
+            limit_s = self._time_share("integrity").most_s
+            self._start("long", data.users, partial(self._play, "long", long.LONG, StudyOptions(), data, limit_s))
+            self._beside["long"].add_done_callback(lambda _: is_open.set())
+            # The soak's first reading must include these sessions.
+            is_open.wait()
+
+    def _soak(self) -> None:
+        options, share = self._options, self._time_share("soak")
+        end = time.monotonic() + share.planned_s
+
+        def drive_soak(context: Context, own: SoakOptions, data: SoakData) -> None:
+            soak = Soak(context, own, data, options.replica_memory)
+            soak.play_waves(_WAVES_SHARE * share.planned_s)
+            if self._share.idle and not data.failed:
+                self._start("idle", self._share.idle, partial(self._idle, self._share.idle, end - time.monotonic()))
+            grown = [project(each, data) for each in suspects(data.waves) if each.resource != "latency"]
+            affordable_s = (end - time.monotonic() - USUAL_GAP_S) / _CONFIRMATION_IN_CACHE_LIVES
+            longer_s = min(_LONG_CACHE_LIFE_S, affordable_s) if any(ends_training(e, own) for e in grown) else 0
+            soak.confirm_growth(max(own.cache_life, longer_s), end - time.monotonic())
+            soak.finish(partial(self._wait_for, "idle"), end - time.monotonic())
+
+        own = SoakOptions(users=max(1, self._share.soak), settle=1, training_steps=options.training_steps)
+        self._play("soak", replace(SOAK, drive=drive_soak), own, SoakData(training_batch=options.sessions))
+        if "idle" not in self._beside:
+            self._idle(self._share.soak + self._share.idle, end - time.monotonic())
+        self._wait_for("idle")
+
+    def _idle(self, users: int, within_s: float) -> None:
+        spare_s = within_s - 3 * self._context.run_start_s - 2 * self._episode_s(1)
+        gap_s = math.floor(min(max(USUAL_GAP_S, 2 * self._workload.think_long_s), spare_s))
+        if gap_s < 1:
+            self._skip(["idle"], "no time was left")
+        # The episode and the sessions of the check are not played again.
+        checked = {each.name: getattr(self._checked, each.name) for each in fields(CheckData)}
+        data = IdleData(**checked | {"notes": [], "next_command": None}, users=users, workload=self._workload)
+        summary = self._play("idle", IDLE, CheckOptions(idle_max=max(1, gap_s)), data, self._time_share("soak").most_s)
+        if summary and not (summary["idle"] or summary["idle_connection"] or data.cut_short):
+            self._data.parts["idle"].not_applicable = "this protocol has no session to keep alive"
+
+    def _capacity(self) -> None:
+        options, users, needed = self._options, self._users(), self._sessions - self._context.sessions_beside
+        own = CapacityOptions(
+            max_users=max(1, users),
+            start=max(1, min(users // 2, _FIRST_TRIAL_USERS), users // 8),
+            target=options.sessions,
+            replica_memory=options.replica_memory,
+            replica_cores=options.replica_cores,
+        )
         # The search leaves time for the run that measures the resets.
-        refine_until = time.monotonic() + planned_s - 2 * own.run_start_s
-        study = replace(CAPACITY, drive=partial(drive_capacity, refine_until=refine_until))
-        summary = self._study(study, own, part, data, max_users=users, start=start, target=options.sessions, **sizes)
-        failed = [trial for trial in data.trials if data.summaries[trial].get("failure_rows")]
-        part.failed_run = data.summaries[min(failed, key=lambda trial: trial.users)] if failed else None
-        passed = [trial for trial in summary["trials"] if trial["outcome"] == "pass"]
+        until = time.monotonic() + self._time_share("capacity").planned_s - 2 * self._context.run_start_s
+        must_hold = min(needed, users * self._context.episodes_per_user) if self._context.sessions_beside else needed
+        data = CapacityData(must_hold=must_hold, refine_until=until)
+        summary = self._play("capacity", CAPACITY, own, data)
+        if data.cut_short == _REFUSED_BESIDE_LONG:
+            # A limit on sessions can be counted only on a server that has no others.
+            self.stop_beside.add("long")
+            self._wait_for("long")
+            shutil.rmtree(self._context.directory / "capacity")
+            return self._capacity()
+        passed = [trial for trial in (summary or {}).get("trials", ()) if trial["outcome"] == "pass"]
         if best := max(passed, key=lambda trial: trial["users"], default=None):
             self._reset_s, self._turn_s = (best["reset_p95_ms"] or 0) / 1000, (best["turn_p95_ms"] or 0) / 1000
-        held = summary["max_sessions"]
-        if summary["limit"] in HARD_LIMITS or (failed and held):
-            self._sessions = min(self._sessions, held or 0)
-        elif held and not summary["at_least"]:
-            self._smooth_sessions = held
-        if not self._users(own):
-            self._why_skipped = dict.fromkeys(PARTS, "the server held no session")
+        if not summary or summary["at_least"] or (held := summary["max_sessions"]) is None:
+            return None
+        self._smooth_sessions = max(1, held)
+        if summary["verdict"] == "fail":
+            self._sessions = min(self._sessions, held + self._context.sessions_beside)
+        if not held:
+            self._skip(["step", "integrity", "groups"], "the server held no session")
+        return None
 
-    def step(self, own: Launcher, part: Part, planned_s: float) -> None:
+    def _step(self) -> None:
         queueing = max(1, self._sessions / self._smooth_sessions)
-        latency = Latency(self._reset_s * queueing, self._turn_s * queueing, own.run_start_s)
-        plan = self._data.step_plan = plan_step(self._users(own), self._workload, latency, planned_s)
-        think = () if plan.think_max_s is None else ("--think=", "--think-min", 0, "--think-max", plan.think_max_s)
-        own.say(f"Playing {counted(plan.steps, 'RL step')} of {counted(plan.users, 'user')}")
+        # Only a time limit above the default pays for steps that take minutes.
+        planned_s = min(self._time_share("step").planned_s, max(_STEP_S, self._options.time_limit - TIME_LIMIT_S))
+        env_s = queueing * self._episode_s(self._workload.most_turns)
+        plan = plan_step(self._workload, env_s, planned_s - self._context.run_start_s)
+        self._play("step", STEP, StudyOptions(), StepData(users=self._users(), plan=plan))
+
+    def _integrity(self) -> None:
+        if "integrity" not in self._why_skipped and (
+            why := why_not_applicable(self._context) or ("the server held only one session" * (self._users() < 2))
+        ):
+            self._data.not_tested.append(f"Replies under load were not compared with those alone, because {why}.")
+            return self._leave_out("integrity", why)
+        # Each script is played alone twice, with about ten turns, and that may take a third of the time.
+        scripts = max(2, min(8, int(self._time_share("integrity").planned_s / 6 / max(0.01, self._episode_s(10)))))
+        users = min(self._users(), self._smooth_sessions, max(_INTEGRITY_USERS, self._sessions // 8))
+        self._play("integrity", INTEGRITY, IntegrityOptions(users=max(2, users), scripts=scripts), INTEGRITY.data())
+        return None
+
+    def _groups(self) -> None:
+        if self._context.spec.settings.group_size == 1:
+            self._leave_out("groups", "no --group-size was given")
+        elif "groups" not in self._why_skipped and self._context.protocol.batched:
+            self._leave_out("groups", "one env of a vector pool cannot be cancelled")
+        else:
+            self._play("groups", GROUPS, StudyOptions(), GroupsData(episode_s=self._episode_s(self._workload.most_turns)))
+
+    # What they share.
+
+    def _users(self) -> int:
+        """The most users that a part may have now."""
+        context = self._context
+        if self._checked.protocol is None:
+            return self._sessions
+        return context.whole_groups((self._sessions - context.sessions_beside) // context.episodes_per_user)
+
+    def _episode_s(self, turns: int) -> float:
+        return self._reset_s + turns * self._turn_s
+
+    def _time_share(self, name: PartName) -> TimeShare:
+        context = self._context
+        left_s = context.seconds_left - _FINISH_S - context.run_start_s
+        has_groups = context.spec.settings.group_size > 1 or name == "groups"
+        return time_share(name, left_s, self._options.time_limit, has_groups=has_groups)
+
+    def _skip(self, names: Iterable[PartName], why: str) -> None:
+        self._why_skipped = dict.fromkeys(names, why) | self._why_skipped
+
+    def _leave_out(self, name: PartName, why: str) -> None:
+        skipped = self._why_skipped.get(name) if name != "groups" or self._context.spec.settings.group_size > 1 else None
+        self._data.parts[name] = PartOutcome(skipped=skipped, not_applicable=None if skipped else why)
+
+    def _start(self, name: PartName, users: int, play_part: Callable[[], Any]) -> None:
+        beside = self._context.whole.beside
+        beside[name] = users * self._context.episodes_per_user
+        self._beside[name] = self._pool.submit(play_part)
+        self._beside[name].add_done_callback(lambda _: beside.pop(name))
+
+    def _wait_for(self, name: PartName) -> None:
+        while name in self._context.whole.beside:
+            self._context.whole.checkpoint()
+            with contextlib.suppress(TimeoutError):
+                self._beside[name].result(timeout=0.1)
+        if name in self._beside:
+            self._beside[name].result()
+
+    def _play(
+        self, name: PartName, study: Study[OptionsT, DataT], options: OptionsT, data: DataT, limit_s: float = 0.0
+    ) -> Any:
+        """Play one part, and return its summary if it has one. Raises CutShort if the whole preflight must end."""
+        context, began, outcome = self._context, time.monotonic(), PartOutcome()
+        if reason := context.whole.stop_reason:
+            raise CutShort(reason)
+        limit_s = limit_s or self._time_share(name).most_s
+        outcome.skipped = self._why_skipped.get(name) or ("no time was left" if limit_s < _LEAST_PART_S else None)
+        if outcome.skipped:
+            self._data.parts[name] = outcome
+            return None
+        context.say(f"{name}, with {context.seconds_left:.0f} s left")
+        spec = context.spec.changed(strict=None)
+        # A threshold describes the full load, which only these two parts play.
+        spec = spec if name in ("capacity", "step") else spec.changed(threshold=None)
         try:
-            run = own.run("run", "-u", plan.users, "--rl-steps", plan.steps, *think, label="the RL steps")
-        finally:
-            # A run that was stopped has still measured something.
-            if (path := own.directory / "run" / SUMMARY).exists():
-                part.summary = json.loads(path.read_bytes())
-        if run.summary is None:
-            raise SetupError(run.error)
+            part = context.part(name, spec=spec, limit_s=limit_s)
+            part.guard = partial(self._guard, name)
+            outcome.summary, outcome.cut_short = play(study, options, part, data), data.cut_short
+        except (CutShort, SetupError) as cause:
+            if name == "check" and isinstance(cause, SetupError):
+                raise
+            outcome.cut_short = str(cause)
+        else:
+            context.spec = context.spec.changed(locustfile=part.spec.locustfile)
+        outcome.seconds = time.monotonic() - began
+        self._data.parts[name] = outcome
+        if name not in ("check", "groups", *self._beside) and not context.whole.stop_reason:
+            self._look_after(name)
+        return outcome.summary
 
-    def integrity(self, own: Launcher, part: Part, planned_s: float) -> None:
-        part.skipped = why_not_applicable(own) or ("the server held only one session" if self._sessions < 2 else None)
-        if not part.skipped:
-            # Each script is played alone twice, with about ten turns, and that may take a third of the time.
-            scripts = max(2, min(8, int(planned_s / 6 / max(0.01, self._latency.of_episode(10)))))
-            users = min(self._sessions, max(2, self._smooth_sessions), max(_INTEGRITY_USERS, self._sessions // 8))
-            self._study(INTEGRITY, own, part, users=users, scripts=scripts)
+    def _guard(self, name: PartName, run: RunHandle) -> str | None:
+        if name in self.stop_beside:
+            return "its sessions were needed"
+        if name in ("long", "groups") or name in self._beside:
+            return None
+        if name == "capacity" and self._context.sessions_beside:
+            if any(failure["kind"] == "capacity" for failure in _failures([run])):
+                return _REFUSED_BESIDE_LONG
+        # The capacity search watches the memory itself, and `integrity` needs a stalled call to reach its deadline.
+        return self._guards.look(run, memory=name != "capacity", stalls=name in ("capacity", "step", "soak"))
 
-    def soak(self, own: Launcher, part: Part, planned_s: float) -> None:
-        # The soak opens a second batch while the silent one is still open, so each has half of the sessions.
-        users = max(1, min(_SOAK_USERS, self._users(own) // 2, self._smooth_sessions))
-        data = SoakData(training_batch=self._options.sessions)
-
-        def play_idle(left_s: float) -> int:
-            if self._sessions > data.batch:
-                self._silent_sessions = data.batch
-                self.play("idle", self.idle, left_s)
-            return self._idle_sessions
-
-        study = replace(SOAK, drive=partial(drive_soak, meanwhile=play_idle))
-        self._study(study, own, part, data, users=users, waves=plan_soak(self._latency, planned_s), settle=1)
-        if data.silence and not data.silence["ended"] and (waited_s := data.silence["waited_s"]) < LEAST_SILENCE_S:
-            part.cut_short = part.cut_short or (
-                f"there was time to wait only {waited_s:.0f} s for the server to end the sessions of silent clients, "
-                "and the usual pings take just over 40 s"
-            )
-
-    def idle(self, own: Launcher, part: Part, planned_s: float) -> None:
-        sessions = self._sessions - self._silent_sessions
-        if (gap_s := plan_idle(sessions, self._workload, self._latency, planned_s)) < 1:
-            part.skipped = "no time was left"
+    def _look_after(self, name: PartName) -> None:
+        """If calls of this part went unanswered, find out whether the server has frozen."""
+        context, stalled = self._context, self._guards.stalled
+        self._guards.stalled = None
+        if self._why_skipped.get("step") == "the check did not pass":
             return
-
-        def drive_idle(launcher: Launcher, options: CheckOptions, data: CheckData) -> None:
-            runs = CheckRuns(launcher, data)
-            tests = runs.plan_idle_tests(gap_s)
-            self._idle_sessions = len(tests)
-            runs.idle(tests, min(len(tests), sessions), gap_s)
-
-        # The episode and the sessions of the first check are not played again.
-        data = replace(self._checked, notes=[], next_command=None)
-        summary = self._study(replace(CHECK, drive=drive_idle), own, part, data, idle_max=gap_s)
-        if own.traits.has_sessions and gap_s < round(needed_s := max(LEAST_GAP_S, self._workload.think_long_s)):
-            part.cut_short = part.cut_short or (
-                f"there was time only for gaps of up to {gap_s:g} s, and your workload needs a test of {needed_s:.0f} s"
-            )
-        part.applies = own.traits.has_sessions or bool(summary["idle_connection"])
-
-    @property
-    def _latency(self) -> Latency:
-        return Latency(self._reset_s, self._turn_s, self._launcher.run_start_s)
-
-    @property
-    def _workload(self) -> Workload:
-        assert self._data.workload is not None
-        return self._data.workload
-
-    def _users(self, own: Launcher) -> int:
-        return self._sessions // own.episodes_per_user
-
-    def _study(
-        self, study: Study[Any, Any], own: Launcher, part: Part, data: StudyData | None = None, **options: object
-    ) -> dict[str, Any]:
-        data = data or study.data()
-        part.summary, findings = play(study, study.options.from_options(options), own, data)
-        part.evidence, part.cut_short = findings.reasons, data.cut_short
-        if part.summary["interrupted"]:
-            raise KeyboardInterrupt
-        return part.summary
-
-    def _read_runs(self, name: PartName, own: Launcher) -> None:
-        """Keep what the parts' own results leave out: the rewards in their order, the slowest call and failures."""
-        if name in ("check", "idle"):
-            # These two parts make calls of their own, which the workload may never make.
+        runs = [run for run in context.whole.handles if run.directory.parent.name == name]
+        if not stalled and not any(failure["kind"] in ("timeout", "connect") for failure in _failures(runs)):
             return
-        data = self._data
-        for path in sorted(own.directory.glob(f"*/{SUMMARY}"), key=lambda path: path.stat().st_mtime_ns):
-            episodes = (each for each in read_lines(path.parent) if each["outcome"] == "ok")
-            data.rewards += [(each["turns"], each["reward"]) for each in episodes if each.get("reward") is not None]
-            summary = json.loads(path.read_bytes())
-            if name in ("integrity", "soak") and summary["failure_rows"] and summary["verdict"] == "fail":
-                data.parts[name].failed_run = summary
-            for op, calls in summary["ops"].items():
+        frozen = None
+        with contextlib.suppress(CutShort):
+            frozen = self._guards.look_for_freeze(context.part(f"after-{name}"))
+        if frozen:
+            context.whole.server_findings["server_frozen"] = {**frozen, "run": name}
+            context.stop_everything("the server froze")
+        elif stalled:
+            self._data.findings.append(finding("call_stalled", stalled, run=name))
+            self._skip(["step"], "a call stalled")
+
+    def _find_slow_call(self) -> None:
+        whole, data = self._context.whole, self._data
+        for run in whole.handles:
+            # These parts make calls of their own, or make calls wait on purpose.
+            if run.directory.parent.name in ("check", "idle", "groups") or run.result is None:
+                continue
+            for op, calls in run.result["ops"].items():
                 slowest_ms, median_ms = calls["ms"]["max"] or 0, calls["ms"]["p50"] or 0
                 least_ms = data.slow_call["slowest_ms"] if data.slow_call else _SLOW_CALL_MS
                 if slowest_ms > max(least_ms, _SLOW_CALL_FACTOR * median_ms) and not calls["failed"]:
-                    data.slow_call = {"op": op, "slowest_ms": slowest_ms, "median_ms": median_ms, "part": name}
+                    folder = f"{run.directory.parent.name}/{run.directory.name}"
+                    data.slow_call = {"op": op, "slowest_ms": slowest_ms, "median_ms": median_ms, "run": folder}
 
 
-def _workload(launcher: Launcher) -> Workload:
-    """Describe the episodes that a run with the user's locustfile and options would play."""
-    classes = launcher.classes
-    mean_s, long_s = fmean(user.think_mean_s for user in classes), max(user.think_long_s for user in classes)
-    return Workload(max(user.most_turns for user in classes), mean_s, long_s)
+def _failures(runs: Iterable[RunHandle]) -> Iterable[FailureRecord]:
+    return (failure for run in runs for each in run.episodes if (failure := each.get("failure")))
+
+
+def _is_late_turn(failure: FailureRecord) -> bool:
+    return failure["kind"] == "timeout" and failure["phase"] in ("tool_call", "step")

@@ -1,68 +1,84 @@
 """What a preflight has measured, and the types of `preflight.json`."""
 
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, TypeVar
 
-from envusers.studies.base import StudyData
+from envusers.core.findings import Finding
+from envusers.runs.page import Link, Section, Table
+from envusers.studies.base import Conclusion, Study, StudyData
 from envusers.studies.capacity.cost import SessionCost
 from envusers.studies.capacity.replicas import Sizing
-from envusers.studies.preflight.plan import PartName, StepPlan, Workload
+from envusers.studies.context import Context
+from envusers.studies.options import StudyOptions
+from envusers.studies.preflight.plan import PartName
 
 Status = Literal["pass", "fail", "invalid", "cut_short", "skipped", "not_applicable"]
-Severity = Literal["fail", "invalid", "warning"]
-"""These make the answer no go, make it cannot tell, or leave it as it is."""
 
 
 @dataclass
-class Part:
-    """The outcome of one part."""
-
-    summary: dict[str, Any] | None = None
-    """The content of the part's own JSON file. For the part `step`, this is the summary of its run."""
-    evidence: list[str] = field(default_factory=list)
-    """The sentences on which the part's own verdict rests."""
-    failed_run: dict[str, Any] | None = None
-    """The summary of a run in which episodes failed. For the part `capacity`, this is the smallest such trial."""
+class PartOutcome:
+    summary: Any = None
+    """The content of the part's own JSON file."""
     seconds: float = 0.0
     cut_short: str | None = None
     """A clause that says why the part ended early."""
     skipped: str | None = None
     """A clause that says why the part was not played."""
-    applies: bool = True
-    """This is False if the protocol cannot have the fault that the part looks for."""
+    not_applicable: str | None = None
+    """A clause that says why this workload or server cannot be given the part."""
 
 
 class SlowCall(TypedDict):
     op: str
     slowest_ms: float
     median_ms: float
-    part: PartName
+    run: str
 
 
 @dataclass
 class PreflightData(StudyData):
-    parts: dict[PartName, Part] = field(default_factory=dict)
-    workload: Workload | None = None
-    step_plan: StepPlan | None = None
+    parts: dict[PartName, PartOutcome] = field(default_factory=dict)
+    """The parts that have ended."""
+    of_server: Collection[Finding] = ()
+    """That the server went away, was restarted or froze."""
+    findings: list[Finding] = field(default_factory=list)
+    """What the preflight itself has seen, apart from that."""
+    not_tested: list[str] = field(default_factory=list)
+    waived: Collection[str] = ()
     official_client: str | None = None
     """The name of the client whose defaults the load used."""
-    rewards: list[tuple[int, float]] = field(default_factory=list)
-    """The turns and the reward of every ok episode that had a reward, in the order in which they were played."""
     slow_call: SlowCall | None = None
     """The slowest call that took far longer than others of its kind."""
-    stall: tuple[PartName, str] | None = None
-    """The first part that was stopped because a call stalled, and a clause that describes the call."""
 
-    def summary_of(self, name: PartName) -> dict[str, Any] | None:
-        return self.parts[name].summary if name in self.parts else None
+    def summary_of(self, name: PartName) -> Any:
+        """This is empty if the part has given none."""
+        return (name in self.parts and self.parts[name].summary) or {}
 
 
-class Finding(TypedDict):
-    severity: Severity
-    code: str
-    part: PartName
-    evidence: str
-    remedy: str
+DataT = TypeVar("DataT", bound=StudyData)
+
+
+def part_study(
+    name: PartName, data: type[DataT], drive: Callable[[Context, DataT], None], judge: Callable[[DataT], Conclusion]
+) -> Study[StudyOptions, DataT]:
+    """Declare a study that only a preflight plays."""
+    return Study(
+        name=name,
+        description="",
+        epilog="",
+        options=StudyOptions,
+        controlled={},
+        most_users=None,
+        data=data,
+        drive=lambda context, options, data: drive(context, data),
+        judge=lambda options, data: judge(data),
+        report=_links,
+    )
+
+
+def _links(result: Mapping[str, Any]) -> list[Section]:
+    return [Section("", [Table(["Runs"], [[Link(run, run)]]) for run in result.get("runs", ())])]
 
 
 class Check(TypedDict):
@@ -89,16 +105,13 @@ class TrainerSetting(TypedDict):
 
 
 class PreflightResult(TypedDict):
-    """The study's own keys in `preflight.json`."""
+    """The study's own keys in `preflight.json`, apart from `decision`."""
 
-    decision: Literal["go", "no_go", "cannot_tell"]
     sessions: int
     official_client: str | None
     checks: list[Check]
-    findings: list[Finding]
     replicas: int | None
     sizing: Sizing | None
     session_cost: SessionCost | None
     step_cost: StepCost | None
     trainer_settings: list[TrainerSetting]
-    not_tested: list[str]

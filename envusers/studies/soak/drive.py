@@ -10,15 +10,14 @@ from dataclasses import dataclass, field
 import psutil
 
 from envusers.core.errors import SetupError
-from envusers.core.findings import Finding
 from envusers.core.records import EpisodeRecord
 from envusers.core.results import FailureRow
 from envusers.core.text import counted, listed, size
 from envusers.launch.handle import RunHandle
 from envusers.launch.spec import Probe, RunSpec
 from envusers.studies.base import StudyData
-from envusers.studies.context import Context, CutShort
-from envusers.studies.soak.abandoned import LEAST_SILENCE_S, Silence
+from envusers.studies.context import Context, CutShort, is_about_server
+from envusers.studies.soak.abandoned import Silence
 from envusers.studies.soak.closed_sessions import KeptState, ask_about_closed_sessions
 from envusers.studies.soak.confirmation import REPEATS, confirm, pace, suspects
 from envusers.studies.soak.latency import step_latencies_ms
@@ -73,11 +72,6 @@ def drive(context: Context, options: SoakOptions, data: SoakData) -> None:
     soak.play_waves()
     soak.confirm_growth(options.cache_life)
     soak.finish()
-
-
-def is_about_server(found: Finding) -> bool:
-    """Whether a finding of a run holds although the run was stopped at a gate, or its episodes were aborted."""
-    return found["severity"] != "note" and found["code"] not in ("stopped_early", "nothing_measured")
 
 
 def _endings(context: Context, asked: Sequence[str], notes: list[str]) -> list[str]:
@@ -238,7 +232,8 @@ class Soak:
         quiet = read_when_quiet(self._server, before, settle_s=self._options.settle, running_call_s=running_call_s)
         if quiet.reading["memory"] is None:
             self._data.why_unmeasured = self._server.unwatched
-        refused = sum((each.get("failure") or {}).get("kind") == "capacity" for each in episodes)
+        failures = [failure for each in episodes if (failure := each.get("failure"))]
+        refused = sum(each["kind"] == "capacity" and each["phase"] != "verify" for each in failures)
         # A cancelled turn has no latency, and a step that was partly refused put less load on the server.
         latency_ms = {} if ending == "mid_call" or refused else step_latencies_ms(episodes)
         admitted, others = len(episodes) - refused, self._context.sessions_beside
@@ -247,10 +242,9 @@ class Soak:
     def _try_silence(self, wait_for_others: Callable[[], None], within_s: float) -> None:
         """The server needs its ping timeout to notice silence, which is too long to wait in every wave."""
         context, data, before = self._context, self._data, read(self._server)
-        # The wait leaves time to start one more run and to stop both, unless it would then be too short to tell.
+        # The wait leaves time to start one more run and to stop both.
         spare_s = min(within_s, context.seconds_left) - _STARTS_AFTER_SILENCE * context.run_start_s
-        least_s = min(LEAST_SILENCE_S + 1, context.seconds_left - _STARTS_AFTER_SILENCE * context.run_start_s)
-        wait_s, since, next_look = min(self._options.silent_wait, int(max(0, least_s, spare_s))), math.inf, 0.0
+        wait_s, since, next_look = min(self._options.silent_wait, int(max(0, spare_s))), math.inf, 0.0
 
         def watch(run: RunHandle) -> None:
             nonlocal since, next_look

@@ -53,7 +53,7 @@ def test_sessions_that_outlast_their_clients_are_warned_of_but_are_no_leak(cli):
     assert result["verdict"] != "fail" and (result["leaks"], result["endings"]) == ([], ["mid_call"])
     assert {each["code"] for each in result["warnings"]} == {"silent_sessions_kept", "cancelled_calls_kept"}
     assert (result["silence"]["sessions"], result["silence"]["admitted"]) == (10, 4)
-    assert "Cannot tell whether silent sessions leak" in process.output
+    assert "Cannot tell whether silent sessions leak" in " ".join(process.output.split())
 
 
 def test_a_replay_asks_with_its_logged_calls_whether_closed_sessions_are_kept(cli):
