@@ -522,10 +522,20 @@ CODES = {
         "A call was still unanswered after far longer than the others took.",
         "Give that call a deadline in the server. If it may take this long, raise --time-limit.",
     ),
+    "session_age_limit": Code(
+        "fail",
+        "Sessions die at an age, however busy they are.",
+        "Raise the lifetime of a session or its sandbox, in the server or its platform, above your longest episode.",
+    ),
+    "group_blocked": Code(
+        "fail",
+        "A group's other episodes hang when one of them is lost.",
+        "Give the wait for a group a deadline in the server, and mask the samples of a group that is incomplete.",
+    ),
     "part_unfinished": Code(
         "invalid",
         "A part of the preflight was skipped or cut short.",
-        "Remove that cause and repeat. If time ran out, raise --time-limit.",
+        "If time ran out, raise --time-limit. Otherwise read the report of that part.",
         is_symptom=True,
     ),
     "one_slow_call": Code(

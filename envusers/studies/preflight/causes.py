@@ -44,8 +44,12 @@ def joined(findings: Iterable[Finding], waived: Collection[str]) -> list[Finding
     causes = {each["code"] for each in found if each["severity"] in ("fail", "invalid")} - set(waived)
     effects = {code for cause in causes for code in _EXPLAINS.get(cause, ())}
     rank = ("note", "warning", "invalid", "fail").index
-    worst = {(each["code"], _about(each)): each["severity"] for each in sorted(found, key=lambda e: rank(e["severity"]))}
-    kept = [each for each in found if each["code"] not in effects and each["severity"] == worst[each["code"], _about(each)]]
+    worst = {
+        (each["code"], _about(each)): each["severity"] for each in sorted(found, key=lambda e: rank(e["severity"]))
+    }
+    kept = [
+        each for each in found if each["code"] not in effects and each["severity"] == worst[each["code"], _about(each)]
+    ]
     order = list(_EXPLAINS)
     return sorted(merged(kept), key=lambda each: order.index(each["code"]) if each["code"] in order[:5] else len(order))
 

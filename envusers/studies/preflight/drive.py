@@ -102,18 +102,21 @@ class _Parts:
         """The most sessions with which the server's calls did not slow down."""
         self._reset_s = self._turn_s = 0.0
         self._checked = CheckData()
-        self._workload = ThinkingEpisodes(0, 0, 0)
+        self._rewards_context = context
+        self._workload = ThinkingEpisodes()
         self._share = SessionShare(0, 0, 0)
 
     def play_all(self) -> None:
         self._check()
+        rewards = RewardsData()
         self._long()
+        self._play_reference(rewards)
         self._soak()
         self._capacity()
         self._step()
         self._integrity()
         self._wait_for("long")
-        self._play("rewards", REWARDS, StudyOptions(), RewardsData())
+        self._play("rewards", REWARDS, StudyOptions(), rewards)
         self._groups()
         self._find_slow_call()
 
@@ -143,6 +146,16 @@ class _Parts:
             # Such a server has no room for two runs at once.
             admitted = context.whole_groups((sessions["admitted"] if sessions else 0) // context.episodes_per_user)
             self._share = SessionShare(0, min(self._share.soak, admitted), 0)
+
+    def _play_reference(self, data: RewardsData) -> None:
+        """Play the episodes that the part `rewards` plays again at the end."""
+        if "rewards" not in self._why_skipped:
+            try:
+                self._rewards_context = self._part("rewards", math.inf)
+                data.witness.play(self._rewards_context, "first")
+            except CutShort as cause:
+                self._skip(["rewards"], str(cause))
+            self._look_after("rewards")
 
     def _long(self) -> None:
         if "long" in self._why_skipped or self._workload.longest_s < long.LEAST_S:
@@ -250,7 +263,9 @@ class _Parts:
         elif "groups" not in self._why_skipped and self._context.protocol.batched:
             self._leave_out("groups", "one env of a vector pool cannot be cancelled")
         else:
-            self._play("groups", GROUPS, StudyOptions(), GroupsData(episode_s=self._episode_s(self._workload.most_turns)))
+            self._play(
+                "groups", GROUPS, StudyOptions(), GroupsData(episode_s=self._episode_s(self._workload.most_turns))
+            )
 
     # What they share.
 
@@ -274,7 +289,9 @@ class _Parts:
         self._why_skipped = dict.fromkeys(names, why) | self._why_skipped
 
     def _leave_out(self, name: PartName, why: str) -> None:
-        skipped = self._why_skipped.get(name) if name != "groups" or self._context.spec.settings.group_size > 1 else None
+        skipped = (
+            self._why_skipped.get(name) if name != "groups" or self._context.spec.settings.group_size > 1 else None
+        )
         self._data.parts[name] = PartOutcome(skipped=skipped, not_applicable=None if skipped else why)
 
     def _start(self, name: PartName, users: int, play_part: Callable[[], Any]) -> None:
@@ -304,12 +321,8 @@ class _Parts:
             self._data.parts[name] = outcome
             return None
         context.say(f"{name}, with {context.seconds_left:.0f} s left")
-        spec = context.spec.changed(strict=None)
-        # A threshold describes the full load, which only these two parts play.
-        spec = spec if name in ("capacity", "step") else spec.changed(threshold=None)
         try:
-            part = context.part(name, spec=spec, limit_s=limit_s)
-            part.guard = partial(self._guard, name)
+            part = self._rewards_context if name == "rewards" else self._part(name, limit_s)
             outcome.summary, outcome.cut_short = play(study, options, part, data), data.cut_short
         except (CutShort, SetupError) as cause:
             if name == "check" and isinstance(cause, SetupError):
@@ -319,18 +332,26 @@ class _Parts:
             context.spec = context.spec.changed(locustfile=part.spec.locustfile)
         outcome.seconds = time.monotonic() - began
         self._data.parts[name] = outcome
-        if name not in ("check", "groups", *self._beside) and not context.whole.stop_reason:
+        if name not in ("check", "groups", "long", "idle") and not context.whole.stop_reason:
             self._look_after(name)
         return outcome.summary
+
+    def _part(self, name: PartName, limit_s: float) -> Context:
+        spec = self._context.spec.changed(strict=None)
+        # A threshold describes the full load, which only these two parts play.
+        spec = spec if name in ("capacity", "step") else spec.changed(threshold=None)
+        part = self._context.part(name, spec=spec, limit_s=limit_s)
+        part.guard = partial(self._guard, name)
+        return part
 
     def _guard(self, name: PartName, run: RunHandle) -> str | None:
         if name in self.stop_beside:
             return "its sessions were needed"
-        if name in ("long", "groups") or name in self._beside:
+        if name in ("long", "idle", "groups"):
             return None
-        if name == "capacity" and self._context.sessions_beside:
-            if any(failure["kind"] == "capacity" for failure in _failures([run])):
-                return _REFUSED_BESIDE_LONG
+        refusals = (failure for failure in _failures([run]) if failure["kind"] == "capacity")
+        if name == "capacity" and self._context.sessions_beside and any(refusals):
+            return _REFUSED_BESIDE_LONG
         # The capacity search watches the memory itself, and `integrity` needs a stalled call to reach its deadline.
         return self._guards.look(run, memory=name != "capacity", stalls=name in ("capacity", "step", "soak"))
 
@@ -345,7 +366,7 @@ class _Parts:
             return
         frozen = None
         with contextlib.suppress(CutShort):
-            frozen = self._guards.look_for_freeze(context.part(f"after-{name}"))
+            frozen = self._guards.look_for_freeze(context.part(f"after-{name}-{len(context.whole.handles)}"))
         if frozen:
             context.whole.server_findings["server_frozen"] = {**frozen, "run": name}
             context.stop_everything("the server froze")

@@ -39,15 +39,20 @@ class Guards:
         last = run.rows[-1]
         op, waited_s = max(last["longest_wait_s"].items(), key=lambda pair: pair[1], default=("", 0))
         is_silent = waited_s > self._mute_s and not any(
-            calls["count"] for row in run.rows if row["t_s"] > last["t_s"] - self._mute_s for calls in row["ops"].values()
+            calls["count"]
+            for row in run.rows
+            if row["t_s"] > last["t_s"] - self._mute_s
+            for calls in row["ops"].values()
         )
         if (stalls and waited_s > self._stall_s) or (is_silent and not self._server.answers(_PROBE_S)):
-            self.stalled = f"One {op} call had gone unanswered for {duration(waited_s * 1000)} when its part was stopped."
+            self.stalled = (
+                f"One {op} call had gone unanswered for {duration(waited_s * 1000)} when its part was stopped."
+            )
             return "a call stalled"
         return None
 
     def look_for_freeze(self, part: Context) -> Finding | None:
-        """After calls have hung or timed out, see whether the server plays even one episode, now that it has no load."""
+        """After calls have hung or timed out, see whether the server plays even one episode with no load."""
         context, server = self._context, self._server
         turns = sum(each.get("turns", 0) for run in context.whole.handles for each in run.episodes)
         part.say("Calls went unanswered. Looking whether the server still answers")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from envusers.core.findings import Finding, finding
 from envusers.studies.base import Conclusion
@@ -25,7 +25,7 @@ _USUAL_PING_TIMEOUT_S = 20
 @dataclass
 class IdleData(CheckData):
     users: int = 1
-    workload: ThinkingEpisodes = ThinkingEpisodes(0, 0, 0)
+    workload: ThinkingEpisodes = field(default_factory=ThinkingEpisodes)
 
 
 def _drive(context: Context, options: CheckOptions, data: CheckData) -> None:

@@ -33,6 +33,7 @@ STATUS_WORDS: dict[Status, str] = {
 
 _DECISIONS = {"pass": "go", "fail": "no_go", "invalid": "cannot_tell"}
 _CURED_BY_REPLICAS = {"session_cap", "descriptors", "memory", "blocked_loop"}
+_OF_REPEATED_PLAYS = ("rewards_lost", "episodes_unrepeatable")
 _NO_SIZE = {"server_lost", "server_restarted", "server_frozen", "rate_limit", "leaks_slots", "does_not_work"}
 """After one of these, what the trials held is not a number of sessions that a replica carries."""
 
@@ -40,6 +41,9 @@ _NO_SIZE = {"server_lost", "server_restarted", "server_frozen", "rate_limit", "l
 def judge(options: PreflightOptions, data: PreflightData) -> Conclusion:
     parts = {name: data.parts.get(name, PartOutcome(skipped=data.cut_short or "it was not reached")) for name in PARTS}
     of_parts = [each for name, part in parts.items() for each in _findings_of(name, part)]
+    if any(each["run"].startswith("integrity") and each["code"] in _OF_REPEATED_PLAYS for each in of_parts):
+        # Only that part leaves out the episodes that never repeat.
+        of_parts = [each for each in of_parts if each["code"] != "rewards_lost" or each["run"].startswith("integrity")]
     own = [*data.of_server, *data.findings, *_slow_call(data)]
     of_server = {each["code"] for each in data.of_server}
     findings = joined([*own, *(each for each in of_parts if each["code"] not in of_server)], data.waived)

@@ -25,7 +25,7 @@ _REACHED = 0.9
 @dataclass
 class LongData(StudyData):
     users: int = 1
-    workload: ThinkingEpisodes = ThinkingEpisodes(0, 0, 0)
+    workload: ThinkingEpisodes = field(default_factory=ThinkingEpisodes)
     on_open: Callable[[], None] = lambda: None
     """This is called once the sessions have been opened."""
     episodes: Sequence[EpisodeRecord] = ()
@@ -51,7 +51,9 @@ def _drive(context: Context, data: LongData) -> None:
         label="the long episodes",
     )
     data.episodes = run.episodes
-    data.others = [each for other in context.whole.handles if other.episodes is not run.episodes for each in other.episodes]
+    data.others = [
+        each for other in context.whole.handles if other.episodes is not run.episodes for each in other.episodes
+    ]
     if _age_limit(data):
         context.findings.clear()
 

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal, NamedTuple, Self, get_args
+from typing import Literal, NamedTuple, get_args
 
 from envusers.launch.spec import UserClass
 
@@ -45,17 +44,16 @@ _MOST_LONG_SESSIONS = 3
 _MOST_SOAK_SESSIONS = 32
 
 
-@dataclass(frozen=True)
-class ThinkingEpisodes:
+class ThinkingEpisodes(NamedTuple):
     """The turns and think times of the user's own episodes."""
 
-    most_turns: int
-    think_mean_s: float
-    think_long_s: float
+    most_turns: int = 0
+    think_mean_s: float = 0.0
+    think_long_s: float = 0.0
     """Of 100 think times, 99 are no longer than this."""
 
     @classmethod
-    def of(cls, classes: Sequence[UserClass]) -> Self:
+    def of(cls, classes: Sequence[UserClass]) -> "ThinkingEpisodes":
         mean_s, long_s = fmean(user.think_mean_s for user in classes), max(user.think_long_s for user in classes)
         return cls(max(user.most_turns for user in classes), mean_s, long_s)
 
@@ -103,8 +101,7 @@ def session_share(users: int, group: int) -> SessionShare:
     return SessionShare(long * group, soak * group, (groups - long - soak) * group)
 
 
-@dataclass(frozen=True)
-class StepPlan:
+class StepPlan(NamedTuple):
     steps: int
     think_max_s: float | None
     """If this is not None, the user's think times do not fit, and times from 0 to this replace them."""

@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from envusers.core.findings import Finding, finding
 from envusers.core.text import counted
 from envusers.studies.base import Conclusion, StudyData
 from envusers.studies.context import Context
+from envusers.studies.integrity.witness import Witness
 from envusers.studies.preflight.results import part_study
 
 _FEWEST_ZEROS = 30
@@ -18,11 +19,14 @@ _CHANCE = 1e-6
 
 @dataclass
 class RewardsData(StudyData):
+    witness: Witness = field(default_factory=Witness)
+    """It has played its episodes once, before any load."""
     rewards: Sequence[tuple[int, float]] = ()
     """The turns and the reward of every ok episode that had a reward, in the order of their runs."""
 
 
 def _drive(context: Context, data: RewardsData) -> None:
+    data.witness.play(context, "last")
     # The long episodes began first and ended last.
     runs = (run for run in context.whole.handles if run.directory.parent.name not in ("check", "idle", "long"))
     episodes = (each for run in runs for each in run.episodes if each["outcome"] == "ok")
@@ -30,13 +34,15 @@ def _drive(context: Context, data: RewardsData) -> None:
 
 
 def judge(data: RewardsData) -> Conclusion:
-    findings, not_tested = list(_stopped(data.rewards)), []
+    findings, not_tested = [*_stopped(data.rewards), *data.witness.findings()], []
     if not data.rewards:
         not_tested.append("No episode got a reward, so a lost reward could not show.")
     elif not any(reward for _, reward in data.rewards):
         not_tested.append("Every reward was 0, so a lost reward could not show. Give episodes that earn with --replay.")
     headline = "No reward was earned" if not_tested else "Rewards were earned until the end"
-    return Conclusion("Rewards were lost in the course of the test" if findings else headline, [], findings, {}, not_tested)
+    if any(each["severity"] == "fail" for each in findings):
+        headline = "The same episodes ended otherwise after the load than before it"
+    return Conclusion(headline, [], findings, {}, not_tested)
 
 
 def _stopped(rewards: Sequence[tuple[int, float]]) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """The part `step`: a few RL steps of whole episodes, with all of the sessions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from envusers.core.results import Summary
 from envusers.core.text import counted
@@ -14,7 +14,7 @@ from envusers.studies.preflight.results import StepCost, part_study
 @dataclass
 class StepData(StudyData):
     users: int = 1
-    plan: StepPlan = StepPlan(1, None)
+    plan: StepPlan = field(default_factory=lambda: StepPlan(1, None))
     run: Summary | None = None
 
 

@@ -29,7 +29,7 @@ TURNS = (2, 3)
 THINK_S = (0.0, 0.05)
 CLIENT_TIMEOUT_S = 60
 
-_FEWEST_WAVES = 3
+_FEWEST_WAVES = 2
 _MOST_CONFIRMING_WAVES = 500
 _CONFIRMING_CACHE_LIVES = 2
 _STARTS_AFTER_SILENCE = 3
@@ -101,7 +101,8 @@ class Soak:
         self.tries_silence = "silent" in endings
         self._endings = [ending for ending in endings if ending != "silent"]
         # The generator's lag changes no reading, since the server is read when it is quiet.
-        spec = context.short_episodes(TURNS, THINK_S).unless_given(client_timeout=CLIENT_TIMEOUT_S, max_lag_ms=0)
+        spec = context.short_episodes(TURNS, THINK_S, always=context.is_part)
+        spec = spec.unless_given(client_timeout=CLIENT_TIMEOUT_S, max_lag_ms=0)
         self._spec = spec.changed(users=context.whole_groups(options.users), hold=True)
         self._began = time.monotonic()
         self._longest_call_s = 0.0
@@ -112,7 +113,7 @@ class Soak:
     def play_waves(self, within_s: float = math.inf) -> None:
         """If `within_s` is too short for all of the waves, fewer are played."""
         context, waves, steps = self._context, self._options.waves, self._data.waves
-        warm_up, deadline = 1 + waves // 4, time.monotonic() + within_s
+        warm_up, deadline = 2 if context.is_part else 1 + waves // 4, time.monotonic() + within_s
         context.say(
             f"envusers soak: {counted(waves, 'wave')} after {warm_up} to warm up, on "
             f"{', '.join(target.name for target in context.targets)}\n"
@@ -139,7 +140,7 @@ class Soak:
             undecided = any(confirm(each, data.confirming, cache_life_s).status == "unclear" for each in trends)
             waves = len(data.confirming) // (REPEATS * len(self._endings))
             now = time.monotonic()
-            is_late = now - self._began > _CONFIRMING_CACHE_LIVES * cache_life_s and waves >= 2 * _FEWEST_WAVES
+            is_late = now - self._began > _CONFIRMING_CACHE_LIVES * cache_life_s and waves >= 3 * _FEWEST_WAVES
             return not undecided or is_late or now + (now - began) / waves / 2 > deadline
 
         spec = self._spec.changed(users=context.whole_groups(episodes // context.episodes_per_user), threshold=None)
