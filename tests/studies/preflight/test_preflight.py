@@ -12,7 +12,9 @@ def test_a_whole_preflight_names_the_fault_and_stays_within_its_sessions(cli, mo
     # Only the parts that play all of the sessions can meet this.
     cli.write("locust.conf", "threshold = sessions.peak>=4")
     with serve("--leak-descriptors", "--ping-interval", 0.2, "--ping-timeout", 1.5) as server:
-        study = cli.run("--host", server.url, "--sessions", 8, *turns(2), *FAST, command="preflight")
+        study = cli.run(
+            "--host", server.url, "--sessions", 8, "--training-steps", 10**7, *turns(2), *FAST, command="preflight"
+        )
         assert server.stats()["peak_sessions"] == 8
     result = json.loads((study.out / "preflight.json").read_text())
     first = result["findings"][0]
