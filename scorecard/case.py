@@ -28,3 +28,5 @@ class Case:
     """If the env is broken, every command must fail and print these words."""
     why_rewards_differ: str | None = None
     """If the log's rewards cannot be reproduced, this is the cause. The replay must then say that they differ."""
+    log_is_of_other_tasks: bool = False
+    """Whether the package ships a log whose tasks it does not ship. The replay must then be refused for that."""

@@ -5,17 +5,31 @@ from scorecard.python_cases import PYTHON_CASES
 
 NEMO_GYM = {
     "Only verifies": """
-        arc_agi asr_with_pc assaybench bunsenbench_chemistry_mcq calendar circle_count equivalence_rule
-        format_verification fukuyamabench gpqa_diamond graphwalks gui_coordinate hotpotqa_qa imo_gradingbench lc_niah
+        arc_agi bunsenbench_chemistry_mcq calendar circle_count equivalence_rule
+        format_verification gpqa_diamond graphwalks gui_coordinate hotpotqa_qa imo_gradingbench lc_niah
         math_proof_judgement mcqa mrcr proof_genselect ragtruth ruler spartqa string_match swerl_llm_judge""",
     "Verifies calls": "image_tools single_step_tool_use_with_argument_comparison swe_pivot xlam_fc",
     "Runs tools": """
         circle_click citation_if example_multi_step example_session_state_mgmt example_single_tool_call
         example_tool_call_multireward indirect_prompt_injection math_advanced_calculations math_with_code
         workplace_assistant""",
-    "Resets and steps": "blackjack example_multi_turn_gymnasium wordle",
+    "Resets and steps": "blackjack example_multi_turn_gymnasium",
+    "Lacks a package or its data": "asr_with_pc wordle",
 }
-WHY_REWARDS_DIFFER: dict[str, str] = {}
+FAULTS = {"asr_with_pc": "No module named 'jiwer'", "wordle": "guesses.txt not found"}
+LOGS_OF_OTHER_TASKS = (
+    "gpqa_diamond",
+    "indirect_prompt_injection",
+    "math_advanced_calculations",
+    "ruler",
+    "workplace_assistant",
+)
+WHY_REWARDS_DIFFER = {
+    "blackjack": "The deck has no seed.",
+    "lc_niah": "Given the log's own response, the verifier measures another overlap than the log has.",
+    "math_with_code": "The log's verifier cut an answer at its first closing brace.",
+    "mcqa": "The log's verifier found no answer in a box that holds the letter and its text.",
+}
 
 
 def python(script: str, *words: str) -> tuple[str, ...]:
@@ -32,7 +46,9 @@ def nemo_gym(kind: str, name: str) -> Case:
         python("nemo_gym_server", name),
         tasks=f"{data}/example.jsonl",
         rollouts=f"{data}/example_rollouts.jsonl",
+        fault=FAULTS.get(name),
         why_rewards_differ=WHY_REWARDS_DIFFER.get(name),
+        log_is_of_other_tasks=name in LOGS_OF_OTHER_TASKS,
     )
 
 

@@ -58,11 +58,14 @@ def judge(case: Case, name: str, words: list[str]) -> str:
             code = subprocess.run(command, stdout=output, stderr=output, timeout=COMMAND_LIMIT_S).returncode
         except subprocess.TimeoutExpired:
             return f"it had not ended after {COMMAND_LIMIT_S} s"
-    if code != (1 if case.fault else 0):
+    right_code, cause = (1, case.fault) if case.fault else (0, "")
+    if name == "replay" and case.log_is_of_other_tasks:
+        right_code, cause = 2, "of other tasks"
+    if code != right_code:
         return f"it exited with {code}"
-    if case.fault and case.fault not in " ".join(log.read_text().split()):
-        return "it did not name the fault"
-    if name != "replay":
+    if cause not in " ".join(log.read_text().split()):
+        return "it did not name the cause"
+    if name != "replay" or cause:
         return "right"
     replay = json.loads(Path(name, "summary.json").read_text())["replay"]
     if not replay["compared"]:

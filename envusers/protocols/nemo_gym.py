@@ -149,6 +149,9 @@ class _VerifiedClient(NemoGymClient):
     def verify_episode(self, arguments: dict[str, Any]) -> Reply:
         answer = arguments.get("final_answer")
         output = self._trajectory if answer is None else [*self._trajectory, _message(answer)]
+        if thoughts := arguments.get("reasoning"):
+            summary = [{"type": "summary_text", "text": str(thoughts)}]
+            output = [{"type": "reasoning", "id": "reasoning", "summary": summary}, *output]
         result = self._send_row("/verify", self._with_output(output))
         if result.get("reward") is None:
             raise EnvFailure("protocol", "the verifier gave no reward", result)

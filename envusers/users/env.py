@@ -214,6 +214,8 @@ class RunningEnv(Env):
                 answer = answer_for(episode.reset_data, self._first_observation, episode.random()).text
             if answer is not None and (client.has_done_tool or client.has_verifier):
                 arguments["final_answer"] = answer
+            if episode.reasoning is not None and client.reads_text:
+                arguments["reasoning"] = episode.reasoning
             self.call_tool("verify", arguments)
         has_done_tool = client.has_done_tool or (self._picker is not None and self._picker.has_done_tool)
         if has_done_tool and not self._episode.done:

@@ -75,6 +75,7 @@ class RunningEpisode(Episode):
         """Whether the verifier is called after the last turn."""
         self.final_answer: str | None = None
         """The policy's last words, for a verifier that reads them."""
+        self.reasoning: str | None = None
         self.refusal_expected = False
         """Whether the call under way was refused in the log that is being replayed."""
         self.replay: ReplayRecord | None = None

@@ -188,7 +188,7 @@ class ReplayHooks(EpisodeHooks):
         if plan.server is None:
             assert self.runner.session is not None
             plan.server = _ServerForms(plan.logged, self.runner.session.client, self.runner.user.env.tools)
-            episode.final_answer = plan.logged.final_answer
+            episode.final_answer, episode.reasoning = plan.logged.final_answer, plan.logged.reasoning
         if episode.turn >= episode.turns or episode.done:
             calls_verifier = any(call.name == "verify" for call in plan.logged.calls)
             is_due = episode.verifies or (plan.server.has_verifier and not episode.done)

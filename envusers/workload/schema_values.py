@@ -7,14 +7,13 @@ rule values out (``not``, ``if``, ``contains``, the exclusiveness of ``oneOf``) 
 import math
 import random
 import re
-import uuid
-from collections.abc import Callable
 from copy import deepcopy
 from fractions import Fraction
 from typing import Any
 from urllib.parse import unquote
 
 from envusers.workload.patterns import UnsupportedPattern, text_matching
+from envusers.workload.texts import FORMATS, WORDS, text_by_meaning
 
 MAX_STEPS = 20_000
 """The work allowed for one value. A step is a schema node visited, or a few characters made."""
@@ -22,21 +21,7 @@ MAX_STEPS = 20_000
 _MAX_DEPTH = 40
 _OPTIONAL_DEPTH = 4  # Deeper than this, only what is required is made, which ends recursive schemas.
 _ATTEMPTS = 20
-_WORDS = "lamp report order garden window coffee invoice river yellow market ticket summer table review".split()  # noqa: SIM905
 _ID_NAME = re.compile(r"(?:^|_)(?:id|ID)s?$|[a-z]I[dD]s?$")
-_FORMATS: dict[str, Callable[[random.Random], str]] = {
-    "date": lambda rng: f"2025-{rng.randint(1, 12):02}-{rng.randint(1, 28):02}",
-    "time": lambda rng: f"{rng.randint(0, 23):02}:{rng.randint(0, 59):02}:00Z",
-    "date-time": lambda rng: f"{_FORMATS['date'](rng)}T{_FORMATS['time'](rng)}",
-    "duration": lambda rng: f"PT{rng.randint(1, 59)}M",
-    "email": lambda rng: f"{rng.choice(_WORDS)}@example.com",
-    # These names and addresses are reserved, because a tool may try to reach what it is given.
-    **dict.fromkeys(("uri", "url", "uri-reference"), lambda rng: f"https://example.invalid/{rng.choice(_WORDS)}"),
-    "hostname": lambda rng: f"{rng.choice(_WORDS)}.invalid",
-    "ipv4": lambda rng: f"192.0.2.{rng.randint(1, 254)}",
-    "ipv6": lambda rng: f"2001:db8::{rng.randint(1, 254):x}",
-    **dict.fromkeys(("uuid", "uuid4"), lambda rng: str(uuid.UUID(int=rng.getrandbits(128), version=4))),
-}
 _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "array": (list,),
@@ -211,7 +196,7 @@ class _Generator:
         if hints and self._rng.random() < (0.5 if _is_free_text(schema) else 1):
             return self._rng.choice(hints)
         if kind == "string":
-            return self._string(schema)
+            return self._string(schema, name)
         if kind in ("integer", "number"):
             return self._number(schema, kind == "integer", name)
         if kind in ("boolean", "null"):
@@ -238,7 +223,7 @@ class _Generator:
                 if wanted or self._texts_placed > texts_before:
                     result[name] = value
         while len(result) < fewest:
-            result[f"{self._rng.choice(_WORDS)}_{len(result)}"] = self.value(other, "", path)
+            result[f"{self._rng.choice(WORDS)}_{len(result)}"] = self.value(other, "", path)
         if len(result) > most:
             raise Unsatisfiable("more properties are required than allowed")
         return result
@@ -301,12 +286,16 @@ class _Generator:
             return int(value) if value.denominator == 1 else float(value)
         raise Unsatisfiable("no number lies within the bounds")
 
-    def _string(self, schema: _Schema) -> str:
+    def _string(self, schema: _Schema, name: str) -> str:
+        if _is_free_text(schema):
+            value = text_by_meaning(name, str(schema.get("description") or schema.get("title") or ""), self._rng)
+            if value is not None and _fits(value, schema):
+                return value
         shortest, longest = int(schema.get("minLength", 0)), schema.get("maxLength")
         self._spend(shortest // 8)
         for attempt in range(_ATTEMPTS):
-            if schema.get("format") in _FORMATS and "pattern" not in schema:
-                value = _FORMATS[schema["format"]](self._rng)
+            if schema.get("format") in FORMATS and "pattern" not in schema:
+                value = FORMATS[schema["format"]](self._rng)
             elif "pattern" in schema:
                 # Open-ended repeats are tried at other lengths until the whole is within its bounds.
                 extra = self._rng.randint(0, max(shortest, 6)) if attempt % 2 == 0 else max(shortest - attempt // 2, 0)
@@ -315,7 +304,7 @@ class _Generator:
                 except UnsupportedPattern as error:
                     raise Unsatisfiable(str(error)) from None
             else:
-                words = self._rng.choices(_WORDS, k=self._rng.randint(1, 2) + shortest // 4)
+                words = self._rng.choices(WORDS, k=self._rng.randint(1, 2) + shortest // 4)
                 value = " ".join(words)[: None if longest is None else int(longest)]
             if _fits(value, schema):
                 return value

@@ -1,6 +1,7 @@
 import datetime
 import enum
 import random
+import re
 import uuid
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -173,3 +174,19 @@ def test_malformed_schemas_raise_nothing_else(schema):
 def test_numbers_are_small_whole_and_above_zero_unless_the_schema_says_otherwise(kind):
     values = [generate({"type": kind}, random.Random(seed)) for seed in range(50)]
     assert all(type(value) is int and 1 <= value <= 10 for value in values)
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "form"),
+    [
+        ("code", "", r"print\(.*\)"),
+        ("source", "The Python program to run.", r"print\(.*\)"),
+        ("code", "The coupon's code.", r"[a-z ]+"),
+        ("due", "In the form YYYY-MM-DD.", r"2025-\d\d-\d\d"),
+        ("query", "A read-only SQL query.", r"SELECT \d"),
+        ("guess", "A 5-letter word.", r"[a-z]{5}"),
+    ],
+)
+def test_a_text_has_the_form_that_its_name_or_description_asks_for(name, description, form):
+    schema = {"properties": {name: {"type": "string", "description": description}}, "required": [name]}
+    assert all(re.fullmatch(form, row[name]) for row in values(schema))

@@ -42,6 +42,8 @@ class LoggedEpisode:
     """Whether `reward` is that of the last call that gave one, and not the sum."""
     final_answer: str | None = None
     """The policy's last message, for a verifier that reads it."""
+    reasoning: str | None = None
+    """What the policy thought, for a verifier that scores that too."""
     cut: bool = False
     """Whether a limit or an error stopped the episode before its own end."""
     duration_s: float | None = None

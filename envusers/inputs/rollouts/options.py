@@ -1,12 +1,14 @@
 """The options that say how logs are read, and the join of episodes with `--reset-data`."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from envusers.core.errors import SetupError
 from envusers.core.options import Options, option
 from envusers.core.settings import JOIN_ON_HELP, REWARD_FIELD_HELP
 from envusers.inputs.datafiles import read_rows
+from envusers.inputs.rollouts.prompt_join import PromptJoin
 from envusers.inputs.values import as_key, find
 
 ROW_NUMBER = "@row"
@@ -32,21 +34,36 @@ class ResetRows:
         if options.join_on is not None:
             self._join_on(options.join_on)
 
-    def row_for(self, fields: dict[str, Any], default_key: str | None) -> dict[str, Any] | None:
+    def row_for(self, fields: dict[str, Any], by_prompt: bool) -> dict[str, Any] | None:
         """The row for the episode whose record has these fields.
 
-        Without `--join-on`, a single row suits every episode, and several are paired on the format's `default_key`.
+        Without `--join-on`, a single row suits every episode, and several are paired `by_prompt` if the format allows.
         """
         if self.log_key is None:
             if len(self._rows) == 1:
                 return self._rows[0]
-            if default_key is None:
+            if not by_prompt:
                 raise SetupError(
                     f"--reset-data has {len(self._rows):,} rows, and each logged episode needs the row of its own "
                     "task; name the key that pairs them with --join-on, as in --join-on task_id"
                 )
-            self._join_on(default_key)
-        return self._by_key.get(as_key(find(fields, self.log_key or "")))
+            return self._prompts.row_for(fields)
+        return self._by_key.get(as_key(find(fields, self.log_key)))
+
+    @cached_property
+    def _prompts(self) -> PromptJoin:
+        return PromptJoin(self._rows)
+
+    def why_none_matched(self) -> str:
+        if self.log_key is None:
+            return (
+                "the logged episodes are of other tasks than those of --reset-data: no prompt tells which row is "
+                "theirs, and the log lacks the tasks' other fields; give the log's own tasks, or a key with --join-on"
+            )
+        return (
+            f"no logged episode has the {self.log_key!r} of a row of --reset-data; "
+            "give --join-on a key that has the same values in the log's records and in the rows"
+        )
 
     def _join_on(self, keys: str) -> None:
         self.log_key, has_two, data_key = (part.strip() for part in keys.partition("="))

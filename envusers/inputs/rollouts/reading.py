@@ -137,7 +137,7 @@ class LogReading:
         if episode.reset is not None and not can_be_sent(episode.reset):
             episode.reset, caveat = None, Caveat(_UNSENDABLE_RESET, "reset")
         if self._reset_rows is not None:
-            if (row := self._reset_rows.row_for(fields, reader.default_join_key)) is None:
+            if (row := self._reset_rows.row_for(fields, reader.joins_on_prompt)) is None:
                 self.summary.unmatched_episodes += 1
             else:
                 episode.reset = row
@@ -162,10 +162,7 @@ class LogReading:
                 "give the path of a number in the log's records, as in metrics.env_reward"
             )
         if self._reset_rows is not None and summary.unmatched_episodes == summary.episodes:
-            raise SetupError(
-                f"no logged episode has the {self._reset_rows.log_key!r} of a row of --reset-data; "
-                "give --join-on a key that has the same values in the log's records and in the rows"
-            )
+            raise SetupError(self._reset_rows.why_none_matched())
         if self._other_files:
             summary.notes.append(
                 f"Skipped {counted(len(self._other_files), 'file')} without the layout of a rollout log: "

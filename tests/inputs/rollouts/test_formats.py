@@ -299,6 +299,22 @@ def test_nemo_gym_without_inputs_says_so_and_is_joined_on_the_prompt(write, read
     assert not any("only the prompt" in sentence for sentence in summary.missing())
 
 
+def test_nemo_gym_tells_tasks_with_one_prompt_apart_and_rebuilds_one_that_is_not_among_the_rows(write, read):
+    rows = [{"responses_create_params": {"input": [{"content": "a"}]}, "start": start} for start in (1, 2)]
+    records = [gym(prompt="a") | {"start": 2}, gym(prompt="a") | {"_ng_task_index": 0}, gym(prompt="b") | {"start": 3}]
+    tasks = str(write("tasks.jsonl", *rows))
+    episodes, _ = read(write("run.jsonl", *records), reset_data=tasks)
+    assert [episode.reset["start"] for episode in episodes] == [2, 1, 3]
+    assert episodes[2].reset.keys() == rows[0].keys()
+    with pytest.raises(SetupError, match="other tasks"):
+        read(write("other.jsonl", gym(prompt="b")), reset_data=tasks)
+
+
+def test_nemo_gym_keeps_the_reasoning_for_the_verifier(write, read):
+    [episode], _ = read(write("run.jsonl", gym({"type": "reasoning", "summary": [{"text": "Hm."}]}, item())))
+    assert episode.reasoning == "Hm."
+
+
 def test_agent_world_model_unwraps_its_calls_and_reads_the_verdict_beside_them(write, read, tmp_path):
     wrapped = {"name": "call_tool", "arguments": {"tool_name": "mcp_tool_add", "arguments": '{"n": 2}'}}
     steps = [{"tool_calls": [{"name": "list_tools"}]}, {"tool_calls": [wrapped]}, {"content": "Done."}]

@@ -36,6 +36,7 @@ _OPTIONAL_KEYS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "reward": (as_number, "a finite number"),
     "group": (as_key, "text or a number"),
     "final_answer": _TEXT,
+    "reasoning": _TEXT,
     "text": _TEXT,
     "cut": _FLAG,
     "reward_is_verifiers": _FLAG,

@@ -37,8 +37,8 @@ class Reader(ABC):
     name: ClassVar[str]
     groups_span_files: ClassVar[bool] = False
     """Whether a group's name means the same in every file. The number of a task comes again in each training step."""
-    default_join_key: ClassVar[str | None] = None
-    """The dotted path that pairs a record with its row of `--reset-data` when the user names none."""
+    joins_on_prompt: ClassVar[bool] = False
+    """Whether `PromptJoin` can pair a record with its row of `--reset-data` when the user names no key."""
 
     def __init__(self, path: Path, files: LogFiles) -> None:
         self.path = path

@@ -18,6 +18,7 @@ from envusers.inputs.values import (
     decoded,
     objects_in,
     text_of,
+    valid_unicode,
 )
 
 _NO_INPUTS = Caveat(
@@ -31,7 +32,7 @@ class ResponsesReader(Reader):
     """A record is the verifier's reply, in which the task's fields are missing or mixed with the verifier's own."""
 
     name = "nemo_gym"
-    default_join_key = "responses_create_params.input.-1.content"
+    joins_on_prompt = True
     _inputs: DiskMap | None = None
 
     def recognizes(self, record: Fields) -> bool:
@@ -53,6 +54,8 @@ class ResponsesReader(Reader):
             group=as_key(record.get("_ng_task_index")),
             cut=is_incomplete or bool(response.get("error")) or record.get("truncated") is True,
         )
+        thoughts = (text_of(item.get("summary")) for item in items if item.get("type") == "reasoning")
+        episode.reasoning = valid_unicode("\n".join(thoughts)) or None
         yield Found(episode, (task or {}) | record, _NO_INPUTS if request and task is None else None)
 
     def close(self) -> None:
