@@ -17,6 +17,8 @@ TEXTARENA = """
     IteratedStagHunt-v0 MemoryGame-v0 PigDice-v0 SimpleBlindAuction-v0-quick SpiteAndMalice-v0 TicTacToe-v0
     UltimateTicTacToe-v0 WildTicTacToe-v0 Taboo-v0 PublicGoodsGame-v0 ThreePlayerGOPS-v0 SettlersOfCatan-v0
     NewRecruit-v0"""
+# These swap the arguments of `set_invalid_move`, so the reward of a game that ends in a bad move is a sentence.
+TEXTARENA_FAULTS = dict.fromkeys(("Countdown-v0", "Slitherlink-v0"), "the reward is not a finite number")
 OURS = "{here}/python_envs"
 SCORERS = {
     "skyrl-gsm8k-score": "skyrl_gym.envs.gsm8k.utils:compute_score",
@@ -39,7 +41,10 @@ PYTHON_CASES = [
     *(env("Gymnasium", "Its envs", f"gymnasium-{name}", f"gymnasium:{name}") for name in GYMNASIUM.split()),
     *(env("GEM", "Games", f"gem-{name}", f"gem:game:{name}-v0-easy") for name in GEM_GAMES.split()),
     *(env("GEM", "reasoning-gym", f"gem-rg-{name}", f"gem:rg:{name}") for name in GEM_REASONING.split()),
-    *(env("TextArena", "Games", f"textarena-{name}", f"textarena:{name}") for name in TEXTARENA.split()),
+    *(
+        env("TextArena", "Games", f"textarena-{name}", f"textarena:{name}", fault=TEXTARENA_FAULTS.get(name))
+        for name in TEXTARENA.split()
+    ),
     *(
         env("SkyRL-Gym", "Its envs", f"skyrl-{name}", f"skyrl:{name}", tasks=f"{OURS}/skyrl_tasks.jsonl")
         for name in ("gsm8k", "gsm8k_multi_turn", "aime")

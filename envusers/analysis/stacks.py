@@ -24,7 +24,7 @@ _STANDARD_LIBRARY = re.compile(r"<frozen |.*/lib(?:64)?/python3\.\d+t?/")
 _FRAMEWORKS = {
     *("aiohttp", "anyio", "click", "fastapi", "fastmcp", "flask", "gevent", "granian", "gunicorn", "h11", "hypercorn"),
     *("mcp", "nemo_gym", "openenv", "openreward", "opentelemetry", "ors", "pydantic", "sse_starlette", "starlette"),
-    *("tornado", "typer", "uvicorn", "uvloop", "waitress", "websockets", "werkzeug", "wsproto"),
+    *("tornado", "typer", "uvicorn", "uvloop", "verifiers", "waitress", "websockets", "werkzeug", "wsproto"),
 }
 _EVENT_LOOP = re.compile(r".*/(asyncio/(runners|base_events|events)|uvloop/__init__|uvicorn/(server|_compat))\.py")
 # Whatever one of these functions calls is a task that the server has been given.
@@ -176,6 +176,8 @@ def _by_line(counts: Mapping[Stack, int]) -> Counter[Frame]:
 @lru_cache(_MOST_STACKS)
 def _package(file: str) -> str | None:
     """Return the installed package that a file belongs to, "" for the standard library, or else None."""
+    if "/envusers/env_host/" in file:
+        return ""  # Like the standard library, the host of a Python env only runs the code that is tested.
     if installed := _INSTALLED.match(file):
         return installed[1].removesuffix(".py")
     return "" if _STANDARD_LIBRARY.match(file) else None

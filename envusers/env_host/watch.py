@@ -23,8 +23,8 @@ from .places import HUNG, definition_of, in_words, is_env_code, stack_of, stack_
 from .runner import Request
 
 sightings: deque[tuple[str, str, float]] = deque(maxlen=100)
-seeded_at: deque[str] = deque(maxlen=1)
-"""The place that last seeded a process-wide random generator."""
+last_seeding = ("", 0.0)
+"""Where and when a process-wide random generator was last seeded."""
 
 _TICK_S = 0.05
 _SHORT_TICK_S = 0.008
@@ -54,9 +54,13 @@ def install_spies() -> None:
         if threading.current_thread() is not threading.main_thread():
             sightings.append(("env_needs_main_thread", place, 0.0))
 
+    def on_seed(place: str) -> None:
+        global last_seeding
+        last_seeding = place, time.monotonic()
+
     _spy_on(signal, "signal", on_signal)
     for module in filter(None, (random, sys.modules.get("numpy.random"))):
-        _spy_on(module, "seed", seeded_at.append)
+        _spy_on(module, "seed", on_seed)
 
 
 def random_state() -> object:

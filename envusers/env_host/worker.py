@@ -198,9 +198,8 @@ class _Session:
 
     async def _reset(self, row: dict[str, Any]) -> dict[str, Any]:
         self._rng.seed(repr(row))
-        watch.seeded_at.clear()
         turn = await self.env.reset(row)
-        self._seeded_at = "".join(watch.seeded_at)
+        self._seeded_at = watch.last_seeding[0] if watch.last_seeding[1] > self._request.sent else ""
         return {**self._reply(turn), "tools": self.env.tools}
 
     async def _step(self, action: Any) -> dict[str, Any]:
@@ -216,7 +215,9 @@ class _Session:
         if not self._seeded_at or len(self._worker.sessions) < 2:
             return self._reply(await call)
         before, turn = watch.random_state(), await call
-        if watch.random_state() != before:
+        # Another session's reset changes the state too. That does harm only on threads, where it can come mid-call.
+        was_seeded = watch.last_seeding[1] > self._request.sent
+        if watch.random_state() != before and (self._pool is not None or not was_seeded):
             watch.sightings.append(("env_shares_random", self._seeded_at, 0.0))
             self._seeded_at = ""
         return self._reply(turn)
