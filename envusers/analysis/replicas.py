@@ -24,6 +24,7 @@ _UNEVEN_FACTOR = 1.5
 _LOSSES = ("connect", "disconnected", "timeout")
 _LOSSES_IN_A_ROW = 4
 _AT_ONCE_S = 1.0
+_REPLACED = "its processes were replaced"
 
 
 @dataclass
@@ -56,7 +57,7 @@ class _Replica:
 
 @dataclass
 class _Watched:
-    started_at: float
+    started_at: float | None = None
     memory_bytes: int | None = None
     fate: str | None = None
     """What happened to its processes, as a clause."""
@@ -118,13 +119,13 @@ class ReplicaTotals:
 
     def add_samples(self, samples: Iterable[ReplicaSample], gone: str = "its processes had exited") -> None:
         for name, memory_bytes, started_at in samples:
-            if started_at is not None:
-                watched = self._watched.setdefault(name, _Watched(started_at))
-                watched.memory_bytes = max(watched.memory_bytes or 0, memory_bytes or 0) or None
-                restarted = started_at != watched.started_at
-                watched.fate = "its processes were replaced" if restarted else None
-            elif name in self._watched:
-                self._watched[name].fate = gone
+            watched = self._watched.setdefault(name, _Watched())
+            watched.started_at = watched.started_at or started_at
+            watched.memory_bytes = max(watched.memory_bytes or 0, memory_bytes or 0) or None
+            if started_at is None:
+                watched.fate = gone if watched.started_at else "no process of it was found"
+            else:
+                watched.fate = None if started_at == watched.started_at else _REPLACED
 
     def _named(self) -> dict[str, _Replica]:
         return {name: each for name, each in self._replicas.items() if name != NOT_NAMED}
@@ -178,7 +179,7 @@ class ReplicaTotals:
                 about=name,
             )
             for name, how in lost.items()
-            if not alone or "replaced" in how
+            if not alone or _REPLACED in how
         ]
         found += [finding("replica_slow", words, about=name) for name, words in slow.items() if name not in lost]
         # A balancer rightly sends less to a replica that is slow or gone.
@@ -189,7 +190,9 @@ class ReplicaTotals:
         return found
 
     def _lost(self, named: Mapping[str, _Replica]) -> Iterator[tuple[str, str]]:
-        fates = {name: each.fate for name, each in self._watched_by_name().items() if each.fate}
+        # If no source has found a process, the sources lack the right to look.
+        any_found = any(each.started_at for each in self._watched.values())
+        fates = {name: each.fate for name, each in self._watched_by_name().items() if each.fate and any_found}
         for name, replica in named.items():
             others = [each for each in named.values() if each is not replica]
             since = [at_s for at_s in replica.losses_s if at_s >= (replica.answered_s or 0.0)]

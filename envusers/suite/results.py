@@ -45,7 +45,7 @@ class Attempt:
 
 
 @dataclass
-class Result:
+class ExperimentResult:
     name: str
     file: str
     attempts: list[Attempt] = field(default_factory=list)
@@ -69,11 +69,11 @@ def figures_of(summary: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def exit_code(results: Sequence[Result]) -> ExitCode:
+def exit_code(results: Sequence[ExperimentResult]) -> ExitCode:
     return max(_EXIT_CODES.get(result.verdict, ExitCode.INVALID) for result in results)
 
 
-def as_json(results: Sequence[Result], time_taken_s: float) -> dict[str, Any]:
+def as_json(results: Sequence[ExperimentResult], time_taken_s: float) -> dict[str, Any]:
     """The keys are those of RLlib's release tests. As there, `failures` also counts attempts before a pass."""
     attempts = [attempt for result in results for attempt in result.attempts]
     last = [result.attempts[-1] for result in results if result.attempts]
@@ -95,7 +95,7 @@ def as_json(results: Sequence[Result], time_taken_s: float) -> dict[str, Any]:
     }
 
 
-def as_junit(results: Sequence[Result]) -> bytes:
+def as_junit(results: Sequence[ExperimentResult]) -> bytes:
     """Each file is a suite. An experiment that was not run is an error, so that an unfinished suite cannot pass."""
     root = ElementTree.Element("testsuites", name="envusers")
     suites: dict[str, ElementTree.Element] = {}
@@ -112,7 +112,7 @@ def as_junit(results: Sequence[Result]) -> bytes:
     return document + b"\n"
 
 
-def _add_case(suite: ElementTree.Element, result: Result) -> None:
+def _add_case(suite: ElementTree.Element, result: ExperimentResult) -> None:
     seconds = sum(attempt.time_taken for attempt in result.attempts)
     case = _child(suite, "testcase", name=result.name, classname=result.file, time=f"{seconds:.3f}")
     if result.attempts:
@@ -134,7 +134,7 @@ def _child(parent: ElementTree.Element, tag: str, text: str = "", **attributes: 
     return child
 
 
-def format_results(results: Sequence[Result]) -> Iterator[str]:
+def format_results(results: Sequence[ExperimentResult]) -> Iterator[str]:
     figures = ["episodes ok", "turns/s", "reset p95", "turn p50", "turn p95", "server CPU"]
     rows = [["Experiment", "verdict", *figures]]
     for result in results:

@@ -22,7 +22,7 @@ from envusers.suite.baseline import Baseline
 from envusers.suite.experiments import Experiment
 from envusers.suite.results import (
     Attempt,
-    Result,
+    ExperimentResult,
     Verdict,
     as_json,
     as_junit,
@@ -46,7 +46,7 @@ class Suite:
         baseline: Baseline | None = None,
     ) -> None:
         self._baseline = baseline
-        self.results = [Result(experiment.name, one_line(str(experiment.file))) for experiment in experiments]
+        self.results = [ExperimentResult(experiment.name, one_line(str(experiment.file))) for experiment in experiments]
         self.directory = claim_directory(out, "suite", RESULTS, *([] if junit else [JUNIT]))
         self._experiments, self._say = experiments, say
         self._began = monotonic()
@@ -73,7 +73,7 @@ class Suite:
                     slug = re.sub(r"[^A-Za-z0-9_]+", "-", experiment.name)[:80].strip("-")
                     self._attempt(experiment, result, f"{position:02}-{slug}/attempt-{number}")
 
-    def _attempt(self, experiment: Experiment, result: Result, folder: str) -> None:
+    def _attempt(self, experiment: Experiment, result: ExperimentResult, folder: str) -> None:
         began, figures, outcome = monotonic(), None, outcome_of([])
         verdict: Verdict = "interrupted"
         reasons = ["The suite was stopped during this experiment."]

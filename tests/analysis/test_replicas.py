@@ -104,6 +104,14 @@ def test_memory_goes_to_the_replica_of_the_same_address_and_every_episode_has_a_
     assert found(totals) == [("replica_lost", "10.0.0.2:8000")]
 
 
+def test_a_replica_that_is_down_from_the_start_is_named_if_others_are_seen():
+    totals = ReplicaTotals()
+    totals.add_samples([ReplicaSample("a", None, None), ReplicaSample("b", None, None)])
+    assert found(totals) == []
+    totals.add_samples([ReplicaSample("a", 10, 1)])
+    assert found(totals) == [("replica_lost", "b")]
+
+
 def test_one_unnamed_server_has_no_rows_and_its_restart_is_noticed():
     totals = ReplicaTotals()
     play(totals, None, 5)

@@ -13,9 +13,12 @@ from openenv.core.env_server import Action, Environment, Observation, State, cre
 
 packages, sessions, *replicas = sys.argv[1:]
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+first = os.getpid()
 while len(replicas) > 1 and os.fork():
     del replicas[-1]
     time.sleep(0.05)  # Their start times must differ.
+if os.getpid() != first and os.fork():
+    os._exit(0)  # As a child it would count as the first one's worker.
 port, delay_s = replicas[-1].split(":")
 sys.path.append(packages)
 from prometheus_client import make_asgi_app  # noqa: E402

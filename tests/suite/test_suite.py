@@ -9,7 +9,7 @@ from released_keys import assert_has_released_keys
 from servers import alive, wait_for
 
 from envusers.core.findings import finding
-from envusers.suite.results import Attempt, Result, as_junit, exit_code
+from envusers.suite.results import Attempt, ExperimentResult, as_junit, exit_code
 
 QUICK = "users: 2, min-turns: 1, max-turns: 1, think-min: 0, think-max: 0"
 SECRET = "hunter2hunter2"
@@ -109,20 +109,22 @@ def test_sigterm_keeps_the_results_and_ends_the_servers_whole_group(cli, tmp_pat
     [([["pass"], ["fail", "pass"]], 0), ([["fail"], ["pass"]], 1), ([["fail"], ["invalid"]], 3), ([["pass"], []], 3)],
 )
 def test_the_last_attempts_decide_the_exit_code(verdicts, code):
-    results = [Result("a", "f", [Attempt(verdict, [], "d", 0, None) for verdict in each]) for each in verdicts]
+    results = [
+        ExperimentResult("a", "f", [Attempt(verdict, [], "d", 0, None) for verdict in each]) for each in verdicts
+    ]
     assert exit_code(results) == code
 
 
 def test_any_text_stays_valid_xml():
     text = "\0\x1b]]><&\ud800\ufffe"
-    root = ElementTree.fromstring(as_junit([Result(text, text, [Attempt("fail", [text], "d", 0, None)])]))
+    root = ElementTree.fromstring(as_junit([ExperimentResult(text, text, [Attempt("fail", [text], "d", 0, None)])]))
     assert root.find(".//failure").text.strip() == "]]><&"
 
 
 def test_junit_shows_the_warnings_of_a_pass():
     warnings = [finding("mostly_refused", "Look."), finding("reward_shift", "Look again.")]
     case = ElementTree.fromstring(
-        as_junit([Result("a", "f", [Attempt("pass", [], "d", 0, None, warnings, warnings)])])
+        as_junit([ExperimentResult("a", "f", [Attempt("pass", [], "d", 0, None, warnings, warnings)])])
     )[0][0]
     assert [child.tag for child in case] == ["properties", "system-out"]
     assert case.find(".//property[@name='verdict']").get("value") == "PASS with 2 warnings"

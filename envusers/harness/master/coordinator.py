@@ -27,7 +27,7 @@ from envusers.harness.master.pacing import Pacing
 from envusers.harness.master.printer import Printer
 from envusers.harness.master.results import RunResults
 from envusers.harness.master.run import Commands, Run
-from envusers.harness.master.setup import Setup
+from envusers.harness.master.setup import PreparedRun
 from envusers.harness.supervision import OUTSIDE_AN_EPISODE
 from envusers.harness.worker.connection import DOWN, UP, env_user_classes
 from envusers.harness.worker.outbox import unpacked
@@ -78,7 +78,7 @@ class Coordinator:
         runner.register_message(UP, self._on_message)
         environment.events.quit.add_listener(self._on_quit)
 
-    def check_options(self) -> Setup:
+    def check_options(self) -> PreparedRun:
         """Validate the options and read their files, without touching the network. Raises SetupError."""
         environment, settings = self.environment, Settings.from_options(self.options)
         if self.options.get("reset_stats"):
@@ -97,7 +97,7 @@ class Coordinator:
             if not self.headless:
                 raise SetupError("--only-episode prints to the terminal, so it cannot go with the web UI: drop --web")
             play_with_one_user(environment, env_user_classes(environment))
-        setup = Setup(
+        setup = PreparedRun(
             Path(environment.locustfile or "run").stem,
             settings,
             self.files,
@@ -124,7 +124,7 @@ class Coordinator:
                     raise
             return self.run
 
-    def _open(self, setup: Setup, users: int) -> Run:
+    def _open(self, setup: PreparedRun, users: int) -> Run:
         hosts = {user_class.__name__: self._host_of(user_class) for user_class in setup.user_classes}
         expected = self.options.get("expect_workers", 1) if self.headless else 1
         processes = max(self.runner.worker_count, expected, 1) if self.distributed else 1

@@ -2,7 +2,7 @@
 
 from envusers.core.results import TimeRow
 from envusers.core.text import elapsed
-from envusers.harness.master.setup import Setup
+from envusers.harness.master.setup import PreparedRun
 from envusers.workload.plans import Plan, PlanTemplate
 
 _SAMPLED_EPISODES = 100
@@ -10,7 +10,7 @@ _SAMPLED_TURNS = 100
 _NOTICEABLE_S = 5.0
 
 
-def when_episodes_end(setup: Setup) -> str | None:
+def when_episodes_end(setup: PreparedRun) -> str | None:
     """Say how long the first episodes will think. Returns None if that is short, or if a `wait_time` decides it."""
     if any(template.think is None for template in setup.templates):
         return None
@@ -30,7 +30,7 @@ def _think_s(template: PlanTemplate, index: int) -> float:
     return sum(thinks_s) * plan.turns / len(thinks_s) if thinks_s else 0.0
 
 
-def share_done(setup: Setup, run_time_s: float | None, row: TimeRow) -> float | None:
+def share_done(setup: PreparedRun, run_time_s: float | None, row: TimeRow) -> float | None:
     """Return how near the run is to the first of its limits, from 0 to 1. Returns None if it has no limit."""
     schedule, started = setup.schedule, row["episodes"]["started"]
     shares = []

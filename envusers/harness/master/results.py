@@ -19,7 +19,7 @@ from envusers.core.tally import CallTally, Tally
 from envusers.harness import parent
 from envusers.harness.locust_internals import add_error_row, log_many
 from envusers.harness.master.server_watch import ServerWatch
-from envusers.harness.master.setup import Setup
+from envusers.harness.master.setup import PreparedRun
 from envusers.harness.master.silence_probes import SilenceProbes
 from envusers.harness.worker.recorder import Usage
 from envusers.runs import directory as files
@@ -34,7 +34,7 @@ _MEMORY_ROWS = {"rss_bytes": "server RSS (MB)", "pss_bytes": "server PSS (MB)"}
 
 class RunResults:
     def __init__(
-        self, setup: Setup, stats: RequestStats, run_time_s: float | None, *, distributed: bool, numbered: bool
+        self, setup: PreparedRun, stats: RequestStats, run_time_s: float | None, *, distributed: bool, numbered: bool
     ) -> None:
         """Raises SetupError if the server cannot be watched or the directory made."""
         self.setup = setup

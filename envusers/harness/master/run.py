@@ -13,7 +13,7 @@ from envusers.analysis.steps import StepTotals
 from envusers.core.findings import finding
 from envusers.core.text import counted, duration
 from envusers.harness.master.results import RunResults
-from envusers.harness.master.setup import Setup
+from envusers.harness.master.setup import PreparedRun
 from envusers.workload.shapes import Pool, Stepped, scheduler_for
 
 Commands = list[tuple[Any, ...]]
@@ -37,7 +37,7 @@ class WorkerState:
 
 class Run:
     def __init__(
-        self, setup: Setup, results: RunResults, send: Callable[[str, Commands], None], say: Callable[[str], None]
+        self, setup: PreparedRun, results: RunResults, send: Callable[[str, Commands], None], say: Callable[[str], None]
     ) -> None:
         self.setup = setup
         self.results = results

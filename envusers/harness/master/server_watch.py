@@ -15,7 +15,7 @@ from envusers.analysis.replicas import ReplicaTotals
 from envusers.analysis.server import ServerTotals
 from envusers.analysis.stacks import Stacks
 from envusers.core.server_figures import ReplicaSample
-from envusers.harness.master.setup import Setup
+from envusers.harness.master.setup import PreparedRun
 from envusers.protocols.registry import protocol_of
 from envusers.servers.forked import ForkedSampler, pause_s
 from envusers.servers.remote import fetch_stacks
@@ -38,7 +38,7 @@ class ServerWatch:
     Raises SetupError for a wrong pid or source.
     """
 
-    def __init__(self, setup: Setup, totals: ServerTotals, replicas: ReplicaTotals) -> None:
+    def __init__(self, setup: PreparedRun, totals: ServerTotals, replicas: ReplicaTotals) -> None:
         self.figures: dict[str, Any] = {}
         """The latest value of each figure."""
         self.stacks = Stacks()
@@ -208,7 +208,7 @@ def _record_through_agent(url: str) -> tuple[Stacks, float]:
     return fetch_stacks(url, 2 * TIMEOUT_S), 0
 
 
-def _count_readers(setup: Setup) -> list[Callable[[], dict[str, object]]]:
+def _count_readers(setup: PreparedRun) -> list[Callable[[], dict[str, object]]]:
     """Return, for each server, a function that asks it for its own counts."""
     if (setup.settings.replicas or 0) > len(setup.all_targets()):
         return []  # Behind a load balancer, the counts would be those of just one replica.

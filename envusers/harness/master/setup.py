@@ -41,7 +41,7 @@ started_for_detection: list[Server] = []
 """A server that had to be started before the locustfile could be chosen. The first run takes it over."""
 
 
-class Setup:
+class PreparedRun:
     """One run, checked and ready to start. The constructor and `connect` raise SetupError if it cannot start."""
 
     def __init__(

@@ -88,7 +88,7 @@ class _Attempt:
     trial: Trial
 
     def run(self, folder: str, spec: RunSpec, work: "Callable[[_Attempt], None]") -> None:
-        self.context = context = self.whole.part(folder, spec=spec)
+        self.context = context = self.whole.part(folder, spec=spec.changed(locustfile=self.whole.spec.locustfile))
         context.expects_restarts, started = True, False
         try:
             with context.serving(self.options.sessions):
@@ -96,6 +96,7 @@ class _Attempt:
                 context.server.keep_logs(context.directory, [files.reset_rows, files.action_rows])
                 self.data.hosts, self.data.is_bundled = [each.name for each in context.targets], context.is_bundled
                 self.spec = context.short_episodes(TURNS, THINK_S)
+                self.whole.spec = self.whole.spec.changed(locustfile=context.spec.locustfile)
                 self.data.shortened = self.spec.settings != context.spec.settings
                 users = math.ceil(self.options.sessions / context.episodes_per_user)
                 self.spec = self.spec.changed(users=users, hold=not context.protocol.batched, gated=True)
