@@ -285,10 +285,13 @@ def test_the_public_names_are_these_and_importing_the_package_loads_nothing(cli)
     assert bare
     assert names == [
         *("Client", "EnvFailure", "EnvUser", "HttpClient", "McpUser", "NemoGymUser", "OfficialClient"),
-        *("OpenEnvHttpUser", "OpenEnvUser", "OrsUser", "Protocol", "Reply", "ReportedError", "Result", "RunResult"),
-        *("SetupError", "SweRexUser", "Tool", "Traits", "VectorEnvUser", "capacity", "check", "exponential"),
-        *("integrity", "load_run", "lognormal", "preflight", "run", "sampled", "soak", "tag", "task", "uniform"),
+        *("OpenEnvHttpUser", "OpenEnvUser", "OrsUser", "Protocol", "PythonEnvUser", "Reply", "ReportedError"),
+        *("Result", "RunResult", "SetupError", "SweRexUser", "Tool", "Traits", "VectorEnvUser", "capacity", "check"),
+        *("compare", "drill", "exponential", "integrity", "load_run", "lognormal", "preflight", "run", "sampled"),
+        *("soak", "tag", "task", "tune", "uniform"),
     ]
-    pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("users", "new-protocol", "python"))
+    pages = "".join(
+        (ROOT / f"docs/{page}.md").read_text() for page in ("users", "new-protocol", "python", "python-envs")
+    )
     docs = pages.replace("`envusers.", "`")
     assert [name for name in names if f"`{name}" not in docs and f"`@{name}" not in docs] == []
