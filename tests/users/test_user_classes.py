@@ -290,8 +290,6 @@ def test_the_public_names_are_these_and_importing_the_package_loads_nothing(cli)
         *("compare", "drill", "exponential", "integrity", "load_run", "lognormal", "preflight", "run", "sampled"),
         *("soak", "tag", "task", "tune", "uniform"),
     ]
-    pages = "".join(
-        (ROOT / f"docs/{page}.md").read_text() for page in ("users", "new-protocol", "python", "python-envs")
-    )
+    pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("users", "new-protocol", "python"))
     docs = pages.replace("`envusers.", "`")
     assert [name for name in names if f"`{name}" not in docs and f"`@{name}" not in docs] == []
