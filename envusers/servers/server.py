@@ -306,7 +306,7 @@ class Server:
 
     def replaced(self) -> list[str]:
         """The names of the replicas whose processes have been replaced since it was opened."""
-        sample = self._read(fresh=True)
+        sample = self._read(fresh=self.sources.interval_s <= 1)
         now = {each.name: each.started_at for each in sample.replicas if each.started_at} if sample else {}
         # Kubernetes gives the successor of a pod another name.
         renamed = bool(now.keys() - self._started_at.keys())

@@ -317,8 +317,7 @@ class Context:
         part = copy.copy(self)
         part.directory, part.spec, part.findings = self.directory / name, spec or self.spec, []
         part._prefix = self._prefix + "  "
-        if limit_s < self.seconds_left:
-            part._deadline, part._late = time.monotonic() + limit_s, "the part's share of --time-limit was used up"
+        self.give_time(part, limit_s)
         if part.directory.is_file() or any(part.directory.glob("*")):
             raise SetupError(f"{str(part.directory)!r} is in use, and is never overwritten: choose another --out")
         try:
@@ -326,6 +325,12 @@ class Context:
         except OSError as error:
             raise CutShort(f"{part.directory} could not be made ({error.strerror})") from None
         return part
+
+    def give_time(self, part: "Context", limit_s: float) -> None:
+        """Let a part play for this long from now on. That also lets it go on after a pause."""
+        part._deadline, part._late = self._deadline, self._late
+        if limit_s < self.seconds_left:
+            part._deadline, part._late = time.monotonic() + limit_s, "the part's share of --time-limit was used up"
 
     @property
     def sessions_beside(self) -> int:

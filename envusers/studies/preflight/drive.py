@@ -3,7 +3,6 @@
 import contextlib
 import math
 import shutil
-import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -62,6 +61,8 @@ _LONG_CACHE_LIFE_S = 310.0
 """Growth that would end the training must outlast a cache of five minutes, if there is time for that."""
 _CONFIRMATION_IN_CACHE_LIVES = 1.5
 _STEP_S = 15.0
+_LEAST_SILENCE_S = 10.0
+_OPEN_S = 15.0
 _SLOW_CALL_MS = 2000
 _SLOW_CALL_FACTOR = 20
 _REFUSED_BESIDE_LONG = "the server refused sessions while the long episodes held some"
@@ -102,19 +103,27 @@ class _Parts:
         """The most sessions with which the server's calls did not slow down."""
         self._reset_s = self._turn_s = 0.0
         self._checked = CheckData()
-        self._rewards_context = context
+        self._contexts: dict[PartName, Context] = {}
         self._workload = ThinkingEpisodes()
         self._share = SessionShare(0, 0, 0)
 
     def play_all(self) -> None:
+        if self._context.spec.settings.group_size == 1:
+            self._leave_out("groups", "no --group-size was given")
         self._check()
-        rewards = RewardsData()
         self._long()
-        self._play_reference(rewards)
-        self._soak()
+        if self._share.idle:
+            self._start("idle", self._share.idle, partial(self._idle, self._share.idle))
+        rewards = self._play_reference()
+        try_silence = self._soak()
+        if not self._share.idle:
+            self._idle(self._share.soak)
+        self._wait_for("idle")
         self._capacity()
         self._step()
         self._integrity()
+        # This wait is as good as free, while the long episodes are still playing.
+        try_silence()
         self._wait_for("long")
         self._play("rewards", REWARDS, StudyOptions(), rewards)
         self._groups()
@@ -147,15 +156,16 @@ class _Parts:
             admitted = context.whole_groups((sessions["admitted"] if sessions else 0) // context.episodes_per_user)
             self._share = SessionShare(0, min(self._share.soak, admitted), 0)
 
-    def _play_reference(self, data: RewardsData) -> None:
+    def _play_reference(self) -> RewardsData:
         """Play the episodes that the part `rewards` plays again at the end."""
+        data = RewardsData()
         if "rewards" not in self._why_skipped:
             try:
-                self._rewards_context = self._part("rewards", math.inf)
-                data.witness.play(self._rewards_context, "first")
+                data.witness.play(self._part("rewards", math.inf), "first")
             except CutShort as cause:
                 self._skip(["rewards"], str(cause))
             self._look_after("rewards")
+        return data
 
     def _long(self) -> None:
         if "long" in self._why_skipped or self._workload.longest_s < long.LEAST_S:
@@ -164,46 +174,51 @@ class _Parts:
             self._leave_out("long", "no session is free for it")
             self._data.not_tested.append("Episodes in real time, because no session was free beside the other parts.")
         else:
-            is_open = threading.Event()
-            data = long.LongData(users=self._share.long, workload=self._workload, on_open=is_open.set)
-            limit_s = self._time_share("integrity").most_s
+            data = long.LongData(users=self._share.long, workload=self._workload)
+            limit_s = self._time_share("integrity").planned_s
             self._start("long", data.users, partial(self._play, "long", long.LONG, StudyOptions(), data, limit_s))
-            self._beside["long"].add_done_callback(lambda _: is_open.set())
-            # The soak's first reading must include these sessions.
-            is_open.wait()
 
-    def _soak(self) -> None:
-        options, share = self._options, self._time_share("soak")
-        end = time.monotonic() + share.planned_s
-
-        def drive_soak(context: Context, own: SoakOptions, data: SoakData) -> None:
-            soak = Soak(context, own, data, options.replica_memory)
-            soak.play_waves(_WAVES_SHARE * share.planned_s)
-            if self._share.idle and not data.failed:
-                self._start("idle", self._share.idle, partial(self._idle, self._share.idle, end - time.monotonic()))
-            grown = [project(each, data) for each in suspects(data.waves) if each.resource != "latency"]
-            affordable_s = (end - time.monotonic() - USUAL_GAP_S) / _CONFIRMATION_IN_CACHE_LIVES
-            longer_s = min(_LONG_CACHE_LIFE_S, affordable_s) if any(ends_training(e, own) for e in grown) else 0
-            soak.confirm_growth(max(own.cache_life, longer_s), end - time.monotonic())
-            soak.finish(partial(self._wait_for, "idle"), end - time.monotonic())
-
-        own = SoakOptions(users=max(1, self._share.soak), settle=1, training_steps=options.training_steps)
-        self._play("soak", replace(SOAK, drive=drive_soak), own, SoakData(training_batch=options.sessions))
-        if "idle" not in self._beside:
-            self._idle(self._share.soak + self._share.idle, end - time.monotonic())
-        self._wait_for("idle")
-
-    def _idle(self, users: int, within_s: float) -> None:
-        spare_s = within_s - 3 * self._context.run_start_s - 2 * self._episode_s(1)
+    def _idle(self, users: int) -> None:
+        share = self._time_share("soak")
+        spare_s = share.planned_s - 3 * self._context.run_start_s - 2 * self._episode_s(1)
         gap_s = math.floor(min(max(USUAL_GAP_S, 2 * self._workload.think_long_s), spare_s))
         if gap_s < 1:
             self._skip(["idle"], "no time was left")
         # The episode and the sessions of the check are not played again.
         checked = {each.name: getattr(self._checked, each.name) for each in fields(CheckData)}
         data = IdleData(**checked | {"notes": [], "next_command": None}, users=users, workload=self._workload)
-        summary = self._play("idle", IDLE, CheckOptions(idle_max=max(1, gap_s)), data, self._time_share("soak").most_s)
+        summary = self._play("idle", IDLE, CheckOptions(idle_max=max(1, gap_s)), data, share.most_s)
         if summary and not (summary["idle"] or summary["idle_connection"] or data.cut_short):
             self._data.parts["idle"].not_applicable = "this protocol has no session to keep alive"
+
+    def _soak(self) -> Callable[[], None]:
+        """Play all of the soak but its silent clients, and return the function that plays those."""
+        options, planned_s, soaks = self._options, self._time_share("soak").planned_s, list[Soak]()
+        end = time.monotonic() + planned_s
+
+        def play_waves(context: Context, own: SoakOptions, data: SoakData) -> None:
+            self._wait_until_open()
+            soaks.append(soak := Soak(context, own, data, options.replica_memory))
+            soak.play_waves(_WAVES_SHARE * planned_s)
+            grown = [project(each, data) for each in suspects(data.waves) if each.resource != "latency"]
+            affordable_s = (end - time.monotonic()) / _CONFIRMATION_IN_CACHE_LIVES
+            longer_s = min(_LONG_CACHE_LIFE_S, affordable_s) if any(ends_training(e, own) for e in grown) else 0
+            soak.confirm_growth(max(own.cache_life, longer_s), end - time.monotonic())
+            soak.ask_what_is_kept()
+
+        def try_silence() -> None:
+            if not soaks or not soaks[0].tries_silence or data.cut_short or data.failed or "soak" in self._why_skipped:
+                return
+            limit_s = self._time_share("integrity").planned_s
+            if limit_s < _LEAST_SILENCE_S + 5 * self._context.run_start_s:
+                self._data.not_tested.append("Clients that go silent, for lack of time. Raise --time-limit.")
+            else:
+                self._play("soak", replace(SOAK, drive=lambda *_: soaks[0].try_silence()), own, data, limit_s)
+
+        own = SoakOptions(users=max(1, self._share.soak), settle=1, training_steps=options.training_steps)
+        data = SoakData(training_batch=options.sessions)
+        self._play("soak", replace(SOAK, drive=play_waves), own, data)
+        return try_silence
 
     def _capacity(self) -> None:
         options, users, needed = self._options, self._users(), self._sessions - self._context.sessions_beside
@@ -223,7 +238,7 @@ class _Parts:
             # A limit on sessions can be counted only on a server that has no others.
             self.stop_beside.add("long")
             self._wait_for("long")
-            shutil.rmtree(self._context.directory / "capacity")
+            shutil.rmtree(self._contexts.pop("capacity").directory)
             return self._capacity()
         passed = [trial for trial in (summary or {}).get("trials", ()) if trial["outcome"] == "pass"]
         if best := max(passed, key=lambda trial: trial["users"], default=None):
@@ -258,9 +273,9 @@ class _Parts:
         return None
 
     def _groups(self) -> None:
-        if self._context.spec.settings.group_size == 1:
-            self._leave_out("groups", "no --group-size was given")
-        elif "groups" not in self._why_skipped and self._context.protocol.batched:
+        if "groups" in self._data.parts:
+            return
+        if "groups" not in self._why_skipped and self._context.protocol.batched:
             self._leave_out("groups", "one env of a vector pool cannot be cancelled")
         else:
             self._play(
@@ -289,9 +304,7 @@ class _Parts:
         self._why_skipped = dict.fromkeys(names, why) | self._why_skipped
 
     def _leave_out(self, name: PartName, why: str) -> None:
-        skipped = (
-            self._why_skipped.get(name) if name != "groups" or self._context.spec.settings.group_size > 1 else None
-        )
+        skipped = self._why_skipped.get(name)
         self._data.parts[name] = PartOutcome(skipped=skipped, not_applicable=None if skipped else why)
 
     def _start(self, name: PartName, users: int, play_part: Callable[[], Any]) -> None:
@@ -299,6 +312,15 @@ class _Parts:
         beside[name] = users * self._context.episodes_per_user
         self._beside[name] = self._pool.submit(play_part)
         self._beside[name].add_done_callback(lambda _: beside.pop(name))
+
+    def _wait_until_open(self) -> None:
+        """Wait for the sessions in the background, so that the soak does not take them for growth."""
+        context, deadline = self._context, time.monotonic() + _OPEN_S + self._reset_s
+        while context.traits.has_sessions and time.monotonic() < deadline:
+            rows = {run.directory.parent.name: run.rows[-1] for run in context.whole.handles if run.rows}
+            if all(name in rows and not rows[name]["in_flight"] for name in list(context.whole.beside)):
+                return
+            context.sleep(0.1)
 
     def _wait_for(self, name: PartName) -> None:
         while name in self._context.whole.beside:
@@ -320,9 +342,9 @@ class _Parts:
         if outcome.skipped:
             self._data.parts[name] = outcome
             return None
-        context.say(f"{name}, with {context.seconds_left:.0f} s left")
+        context.say(f"[{name}] with {context.seconds_left:.0f} s left")
         try:
-            part = self._rewards_context if name == "rewards" else self._part(name, limit_s)
+            part = self._part(name, limit_s)
             outcome.summary, outcome.cut_short = play(study, options, part, data), data.cut_short
         except (CutShort, SetupError) as cause:
             if name == "check" and isinstance(cause, SetupError):
@@ -330,17 +352,23 @@ class _Parts:
             outcome.cut_short = str(cause)
         else:
             context.spec = context.spec.changed(locustfile=part.spec.locustfile)
-        outcome.seconds = time.monotonic() - began
+        outcome.seconds = time.monotonic() - began + self._data.parts.get(name, outcome).seconds
         self._data.parts[name] = outcome
         if name not in ("check", "groups", "long", "idle") and not context.whole.stop_reason:
             self._look_after(name)
         return outcome.summary
 
     def _part(self, name: PartName, limit_s: float) -> Context:
+        if part := self._contexts.get(name):
+            self._context.give_time(part, limit_s)
+            return part
         spec = self._context.spec.changed(strict=None)
         # A threshold describes the full load, which only these two parts play.
         spec = spec if name in ("capacity", "step") else spec.changed(threshold=None)
-        part = self._context.part(name, spec=spec, limit_s=limit_s)
+        if name == "check":
+            # One episode cannot tell a lost reward from an episode that never repeats. Later parts can.
+            spec = spec.changed(waive=[*spec.settings.waive, "rewards_lost"])
+        part = self._contexts[name] = self._context.part(name, spec=spec, limit_s=limit_s)
         part.guard = partial(self._guard, name)
         return part
 

@@ -96,7 +96,7 @@ def judge(options: PreflightOptions, data: PreflightData) -> Conclusion:
 
 def _findings_of(name: PartName, part: PartOutcome) -> Iterator[Finding]:
     for found in (part.summary or {}).get("findings", ()):
-        if found["code"] != "cut_short":
+        if found["code"] != "cut_short" and (name, found["code"]) != ("check", "rewards_lost"):
             own: Any = {key: value for key, value in found.items() if key != "waived"}
             yield own | {"run": f"{name}/{found['run']}" if "run" in found else name}
 
@@ -206,7 +206,7 @@ def _whether_replicas_help(replicas: int, deciding: Sequence[Finding]) -> str:
         return f"No number of replicas makes this a go, because they do not cure {listed(others)}. "
     if codes and replicas > 1:
         return f"With {replicas:,} replicas this would be a go, because its only fault is the size of one. "
-    return ""
+    return "This server held them all, but with little to spare. " * (replicas > 1)
 
 
 def _parts_in_words(checks: Sequence[Check]) -> str:

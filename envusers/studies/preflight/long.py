@@ -3,16 +3,15 @@
 The other parts shorten the think times, which hides whatever depends on a session's age.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from envusers.core.findings import Finding, finding
 from envusers.core.records import EpisodeRecord, describe_failure
 from envusers.core.text import counted
-from envusers.launch.handle import RunHandle
 from envusers.launch.spec import Probe
 from envusers.studies.base import Conclusion, StudyData
-from envusers.studies.context import Context, is_about_server
+from envusers.studies.context import Context
 from envusers.studies.preflight.plan import ThinkingEpisodes
 from envusers.studies.preflight.results import part_study
 
@@ -26,28 +25,20 @@ _REACHED = 0.9
 class LongData(StudyData):
     users: int = 1
     workload: ThinkingEpisodes = field(default_factory=ThinkingEpisodes)
-    on_open: Callable[[], None] = lambda: None
-    """This is called once the sessions have been opened."""
     episodes: Sequence[EpisodeRecord] = ()
     others: Sequence[EpisodeRecord] = field(default_factory=list)
     """The episodes that the other parts have played meanwhile."""
 
 
 def _drive(context: Context, data: LongData) -> None:
-    def watch(run: RunHandle) -> None:
-        data.episodes = run.episodes
-        if run.rows:
-            data.on_open()
-
     probe = Probe("envusers.studies.preflight.long_probe", data.workload)
     spec = context.spec.thinking(0, 0).unless_given(max_lag_ms=0).changed(users=data.users, probe=probe)
     context.say(f"Keeping {counted(data.users, 'session')} playing for {data.workload.longest_s:.0f} s, in real time")
     run = context.play(
         "run",
         spec.changed(rl_steps=1),
-        watch=watch,
         # A few calls say too little for the warnings, which the other parts would raise too.
-        keep=lambda found: found["code"] == "episodes_failed" and is_about_server(found),
+        keep=lambda found: found["code"] == "episodes_failed",
         label="the long episodes",
     )
     data.episodes = run.episodes

@@ -34,15 +34,12 @@ def _drive(context: Context, data: RewardsData) -> None:
 
 
 def judge(data: RewardsData) -> Conclusion:
-    findings, not_tested = [*_stopped(data.rewards), *data.witness.findings()], []
-    if not data.rewards:
-        not_tested.append("No episode got a reward, so a lost reward could not show.")
-    elif not any(reward for _, reward in data.rewards):
-        not_tested.append("Every reward was 0, so a lost reward could not show. Give episodes that earn with --replay.")
-    headline = "No reward was earned" if not_tested else "Rewards were earned until the end"
+    findings = [*_stopped(data.rewards), *data.witness.findings()]
+    earned = any(reward for _, reward in data.rewards)
+    headline = "Rewards were earned until the end" if earned else "No episode earned a reward"
     if any(each["severity"] == "fail" for each in findings):
         headline = "The same episodes ended otherwise after the load than before it"
-    return Conclusion(headline, [], findings, {}, not_tested)
+    return Conclusion(headline, [], findings, {})
 
 
 def _stopped(rewards: Sequence[tuple[int, float]]) -> Iterator[Finding]:

@@ -30,6 +30,7 @@ _FEWEST_WAVES = 3
 _WAVES_IN_CACHE_LIFE = 8
 _LATE_SHARE = 0.2
 """Growth must go on for this share of the cache life, after that life has passed."""
+_SLACK = 1.1
 _VISIBLE = 3
 """The waves that show no growth must be enough for this many times the least growth, at the suspected rate."""
 
@@ -37,8 +38,8 @@ _VISIBLE = 3
 class Pace(NamedTuple):
     episodes: int
     """The episodes in each step."""
-    wave_s: float
-    """The least time from the start of one wave to that of the next. A cache levels off only at a steady rate."""
+    step_s: float
+    """The least time from the start of one step to that of the next. A cache grows again whenever the rate rises."""
 
 
 def suspects(waves: Sequence[Step]) -> list[Trend]:
@@ -50,8 +51,9 @@ def suspects(waves: Sequence[Step]) -> list[Trend]:
     return grown + [trend for trend in [judge_latency(waves).trend] if trend.status == "leaks"]
 
 
-def pace(trends: Sequence[Trend], batch: int, endings: int, cache_life_s: float) -> Pace:
+def pace(trends: Sequence[Trend], waves: Sequence[Step], cache_life_s: float) -> Pace:
     """Play no more than it takes to see the growth clearly, so that a large leak does not exhaust the server."""
+    batch, endings = waves[0].episodes + waves[0].refused, len({step.ending for step in waves})
     affordable = min(
         (
             (128e6 if each.resource == "memory" else 600) / each.growth.per_episode
@@ -62,7 +64,9 @@ def pace(trends: Sequence[Trend], batch: int, endings: int, cache_life_s: float)
     )
     steps = REPEATS * endings
     episodes = int(max(1, min(batch, affordable / (steps * (_WAVES_IN_CACHE_LIFE + _FEWEST_WAVES)))))
-    return Pace(episodes, cache_life_s * min(1 / _WAVES_IN_CACHE_LIFE, steps * episodes / affordable))
+    earlier_s = (waves[-1].began_s - waves[0].began_s) / (len(waves) - 1)
+    frugal_s = cache_life_s * min(1 / _WAVES_IN_CACHE_LIFE / steps, episodes / affordable)
+    return Pace(episodes, max(_SLACK * earlier_s, frugal_s))
 
 
 def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend:
@@ -92,4 +96,7 @@ def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend
         return Trend(resource, "unclear", growth)
     # Half of the waves tell the endings apart better than the last three do.
     apart = max(late, waves[len(waves) // 2 :], key=len)
-    return attribute(resource, growth, [step for wave in apart for step in wave[REPEATS - 1 :: REPEATS]])
+    leak = attribute(resource, growth, [step for wave in apart for step in wave[REPEATS - 1 :: REPEATS]])
+    if 0 < len(leak.endings) < len(waves[0]) // REPEATS:
+        return leak
+    return replace(leak, per_episode=growth.per_episode, interval=(growth.low, growth.high))

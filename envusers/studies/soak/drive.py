@@ -23,7 +23,7 @@ from envusers.studies.soak.confirmation import REPEATS, confirm, pace, suspects
 from envusers.studies.soak.latency import step_latencies_ms
 from envusers.studies.soak.leaks import ENDINGS, Reading, Room, Step
 from envusers.studies.soak.options import SoakOptions
-from envusers.studies.soak.readings import read, read_when_quiet, room
+from envusers.studies.soak.readings import SLOW_SOURCE_S, read, read_when_quiet, room
 
 TURNS = (2, 3)
 THINK_S = (0.0, 0.05)
@@ -71,7 +71,8 @@ def drive(context: Context, options: SoakOptions, data: SoakData) -> None:
     soak = Soak(context, options, data)
     soak.play_waves()
     soak.confirm_growth(options.cache_life)
-    soak.finish()
+    soak.try_silence()
+    soak.ask_what_is_kept()
 
 
 def _endings(context: Context, asked: Sequence[str], notes: list[str]) -> list[str]:
@@ -83,6 +84,9 @@ def _endings(context: Context, asked: Sequence[str], notes: list[str]) -> list[s
         if others := [ending for ending in ENDINGS if ending not in allowed]:
             why = why or "this client may not be able to drop its connection; ask for them with --endings"
             notes.append(f"The endings {listed(others)} were not tried: {why}.")
+        if context.server.sources.interval_s > SLOW_SOURCE_S:
+            notes.append("Only two endings were tried, because each reading waits for a scrape: see --endings.")
+            allowed = allowed[:1] + [ending for ending in allowed[1:] if ending != "silent"][-1:]
         # A server without sessions holds nothing for a silent client but an idle connection.
         return [ending for ending in allowed if ending != "silent" or context.traits.has_sessions]
     if why and (refused := [ending for ending in asked if ending not in allowed]):
@@ -91,14 +95,14 @@ def _endings(context: Context, asked: Sequence[str], notes: list[str]) -> list[s
 
 
 class Soak:
-    """Call the public methods in their order. Each puts what it finds into the data, and may raise CutShort."""
+    """`play_waves` comes first. Each method puts what it finds into the data, and may raise CutShort."""
 
     def __init__(
         self, context: Context, options: SoakOptions, data: SoakData, replica_memory: float | None = None
     ) -> None:
         self._context, self._options, self._data, self._server = context, options, data, context.server
         endings = _endings(context, options.endings, data.notes)
-        self.tries_silence = "silent" in endings
+        self._has_silent_ending = "silent" in endings
         self._endings = [ending for ending in endings if ending != "silent"]
         # The generator's lag changes no reading, since the server is read when it is quiet.
         spec = context.short_episodes(TURNS, THINK_S, always=context.is_part)
@@ -109,6 +113,10 @@ class Soak:
         self._is_broken = False
         data.batch = self._batch(self._spec)
         data.room = room(self._server, replica_memory)
+
+    @property
+    def tries_silence(self) -> bool:
+        return self._has_silent_ending and not self._is_broken
 
     def play_waves(self, within_s: float = math.inf) -> None:
         """If `within_s` is too short for all of the waves, fewer are played."""
@@ -132,7 +140,7 @@ class Soak:
         if self._is_broken or not cache_life_s or not (trends := suspects(data.waves)):
             return
         context.say(f"Playing on, to see whether the growth of {listed([each.resource for each in trends])} levels off")
-        episodes, wave_s = pace(trends, data.batch, len(self._endings), cache_life_s)
+        episodes, step_s = pace(trends, data.waves, cache_life_s)
         began = time.monotonic()
         deadline = began + within_s
 
@@ -147,19 +155,13 @@ class Soak:
         endings = [ending for ending in self._endings for _ in range(REPEATS)]
         first = data.waves[-1].wave + 1
         numbers = range(first, first + _MOST_CONFIRMING_WAVES)
-        self._play_waves("confirmation", spec, endings, numbers, data.confirming, is_over, wave_s)
+        self._play_waves("confirmation", spec, endings, numbers, data.confirming, is_over, step_s)
 
-    def finish(self, wait_for_others: Callable[[], None] = lambda: None, within_s: float = math.inf) -> None:
-        """Try silent clients, and ask what the server has kept.
-
-        `wait_for_others` returns once the sessions that a preflight has opened beside the soak have ended.
-        """
+    def ask_what_is_kept(self) -> None:
+        """Look for lost slots and kept sessions that no reading shows."""
         context, data = self._context, self._data
-        if self.tries_silence and not self._is_broken:
-            self._try_silence(wait_for_others, within_s)
         if data.waves and data.waves[0].before["slots"] is None and not context.protocol.batched:
             beside_silent = data.silence["admitted"] if data.silence else None
-            wait_for_others()
             data.admitted_at_end = data.batch if beside_silent == data.batch else self._admitted("admission")
         if context.traits.answers_unknown_sessions and not data.failed:
             data.kept_state = ask_about_closed_sessions(context, data.notes, data.not_tested)
@@ -175,24 +177,25 @@ class Soak:
         numbers: range,
         steps: list[Step],
         is_over: Callable[[], bool],
-        wave_s: float = 0.0,
+        step_s: float = 0.0,
     ) -> None:
         """Play a wave for each of `numbers` into `steps`. `is_over` is asked after each wave."""
         data, batch, planned = self._data, self._batch(spec), list(itertools.product(numbers, endings))
-        before, began_s, next_wave_at, ended = read(self._server), 0.0, 0.0, False
+        before, began_s, ended = read(self._server), -math.inf, False
 
         def watch(run: RunHandle) -> None:
-            nonlocal before, began_s, next_wave_at, ended
+            nonlocal before, began_s, ended
             if self._server.memory_is_short():
                 data.exhausted = True
                 raise CutShort("the machine's memory was nearly used up")
             if run.waiting_before is None:
                 return
-            between_waves = (run.waiting_before - 1) % len(endings) == 0
             if len(steps) < run.waiting_before - 1:
                 steps.append(self._step(*planned[len(steps)], run.episodes[-batch:], before, began_s, name != "waves"))
                 before = steps[-1].after
-                if between_waves:
+                if all((each.get("failure") or {}).get("kind") == "timeout" for each in run.episodes[-batch:]):
+                    raise CutShort("every call of a step timed out")
+                if len(steps) % len(endings) == 0:
                     self._show(steps[-1])
                     failed = sum(each["outcome"] == "failed" for each in run.episodes[-batch * len(endings) :])
                     refused = sum(step.refused for step in steps[-len(endings) :])
@@ -201,8 +204,7 @@ class Soak:
                     ended = len(steps) == len(planned) or self._is_broken or is_over() or bool(self._server.replaced())
             if ended and len(steps) < len(planned):
                 run.stop()
-            elif ended or not between_waves or time.monotonic() >= next_wave_at:
-                next_wave_at = time.monotonic() + wave_s if between_waves else next_wave_at
+            elif ended or time.monotonic() - self._began >= began_s + step_s:
                 began_s = time.monotonic() - self._began
                 run.release()
 
@@ -240,11 +242,13 @@ class Soak:
         admitted, others = len(episodes) - refused, self._context.sessions_beside
         return Step(wave, ending, admitted, refused, before, *quiet, latency_ms, began_s, confirms, others)
 
-    def _try_silence(self, wait_for_others: Callable[[], None], within_s: float) -> None:
+    def try_silence(self) -> None:
         """The server needs its ping timeout to notice silence, which is too long to wait in every wave."""
+        if not self.tries_silence:
+            return
         context, data, before = self._context, self._data, read(self._server)
         # The wait leaves time to start one more run and to stop both.
-        spare_s = min(within_s, context.seconds_left) - _STARTS_AFTER_SILENCE * context.run_start_s
+        spare_s = context.seconds_left - _STARTS_AFTER_SILENCE * context.run_start_s
         wait_s, since, next_look = min(self._options.silent_wait, int(max(0, spare_s))), math.inf, 0.0
 
         def watch(run: RunHandle) -> None:
@@ -266,7 +270,6 @@ class Soak:
                 self._show(data.silent)
             elif data.silence and context.seconds_left > 2 * context.run_start_s:
                 # Closing the silent connections would free their slots, so the run must still be there.
-                wait_for_others()
                 data.silence["admitted"] = self._admitted("admission-beside-silent")
             run.release()
 

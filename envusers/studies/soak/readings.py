@@ -8,6 +8,9 @@ from envusers.servers.sample import TreeSample
 from envusers.servers.server import Server
 from envusers.studies.soak.leaks import RESOURCES, Reading, Room
 
+SLOW_SOURCE_S = 2.0
+"""A source whose samples are further apart than this is read only once after a step."""
+
 _LEAST_WAIT_S = 0.25
 _PAUSE_S = 0.05
 _STILL_BYTES = 100_000
@@ -41,6 +44,9 @@ def read_when_quiet(server: Server, before: Reading, *, settle_s: float, running
     session only when its call has ended does not leak.
     """
     began = time.monotonic()
+    if server.sources.interval_s > SLOW_SOURCE_S:
+        time.sleep(running_call_s + settle_s)
+        return QuietReading(read(server), 0, time.monotonic() - began)
     time.sleep(_LEAST_WAIT_S)
     first = reading = read(server)
     # A server that does not count its slots gives no sure sign that the cancelled calls have ended.

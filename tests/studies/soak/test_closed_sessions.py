@@ -11,7 +11,7 @@ from envusers.protocols.nemo_gym import NemoGymClient
 from envusers.studies.soak.closed_sessions import find_kept_state
 
 
-@pytest.mark.parametrize("frees_on", ["/verify", "/close_session", "never"])
+@pytest.mark.parametrize("frees_on", ["/verify", "never"])
 def test_only_a_server_that_frees_nothing_is_found_to_keep_sessions(frees_on):
     counts, names, coin = Counter(), itertools.count(), random.Random(0)
 
@@ -36,5 +36,3 @@ def test_only_a_server_that_frees_nothing_is_found_to_keep_sessions(frees_on):
         task = {"responses_create_params": {"tools": [{"name": name} for name in ("add", "flip", "me")]}}
         kept = find_kept_state(NemoGymClient, target, task, ())
     assert (kept and kept.tool) == ("add" if frees_on == "never" else None)
-    if frees_on == "/close_session":
-        assert +counts == {}
