@@ -134,6 +134,14 @@ class Stacks:
             if count >= _LEAST_SHARE * total
         ]
 
+    def commonest_place(self) -> str | None:
+        """Where most threads stand, with the innermost frame if that is another. One sample shows a frozen thread."""
+        for line, _ in _by_line(self.samples).most_common(1):
+            inner = next(stack for stack, _ in self.samples.most_common() if _credited(stack) == line)[-1]
+            places = (f"{short_path(at.file)}:{at.line} in {at.function}" for at in dict.fromkeys((line, inner)))
+            return ", inside ".join(places)
+        return None
+
     def states(self) -> dict[Frame, State]:
         """Say for each credited line whether its threads compute there or wait."""
         running = _by_line(self.running)
@@ -219,6 +227,9 @@ def _waits_in_a_task(stack: Stack) -> bool:
     # An executor may be given a function of the standard library, such as `time.sleep` or `subprocess.run`.
     in_executor = runner == "pool" and stack[-len(frames) - 1].file.endswith(_TASK_RUNNERS[0][0])
     if in_executor and all(_package(frame.file) == "" for frame in frames):
+        return True
+    # A framework blocks the event loop too, when it logs to a pipe that is full.
+    if runner == "loop" and frames and frames[-1].file.endswith("/logging/__init__.py"):
         return True
     return runner is not None and bool(_own_frames(frames))
 

@@ -327,8 +327,7 @@ class Server:
     def where_it_waits(self) -> str | None:
         """The line at which most threads of a frozen server stand, as `FILE:LINE in FUNCTION`. None if unknown."""
         with suppress(StacksUnavailable):
-            for line in self.stacks().hot_lines():
-                return f"{line['file']}:{line['line']} in {line['function']}"
+            return self.stacks().commonest_place()
         return None
 
     def spare_bytes(self) -> float | None:

@@ -102,10 +102,12 @@ class _Parts:
         self._smooth_sessions = options.sessions
         """The most sessions with which the server's calls did not slow down."""
         self._reset_s = self._turn_s = 0.0
-        self._checked = CheckData()
+        self._checked, self._soaked = CheckData(), SoakData(training_batch=options.sessions)
         self._contexts: dict[PartName, Context] = {}
         self._workload = ThinkingEpisodes()
         self._share = SessionShare(0, 0, 0)
+        self._admitted = options.sessions
+        """The most sessions that the check has left possible."""
 
     def play_all(self) -> None:
         if self._context.spec.settings.group_size == 1:
@@ -119,9 +121,9 @@ class _Parts:
         if not self._share.idle:
             self._idle(self._share.soak)
         self._wait_for("idle")
+        self._integrity()
         self._capacity()
         self._step()
-        self._integrity()
         # This wait is as good as free, while the long episodes are still playing.
         try_silence()
         self._wait_for("long")
@@ -151,9 +153,10 @@ class _Parts:
         self._reset_s, self._turn_s = times_s.pop("reset", 0), max(times_s.values(), default=0)
         self._guards.allow_for(max(self._reset_s, self._turn_s), self._sessions, self._options.time_limit)
         sessions = self._checked.sessions
-        if context.traits.pool_size is not None or (sessions and sessions["refusal"]):
+        if sessions and (context.traits.pool_size is not None or sessions["refusal"]):
             # Such a server has no room for two runs at once.
-            admitted = context.whole_groups((sessions["admitted"] if sessions else 0) // context.episodes_per_user)
+            self._admitted = sessions["admitted"]
+            admitted = context.whole_groups(self._admitted // context.episodes_per_user)
             self._share = SessionShare(0, min(self._share.soak, admitted), 0)
 
     def _play_reference(self) -> RewardsData:
@@ -175,7 +178,7 @@ class _Parts:
             self._data.not_tested.append("Episodes in real time, because no session was free beside the other parts.")
         else:
             data = long.LongData(users=self._share.long, workload=self._workload)
-            limit_s = self._time_share("integrity").planned_s
+            limit_s = self._time_share("step").planned_s
             self._start("long", data.users, partial(self._play, "long", long.LONG, StudyOptions(), data, limit_s))
 
     def _idle(self, users: int) -> None:
@@ -209,14 +212,14 @@ class _Parts:
         def try_silence() -> None:
             if not soaks or not soaks[0].tries_silence or data.cut_short or data.failed or "soak" in self._why_skipped:
                 return
-            limit_s = self._time_share("integrity").planned_s
+            limit_s = self._time_share("step").planned_s
             if limit_s < _LEAST_SILENCE_S + 5 * self._context.run_start_s:
                 self._data.not_tested.append("Clients that go silent, for lack of time. Raise --time-limit.")
             else:
                 self._play("soak", replace(SOAK, drive=lambda *_: soaks[0].try_silence()), own, data, limit_s)
 
         own = SoakOptions(users=max(1, self._share.soak), settle=1, training_steps=options.training_steps)
-        data = SoakData(training_batch=options.sessions)
+        data = self._soaked
         self._play("soak", replace(SOAK, drive=play_waves), own, data)
         return try_silence
 
@@ -249,7 +252,7 @@ class _Parts:
         if summary["verdict"] == "fail":
             self._sessions = min(self._sessions, held + self._context.sessions_beside)
         if not held:
-            self._skip(["step", "integrity", "groups"], "the server held no session")
+            self._skip(["step", "groups"], "the server held no session")
         return None
 
     def _step(self) -> None:
@@ -262,13 +265,19 @@ class _Parts:
 
     def _integrity(self) -> None:
         if "integrity" not in self._why_skipped and (
-            why := why_not_applicable(self._context) or ("the server held only one session" * (self._users() < 2))
+            why := why_not_applicable(self._context) or ("the server admits only one session" * (self._admitted < 2))
         ):
             self._data.not_tested.append(f"Replies under load were not compared with those alone, because {why}.")
             return self._leave_out("integrity", why)
-        # Each script is played alone twice, with about ten turns, and that may take a third of the time.
-        scripts = max(2, min(8, int(self._time_share("integrity").planned_s / 6 / max(0.01, self._episode_s(10)))))
-        users = min(self._users(), self._smooth_sessions, max(_INTEGRITY_USERS, self._sessions // 8))
+        # Each script is played alone three times, with about ten turns, and that may take half of the time.
+        planned_s = self._time_share("integrity").planned_s
+        scripts = max(2, min(8, int(planned_s / 6 / max(0.01, self._episode_s(10)))))
+        users = min(self._users(), self._admitted, max(_INTEGRITY_USERS, self._sessions // 8))
+        if waves := self._soaked.waves:
+            # Two rounds take the other half, if the server takes its calls one by one.
+            turn_s = min(step.latency_ms.get("turn", math.inf) for step in waves) / 1000 / self._soaked.batch
+            fitting = max(self._share.soak, int(planned_s / 40 / max(turn_s, 1e-6)))
+            users = min(users, waves[0].episodes if waves[0].refused else fitting)
         self._play("integrity", INTEGRITY, IntegrityOptions(users=max(2, users), scripts=scripts), INTEGRITY.data())
         return None
 

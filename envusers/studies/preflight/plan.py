@@ -25,9 +25,9 @@ class _Need(NamedTuple):
 _NEEDS: dict[PartName, _Need] = {
     "check": _Need(0.03, 20),
     "soak": _Need(0.5, 450),
+    "integrity": _Need(0.1, 90),
     "capacity": _Need(0.15, 200),
     "step": _Need(0.05, 60),
-    "integrity": _Need(0.08, 90),
     "rewards": _Need(0.03, 20),
     "groups": _Need(0.2, 130),
 }
