@@ -37,19 +37,23 @@ _NO_TEXT = frozenset(("", "[]", "{}", '""', "null", "None"))
 
 def is_empty(observation: Mapping[str, object]) -> bool:
     """Whether a reply has no text where it has a place for some, or has nothing at all."""
-    pending: list[object] = [observation]
+    # This runs for every turn, and usually returns at the first text.
+    pending: list[Iterable[tuple[object, object]]] = [observation.items()]
     has_number = has_blank = False
-    for value in pending:
-        if type(value) is dict:
-            pending += [item for key, item in value.items() if key not in _ENVELOPE]
-        elif type(value) is str:
-            if len(value) > 8 or value.strip() not in _NO_TEXT:
-                return False
-            has_blank = True
-        elif type(value) is list:
-            pending += value[:2]
-        elif value is not None and type(value) is not bool:
-            has_number = True
+    for items in pending:
+        for key, value in items:
+            if value is None or key in _ENVELOPE:
+                continue
+            if type(value) is str:
+                if len(value) > 8 or value.strip() not in _NO_TEXT:
+                    return False
+                has_blank = True
+            elif type(value) is dict:
+                pending.append(value.items())
+            elif type(value) is list:
+                pending.append(enumerate(value[:2]))
+            elif type(value) is not bool:
+                has_number = True
     return has_blank or not has_number
 
 

@@ -11,6 +11,7 @@ from envusers.core.text import duration, elapsed, size
 
 _FULL_PERCENT = 90
 _LEAST_SHARE_OF_OTHERS = 0.25
+_FEWEST_BUSY_ROWS = 5
 _LEAST_WAIT_S = 3.0
 _LEAST_SHARE_OF_THE_RUN = 0.2
 _LEAST_SHARE_OF_ITS_CPU = 0.5
@@ -35,7 +36,7 @@ def machine_findings(rows: Sequence[TimeRow]) -> Iterator[Finding]:
                 shares.append(share)
                 waited_s += _rise(before, row, "cpu_waited_s")
                 used_s += _rise(before, row, "cpu_s")
-    if shares and waited_s >= max(
+    if len(shares) >= _FEWEST_BUSY_ROWS and waited_s >= max(
         _LEAST_WAIT_S, _LEAST_SHARE_OF_THE_RUN * (rows[-1]["t_s"] - rows[0]["t_s"]), _LEAST_SHARE_OF_ITS_CPU * used_s
     ):
         yield finding(

@@ -29,7 +29,9 @@ def stall_limit_s(ms: Histogram) -> float:
         return _STALL_OF_A_FIRST_CALL_S
     p90_s, p99_s = ((ms.percentile(percent) or 0) / 1000 for percent in (90, 99))
     limit_s = min(10 * p99_s, max(_LONG_S, 2 * p90_s))
-    return max(_SHORTEST_STALL_S, min(limit_s, 3 * ms.max / 1000) if ms.count >= _ENOUGH_CALLS else limit_s)
+    if ms.count >= _ENOUGH_CALLS:
+        limit_s = min(limit_s, max(_STALL_OF_A_FIRST_CALL_S, 3 * ms.max / 1000))
+    return max(_SHORTEST_STALL_S, limit_s)
 
 
 @dataclass

@@ -20,3 +20,12 @@ def test_the_planted_line_is_named(cli, fault, state):
     assert f"{SERVER.name}:{planted} in" in " ".join(run.output.split())
     assert f'<span class="{state}" style=' in (run.out / "report.html").read_text()
     assert not [path for path in run.out.iterdir() if b"never-recorded" in path.read_bytes()]
+
+
+def test_a_frozen_server_fails_with_the_line_where_it_waits(cli):
+    actions = '[{"wait_seconds": 0}, {"wait_seconds": 0}, {"wait_seconds": 17}]'
+    with real("ENVUSERS_OPENENV_PYTHON", "real_blocking_server.py", "{port}") as host:
+        run = cli.run("--host", host, "-t", 6, *FAST, "--action", actions)
+    found = run.summary["findings"][0]
+    assert (run.code, found["code"], found["data"]["turns"]) == (1, "server_frozen", 2)
+    assert "real_blocking_server.py:13 in" in found["message"]
