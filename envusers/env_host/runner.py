@@ -14,7 +14,7 @@ from typing import Any
 
 _KEPT_PERIODS = 20_000
 _THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
-"""Only Linux counts by thread, and the count is not used elsewhere."""
+"""Only Linux counts by thread."""
 
 
 class BusyClock:

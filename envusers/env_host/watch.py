@@ -29,6 +29,7 @@ last_seeding = ("", 0.0)
 _TICK_S = 0.05
 _SHORT_TICK_S = 0.008
 _REARM_S = 1.0
+_NEVER_S = 10**8
 _CALLBACK = asyncio.Handle._run.__code__
 _MUTABLE = (list, dict, set, deque)
 
@@ -71,12 +72,10 @@ def random_state() -> object:
 def note_contention(request: Request, wait_s: float) -> None:
     """Notice a call on a thread that took much longer than its CPU time because of the GIL."""
     lost_s, cores = request.env_s + wait_s - request.cpu_s, request.process_cpu_s / request.env_s
-    if request.cpu_s > (turn_s := sys.getswitchinterval()) and sys.platform == "linux":
-        # A busy machine slows native code too, but only a thread that waits for the GIL wakes at every turn.
-        took_turns = request.cpu_s < request.process_cpu_s / 2 and request.switches * turn_s > request.env_s / 3
-    else:
-        took_turns = cores > 0.8
-    if lost_s > request.cpu_s > 0.001 and cores < 1.25 and took_turns:
+    turn_s = sys.getswitchinterval()
+    # A busy machine slows native code too, but only a thread that waits for the GIL wakes at every turn.
+    took_turns = request.cpu_s < request.process_cpu_s / 2 and request.switches * turn_s > request.env_s / 3
+    if lost_s > request.cpu_s > turn_s and cores < 1.25 and took_turns:
         sightings.append(("env_holds_gil", request.place or definition_of(request.function), lost_s))
 
 
@@ -122,6 +121,7 @@ class Watch(threading.Thread):
         self._callback: FrameType | None = None
         self._callback_since = self._held_s = self._timeout_s = self._armed_at = 0.0
         self._held_at = ""
+        self._arm(0.0)
 
     def begin(self, request: Request, sets_deadline: bool) -> None:
         self._requests.add(request)
@@ -134,9 +134,12 @@ class Watch(threading.Thread):
         self._requests.discard(request)
 
     def _arm(self, timeout_s: float) -> None:
-        """This thread cannot run while C code keeps the GIL, as a regular expression does. This timer can."""
+        """This thread cannot run while C code keeps the GIL, as a regular expression does. This timer can.
+
+        With 0 it never fires. It is not cancelled, because a thread that comes and goes could look like a leak.
+        """
         self._timeout_s, self._armed_at = timeout_s, time.monotonic()
-        faulthandler.dump_traceback_later(timeout_s + 1.5 * _REARM_S, exit=True, file=self._crash_file)
+        faulthandler.dump_traceback_later((timeout_s or _NEVER_S) + 1.5 * _REARM_S, exit=True, file=self._crash_file)
 
     def run(self) -> None:
         while self._has_work.wait():
@@ -147,8 +150,7 @@ class Watch(threading.Thread):
             # There may be hundreds of processes, so one with no request must use no CPU.
             self._has_work.clear()
             if not self._requests:
-                self._timeout_s = 0.0
-                faulthandler.cancel_dump_traceback_later()
+                self._arm(0.0)
                 continue
             self._has_work.set()
             if self._timeout_s:

@@ -9,7 +9,7 @@ from envusers.core.failures import known_failure
 from envusers.core.records import EXPECTED_REWARD
 from envusers.core.text import one_line
 from envusers.protocols.client import Client
-from envusers.protocols.descriptor import ENDINGS, Protocol, Traits
+from envusers.protocols.descriptor import Protocol, Traits
 from envusers.protocols.lone_session import lone_client
 from envusers.protocols.replies import Reply, ReportedError, check_fields, check_result, read_reward, read_tools
 from envusers.transport.clock import Expired
@@ -174,7 +174,8 @@ def _describe_runner(runner: str, workers: int | None) -> str:
 
 
 def _traits(target: Target) -> Traits:
-    return Traits(takes_seed=bool(target.facts.get("takes_seed")), endings=ENDINGS[:4])
+    why = "a trainer has no connection to a Python env that it could drop"
+    return Traits(takes_seed=bool(target.facts.get("takes_seed")), why_no_other_endings=why)
 
 
 PYTHON_ENV = Protocol(

@@ -117,7 +117,7 @@ class CheckRuns:
     def idle(self, tests: Sequence[IdleTest], users: int, longest_s: float) -> None:
         """Play the idle tests. Over HTTP, watch an idle connection at the same time."""
         context = self._context
-        if context.traits.on_one_socket or context.spec.settings.new_connection_per_call:
+        if context.traits.on_one_socket or context.spec.settings.env or context.spec.settings.new_connection_per_call:
             self._idle_sessions(tests, users, lambda run: None)
             return
         context.say(f"Watching an idle HTTP connection for up to {longest_s:g} s")
