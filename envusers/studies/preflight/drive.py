@@ -44,6 +44,7 @@ from envusers.studies.preflight.plan import (
     session_share,
     time_share,
 )
+from envusers.studies.preflight.pruning import prune_episodes
 from envusers.studies.preflight.results import PartOutcome, PreflightData
 from envusers.studies.preflight.rewards import REWARDS, RewardsData
 from envusers.studies.preflight.step import STEP, StepData
@@ -83,6 +84,7 @@ def drive(context: Context, options: PreflightOptions, data: PreflightData) -> N
             parts.play_all()
         finally:
             parts.stop_beside.update(PARTS)
+    prune_episodes(context.directory, context.whole.handles)
 
 
 class _Parts:

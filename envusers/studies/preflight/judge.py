@@ -44,6 +44,9 @@ def judge(options: PreflightOptions, data: PreflightData) -> Conclusion:
     if any(each["run"].startswith("integrity") and each["code"] in _OF_REPEATED_PLAYS for each in of_parts):
         # Only that part leaves out the episodes that never repeat.
         of_parts = [each for each in of_parts if each["code"] != "rewards_lost" or each["run"].startswith("integrity")]
+    if any(each["run"].startswith("capacity") and each["code"] == "episodes_failed" for each in of_parts):
+        # That part has looked for what the failures depend on.
+        of_parts = [e for e in of_parts if e["code"] != "episodes_failed" or e["run"].startswith("capacity")]
     own = [*data.of_server, *data.findings, *_slow_call(data)]
     of_server = {each["code"] for each in data.of_server}
     findings = joined([*own, *(each for each in of_parts if each["code"] not in of_server)], data.waived)

@@ -1,0 +1,226 @@
+"""The parts of a preflight on scripted runs, and the preflight's judge on the files that those parts write."""
+
+import random
+from dataclasses import replace
+
+import pytest
+from fake_runs import fake_context, spec_of, summary_of
+
+from envusers.core.findings import finding
+from envusers.studies.base import Conclusion, StudyData, play
+from envusers.studies.check.options import CheckOptions
+from envusers.studies.check.results import idle_tests, read_idle
+from envusers.studies.options import StudyOptions
+from envusers.studies.preflight import groups, idle, long, rewards
+from envusers.studies.preflight.options import PreflightOptions
+from envusers.studies.preflight.plan import PARTS, ThinkingEpisodes, plan_step, session_share, time_share
+from envusers.studies.preflight.results import PartOutcome, PreflightData, part_study
+from envusers.studies.preflight.study import STUDY
+
+WORKLOAD = ThinkingEpisodes(20, 10.5, 19.8)
+
+
+def episode(index=0, age_s=1.0, failure=None, outcome=None, **more):
+    failure = failure and {
+        "kind": "server_error",
+        "code": "x",
+        "reason": failure,
+        "detail": "",
+        "phase": "step",
+        "turn": 1,
+    }
+    return {
+        "index": index, "user": "Agent", "worker": 0, "step": None, "group": index, "queue_s": 0.0, "turns": 20,
+        "start_s": 0.0, "end_s": age_s, "failure": failure, "outcome": outcome or ("failed" if failure else "ok"),
+        **more,
+    }
+
+
+def codes(findings):
+    return [(each["code"], each["severity"]) for each in findings]
+
+
+@pytest.fixture
+def preflight(tmp_path):
+    """Judge a preflight whose parts have found these findings. A part may also be given as its PartOutcome."""
+
+    def preflight(options=(), **found):
+        context = fake_context(tmp_path, None, spec_of(**dict(options)))
+        data = PreflightData(waived=context.spec.settings.waive)
+        for name in PARTS:
+            given = found.get(name, [])
+            if not isinstance(given, PartOutcome):
+                conclusion = Conclusion("It is so", [], given, {})
+                study = part_study(name, StudyData, lambda *_: None, lambda data, it=conclusion: it)
+                part = context.part(name, spec=context.spec.changed(strict=None))
+                given = PartOutcome(play(study, StudyOptions(), part, StudyData()))
+            data.parts[name] = given
+        return play(replace(STUDY, drive=lambda *_: None), PreflightOptions(sessions=64), context, data)
+
+    return preflight
+
+
+def said(*names):
+    return [finding(name, f"{name} was seen.") for name in names]
+
+
+@pytest.mark.parametrize(
+    ("found", "decision", "expected"),
+    [
+        ({}, "go", []),
+        ({"soak": said("growth_unclear")}, "go", ["growth_unclear"]),
+        ({"soak": PartOutcome(skipped="no time was left")}, "cannot_tell", ["part_unfinished"]),
+        ({"soak": said("memory_unread")}, "cannot_tell", ["memory_unread"]),
+        ({"check": said("does_not_work"), "soak": PartOutcome(skipped="it failed")}, "no_go", ["does_not_work"]),
+        ({"capacity": said("session_cap"), "soak": said("leaks_slots", "episodes_failed")}, "no_go", ["leaks_slots"]),
+        ({"step": said("rewards_lost"), "integrity": said("rewards_differ")}, "no_go", ["rewards_differ"]),
+        ({"step": said("rewards_lost"), "integrity": said("episodes_unrepeatable")}, "go", ["episodes_unrepeatable"]),
+        ({"step": said("rewards_lost")}, "no_go", ["rewards_lost"]),
+        ({"step": said("episodes_failed"), "soak": said("episodes_failed")}, "no_go", ["episodes_failed"]),
+        (
+            {"capacity": said("slow_at_target", "episodes_failed"), "groups": said("group_blocked")},
+            "no_go",
+            ["group_blocked", "episodes_failed", "slow_at_target"],
+        ),
+    ],
+)
+def test_one_cause_gives_one_finding_and_the_worst_comes_first(preflight, found, decision, expected):
+    summary = preflight(**found)
+    assert (summary["decision"], [each["code"] for each in summary["findings"]]) == (decision, expected)
+    assert all(each["evidence"] == each["message"] and each["part"] in PARTS for each in summary["findings"])
+
+
+def test_a_finding_names_its_part_whose_own_page_is_red(preflight, tmp_path):
+    summary = preflight(rewards=said("rewards_stopped"))
+    assert summary["findings"][0]["part"] == "rewards"
+    assert [(each["name"], each["result"]) for each in summary["checks"] if each["status"] != "pass"] == [
+        ("rewards", "rewards_stopped was seen.")
+    ]
+    assert "FAIL" in (tmp_path / "rewards/report.html").read_text()
+    assert 'href="./rewards/report.html"' in (tmp_path / "report.html").read_text()
+
+
+def test_a_waived_doubt_gives_a_go_that_says_so(preflight):
+    summary = preflight({"waive": ["memory_unread"]}, soak=said("memory_unread"))
+    assert (summary["decision"], summary["headline"]) == ("go", "Go for 64 sessions, with memory_unread waived")
+
+
+def test_waiving_a_failure_does_not_pass_the_parts_that_it_kept_from_playing(preflight):
+    summary = preflight({"waive": ["call_stalled"]}, soak=said("call_stalled"), step=PartOutcome(skipped="it stalled"))
+    assert (summary["decision"], summary["findings"][0]["code"]) == ("cannot_tell", "part_unfinished")
+
+
+def test_a_no_go_from_strict_says_so(preflight):
+    summary = preflight({"strict": True}, soak=said("growth_unclear"))
+    assert summary["decision"] == "no_go" and "--strict" in summary["reasons"][0]
+
+
+@pytest.mark.parametrize(
+    ("other", "replicas", "words"),
+    [
+        ([], 4, "With 4 replicas this would be a go"),
+        (said("shared_state"), 4, "No number of replicas makes this a go, because they do not cure shared_state."),
+        (said("leaks_slots"), None, "Parts passed"),
+    ],
+)
+def test_the_answer_says_whether_replicas_make_it_a_go(preflight, other, replicas, words):
+    sizing = {"sentences": ["One carries 16."], "extrapolated": False, "bounds": {}, "bound_by": "session_cap"}
+    summary = {"findings": said("session_cap"), "replicas": 4, "sizing": sizing}
+    result = preflight(capacity=PartOutcome(summary), soak=other)
+    assert result["replicas"] == replicas and words in " ".join(result["answer"])
+
+
+def died_at(age_s, answered_s, index=0):
+    return episode(index, age_s, "HTTP 502", info={"answered_s": answered_s})
+
+
+@pytest.mark.parametrize(
+    ("episodes", "others", "code"),
+    [
+        pytest.param([died_at(160, 148), died_at(160, 148, 1)], [episode()], "session_age_limit", id="age"),
+        pytest.param([died_at(160, 148), episode(1, 246)], [], "episodes_failed", id="another got older"),
+        pytest.param([died_at(160, 148)], [episode(5, 1, "HTTP 502")], "episodes_failed", id="young ones fail too"),
+        pytest.param([died_at(12, 0)], [], "episodes_failed", id="the first gap"),
+    ],
+)
+def test_sessions_die_of_age_only_if_nothing_else_explains_it(tmp_path, episodes, others, code):
+    def script(run):
+        run.episodes += episodes if run.spec.probe else others
+        yield
+        return summary_of(run.spec, run.episodes)
+
+    context = fake_context(tmp_path, script)
+    context.play("other", context.spec, keep=lambda found: False)
+    summary = play(long.LONG, StudyOptions(), context.part("long"), long.LongData(workload=WORKLOAD))
+    assert codes(summary["findings"]) == [(code, "fail")]
+
+
+def test_ages_that_there_was_no_time_for_are_not_tested():
+    data = long.LongData(
+        "time was up", workload=WORKLOAD, episodes=[episode(outcome="incomplete", info={"answered_s": 90})]
+    )
+    assert long.judge(data).not_tested == [
+        "Sessions older than 90 s, while your longest episodes last about 246 s. Give a --time-limit above 306."
+    ]
+
+
+@pytest.mark.parametrize(("outcome", "waiting", "found"), [("incomplete", {"verify": 50}, 1), ("ok", None, 0)])
+def test_a_group_is_blocked_if_its_other_episodes_do_not_end(outcome, waiting, found):
+    episodes = [episode(outcome="aborted"), *(episode(index, 10, outcome=outcome) for index in (1, 2, 3))]
+    conclusion = groups.judge(groups.GroupsData(episodes=episodes, waiting=waiting))
+    assert codes(conclusion.findings) == [("group_blocked", "fail")] * found
+
+
+@pytest.mark.parametrize(
+    ("longest_s", "dies", "expected", "not_tested"),
+    [
+        (60, lambda test: False, [], []),
+        (30, lambda test: False, [], ["Idle gaps longer than 30 s. Raise --time-limit."]),
+        (12, lambda test: False, [("part_unfinished", "invalid")], []),
+        (60, lambda test: test.gap_s >= 45, [("idle_sessions_die", "fail")], []),
+        (240, lambda test: test.gap_s >= 120, [("idle_sessions_die", "warning")], []),
+        (60, lambda test: not test.answers_pings, [("short_ping_timeout", "warning")], []),
+        (60, lambda test: not test.answers_pings and test.gap_s >= 45, [], []),
+    ],
+)
+def test_idle_gaps_are_judged_against_those_of_the_workload(longest_s, dies, expected, not_tested):
+    tests = idle_tests(longest_s, pings=True)
+    records = [episode(i, 1, "closed" * dies(it), info={"survived": not dies(it)}) for i, it in enumerate(tests)]
+    data = idle.IdleData(workload=WORKLOAD, idle=read_idle(tests, records))
+    conclusion = idle.judge(CheckOptions(idle_max=longest_s), data)
+    found = [each for each in conclusion.findings if each["code"] != "check_unfinished"]
+    assert (codes(found), conclusion.not_tested) == (expected, not_tested)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.1, 0.9])
+def test_rewards_that_stop_are_told_from_sparse_ones(share):
+    for seed in range(50):
+        rng = random.Random(seed)
+        long_ones = [(rng.randint(8, 20), 1.0) for _ in range(200)]
+        short_ones = [(3, float(rng.random() < share)) for _ in range(600)]
+        sparse = rewards.RewardsData(rewards=[*short_ones[:200], *long_ones, *short_ones[200:]])
+        assert not rewards.judge(sparse).findings
+    stopped = rewards.judge(rewards.RewardsData(rewards=[*short_ones[:200], *[(3, 0.0)] * 400]))
+    assert codes(stopped.findings) == [("rewards_stopped", "fail")] * (share >= 0.1)
+
+
+@pytest.mark.parametrize("limit_s", [30, 180, 900, 7200])
+def test_parts_that_all_overrun_still_leave_time_for_the_last(limit_s):
+    left_s = limit_s
+    for part in ("check", "soak", "integrity", "capacity", "step", "rewards", "groups"):
+        share = time_share(part, left_s, limit_s, has_groups=True)
+        assert 0 < share.planned_s <= share.most_s <= left_s
+        left_s -= share.most_s
+
+
+@pytest.mark.parametrize("group", [1, 4, 16])
+@pytest.mark.parametrize("users", [16, 17, 32, 48, 512])
+def test_the_parts_that_overlap_have_whole_groups_within_the_sessions(users, group):
+    share = session_share(users, group)
+    assert sum(share) <= users and share.soak and not any(each % group for each in share)
+
+
+def test_think_times_are_shortened_only_if_a_step_does_not_fit():
+    assert plan_step(WORKLOAD, 0.05, 500).think_max_s is None
+    short = plan_step(WORKLOAD, 0.05, 10)
+    assert 5 < short.steps * 20 * short.think_max_s / 2 < 10
