@@ -31,6 +31,8 @@ _WAVES_IN_CACHE_LIFE = 8
 _LATE_SHARE = 0.2
 """Growth must go on for this share of the cache life, after that life has passed."""
 _SLACK = 1.1
+_WORTH_FINDING = 5
+"""A leak of this many times the least rate must be found."""
 _VISIBLE = 3
 """The waves that show no growth must be enough for this many times the least growth, at the suspected rate."""
 
@@ -82,7 +84,7 @@ def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend
     floor, least = least_growth(resource)
     for count in range(_FEWEST_WAVES, len(waves) + 1):
         episodes, change = totals(resource, [step for wave in waves[-count:] for step in wave])
-        if episodes * suspect.growth.per_episode >= _VISIBLE * least:
+        if episodes * max(suspect.growth.per_episode, _WORTH_FINDING * floor) >= _VISIBLE * least:
             if change < floor * episodes:
                 return Trend(resource, "steady", fit_waves(resource, waves[-count:]))
             break
@@ -91,7 +93,9 @@ def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend
         return undecided
     growth, earlier = fit_waves(resource, late), fit_waves(resource, waves[: -len(late)][-len(late) :])
     assert growth is not None
-    goes_on = growth.per_episode >= max(floor, earlier.per_episode / 2 if earlier else 0) and growth.total >= least
+    if growth.per_episode < floor:
+        return Trend(resource, "steady", growth)
+    goes_on = growth.per_episode >= (earlier.per_episode / 2 if earlier else 0) and growth.total >= least
     if not (goes_on and is_sustained(resource, growth)):
         return Trend(resource, "unclear", growth)
     # Half of the waves tell the endings apart better than the last three do.

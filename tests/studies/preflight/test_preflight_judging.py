@@ -30,8 +30,17 @@ def episode(index=0, age_s=1.0, failure=None, outcome=None, **more):
         "turn": 1,
     }
     return {
-        "index": index, "user": "Agent", "worker": 0, "step": None, "group": index, "queue_s": 0.0, "turns": 20,
-        "start_s": 0.0, "end_s": age_s, "failure": failure, "outcome": outcome or ("failed" if failure else "ok"),
+        "index": index,
+        "user": "Agent",
+        "worker": 0,
+        "step": None,
+        "group": index,
+        "queue_s": 0.0,
+        "turns": 20,
+        "start_s": 0.0,
+        "end_s": age_s,
+        "failure": failure,
+        "outcome": outcome or ("failed" if failure else "ok"),
         **more,
     }
 
