@@ -1,4 +1,4 @@
-"""This module chooses the routes that each ``--env`` serves."""
+"""Chooses the routes that each ``--env`` serves."""
 
 import asyncio
 import errno

@@ -1,4 +1,4 @@
-"""This module applies ``--auth-token``."""
+"""Applies ``--auth-token``."""
 
 from aiohttp import web
 

@@ -1,4 +1,4 @@
-"""This module starts child processes and sends requests to them."""
+"""Starts child processes and sends requests to them."""
 
 import asyncio
 import socket

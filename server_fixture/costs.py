@@ -1,4 +1,4 @@
-"""This module uses a known amount of memory or CPU time."""
+"""Uses a known amount of memory or CPU time."""
 
 import mmap
 import os

@@ -1,4 +1,4 @@
-"""This module defines what all environments have in common, and the interface that OpenEnv's routes use."""
+"""Defines what all environments have in common, and the interface that OpenEnv's routes use."""
 
 import os
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""This module decides, from the seed, which requests get an injected fault, and counts those faults."""
+"""Decides, from the seed, which requests get an injected fault, and counts those faults."""
 
 import contextlib
 import random

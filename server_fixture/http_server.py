@@ -1,4 +1,4 @@
-"""This module routes HTTP requests and applies the faults that are common to all routes."""
+"""Routes HTTP requests and applies the faults that are common to all routes."""
 
 import asyncio
 import functools

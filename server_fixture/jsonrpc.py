@@ -1,4 +1,4 @@
-"""This module reads and builds JSON-RPC 2.0 messages, for both OpenEnv's dialect and standard MCP."""
+"""Reads and builds JSON-RPC 2.0 messages, for both OpenEnv's dialect and standard MCP."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""This module keeps resources on purpose after a session has ended, to imitate a server that leaks."""
+"""Keeps resources on purpose after a session has ended, to imitate a server that leaks."""
 
 import contextlib
 import mmap

@@ -1,4 +1,4 @@
-"""This module is the ``envusers serve`` command. It does every start-up step that can fail before a request arrives."""
+"""The ``envusers serve`` command. It does every start-up step that can fail before a request arrives."""
 
 import contextlib
 import os

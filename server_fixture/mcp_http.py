@@ -1,4 +1,4 @@
-"""This module serves standard MCP over streamable HTTP.
+"""Serves standard MCP over streamable HTTP.
 
 It speaks both the older versions, which start a session with a handshake, and the stateless version.
 """

@@ -1,4 +1,4 @@
-"""This module serves the shop as a NeMo Gym resources server, with the replies of ``nemo-gym`` 0.7."""
+"""Serves the shop as a NeMo Gym resources server, with the replies of ``nemo-gym`` 0.7."""
 
 import functools
 import os

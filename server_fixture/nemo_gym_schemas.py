@@ -1,4 +1,4 @@
-"""This module describes the request bodies of a NeMo Gym resources server, and publishes them as OpenAPI."""
+"""Describes the request bodies of a NeMo Gym resources server, and publishes them as OpenAPI."""
 
 import orjson
 

@@ -1,4 +1,4 @@
-"""This module serves OpenEnv's plain HTTP routes. Each request gets a new environment and takes no session slot."""
+"""Serves OpenEnv's plain HTTP routes. Each request gets a new environment and takes no session slot."""
 
 import contextlib
 

@@ -1,4 +1,4 @@
-"""This module serves OpenEnv's JSON-RPC dialect, which has MCP's tool methods, session methods and no handshake."""
+"""Serves OpenEnv's JSON-RPC dialect, which has MCP's tool methods, session methods and no handshake."""
 
 import contextlib
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module serves OpenEnv's WebSocket routes: ``/ws`` for messages with a ``type``, and ``/mcp`` for JSON-RPC."""
+"""Serves OpenEnv's WebSocket routes: ``/ws`` for messages with a ``type``, and ``/mcp`` for JSON-RPC."""
 
 import functools
 from collections.abc import Awaitable, Callable

@@ -1,4 +1,4 @@
-"""This module is the shop as an ORS session, whose setup and calls run in the background, apart from any request."""
+"""The shop as an ORS session, whose setup and calls run in the background, apart from any request."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""This module serves the shop over ORS (the Open Reward Standard), with the replies of ``ors-sdk`` 0.1."""
+"""Serves the shop over ORS (the Open Reward Standard), with the replies of ``ors-sdk`` 0.1."""
 
 import asyncio
 import functools

@@ -1,4 +1,4 @@
-"""This module writes ORS's server-sent events."""
+"""Writes ORS's server-sent events."""
 
 import asyncio
 from typing import Any, Self

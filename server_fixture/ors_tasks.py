@@ -1,4 +1,4 @@
-"""This module serves the ORS routes that list splits and tasks. They need no session."""
+"""Serves the ORS routes that list splits and tasks. They need no session."""
 
 from aiohttp import web
 

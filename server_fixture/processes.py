@@ -1,4 +1,4 @@
-"""This module starts the worker processes and makes sure that they exit when the server does.
+"""Starts the worker processes and makes sure that they exit when the server does.
 
 Every process watches a descriptor whose other end only its parent holds. The kernel closes that end when the parent
 exits for any reason, so all processes exit even after the server gets a SIGKILL.

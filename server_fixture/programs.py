@@ -1,4 +1,4 @@
-"""This module lists the programs that a session's sandbox can run."""
+"""Lists the programs that a session's sandbox can run."""
 
 from .shell import Shell
 from .shop import Shop

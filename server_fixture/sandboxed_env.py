@@ -1,4 +1,4 @@
-"""This module is the base of the environments that keep their state in a sandbox."""
+"""The base of the environments that keep their state in a sandbox."""
 
 from .env import Env
 from .faults import EnvError

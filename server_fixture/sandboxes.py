@@ -1,4 +1,4 @@
-"""This module runs a session's shop or shell, in the server or in a child process. As a fault, sessions share one."""
+"""Runs a session's shop or shell, in the server or in a child process. As a fault, sessions share one."""
 
 import asyncio
 import socket

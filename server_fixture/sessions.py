@@ -1,4 +1,4 @@
-"""This module opens and ends sessions. As in OpenEnv, each worker has one session limit for all of its routes."""
+"""Opens and ends sessions. As in OpenEnv, each worker has one session limit for all of its routes."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""This module imitates a shell for a few harmless commands. It starts no process and touches no file.
+"""Imitates a shell for a few harmless commands. It starts no process and touches no file.
 
 It knows quotes, variables, comments and the separators ``;``, ``&&``, ``||`` and newline. Any other operator gives exit
 code 2, and any other command gives 127.

@@ -1,4 +1,4 @@
-"""This module is one SWE-ReX session: an imitated shell, with the timing and the errors of the real one."""
+"""One SWE-ReX session: an imitated shell, with the timing and the errors of the real one."""
 
 import time
 from typing import NamedTuple

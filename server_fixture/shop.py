@@ -1,4 +1,4 @@
-"""This module is a small shop in an in-memory SQLite database. A reply depends only on the calls made before it."""
+"""A small shop in an in-memory SQLite database. A reply depends only on the calls made before it."""
 
 import contextlib
 import functools

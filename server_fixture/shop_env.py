@@ -1,4 +1,4 @@
-"""This module runs one session's episodes in the shop, for every protocol that offers the shop's tools."""
+"""Runs one session's episodes in the shop, for every protocol that offers the shop's tools."""
 
 from typing import NamedTuple
 

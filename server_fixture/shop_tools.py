@@ -1,4 +1,4 @@
-"""This module describes the shop's tools to clients.
+"""Describes the shop's tools to clients.
 
 Any arguments that fit a tool's schema work, except coupon codes that start with ``missing`` or ``expired``.
 """

@@ -1,4 +1,4 @@
-"""This module keeps the counts for ``/stats`` in memory that all workers share. Each worker writes only its own row."""
+"""Keeps the counts for ``/stats`` in memory that all workers share. Each worker writes only its own row."""
 
 import contextlib
 import math

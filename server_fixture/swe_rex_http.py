@@ -1,4 +1,4 @@
-"""This module serves imitated shells with the replies of ``swe-rex`` 1.4. It never runs a command for real."""
+"""Serves imitated shells with the replies of ``swe-rex`` 1.4. It never runs a command for real."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""This module checks incoming JSON: the fields of requests, and tool arguments against their schemas."""
+"""Checks incoming JSON: the fields of requests, and tool arguments against their schemas."""
 
 import json
 from collections.abc import Iterator, Set

@@ -1,4 +1,4 @@
-"""This module serves a batched vector env, with the request and reply formats of OmniGuard."""
+"""Serves a batched vector env, with the request and reply formats of OmniGuard."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""This module manages a pool of env processes, whose ids count up from 0."""
+"""Manages a pool of env processes, whose ids count up from 0."""
 
 import asyncio
 import contextlib

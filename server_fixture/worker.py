@@ -1,4 +1,4 @@
-"""This module holds the state that all requests of a server process share, and counts and times each request."""
+"""Holds the state that all requests of a server process share, and counts and times each request."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""This module serves one WebSocket connection.
+"""Serves one WebSocket connection.
 
 It answers requests in order, sends pings as uvicorn does, and reports how the connection ended.
 """

@@ -1,5 +1,6 @@
 """Gives the files of an older envusers the keys of today's, so that no other code has to know of them."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -28,6 +29,9 @@ def upgrade(summary: dict[str, Any], episodes: Callable[[], Iterable[Any]]) -> N
 def upgrade_description(description: dict[str, Any]) -> None:
     _fill(description, data_digest=None)
     _fill(description["settings"], **Settings().model_dump())
+    for user in description["users"]:
+        # `compare` takes two runs for the same workload only if their plans have the same words.
+        user["plan"] = re.sub(r"uniform (\S+)-\1 s", r"\1 s", user["plan"])
 
 
 def upgrade_study(summary: dict[str, Any]) -> None:

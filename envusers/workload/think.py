@@ -50,7 +50,8 @@ def uniform(min_s: float, max_s: float) -> ThinkTime:
     low, high = _seconds(min_s, "uniform", "minimum"), _seconds(max_s, "uniform", "maximum")
     if low > high:
         raise SetupError(f"uniform think time: the minimum {low:g} is above the maximum {high:g}; swap them")
-    return _wait_function(lambda rng: rng.uniform(low, high), f"uniform {low:g}-{high:g} s", (low, high))
+    description = f"{low:g} s" if low == high else f"uniform {low:g}-{high:g} s"
+    return _wait_function(lambda rng: rng.uniform(low, high), description, (low, high))
 
 
 def lognormal(median_s: float, p90_s: float) -> ThinkTime:

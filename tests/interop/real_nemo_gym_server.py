@@ -1,8 +1,8 @@
 """A counter on the real NeMo Gym resources server: `real_nemo_gym_server.py ours|bundled`.
 
 `bundled` runs the library's own counter unchanged. Ours takes the same task rows and has the same two tools, but it
-also takes a row with no counts, has the tools `crash` and `refuse`, and frees a session on `/close_session`. Like every
-NeMo Gym server, it reads its address from the NEMO_GYM_CONFIG_DICT variable.
+also takes a row with no counts, has the tools `crash` and `refuse`, and frees a session on `/verify` or
+`/close_session`. Like every NeMo Gym server, it reads its address from the NEMO_GYM_CONFIG_DICT variable.
 """
 
 import asyncio
@@ -49,6 +49,12 @@ def open_session(request, initial_count=0):
     return session_id
 
 
+def end_session(request):
+    if (count := counts.pop(request.session[SESSION_ID_KEY], None)) is not None:
+        planted.record("closed")
+    return count
+
+
 async def begin_call(**forced):
     refused = planted.begin_call(**forced)
     await asyncio.sleep(planted.plants.call_delay_s)
@@ -91,19 +97,18 @@ class Counter(SimpleResourcesServer):
         planted.record("verifies")
         masked = planted.is_due("verifies", planted.plants.mask_every)
         await asyncio.sleep(planted.plants.verify_delay_s)
+        count = end_session(request)
         if masked:
             planted.record("masked")
             failure = {"failure_kind": "verifier_error", "failure_reason": "planted failure"}
             return BaseVerifyResponse(**body.model_dump(), reward=0.0, mask_sample=True, **failure)
-        count = counts.get(request.session[SESSION_ID_KEY])
         solved = bool(count) if body.expected_count is None else count == body.expected_count
         return BaseVerifyResponse(**body.model_dump(), reward=float(solved))
 
     async def close_resources_session(
         self, request: Request, body: ResourcesCloseSessionRequest
     ) -> ResourcesCloseSessionResponse:
-        if counts.pop(request.session[SESSION_ID_KEY], None) is not None:
-            planted.record("closed")
+        end_session(request)
         return ResourcesCloseSessionResponse(resources_session_id=body.resources_session_id)
 
 

@@ -22,6 +22,13 @@ def test_detection_opens_no_session(options, key):
         assert server.stats()["sessions_opened"] == 0
 
 
+@pytest.mark.parametrize(("routes", "key"), [(["/step"], "openenv_http"), (["/step", "/mcp"], "openenv")])
+def test_an_openenv_server_without_a_websocket_is_recognised_before_a_run_too(routes, key):
+    replies = {"/schema": (200, {"action": {}}), "/openapi.json": (200, {"paths": {route: {} for route in routes}})}
+    with scripted(lambda request: replies.get(request.path, (404, {}))) as server:
+        assert detect(server.url) == key
+
+
 @pytest.mark.parametrize("answer", [(200, {}), (200, b"<html>"), (404, {}), (405, {}), (401, {}), None])
 def test_a_server_that_gives_one_answer_to_everything_is_not_recognised(answer):
     with scripted(lambda _: answer) as server:

@@ -64,7 +64,7 @@ def test_bad_arguments_are_refused(factory, arguments):
         ("lognormal:4,15", "lognormal, median 4 s, p90 15 s"),
         (" LogNormal : 400 MS , 1.5s ", "lognormal, median 0.4 s, p90 1.5 s"),
         ("exponential:.5", "exponential, mean 0.5 s"),
-        ("uniform:0,0", "uniform 0-0 s"),
+        ("uniform:0,0", "0 s"),
     ],
 )
 def test_specs_parse(spec, description):

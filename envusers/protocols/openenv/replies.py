@@ -44,7 +44,7 @@ def inspect_schema(target: Target) -> dict[str, Any]:
     described = set(schema.get("properties") or ()) - {"metadata"} if isinstance(schema.get("properties"), dict) else ()
     has_tools = True if b'"tool_name"' in text or b"list_tools" in text else False if described else None
     match schemas:
-        case {"observation": {"properties": {"scenarios": _}}}:
+        case {"observation": {"properties": {"scenario": _} | {"scenarios": _}}}:
             return {"action_schema": schema, "has_tools": has_tools, "needs_reset_data": True}
     return {"action_schema": schema, "has_tools": has_tools}
 

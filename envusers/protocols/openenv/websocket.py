@@ -144,9 +144,17 @@ def _unasked(message: dict[str, Any]) -> EnvFailure | None:
     return refusal(message.get("data")) if message.get("type") == "error" else None
 
 
+def may_lack_websocket(detector: Detector) -> bool:
+    """No document lists a WebSocket. But OpenEnv got it before `/mcp`, so only a server without that is in doubt."""
+    if not ("action" in detector.get_json("/schema") or "step_count" in detector.get_json("/state")):
+        return False
+    paths = detector.get_json("/openapi.json").get("paths")
+    return isinstance(paths, dict) and "/step" in paths and "/mcp" not in paths
+
+
 def _detect(detector: Detector) -> bool:
     has_schema = "action" in detector.get_json("/schema")
-    if not detector.opens_sessions:
+    if not (detector.opens_sessions or may_lack_websocket(detector)):
         return has_schema
     failure = detector.try_session(
         "WebSocket /ws", OpenEnvClient, lambda client: client.state(), "answers OpenEnv's state message"

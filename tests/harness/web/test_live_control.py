@@ -61,7 +61,7 @@ def test_the_status_tells_the_plan_and_a_hang_and_an_edit_keeps_the_run_time(ope
         wait_for(lambda: ui.status()["badge"] == "PASS so far")
         assert ui.status()["sentences"] == [
             "It started as a pool of 2 sessions, at most 256 resets at once, and speaks OpenEnv over WebSocket. "
-            "Episodes: 3000 turns, think uniform 0.1-0.1 s.",
+            "Episodes: 3000 turns, think 0.1 s.",
             "The first episodes think for 5 min 0 s in all, and the env's time comes on top.",
         ]
 
