@@ -65,17 +65,21 @@ def read_when_quiet(server: Server, before: Reading, *, settle_s: float, running
 def room(server: Server, replica_memory: float | None = None) -> dict[str, Room]:
     """Return what the server has to spare of each resource whose limit is known."""
     tree, (taken, most) = server.sample(fresh=True) or TreeSample(), server.sessions()
-    found = {}
+    # The growth is that of all replicas together. Remote ones each have a limit of their own.
+    found, replicas = {}, max(1, len(tree.replicas))
+    under_limits = tree.memory_spare_bytes and tree.memory_spare_bytes * (1 if server.sources.local else replicas)
     memory = [
         Room(spare, f"the {size(spare)} of memory that {where}")
         for spare, where in (
             (tree.system_available_bytes, "was free on the server's machine"),
-            (tree.memory_spare_bytes, "was left under the server's cgroup limit"),
+            (under_limits, "was left under the server's cgroup limit"),
         )
         if spare is not None
     ]
     if replica_memory and tree.rss_bytes:
-        found["memory"] = Room(replica_memory - tree.rss_bytes, f"the {size(replica_memory)} of --replica-memory")
+        found["memory"] = Room(
+            replicas * replica_memory - tree.rss_bytes, f"the {size(replica_memory)} of --replica-memory"
+        )
     elif memory:
         found["memory"] = min(memory)
     if taken is not None and most is not None:
