@@ -180,7 +180,8 @@ class Watch(threading.Thread):
         """Measure for how long one callback has held the event loop. An import happens once, so it is no fault."""
         callback, imports = innermost, False
         while callback is not None and callback.f_code is not _CALLBACK:
-            callback, imports = callback.f_back, imports or callback.f_code.co_filename.startswith("<frozen importlib")
+            imports |= callback.f_code.co_filename.startswith("<frozen importlib")
+            callback = callback.f_back
         if callback is not None and callback is self._callback:
             self._held_s = now - self._callback_since
             self._held_at = "" if imports else self._held_at or in_words(stack_of(innermost), 1)

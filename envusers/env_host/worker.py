@@ -53,6 +53,9 @@ class _Worker:
         self.sessions: set[asyncio.Task[None]] = set()
         self.shared: watch.SharedValues | None = None
         self.printed_errors: set[object] = set()
+        self.starting = 0
+        """How many sessions are making or resetting their env now."""
+        self.last_start_ended = 0.0
         self.facts: dict[str, Any] | None = None
 
     async def serve(self) -> None:
@@ -130,11 +133,14 @@ class _Session:
     async def _answer(self, operation: str, arguments: list[Any], request: Request) -> dict[str, Any]:
         worker, self._request = self._worker, request
         worker.watch.begin(request, sets_deadline=operation not in ("describe", "open", "close"))
+        worker.starting += (starts := operation in ("open", "reset"))
         try:
             reply: dict[str, Any] = await getattr(self, f"_{operation}")(*arguments)
         except BaseException as error:
             reply = self._failure(error) if request.stuck_at is None else self._give_up(request.stuck_at)
         worker.watch.end(request)
+        if starts:
+            worker.starting, worker.last_start_ended = worker.starting - 1, monotonic()
         busy = worker.runner.busy
         wait_s = max(0.0, busy.until(monotonic()) - busy.until(request.sent) - request.busy_s)
         if request.cpu_s:
@@ -215,9 +221,9 @@ class _Session:
         if not self._seeded_at or len(self._worker.sessions) < 2:
             return self._reply(await call)
         before, turn = watch.random_state(), await call
-        # Another session's reset changes the state too. That does harm only on threads, where it can come mid-call.
-        was_seeded = watch.last_seeding[1] > self._request.sent
-        if watch.random_state() != before and (self._pool is not None or not was_seeded):
+        # The start of another session changes the state too, and an env that seeds at every step does no harm.
+        others_at = max(watch.last_seeding[1], self._worker.last_start_ended)
+        if watch.random_state() != before and not self._worker.starting and others_at < self._request.sent:
             watch.sightings.append(("env_shares_random", self._seeded_at, 0.0))
             self._seeded_at = ""
         return self._reply(turn)

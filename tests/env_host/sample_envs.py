@@ -61,6 +61,19 @@ class Dice:
         return {"eyes": random.randint(1, 10**6)}, 0, False, {}
 
 
+class Maze:
+    """It seeds the process-wide generator, but no step draws from it."""
+
+    def reset(self, seed=None):
+        random.seed(seed)
+        time.sleep(0.002)
+        return {"exit": random.randint(1, 4)}
+
+    def step(self, action: int):
+        time.sleep(0.002)
+        return {}, 0, False, {}
+
+
 class Shop:
     def __init__(self, price=2):
         self.price, self.items = price, 0

@@ -141,3 +141,18 @@ def test_a_factory_is_told_from_a_reward_function_and_a_stranger_gets_no_session
 def test_an_env_that_cannot_be_played_says_why(name, options, words):
     with pytest.raises(SetupError, match=words), host(name, **options):
         pass
+
+
+def test_the_resets_of_other_sessions_are_not_taken_for_a_steps_use_of_random():
+    seen = []
+
+    def play(target):
+        with lone_session(PythonEnvClient, target, 20) as session:
+            for seed in range(20):
+                for method, argument in ((session.client.reset, {"seed": seed}), (session.client.step, {"action": 1})):
+                    session.call(method, argument)
+                    seen.extend(session.client.sightings or ())
+
+    with host("Maze") as target:
+        gevent.joinall([gevent.spawn(play, target) for _ in range(3)], raise_error=True)
+    assert seen == []
