@@ -83,7 +83,7 @@ KNOWN_FAILURES = {
     "rate_limited": KnownFailure(
         "capacity",
         "the server, or a service behind it, hit a rate limit",
-        "Raise that limit, or lower -u; `envusers capacity` finds how many sessions stay under it.",
+        "Raise that limit, or make fewer calls; `envusers capacity` measures the rate.",
     ),
     "upstream_timeout": KnownFailure("timeout", "a service behind the server timed out"),
     "untrusted_certificate": KnownFailure(
@@ -124,6 +124,7 @@ KNOWN_FAILURES = {
 }
 GENERATOR_FAILURES = ("out_of_ports", "out_of_descriptors")
 """These failures say nothing about the server, so they make the run invalid."""
+RATE_FAILURES = ("rate_limited", "http_429")
 
 _REMEDIES = {
     **{code: known.remedy for code, known in KNOWN_FAILURES.items()},

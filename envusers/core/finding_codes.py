@@ -367,6 +367,23 @@ CODES = {
         "Connections were lost when many sessions started at once.",
         "Limit how many rollouts start at once in the trainer, or raise the server's accept backlog.",
     ),
+    "rate_limit": Code(
+        "fail",
+        "The limit is on calls in a period, not on sessions.",
+        "Raise that limit, or have the trainer pace its calls below it. If it is that of a service behind the server, "
+        "replicas share it.",
+    ),
+    "server_worn_out": Code(
+        "fail",
+        "After some number of calls even one session fails, and time does not help.",
+        "Look in the server's log for what it used up. Restart it, and run `envusers soak`. "
+        "More replicas only delay this.",
+    ),
+    "session_age_limit": Code(
+        "fail",
+        "Sessions die at an age, however busy they are.",
+        "Raise the lifetime of a session or its sandbox, in the server or its platform, above your longest episode.",
+    ),
     "capacity_shrank": Code(
         "warning",
         "A number of sessions that had passed failed later in the same search.",

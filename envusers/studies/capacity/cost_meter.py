@@ -10,7 +10,8 @@ from envusers.servers.server import Server
 from envusers.studies.capacity.cost import CostReadings, CpuUse, OpenSessions
 from envusers.studies.capacity.limit import episodes_reset
 
-_IDLE_S = 0.6
+_IDLE_S = 0.4
+_SLOW_SOURCE_S = 5
 _IDLE_READINGS = 3
 _ONE_CORE_PERCENT = 130
 """A process that was seen above this runs on several cores."""
@@ -19,13 +20,15 @@ _ONE_CORE_PERCENT = 130
 class CostMeter:
     def __init__(self, server: Server, readings: CostReadings) -> None:
         self._server, self._readings = server, readings
-        readings.at_rest = self._sample()
+        self.is_slow = server.sources.interval_s > _SLOW_SOURCE_S
+        """Whether a new reading takes so long that none is waited for. CPU time is then not measured."""
+        readings.at_rest = server.sample(fresh=not self.is_slow) or TreeSample()
         readings.unseen_because = "" if readings.at_rest.memory_bytes else server.unwatched
         self._began: tuple[float | None, float] = (None, 0.0)
         self._most_opened = 0
 
     def _sample(self) -> TreeSample:
-        return self._server.sample(fresh=True) or TreeSample()
+        return (None if self.is_slow else self._server.sample(fresh=True)) or TreeSample()
 
     def start_cpu(self) -> None:
         self._began = (self._sample().cpu_s, time.monotonic())
@@ -49,7 +52,7 @@ class CostMeter:
         """
         for _ in range(_IDLE_READINGS):
             known = self._readings.idle
-            if self._readings.unseen_because or (known and not known.cpu_s):
+            if self._readings.unseen_because or self.is_slow or (known and not known.cpu_s):
                 return
             self.start_cpu()
             time.sleep(_IDLE_S)
@@ -70,6 +73,7 @@ class CostMeter:
             if not points:
                 for row in runs[0].rows[:1]:
                     points += _point(0, *map(row["server"].get, ("pss_bytes", "rss_bytes", "descriptors_used_ratio")))
+                points += [] if points else _point(0, None, self._readings.at_rest.memory_bytes, None)
             keys = ("pss_peak_bytes", "rss_peak_bytes", "descriptors_used_peak_ratio")
             if points:
                 points += _point(sessions, *(max(each["server"][key] or 0 for each in summaries) for key in keys))

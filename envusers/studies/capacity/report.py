@@ -5,8 +5,7 @@ from typing import Any
 
 from envusers.core.errors import Verdict
 from envusers.core.text import amount, duration, size
-from envusers.runs.directory import REPORT
-from envusers.runs.page import Block, Chart, Color, Mark, Section, Series, Table, Tiles
+from envusers.runs.page import Block, Chart, Color, Link, Mark, Section, Series, Table, Tiles
 from envusers.runs.report_stacks import TITLE, hot_line_blocks
 from envusers.studies.capacity.judge import CapacityResult
 from envusers.studies.capacity.replicas import HEADROOM, BoundName, Sizing
@@ -26,6 +25,7 @@ _BOUND_TITLES: dict[BoundName, str] = {
     "cpu": "CPU",
     "descriptors": "File descriptors",
     "reset_burst": "The burst of resets",
+    "largest_trial": "The largest trial",
 }
 
 
@@ -39,7 +39,7 @@ def sections_of(result: CapacityResult) -> list[Section]:
     ]
     rows = [
         [
-            trial["directory"],
+            Link(trial["directory"], trial["directory"]) if trial["directory"] else "not played",
             f"{trial['users']:,}",
             f"{trial['held']:,}",
             duration(trial["turn_p95_ms"]),
@@ -51,12 +51,19 @@ def sections_of(result: CapacityResult) -> list[Section]:
         for trial in trials
     ]
     table = Table(["Run", "Users", "Held", "Turn p95", "Reset p95", "Memory", "Outcome", "Why"], rows)
+    steps = [
+        [Link(row["directory"], row["directory"]), *(f"{row[key]:,}" for key in ("sessions", "steps", "refused"))]
+        for row in result.get("landings", ())
+    ]
     lines = hot_line_blocks(result["hot_lines"])
     return [
         Section("", [_tiles(result)]),
         Section("Sessions in one replica", _bounds(result["sizing"])),
-        Section(TITLE, [*lines, f"The flame graph is in {SATURATION}/{REPORT}."] if lines else []),
+        Section(TITLE, [*lines, Table(["Flame graph"], [[Link(SATURATION, SATURATION)]])] if lines else []),
         Section("Trials", [*charts, table] if trials else []),
+        Section(
+            "Many RL steps of one size", [Table(["Run", "Sessions", "RL steps", "Refused"], steps)] if steps else []
+        ),
     ]
 
 
@@ -65,7 +72,7 @@ def _bounds(sizing: Sizing | None) -> list[Block]:
         return []
     bounds = sorted(sizing["bounds"].items(), key=lambda item: item[1]["sessions"])
     rows = [[_BOUND_TITLES[name], f"{bound['sessions']:,}", bound["basis"]] for name, bound in bounds]
-    rule = f"The lowest figure is the answer. Each has {HEADROOM:.0%} headroom, except a session cap, which is exact."
+    rule = f"The lowest figure is the answer. Each has {HEADROOM:.0%} headroom, except a session cap and a trial."
     return [rule, Table(["Limit", "sessions", "because"], rows)]
 
 

@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from operator import attrgetter
+from dataclasses import dataclass, replace
+from operator import attrgetter, itemgetter
 from typing import Any, Literal
 
 from envusers.core.failures import GENERATOR_FAILURES
 from envusers.core.records import turn_operations
+from envusers.core.results import FailureRow
 
 TrialOutcome = Literal["pass", "fail", "generator", "invalid", "memory"]
 """`generator` and `invalid` say nothing about the server. `memory` means that the trial took too much memory."""
@@ -16,10 +17,14 @@ TrialOutcome = Literal["pass", "fail", "generator", "invalid", "memory"]
 TOLERANCE = 0.05
 COLLAPSE_FACTOR = 2
 COLLAPSE_MARGIN_MS = 250
+ADMISSION = ("connect", "reset", "list_tools")
+"""The operations with which a session starts."""
 
 _ROUGH_TOLERANCE = 0.25
 _MOST_GUESSES = 3
 _OUT_OF_DESCRIPTORS = 0.95
+_CAP_CODES = ("session_limit", "one_session")
+_EASY_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Trial:
     full: Literal["session_cap", "descriptors"] | None = None
     """Why the others were not admitted, if that is known."""
     memory_bytes: int | None = None
+    easy: bool = False
+    """Whether it passed with every operation taking a small part of the default margin."""
 
 
 @dataclass(frozen=True)
@@ -67,18 +74,53 @@ def generator_failed(summary: Mapping[str, Any], max_lag_ms: float) -> bool:
     )
 
 
+def main_failure(summary: Mapping[str, Any]) -> FailureRow:
+    row: FailureRow = max(summary["failure_rows"], key=itemgetter("count"))
+    return row
+
+
+def refusals(summary: Mapping[str, Any]) -> int:
+    """Count the sessions that the server did not admit. A call that is refused later says nothing about a cap."""
+    rows = summary["failure_rows"]
+    return sum(
+        row["count"]
+        for row in rows
+        if row["kind"] == "capacity" and (row["phase"] in ADMISSION or row["code"] in _CAP_CODES)
+    )
+
+
+def needs_explaining(trial: Trial, summary: Mapping[str, Any]) -> bool:
+    """Whether episodes failed in a way that need not have to do with the number of sessions."""
+    if trial.outcome != "fail" or trial.full == "descriptors" or not summary["failure_rows"]:
+        return False
+    missed = [each["metric"] for each in summary["thresholds"] if not each["passed"]]
+    is_allowed = any("fail_ratio" in each["metric"] for each in summary["thresholds"]) and not any(
+        "fail" in each for each in missed
+    )
+    is_killed = any(found["code"] == "server_oom_kill" for found in summary["findings"])
+    return not (is_allowed or is_killed or any(row["code"] in _CAP_CODES for row in summary["failure_rows"]))
+
+
+def landed_unevenly(trials: Sequence[Trial]) -> bool:
+    """Whether the server refused sessions of a size that it has also admitted."""
+    most = max((trial.held for trial in trials), default=0)
+    return any(trial.full == "session_cap" and trial.users <= most for trial in trials)
+
+
 def read_trial(users: int, summary: Mapping[str, Any], max_lag_ms: float) -> Trial:
     """Judge a trial that was played to its end. If the server refused a session, it fails whatever the thresholds."""
     server, held = summary["server"], summary["sessions"]["peak"]
     full: Literal["session_cap", "descriptors"] | None = None
-    if summary["failures"]["capacity"]:
+    if refusals(summary):
         full = "session_cap"
     elif summary["episodes"]["failed"] and (server["descriptors_used_peak_ratio"] or 0) >= _OUT_OF_DESCRIPTORS:
         full = "descriptors"
     outcome: TrialOutcome = "fail" if full or summary["verdict"] == "fail" else "pass"
-    if summary["verdict"] == "invalid":
+    if summary["verdict"] == "invalid" and not any(found["code"] == "server_frozen" for found in summary["findings"]):
         outcome = "generator" if generator_failed(summary, max_lag_ms) else "invalid"
-    return Trial(users, outcome, held, full, server["pss_peak_bytes"] or server["rss_peak_bytes"])
+    slowest_ms = max((calls["ms"]["p95"] or 0 for calls in summary["ops"].values()), default=0)
+    easy = outcome == "pass" and slowest_ms < _EASY_SHARE * COLLAPSE_MARGIN_MS
+    return Trial(users, outcome, held, full, server["pss_peak_bytes"] or server["rss_peak_bytes"], easy)
 
 
 def was_too_slow(trial: Trial, summary: Mapping[str, Any]) -> bool:
@@ -126,16 +168,21 @@ def later_failures(trials: Sequence[Trial]) -> list[tuple[Trial, Trial]]:
     return pairs
 
 
-def next_size(trials: Sequence[Trial], start: int, most: int, affordable: float = math.inf) -> int | None:
+def next_size(
+    trials: Sequence[Trial], start: int, most: int, affordable: float = math.inf, unit: int = 1
+) -> int | None:
     """Return the size of the next trial, or None when the search is over.
 
-    The size doubles until a trial fails, is then bisected, and is tried again to confirm it. No new size is above
-    `most` or `affordable`.
+    The size doubles until a trial fails, or grows fourfold after an easy one. It is then bisected, and is tried again
+    to confirm it. Each size is a multiple of `unit`, and no new one is above `most` or `affordable`.
     """
+    if unit > 1:
+        in_units = [replace(trial, users=trial.users // unit, held=trial.held // unit) for trial in trials]
+        return unit * (next_size(in_units, max(1, start // unit), max(1, most // unit), affordable / unit) or 0) or None
     found = bracket(trials)
     low, high = found.users, found.high
     if high is None:
-        size = int(min(max(start, 2 * low), most, affordable))
+        size = int(min(max(start, (4 if found.low and found.low.easy else 2) * low), most, affordable))
         if size > low and (size == most or size > low * (1 + TOLERANCE)):
             return size
     elif (inside := _narrow(trials, low, high)) is not None:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from envusers.core.records import EpisodeRecord
-from envusers.studies.integrity.compare import is_left_out
-from envusers.studies.integrity.trace import pair_fields
+from envusers.studies.integrity.trace import is_left_out, pair_fields
 
 KEY = "drill"
 RETURN = "return"

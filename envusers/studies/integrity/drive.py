@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envusers.core.errors import SetupError
+from envusers.core.failures import RATE_FAILURES
 from envusers.core.findings import Finding
 from envusers.core.results import Summary
 from envusers.core.text import counted
@@ -46,6 +47,8 @@ class IntegrityData(StudyData):
     """The first run alone, if it played the same scripts as the run under load."""
     under_load: Summary | None = None
     failed_episodes: int = 0
+    rate_limited: int = 0
+    """The failed episodes that the server refused with a rate limit after it had admitted them."""
     run_findings: list[Finding] = field(default_factory=list)
     """Those that the runs have given to the study."""
     gives_rewards: bool = True
@@ -101,6 +104,8 @@ def drive(context: Context, options: IntegrityOptions, data: IntegrityData) -> N
         """Return whether the server still answers, so that more runs would show something."""
         traces += [trace for run in runs for trace in traces_of(run.episodes)]
         data.failed_episodes += sum(run.summary["episodes"]["failed"] for run in runs)
+        rows = (row for run in runs for row in run.summary["failure_rows"] if row["phase"] not in ("connect", "reset"))
+        data.rate_limited += sum(row["count"] for row in rows if row["code"] in RATE_FAILURES)
         return all(run.summary["episodes"]["ok"] and not timed_out(run) for run in runs)
 
     context.say(f"Playing {counted(len(scripts.sample), noun)} alone, twice each (seed {data.seed})")

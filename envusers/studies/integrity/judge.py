@@ -100,6 +100,9 @@ def judge(options: IntegrityOptions, data: IntegrityData) -> Conclusion:
     ]
     if data.loaded and not any(each["severity"] in ("fail", "invalid") for each in (*findings, *data.run_findings)):
         findings += _doubts(result, data, found)
+    if data.rate_limited and any(each["code"] == "episodes_failed" for each in data.run_findings):
+        message = f"{counted(data.rate_limited, 'episode')} met a rate limit. `envusers capacity` measures it."
+        findings.append(finding("rate_limit", message))
     findings += _warnings(data, found, seed)
     failure = next((each["code"] for each in findings if each["severity"] == "fail"), "")
     headlines = {

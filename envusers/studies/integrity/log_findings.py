@@ -10,6 +10,7 @@ from envusers.analysis.replay import (
     mismatch_in_words,
     reranking_in_words,
     reward_in_words,
+    same_reward,
 )
 from envusers.core.findings import Finding, finding
 from envusers.core.results import ReplaySummary
@@ -100,7 +101,7 @@ def _lost(returns: Returns, of_all: str, totals: ReplaySummary) -> Finding:
     alone_too = [
         play
         for script, play in lost.items()
-        if script in returns.alone and earned_less({**play, "reward": returns.alone[script]})
+        if script in returns.alone and not same_reward(returns.alone[script], logged_reward(play))
     ]
     also = f", {len(alone_too):,} of them alone too" if alone_too else ""
     example = _example((alone_too or list(lost.values()))[-1], returns)

@@ -25,6 +25,7 @@ TIMEOUT_S = 15
 
 _NEED_A_STEADY_WORKLOAD = ("reward_shift", "errors_grow", "replies_turn_empty")
 _JUDGED_BY_THE_STUDY = ("rewards_lost", "reward_differs_from_log", "stopped_early")
+_ONLY_ABOUT_SPEED = ("machine_busy", "latency_upper_bound")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +48,8 @@ class ScriptPlan:
 
 def describes_the_server(found: Finding) -> bool:
     """Whether a finding of a run of scripts holds as it is. The runs repeat some scripts, in an order of their own."""
-    return found["severity"] != "note" and found["code"] not in (*_NEED_A_STEADY_WORKLOAD, *_JUDGED_BY_THE_STUDY)
+    left_out = (*_NEED_A_STEADY_WORKLOAD, *_JUDGED_BY_THE_STUDY, *_ONLY_ABOUT_SPEED)
+    return found["severity"] != "note" and found["code"] not in left_out
 
 
 class Scripts:

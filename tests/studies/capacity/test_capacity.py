@@ -10,8 +10,10 @@ from envusers.cli.main import main
 from envusers.launch.warm import WarmProcess
 from envusers.studies.capacity.cost import session_cost
 from envusers.studies.capacity.limit import diagnose
+from envusers.studies.capacity.log import TrialLog
+from envusers.studies.capacity.runs import Runs
 from envusers.studies.capacity.search import Trial
-from envusers.studies.capacity.trials import Search, TrialLog
+from envusers.studies.capacity.trials import Search
 from envusers.studies.context import Context
 
 SHORT_EPISODES = (*turns(1), *FAST)
@@ -31,7 +33,7 @@ def searching(out, users, server, *arguments, max_memory=None):
         context, log = Context(spec, warm, print, 150), TrialLog()
         context.directory = context.whole.directory = out
         with context.serving(users):
-            yield Search(context, max_memory, log), log
+            yield Search(Runs(context, max_memory, log)), log
 
 
 def test_a_session_cap_is_found_exactly(cli):

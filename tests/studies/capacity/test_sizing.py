@@ -4,7 +4,7 @@ import pytest
 
 from envusers.servers.sample import TreeSample
 from envusers.studies.capacity.cost import CostReadings, CpuUse, OpenSessions, describe_cost, session_cost
-from envusers.studies.capacity.replicas import Evidence, replicas_for, size_replica
+from envusers.studies.capacity.replicas import SizingFacts, replicas_for, size_replica
 
 MB, GB = 10**6, 10**9
 MACHINE = TreeSample(rss_bytes=200 * MB, system_available_bytes=64 * GB, cores=16)
@@ -19,7 +19,7 @@ READINGS = CostReadings(
 def sizing(readings=READINGS, target=10_000, **changes):
     given = {"held": 128, "limit": None, "declared_cap": None, "resets": None, "deadline_s": 600}
     given |= {"turns": 10, "think_s": 100, "trial_think_s": 100, "alone_s": 2, **changes}
-    return size_replica(Evidence(cost=session_cost(readings), readings=readings, **given), target)
+    return size_replica(SizingFacts(cost=session_cost(readings), readings=readings, **given), target)
 
 
 def test_the_cost_leaves_out_the_fixed_memory_and_the_idle_cpu():
@@ -97,3 +97,9 @@ def test_a_replica_too_small_for_one_session_is_said_to_be():
     found = sizing(memory_bytes=300 * MB)
     assert replicas_for(10, found) is None
     assert found["sentences"][0].startswith("Not even one session fits")
+
+
+@pytest.mark.parametrize(("target", "replicas"), [(100, 1), (10_000, None)])
+def test_nothing_is_extrapolated_past_a_cap_that_may_exist(target, replicas):
+    found = sizing(cap_is_known=False, target=target)
+    assert (found["sessions_per_replica"], found["extrapolated"], replicas_for(target, found)) == (128, False, replicas)
