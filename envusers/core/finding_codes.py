@@ -379,11 +379,6 @@ CODES = {
         "Look in the server's log for what it used up. Restart it, and run `envusers soak`. "
         "More replicas only delay this.",
     ),
-    "session_age_limit": Code(
-        "fail",
-        "Sessions die at an age, however busy they are.",
-        "Raise the lifetime of a session or its sandbox, in the server or its platform, above your longest episode.",
-    ),
     "capacity_shrank": Code(
         "warning",
         "A number of sessions that had passed failed later in the same search.",

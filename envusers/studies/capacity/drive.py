@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from envusers.core.failures import RATE_FAILURES
 from envusers.core.text import counted
+from envusers.launch.handle import PlayedRun
 from envusers.studies.base import StudyData
 from envusers.studies.capacity.landing import find_steady_size, may_land_unevenly, steady_row
 from envusers.studies.capacity.limit import ResetRate, Saturation, saturating_users
@@ -25,6 +26,8 @@ class CapacityData(StudyData, TrialLog):
     most_users: int = 0
     """The largest trial allowed, in whole groups."""
     one_group: int = 1
+    sessions_beside: int = 0
+    """The sessions that other parts of a larger study held open throughout the search."""
     pool_users: int | None = None
     """How many users a server with a fixed pool of envs has room for."""
     failed_alone: Trial | None = None
@@ -53,13 +56,15 @@ def drive(context: Context, options: CapacityOptions, data: CapacityData) -> Non
     most = data.most_users = context.whole_groups(most)
     context.say(f"envusers capacity: up to {counted(most, 'user')} on {context.targets[0].name}")
     alone = search.measure_baseline()
-    # A threshold may be one that only a load can meet, such as a rate, so only the trials are judged by thresholds.
+    if _met_a_rate_limit(first := runs.played[0][1]) and (halt := search.failures.explain(first)):
+        data.halt = halt
+        return
     if alone.outcome not in ("pass", "fail", "generator") or not data.baseline["episodes"]["ok"]:
         data.failed_alone = alone
         return
     context.say(f"A trial passes with {data.pass_rule}.")
     search.search(options.start, most, data.refine_until)
-    data.search_complete = True
+    data.search_complete, data.sessions_beside = True, context.sessions_beside
     if data.halt:
         return
     ends, searched = bracket(data.trials), len(runs.played)
@@ -80,9 +85,12 @@ def drive(context: Context, options: CapacityOptions, data: CapacityData) -> Non
     if users:
         data.resets = search.measure_resets(users)
     # These runs make more calls in a second than any trial did, and add to the calls so far.
-    later = [run for _, run in runs.played[searched:] if run.summary["failure_rows"]]
-    limited = [run for run in later if main_failure(run.summary)["code"] in RATE_FAILURES]
+    limited = [run for _, run in runs.played[searched:] if _met_a_rate_limit(run)]
     data.halt = search.failures.frozen() or (search.failures.explain(limited[0]) if limited else None)
     data.met_after_search = bool(data.halt)
     if not data.halt:
         runs.meter.measure_idle()
+
+
+def _met_a_rate_limit(run: PlayedRun) -> bool:
+    return bool(run.summary["failure_rows"]) and main_failure(run.summary)["code"] in RATE_FAILURES

@@ -26,6 +26,7 @@ _ALONE_S = 8
 _EXPECTED_FAILURES = 8
 """Enough episodes are played alone to see this many failures, if they come at the same rate as in the trial."""
 _MOST_ALONE = 2000
+_NEARLY_ALL = 0.8
 _RECOVERY_S = 75
 """Most rate limits count the calls of a minute."""
 _LONGEST_PAUSE_S = 5
@@ -104,7 +105,7 @@ class FailureTests:
             return None
         since_first = len(alone.episodes) - alone.episodes.index(failed[0])
         own = main_failure(alone.summary)
-        keeps_failing = 2 * len(failed) > since_first and (since_first > 2 or own["kind"] == "timeout")
+        keeps_failing = len(failed) > _NEARLY_ALL * since_first and (since_first > 2 or own["kind"] == "timeout")
         if own["code"] in RATE_FAILURES or keeps_failing:
             return self._wait_for_recovery(alone, own)
         return self._random(trial, alone, own)
@@ -170,11 +171,13 @@ class FailureTests:
         window = [(at, each.summary["ops"].get(op)) for at, each in played if at > refused_at - _RECOVERY_S]
         accepted = sum(_answered(calls) for _, calls in window if calls)
         span_s = time.monotonic() - window[0][0]
-        message = (
-            f"The limit is a rate of calls, and not a number of sessions. The server accepted "
-            f"{counted(accepted, f'{op} call')} in {elapsed(span_s)}, which is about {accepted / span_s * 60:,.0f} a "
-            f"minute, and refused others. {_in_words(run, row)} {after}"
+        figures = (
+            "Earlier load had already used it up, so it was not measured."
+            if _has_failure(played[0][1], row)
+            else f"The server accepted {counted(accepted, f'{op} call')} of this search in {elapsed(span_s)}, which "
+            f"is about {accepted / span_s * 60:,.0f} a minute, and refused others."
         )
+        message = f"The limit is a rate of calls, and not a number of sessions. {figures} {_in_words(run, row)} {after}"
         found = finding("rate_limit", message, run=run.directory.name, op=op, calls=accepted, period_s=span_s)
         return OtherLimit("rate_limit", found)
 

@@ -145,7 +145,7 @@ def _facts(options: CapacityOptions, data: CapacityData, best: Trial, held: int,
     # A search that was cut short may not have named the limit, although it saw a larger size fail.
     reached = cause.is_reached or (high is not None and high.outcome in ("fail", "memory"))
     return SizingFacts(
-        held=held,
+        held=held + data.sessions_beside,
         limit=cause.limit if reached else None,
         declared_cap=data.declared_cap,
         cap_is_known=data.cap_is_known,

@@ -21,7 +21,8 @@ _DRAIN_S = 15
 _DRAIN_POLL_S = 0.02
 _NOT_ABOUT_SIZE = ("rewards_lost", "errors_grow", "replies_turn_empty")
 """These findings fail the study, but no trial, since fewer sessions would hide the fault and not cure it."""
-_OF_ANY_RUN = ("replica_lost", "server_restarted")
+_OF_ANY_RUN = ("replica_lost", "server_restarted", "env_")
+"""The codes that begin with `env_` name what holds a Python env back, which only an overload may show."""
 
 
 class Runs:
@@ -72,7 +73,7 @@ class Runs:
         self.meter.start_cpu()
         run = self.context.play(name, spec, watch=watch, label=label, keep=lambda found: False)
         self.played.append((time.monotonic() - run.summary["wall_s"], run))
-        self.carry_up(run, lambda found: found["code"] in _OF_ANY_RUN)
+        self.carry_up(run, lambda found: found["code"].startswith(_OF_ANY_RUN))
         if run.stopped and self.context.cut_short:
             self.log.stalled = has_finding(run, "server_frozen", "call_stalled")
             self.carry_up(run, lambda found: found["code"] == "server_frozen")

@@ -8,6 +8,8 @@ import pytest
 from fake_runs import fake_context, spec_of, summary_of
 
 from envusers.core.findings import finding
+from envusers.core.histogram import Histogram
+from envusers.core.tally import CallTally
 from envusers.servers.fleet import Fleet
 from envusers.servers.sample import TreeSample
 from envusers.studies.base import play
@@ -43,7 +45,8 @@ class Server:
             records = [self.episode(spec, place, step, len(run.episodes) + place) for place in range(spec.users)]
             run.episodes += records
             peak = max(peak, sum(each.get("failure", {}).get("phase") != "connect" for each in records))
-        summary = summary_of(spec, run.episodes, sessions_peak=peak, findings=list(self.findings(spec.users)))
+        measured = {"sessions_peak": peak, "turns": len(run.episodes), "findings": list(self.findings(spec.users))}
+        summary = summary_of(spec, run.episodes, [("step", CallTally(Histogram([1.0])))], **measured)
         return summary | {"rl_steps": [{}] * (len(run.episodes) // spec.users)}
 
     def episode(self, spec, place, step, index):
@@ -152,6 +155,11 @@ def test_a_rate_limit_is_named_with_or_without_its_status(search, failure):
 def test_other_limits_give_no_replicas(search, fails, limit, code):
     result = search(fails)
     assert (result["limit"], result["replicas"], result["sizing"], result["codes"]) == (limit, None, None, [code])
+
+
+def test_a_rate_limit_that_earlier_load_has_used_up_is_named(search):
+    result = search(lambda each: TOO_MANY if each.now < 30 else None)
+    assert result["codes"] == ["rate_limit"] and "not measured" in result["findings"][0]["message"]
 
 
 def test_sessions_that_die_at_an_age_are_told_from_a_full_server(search):
