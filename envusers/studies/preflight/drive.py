@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -61,6 +61,7 @@ _WAVES_SHARE = 0.25
 _LONG_CACHE_LIFE_S = 310.0
 """Growth that would end the training must outlast a cache of five minutes, if there is time for that."""
 _CONFIRMATION_IN_CACHE_LIVES = 1.5
+_LATER_RUNS = 10
 _STEP_S = 15.0
 _LEAST_SILENCE_S = 10.0
 _OPEN_S = 15.0
@@ -190,8 +191,8 @@ class _Parts:
         if gap_s < 1:
             self._skip(["idle"], "no time was left")
         # The episode and the sessions of the check are not played again.
-        checked = {each.name: getattr(self._checked, each.name) for each in fields(CheckData)}
-        data = IdleData(**checked | {"notes": [], "next_command": None}, users=users, workload=self._workload)
+        data = IdleData(users=users, workload=self._workload, protocol=self._checked.protocol)
+        data.traits, data.episode, data.sessions = self._checked.traits, self._checked.episode, self._checked.sessions
         summary = self._play("idle", IDLE, CheckOptions(idle_max=max(1, gap_s)), data, share.most_s)
         if summary and not (summary["idle"] or summary["idle_connection"] or data.cut_short):
             self._data.parts["idle"].not_applicable = "this protocol has no session to keep alive"
@@ -199,7 +200,7 @@ class _Parts:
     def _soak(self) -> Callable[[], None]:
         """Play all of the soak but its silent clients, and return the function that plays those."""
         options, planned_s, soaks = self._options, self._time_share("soak").planned_s, list[Soak]()
-        end = time.monotonic() + planned_s
+        end = time.monotonic() + planned_s - _LATER_RUNS * self._context.run_start_s
 
         def play_waves(context: Context, own: SoakOptions, data: SoakData) -> None:
             self._wait_until_open()

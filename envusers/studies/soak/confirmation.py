@@ -25,8 +25,8 @@ from envusers.studies.soak.leaks import (
 )
 
 REPEATS = 2
+FEWEST_WAVES = 3
 
-_FEWEST_WAVES = 3
 _WAVES_IN_CACHE_LIFE = 8
 _LATE_SHARE = 0.2
 """Growth must go on for this share of the cache life, after that life has passed."""
@@ -65,7 +65,7 @@ def pace(trends: Sequence[Trend], waves: Sequence[Step], cache_life_s: float) ->
         default=float("inf"),
     )
     steps = REPEATS * endings
-    episodes = int(max(1, min(batch, affordable / (steps * (_WAVES_IN_CACHE_LIFE + _FEWEST_WAVES)))))
+    episodes = int(max(1, min(batch, affordable / (steps * (_WAVES_IN_CACHE_LIFE + FEWEST_WAVES)))))
     earlier_s = (waves[-1].began_s - waves[0].began_s) / (len(waves) - 1)
     frugal_s = cache_life_s * min(1 / _WAVES_IN_CACHE_LIFE / steps, episodes / affordable)
     return Pace(episodes, max(_SLACK * earlier_s, frugal_s))
@@ -76,20 +76,20 @@ def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend
     resource = suspect.resource
     waves = by_wave([step for step in steps if resource == "latency" or step.change(resource) is not None])
     undecided = replace(suspect, status="unclear", unconfirmed=suspect.status == "leaks")
-    if len(waves) < _FEWEST_WAVES:
+    if len(waves) < FEWEST_WAVES:
         return undecided
     if resource == "latency":
         return suspect if judge_latency(steps).trend.status == "leaks" else replace(suspect, status="steady")
     assert suspect.growth is not None
     floor, least = least_growth(resource)
-    for count in range(_FEWEST_WAVES, len(waves) + 1):
+    for count in range(FEWEST_WAVES, len(waves) + 1):
         episodes, change = totals(resource, [step for wave in waves[-count:] for step in wave])
         if episodes * max(suspect.growth.per_episode, _WORTH_FINDING * floor) >= _VISIBLE * least:
             if change < floor * episodes:
                 return Trend(resource, "steady", fit_waves(resource, waves[-count:]))
             break
     late = [wave for wave in waves if wave[0].began_s >= cache_life_s]
-    if len(late) < _FEWEST_WAVES or late[-1][-1].began_s < (1 + _LATE_SHARE) * cache_life_s:
+    if len(late) < FEWEST_WAVES or late[-1][-1].began_s < (1 + _LATE_SHARE) * cache_life_s:
         return undecided
     growth, earlier = fit_waves(resource, late), fit_waves(resource, waves[: -len(late)][-len(late) :])
     assert growth is not None

@@ -19,7 +19,7 @@ from envusers.studies.base import StudyData
 from envusers.studies.context import Context, CutShort, is_about_server
 from envusers.studies.soak.abandoned import Silence
 from envusers.studies.soak.closed_sessions import KeptState, ask_about_closed_sessions
-from envusers.studies.soak.confirmation import REPEATS, confirm, pace, suspects
+from envusers.studies.soak.confirmation import FEWEST_WAVES, REPEATS, confirm, pace, suspects
 from envusers.studies.soak.latency import step_latencies_ms
 from envusers.studies.soak.leaks import ENDINGS, Reading, Room, Step
 from envusers.studies.soak.options import SoakOptions
@@ -29,7 +29,7 @@ TURNS = (2, 3)
 THINK_S = (0.0, 0.05)
 CLIENT_TIMEOUT_S = 60
 
-_FEWEST_WAVES = 2
+_FEWEST_FIRST_WAVES = 2
 _MOST_CONFIRMING_WAVES = 500
 _CONFIRMING_CACHE_LIVES = 2
 _STARTS_AFTER_SILENCE = 3
@@ -129,7 +129,7 @@ class Soak:
         )
 
         def is_over() -> bool:
-            return steps[-1].wave >= _FEWEST_WAVES and time.monotonic() > deadline
+            return steps[-1].wave >= _FEWEST_FIRST_WAVES and time.monotonic() > deadline
 
         self._play_waves("waves", self._spec, self._endings, range(1 - warm_up, waves + 1), steps, is_over)
 
@@ -139,8 +139,10 @@ class Soak:
         data.cache_life_s = cache_life_s
         if self._is_broken or not cache_life_s or not (trends := suspects(data.waves)):
             return
-        context.say(f"Playing on, to see whether the growth of {listed([each.resource for each in trends])} levels off")
         episodes, step_s = pace(trends, data.waves, cache_life_s)
+        if within_s < FEWEST_WAVES * REPEATS * len(self._endings) * step_s:
+            return
+        context.say(f"Playing on, to see whether the growth of {listed([each.resource for each in trends])} levels off")
         began = time.monotonic()
         deadline = began + within_s
 
@@ -148,7 +150,7 @@ class Soak:
             undecided = any(confirm(each, data.confirming, cache_life_s).status == "unclear" for each in trends)
             waves = len(data.confirming) // (REPEATS * len(self._endings))
             now = time.monotonic()
-            is_late = now - self._began > _CONFIRMING_CACHE_LIVES * cache_life_s and waves >= 3 * _FEWEST_WAVES
+            is_late = now - self._began > _CONFIRMING_CACHE_LIVES * cache_life_s and waves >= 2 * FEWEST_WAVES
             return not undecided or is_late or now + (now - began) / waves / 2 > deadline
 
         spec = self._spec.changed(users=context.whole_groups(episodes // context.episodes_per_user), threshold=None)
@@ -193,7 +195,7 @@ class Soak:
             if len(steps) < run.waiting_before - 1:
                 steps.append(self._step(*planned[len(steps)], run.episodes[-batch:], before, began_s, name != "waves"))
                 before = steps[-1].after
-                if all((each.get("failure") or {}).get("kind") == "timeout" for each in run.episodes[-batch:]):
+                if all((it := each.get("failure")) and it["kind"] == "timeout" for each in run.episodes[-batch:]):
                     raise CutShort("every call of a step timed out")
                 if len(steps) % len(endings) == 0:
                     self._show(steps[-1])

@@ -195,7 +195,7 @@ def _doubts(trends: dict[str, Trend], options: SoakOptions, data: SoakData) -> I
             message = f"{grew}, which would end the training. The soak could not see whether that levels off: {why}."
             yield finding("leak_unconfirmed", message, about=name)
         else:
-            how = "and the soak ended before a cache would have expired" if trend.unconfirmed else "but unevenly"
+            how = "and time was too short to see whether that levels off" if trend.unconfirmed else "but unevenly"
             how = "in the one step whose clients went silent" if trend.endings == ("silent",) else how
             yield finding("growth_unclear", f"{grew}, {how}.", about=name)
     if trends["memory"].status == "unclear" and not (trends["memory"].growth or data.cut_short or data.failed):
