@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -128,6 +129,8 @@ class RunHandle(Fork):
 
     def __init__(self, channel: socket.socket, directory: Path) -> None:
         self.directory = directory
+        self.began_at = time.monotonic()
+        """The time on the monotonic clock from which the times of the rows and the episodes count."""
         self.episodes: list[EpisodeRecord] = []
         self.rows: list[TimeRow] = []
         self.waiting_before: int | None = None
@@ -150,6 +153,7 @@ class RunHandle(Fork):
     def _take(self, event: Event, content: Any) -> None:
         match event:
             case "row":
+                self.began_at = self.began_at if self.rows else time.monotonic() - content["t_s"]
                 self.rows.append(content)
             case "episodes":
                 self.episodes += content

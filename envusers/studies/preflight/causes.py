@@ -13,18 +13,19 @@ _OF_A_LOST_SERVER = (
     *_OF_A_FULL_SERVER,
     *("leaks_slots", "session_age_limit", "burst_dropped", "blocked_loop", "call_stalled", "memory_unread"),
     *("late_reply", "silent_reset", "client_would_fail", "one_slow_call", "server_paused", "growth_unclear"),
-    *("silent_sessions_kept", "short_ping_timeout"),
+    *("silent_sessions_kept", "short_ping_timeout", "server_worn_out"),
 )
 _OF_LOST_REWARDS = ("reward_differs_from_log", "reward_shift", "integrity_unclear")
 _EXPLAINS: dict[str, tuple[str, ...]] = {
     "server_lost": (*_OF_A_LOST_SERVER, "server_frozen", "replica_lost"),
     "server_restarted": _OF_A_LOST_SERVER,
     "server_frozen": _OF_A_LOST_SERVER,
-    "rate_limit": (*_OF_A_FULL_SERVER, "leaks_slots", "session_age_limit"),
+    "rate_limit": (*_OF_A_FULL_SERVER, "leaks_slots", "session_age_limit", "server_worn_out", "state_corrupted"),
     "server_worn_out": _OF_A_FULL_SERVER,
-    "leaks_slots": _OF_A_FULL_SERVER,
-    "leaks_descriptors": (*_OF_FAILED_EPISODES, "descriptors"),
+    "leaks_slots": (*_OF_A_FULL_SERVER, "server_worn_out"),
+    "leaks_descriptors": (*_OF_FAILED_EPISODES, "descriptors", "server_worn_out"),
     "leaks_memory": ("memory",),
+    "server_worn_out": (*_OF_FAILED_EPISODES, "idle_sessions_die", "session_age_limit", "state_corrupted"),
     "session_age_limit": ("idle_sessions_die",),
     **dict.fromkeys(("session_cap", "descriptors", "memory", "burst_dropped", "uneven_spread"), _OF_FAILED_EPISODES),
     "blocked_loop": (*_OF_FAILED_EPISODES, "one_slow_call", "call_stalled"),

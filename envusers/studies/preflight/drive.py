@@ -30,6 +30,7 @@ from envusers.studies.options import StudyOptions
 from envusers.studies.preflight import long
 from envusers.studies.preflight.groups import GROUPS, GroupsData
 from envusers.studies.preflight.guards import Guards
+from envusers.studies.preflight.history import PastRun, history_findings
 from envusers.studies.preflight.idle import IDLE, IdleData
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import (
@@ -61,7 +62,6 @@ _WAVES_SHARE = 0.25
 _LONG_CACHE_LIFE_S = 310.0
 """Growth that would end the training must outlast a cache of five minutes, if there is time for that."""
 _CONFIRMATION_IN_CACHE_LIVES = 1.5
-_LATER_RUNS = 10
 _STEP_S = 15.0
 _LEAST_SILENCE_S = 10.0
 _OPEN_S = 15.0
@@ -132,7 +132,7 @@ class _Parts:
         self._wait_for("long")
         self._play("rewards", REWARDS, StudyOptions(), rewards)
         self._groups()
-        self._find_slow_call()
+        self._look_back()
 
     # The parts.
 
@@ -200,7 +200,7 @@ class _Parts:
     def _soak(self) -> Callable[[], None]:
         """Play all of the soak but its silent clients, and return the function that plays those."""
         options, planned_s, soaks = self._options, self._time_share("soak").planned_s, list[Soak]()
-        end = time.monotonic() + planned_s - _LATER_RUNS * self._context.run_start_s
+        end = time.monotonic() + planned_s
 
         def play_waves(context: Context, own: SoakOptions, data: SoakData) -> None:
             self._wait_until_open()
@@ -212,6 +212,15 @@ class _Parts:
             soak.confirm_growth(max(own.cache_life, longer_s), end - time.monotonic())
             soak.ask_what_is_kept()
 
+        def go_silent(context: Context, own: SoakOptions, data: SoakData) -> None:
+            try:
+                soaks[0].try_silence()
+            except CutShort as cause:
+                # What the waves have shown stands.
+                context.cut_short = context.whole.stop_reason
+                if data.silence is None:
+                    self._data.not_tested.append(f"Clients that go silent, because {cause}.")
+
         def try_silence() -> None:
             if not soaks or not soaks[0].tries_silence or data.cut_short or data.failed or "soak" in self._why_skipped:
                 return
@@ -219,7 +228,7 @@ class _Parts:
             if limit_s < _LEAST_SILENCE_S + 5 * self._context.run_start_s:
                 self._data.not_tested.append("Clients that go silent, for lack of time. Raise --time-limit.")
             else:
-                self._play("soak", replace(SOAK, drive=lambda *_: soaks[0].try_silence()), own, data, limit_s)
+                self._play("soak", replace(SOAK, drive=go_silent), own, data, limit_s)
 
         own = SoakOptions(users=max(1, self._share.soak), settle=1, training_steps=options.training_steps)
         data = self._soaked
@@ -230,7 +239,7 @@ class _Parts:
         options, users, needed = self._options, self._users(), self._sessions - self._context.sessions_beside
         own = CapacityOptions(
             max_users=max(1, users),
-            start=max(1, min(users // 2, _FIRST_TRIAL_USERS), users // 8),
+            start=max(1, min(math.ceil(users / 2), _FIRST_TRIAL_USERS), users // 8),
             target=options.sessions,
             replica_memory=options.replica_memory,
             replica_cores=options.replica_cores,
@@ -310,7 +319,7 @@ class _Parts:
         context = self._context
         left_s = context.seconds_left - _FINISH_S - context.run_start_s
         has_groups = context.spec.settings.group_size > 1 or name == "groups"
-        return time_share(name, left_s, self._options.time_limit, has_groups=has_groups)
+        return time_share(name, left_s, self._options.time_limit, context.run_start_s, has_groups=has_groups)
 
     def _skip(self, names: Iterable[PartName], why: str) -> None:
         self._why_skipped = dict.fromkeys(names, why) | self._why_skipped
@@ -414,8 +423,11 @@ class _Parts:
             self._data.findings.append(finding("call_stalled", stalled, run=name))
             self._skip(["step"], "a call stalled")
 
-    def _find_slow_call(self) -> None:
+    def _look_back(self) -> None:
+        """Find what shows only in all of the runs together."""
         whole, data = self._context.whole, self._data
+        past = [PastRun(_folder(run), run.began_at, run.episodes, run.rows) for run in whole.handles]
+        data.findings += history_findings(past, self._options.sessions, self._workload)
         for run in whole.handles:
             # These parts make calls of their own, or make calls wait on purpose.
             if run.directory.parent.name in ("check", "idle", "groups") or run.result is None:
@@ -424,8 +436,11 @@ class _Parts:
                 slowest_ms, median_ms = calls["ms"]["max"] or 0, calls["ms"]["p50"] or 0
                 least_ms = data.slow_call["slowest_ms"] if data.slow_call else _SLOW_CALL_MS
                 if slowest_ms > max(least_ms, _SLOW_CALL_FACTOR * median_ms) and not calls["failed"]:
-                    folder = f"{run.directory.parent.name}/{run.directory.name}"
-                    data.slow_call = {"op": op, "slowest_ms": slowest_ms, "median_ms": median_ms, "run": folder}
+                    data.slow_call = {"op": op, "slowest_ms": slowest_ms, "median_ms": median_ms, "run": _folder(run)}
+
+
+def _folder(run: RunHandle) -> str:
+    return f"{run.directory.parent.name}/{run.directory.name}"
 
 
 def _failures(runs: Iterable[RunHandle]) -> Iterable[FailureRecord]:

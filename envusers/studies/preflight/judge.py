@@ -34,7 +34,15 @@ STATUS_WORDS: dict[Status, str] = {
 _DECISIONS = {"pass": "go", "fail": "no_go", "invalid": "cannot_tell"}
 _CURED_BY_REPLICAS = {"session_cap", "descriptors", "memory", "blocked_loop"}
 _OF_REPEATED_PLAYS = ("rewards_lost", "episodes_unrepeatable")
-_NO_SIZE = {"server_lost", "server_restarted", "server_frozen", "rate_limit", "leaks_slots", "does_not_work"}
+_NO_SIZE = {
+    "server_worn_out",
+    "server_lost",
+    "server_restarted",
+    "server_frozen",
+    "rate_limit",
+    "leaks_slots",
+    "does_not_work",
+}
 """After one of these, what the trials held is not a number of sessions that a replica carries."""
 
 
@@ -48,8 +56,9 @@ def judge(options: PreflightOptions, data: PreflightData) -> Conclusion:
         # That part has looked for what the failures depend on.
         of_parts = [e for e in of_parts if e["code"] != "episodes_failed" or e["run"].startswith("capacity")]
     own = [*data.of_server, *data.findings, *_slow_call(data)]
-    of_server = {each["code"] for each in data.of_server}
-    findings = joined([*own, *(each for each in of_parts if each["code"] not in of_server)], data.waived)
+    # The preflight has seen more than any of its parts.
+    seen = {each["code"] for each in own}
+    findings = joined([*own, *(each for each in of_parts if each["code"] not in seen)], data.waived)
     deciding = [e for e in findings if e["severity"] in ("fail", "invalid") and e["code"] not in data.waived]
     not_tested = [*(each for part in parts.values() for each in (part.summary or {}).get("not_tested", ()))]
     # A part that a finding kept from being played needs no finding of its own.

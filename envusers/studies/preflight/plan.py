@@ -20,16 +20,18 @@ class _Need(NamedTuple):
     """The part of the time limit that is kept for the part while earlier parts play."""
     most_s: float
     """No more than this is kept, however long the time limit."""
+    starts: int
+    """At least as long is kept as this many runs take to start, which is much on a busy machine."""
 
 
 _NEEDS: dict[PartName, _Need] = {
-    "check": _Need(0.03, 20),
-    "soak": _Need(0.5, 450),
-    "integrity": _Need(0.1, 90),
-    "capacity": _Need(0.15, 200),
-    "step": _Need(0.05, 60),
-    "rewards": _Need(0.03, 20),
-    "groups": _Need(0.2, 130),
+    "check": _Need(0.03, 20, 4),
+    "soak": _Need(0.5, 450, 0),
+    "integrity": _Need(0.1, 90, 12),
+    "capacity": _Need(0.15, 200, 16),
+    "step": _Need(0.05, 60, 6),
+    "rewards": _Need(0.03, 20, 6),
+    "groups": _Need(0.2, 130, 4),
 }
 """The parts that are played one after another, in their order. `long` and `idle` are played beside them.
 
@@ -77,10 +79,11 @@ class TimeShare(NamedTuple):
     """The part is stopped after this long, which still leaves the later parts something."""
 
 
-def time_share(part: PartName, left_s: float, limit_s: float, *, has_groups: bool) -> TimeShare:
+def time_share(part: PartName, left_s: float, limit_s: float, run_start_s: float, *, has_groups: bool) -> TimeShare:
     """Time that earlier parts did not use passes to the later ones, and a shortage is shared among them all."""
     names = [name for name in list(_NEEDS)[list(_NEEDS).index(part) :] if has_groups or name != "groups"]
-    needs_s = [min(_NEEDS[name].share * limit_s, _NEEDS[name].most_s) for name in names]
+    needs = (_NEEDS[name] for name in names)
+    needs_s = [max(min(need.share * limit_s, need.most_s), need.starts * run_start_s) for need in needs]
     later_s = sum(needs_s[1:]) * min(1.0, left_s / sum(needs_s))
     return TimeShare(left_s - later_s, left_s - (1 - _OVERRUN_SHARE) * later_s)
 

@@ -270,7 +270,7 @@ class Soak:
             if ended:
                 data.silent = self._step(data.steps[-1].wave + 1, "silent", run.episodes, before, since - self._began)
                 self._show(data.silent)
-            elif data.silence and context.seconds_left > 2 * context.run_start_s:
+            elif data.silence and context.seconds_left > 3 * context.run_start_s:
                 # Closing the silent connections would free their slots, so the run must still be there.
                 data.silence["admitted"] = self._admitted("admission-beside-silent")
             run.release()

@@ -12,6 +12,7 @@ from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import idle_tests, read_idle
 from envusers.studies.options import StudyOptions
 from envusers.studies.preflight import groups, idle, long, rewards
+from envusers.studies.preflight.history import PastRun, history_findings
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import PARTS, ThinkingEpisodes, plan_step, session_share, time_share
 from envusers.studies.preflight.results import PartOutcome, PreflightData, part_study
@@ -213,11 +214,29 @@ def test_rewards_that_stop_are_told_from_sparse_ones(share):
     assert codes(stopped.findings) == [("rewards_stopped", "fail")] * (share >= 0.1)
 
 
+def test_a_quota_is_measured_over_the_runs_that_share_it():
+    def run(folder, began_s, accepted, refused):
+        failure = {**episode(failure="HTTP 429")["failure"], "code": "http_429", "phase": "verify"}
+        rows = [{"t_s": 1, "ops": {"verify": {"count": accepted + refused, "failed": refused}}}]
+        return PastRun(folder, began_s, [{**episode(outcome="failed"), "failure": failure}] * refused, rows)
+
+    runs = [run("check/a", 0, 15, 0), run("soak/b", 20, 45, 7), run("step/c", 85, 60, 3)]
+    (found,) = history_findings(runs, 32, WORKLOAD)
+    assert (found["code"], found["run"], found["data"]["calls"]) == ("rate_limit", "soak/b", 60)
+
+
+@pytest.mark.parametrize(("last", "expected"), [("HTTP 500", ["server_worn_out"]), (None, [])])
+def test_a_server_is_worn_out_if_nothing_has_worked_since_some_point(last, expected):
+    failures = (None, "HTTP 500", "HTTP 500", "HTTP 500", last)
+    runs = [PastRun(f"part/{n}", 15 * n, [episode(failure=failure)] * 10, []) for n, failure in enumerate(failures)]
+    assert [each["code"] for each in history_findings(runs, 32, WORKLOAD)] == expected
+
+
 @pytest.mark.parametrize("limit_s", [30, 180, 900, 7200])
 def test_parts_that_all_overrun_still_leave_time_for_the_last(limit_s):
     left_s = limit_s
     for part in ("check", "soak", "integrity", "capacity", "step", "rewards", "groups"):
-        share = time_share(part, left_s, limit_s, has_groups=True)
+        share = time_share(part, left_s, limit_s, 1.0, has_groups=True)
         assert 0 < share.planned_s <= share.most_s <= left_s
         left_s -= share.most_s
 
