@@ -41,11 +41,12 @@ def history_findings(runs: Sequence[PastRun], sessions: int, workload: ThinkingE
 def _rate_limit(
     runs: Sequence[PastRun], ended: Sequence[tuple[PastRun, EpisodeRecord]], sessions: int, workload: ThinkingEpisodes
 ) -> Finding | None:
-    # A refusal at the start of a session may be about the number of sessions, which the part `capacity` decides.
+    # The part `capacity` judges its own refusals, and those at a session's start, which may be about their number.
     refused = [
         (run, failure)
         for run, each in ended
         if (failure := each.get("failure"))
+        and not run.folder.startswith("capacity/")
         and failure["code"] in RATE_FAILURES
         and failure["phase"] in (*TURN_OPERATIONS, "verify")
     ]
@@ -73,7 +74,7 @@ def _rate_limit(
     return finding(
         "rate_limit",
         f"The limit is a rate of calls, and not a number of sessions. The server accepted at most "
-        f"{counted(most, f'{op} call')} in a minute, and refused {len(refused):,} with "
+        f"{counted(most, f'{op} call')} in a minute, and refused others with "
         f"{one_line(describe_failure(failure), 200)}.{need}",
         run=run.folder,
         op=op,
