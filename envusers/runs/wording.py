@@ -18,7 +18,7 @@ _BLAMED = {"agent": "blamed on the agent", "server": "blamed on the server", "un
 
 def describe_hosts(hosts: Iterable[str], *, bundled: bool) -> str:
     """Name the servers under test, and say so if one is the bundled server."""
-    names = listed(list(dict.fromkeys(hosts)))
+    names = listed(list(dict.fromkeys(hosts)) or ["no server"])
     return f"the bundled demo server at {names}" if bundled else names
 
 

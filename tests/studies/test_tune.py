@@ -57,6 +57,11 @@ def test_mistakes_are_named_before_anything_starts(vary, message):
         changes_for(spec_of(server_command="serve -w {workers} {port}"), options.choices()[0])
 
 
+def test_a_mistake_that_shows_only_once_the_study_plays_leaves_nothing_behind(cli):
+    tune = cli.run("--sessions", 2, "--vary", "env-runner=threads", command="tune")
+    assert (tune.code, tune.out.exists()) == (2, False) and "name the env with --env" in tune.output
+
+
 def test_the_limit_that_carries_the_sessions_is_found_and_confirmed(cli):
     command = "envusers serve --port {port} --max-sessions {limit}"
     load = ("--sessions", 4, *turns(1), *think(0))

@@ -69,7 +69,8 @@ def judge(options: DrillOptions, data: DrillData) -> Conclusion:
     if found.wrong:
         headline = f"{counted(len(found.wrong), 'episode')} went on with lost state or a wrong reward"
     elif result["recovery_s"] is None:
-        headline = "The server did not recover" if data.gave_up else "The drill did not reach its end"
+        stayed_down = any(each["code"] == "not_recovered" for each in findings)
+        headline = "The server did not recover" if stayed_down else "The drill did not reach its end"
     else:
         back = duration(result["recovery_s"] * 1000)
         headline = f"The disruption cost {counted(len(lost), 'episode')}, and the server was back after {back}"
@@ -118,11 +119,12 @@ def _sentences(result: DrillResult, data: DrillData, found: Comparison) -> Itera
     first, *later = data.disturbed
     what, episodes, groups = str(result["disruption"]), first.summary["episodes"], first.summary["groups"]
     yield f"{what}, with {counted(result['episodes_under_way'] or 0, 'episode')} under way."
+    if first.stopped:
+        return
     of_groups = f", which spoiled {groups['damaged']:,} of {counted(groups['count'], 'group')}" if groups else ""
     yield f"That RL step lost {episodes['failed']:,} of {counted(episodes['started'], 'episode')}{of_groups}."
-    if result["step_delay_s"] is not None:
-        took, usual = duration(first.summary["wall_s"] * 1000), duration((result["step_s"] or 0) * 1000)
-        yield f"It took {took}, and the undisturbed step {usual}."
+    took, usual = duration(first.summary["wall_s"] * 1000), duration((result["step_s"] or 0) * 1000)
+    yield f"It took {took}, and the undisturbed step {usual}."
     if more := sum(step.summary["episodes"]["failed"] for step in later):
         yield f"The {counted(len(later), 'step')} that followed lost {more:,} more."
     if not (found.wrong or found.doubtful) and result["episodes_wrong"] is not None:
