@@ -86,6 +86,8 @@ class LocalSampler:
             sample = self.tree.sample()
         if self._earlier_kills:
             sample = replace(sample, oom_kills=self._earlier_kills + (sample.oom_kills or 0))
+        if self.tree.is_proxy:
+            return sample
         each = [
             ReplicaSample(replica.name, self.tree.memory_of(pids), replica.started_at if pids else None)
             for replica, pids in zip(self.replicas, roots.values(), strict=True)

@@ -63,7 +63,8 @@ class TreeSampler:
         self._children: dict[int, list[int]] = {}
         self._memory: dict[int, int | None] = {}
         self.watched = tuple(describe_processes(self._roots))
-        if found_by_port and any(process["proxy"] for process in self.watched):
+        self.is_proxy = found_by_port and any(process["proxy"] for process in self.watched)
+        if self.is_proxy:
             self._roots.clear()
         groups = [Cgroup(root.pid) for root in self._roots]
         self.cgroups = list({group.folders: group for group in groups}.values())

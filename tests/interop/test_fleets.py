@@ -40,10 +40,12 @@ def test_the_slow_replica_is_named_and_each_has_its_memory(cli, fleet, kind):
 @KINDS
 def test_a_hash_of_the_clients_address_is_blamed_and_not_the_session_limit(cli, fleet, kind):
     with fleets.balancer(kind, list(fleet)[:3], by_client=True) as host:
-        run = cli.run("--host", host, "-u", 48, "--hold", *turns(1), *think(0), "--replicas", 3)
+        run = cli.run("--host", host, "-u", 48, "--hold", *turns(1), *think(0), *("--replicas", 3) * (kind == "nginx"))
         with open_server(Settings(), host) as server:
             assert server.fleet.count is None and "give --replicas" in server.fleet.why
-    assert "2 replicas got no session" in found(run)["uneven_spread"]["message"]
+    assert ("2 replicas got no session" if kind == "nginx" else "sent every session to") in found(run)["uneven_spread"][
+        "message"
+    ]
     assert "max_concurrent_envs" not in run.words
 
 
