@@ -1,4 +1,4 @@
-"""A real OpenEnv server with one slow line: `real_slow_openenv_server.py lock|blocking|hot PORT`."""
+"""A real OpenEnv server with one slow line: `real_slow_openenv_server.py lock|blocking|hot|stuck PORT`."""
 
 import sys
 import threading
@@ -42,6 +42,16 @@ class Blocking(Base):
         return Observation()
 
 
+class Stuck(Base):
+    steps = 0
+
+    async def step_async(self, action, timeout_s=None, **_):
+        Stuck.steps += 1
+        if Stuck.steps >= 40:
+            DATABASE_LOCK.acquire()  # planted: stuck
+        return Observation()
+
+
 class Hot(Base):
     def step(self, action, timeout_s=None, **_):
         total = 0
@@ -50,6 +60,6 @@ class Hot(Base):
 
 
 if __name__ == "__main__":
-    env = {"lock": Locked, "blocking": Blocking, "hot": Hot}[sys.argv[1]]
+    env = {"lock": Locked, "blocking": Blocking, "hot": Hot, "stuck": Stuck}[sys.argv[1]]
     app = create_app(env, Move, Observation, max_concurrent_envs=256)
     uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[2]), log_level="critical")

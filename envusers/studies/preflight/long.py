@@ -93,8 +93,10 @@ def judge(data: LongData) -> Conclusion:
     findings, not_tested = list(filter(None, [_age_limit(data)])), []
     untried = f"Sessions older than {oldest_s:.0f} s, while your longest episodes last about {longest_s:.0f} s."
     if oldest_s < _REACHED * longest_s and not any(each["outcome"] == "failed" for each in data.episodes):
-        if data.cut_short:
+        if data.cut_short and "--time-limit" in data.cut_short:
             not_tested.append(f"{untried} Give a --time-limit above {longest_s + 60:.0f}.")
+        elif data.cut_short:
+            not_tested.append(f"{untried} They were stopped, because {data.cut_short}.")
         elif any("replay" in each for each in data.episodes):
             not_tested.append(f"{untried} Put a long episode first in the log.")
     headline = "Sessions die of age" if findings else f"The oldest session that answered was {oldest_s:.0f} s old"

@@ -110,9 +110,14 @@ class StepPlan(NamedTuple):
     """If this is not None, the user's think times do not fit, and times from 0 to this replace them."""
 
 
+def own_step_s(episodes: ThinkingEpisodes, env_s: float) -> float:
+    """How long a step with the user's own think times takes. `env_s` is the time of an episode's calls."""
+    return env_s + _SLOWEST_EPISODE * episodes.most_turns * episodes.think_mean_s
+
+
 def plan_step(episodes: ThinkingEpisodes, env_s: float, planned_s: float) -> StepPlan:
-    """Play the user's own think times if one step fits, and otherwise shorten them. `env_s` is an episode's calls."""
-    own_s = env_s + _SLOWEST_EPISODE * episodes.most_turns * episodes.think_mean_s
+    """Play the user's own think times if one step fits, and otherwise shorten them."""
+    own_s = own_step_s(episodes, env_s)
     if own_s <= planned_s or not episodes.think_mean_s:
         return StepPlan(max(1, min(_RL_STEPS, int(planned_s / max(own_s, 0.001)))), None)
     steps = _RL_STEPS if 2 * _RL_STEPS * env_s <= planned_s else 1

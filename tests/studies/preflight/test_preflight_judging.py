@@ -167,7 +167,7 @@ def test_sessions_die_of_age_only_if_nothing_else_explains_it(tmp_path, episodes
 
 def test_ages_that_there_was_no_time_for_are_not_tested():
     data = long.LongData(
-        "time was up", workload=WORKLOAD, episodes=[episode(outcome="incomplete", info={"answered_s": 90})]
+        "--time-limit was reached", workload=WORKLOAD, episodes=[episode(outcome="incomplete", info={"answered_s": 90})]
     )
     assert long.judge(data).not_tested == [
         "Sessions older than 90 s, while your longest episodes last about 246 s. Give a --time-limit above 306."
