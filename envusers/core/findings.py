@@ -98,12 +98,13 @@ def _merge(group: list[Finding]) -> list[Finding]:
         totals.update({key: value for key, value in each.get("data", {}).items() if key in ("count", "of")})
     largest = max(group, key=lambda each: each.get("data", {}).get("count", 0))
     total = CODES[largest["code"]].total
-    overall = (
-        f"In {len(runs)} runs, {total.format_map(totals)}." if total and totals else f"{len(runs)} runs showed this."
-    )
+    # The parts of a larger study have each merged the findings of their own runs already.
+    count = len(runs) + sum(each.get("data", {}).get("runs", 1) - 1 for each in group)
+    overall = f"In {count} runs, {total.format_map(totals)}." if total and totals else f"{count} runs showed this."
     where = f" In {largest['run']}:" if "run" in largest else ""
-    data = {**largest.get("data", {}), **totals, "runs": len(runs)}
-    return [{**largest, "message": f"{overall}{where} {largest['message']}", "data": data}]
+    example = largest.get("data", {}).get("example", largest["message"])
+    data = {**largest.get("data", {}), **totals, "runs": count, "example": example}
+    return [{**largest, "message": f"{overall}{where} {example}", "data": data}]
 
 
 def verdict_in_words(verdict: str, warnings: Sequence[RunWarning], waived: int = 0) -> str:

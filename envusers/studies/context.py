@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+import shutil
 import textwrap
 import threading
 import time
@@ -29,6 +30,7 @@ from envusers.workload.tools import describe_left_out
 INTERRUPTED = "it was interrupted"
 
 _POLL_S = 0.1
+_FULL_DISK_BYTES = 2**16
 _LEAST_RUN_START_S = 0.3
 
 Watch = Callable[[RunHandle], object]
@@ -266,7 +268,8 @@ class Context:
         except SetupError as error:
             self._look_at_server(f"before {label}", may_be_gone=True)
             self._go_on()
-            raise RunNotPlayed(error) from None
+            is_full = shutil.disk_usage(self.whole.directory).free < _FULL_DISK_BYTES
+            raise RunNotPlayed(SetupError("the disk of --out is full") if is_full else error) from None
         self.whole.played = True
         if not (spec.gated or spec.settings.linger):
             self.whole.starts_s.append(time.monotonic() - began - run.summary["wall_s"])

@@ -258,4 +258,5 @@ class RunResults:
 def _interval_figures(calls: CallTally) -> dict[str, Any]:
     percentiles = {f"p{percent}": calls.ms.percentile(percent) for percent in (50, 95, 99)}
     latencies = {**percentiles, "max": calls.ms.max if calls.ms.count else None}
-    return {"count": calls.count, "failed": calls.failed, **{k: v and round(v, 3) for k, v in latencies.items()}}
+    counts = {"count": calls.count, "failed": calls.failed, "unanswered": calls.unanswered}
+    return counts | {k: v and round(v, 3) for k, v in latencies.items()}

@@ -21,7 +21,7 @@ _EXPLAINS: dict[str, tuple[str, ...]] = {
     "server_restarted": _OF_A_LOST_SERVER,
     "server_frozen": _OF_A_LOST_SERVER,
     "rate_limit": (*_OF_A_FULL_SERVER, "leaks_slots", "session_age_limit", "server_worn_out", "state_corrupted"),
-    "leaks_slots": (*_OF_A_FULL_SERVER, "server_worn_out"),
+    "leaks_slots": (*_OF_A_FULL_SERVER, "server_worn_out", "growth_unclear"),
     "leaks_descriptors": (*_OF_FAILED_EPISODES, "descriptors", "server_worn_out"),
     "leaks_memory": ("memory",),
     "server_worn_out": (*_OF_FAILED_EPISODES, "idle_sessions_die", "session_age_limit", "state_corrupted"),

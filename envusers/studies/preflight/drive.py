@@ -191,10 +191,14 @@ class _Parts:
             self._schedule.wait_until_open(self._reset_s)
             soaks.append(soak := Soak(context, own, data, options.replica_memory))
             soak.play_waves(_WAVES_SHARE * planned_s)
-            grown = [project(each, data) for each in suspects(data.waves) if each.resource != "latency"]
-            affordable_s = (end - time.monotonic()) / _CONFIRMATION_IN_CACHE_LIVES
-            longer_s = min(_LONG_CACHE_LIFE_S, affordable_s) if any(ends_training(e, own) for e in grown) else 0
-            soak.confirm_growth(max(own.cache_life, longer_s), end - time.monotonic())
+            grown = [each for each in suspects(data.waves) if each.status == "leaks"]
+            life_s, within_s = own.cache_life, end - time.monotonic()
+            if any(ends_training(project(each, data), own) for each in grown):
+                # This would be a no go whatever the later parts find, so it may take their time.
+                self._context.give_time(context, math.inf)
+                life_s = max(life_s, min(_LONG_CACHE_LIFE_S, within_s / _CONFIRMATION_IN_CACHE_LIVES))
+                within_s = context.seconds_left - 5 * context.run_start_s
+            soak.confirm_growth(life_s, within_s)
             soak.ask_what_is_kept()
 
         def go_silent(context: Context, own: SoakOptions, data: SoakData) -> None:

@@ -55,7 +55,7 @@ def _rate_limit(
     run, failure = refused[0]
     op = failure["phase"]
     answered = sorted(
-        (each.began_s + row["t_s"], calls["count"] - calls["failed"])
+        (each.began_s + row["t_s"], calls["count"] - max(calls["failed"], calls["unanswered"]))
         for each in runs
         for row in each.rows
         if (calls := row["ops"].get(op))
@@ -73,7 +73,7 @@ def _rate_limit(
         )
     return finding(
         "rate_limit",
-        f"The limit is a rate of calls, and not a number of sessions. The server accepted at most "
+        f"The limit is a rate of calls, and not a number of sessions. The server accepted up to "
         f"{counted(most, f'{op} call')} in a minute, and refused others with "
         f"{one_line(describe_failure(failure), 200)}.{need}",
         run=run.folder,

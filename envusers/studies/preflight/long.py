@@ -101,7 +101,7 @@ def judge(data: LongData) -> Conclusion:
             not_tested.append(f"{untried} Put a long episode first in the log.")
     headline = "Sessions die of age" if findings else f"The oldest session that answered was {oldest_s:.0f} s old"
     details = {"oldest_session_s": oldest_s, "runs": ["run"]}
-    return Conclusion(headline, [], findings, details, not_tested, is_complete=True)
+    return Conclusion(headline, [], findings, details, not_tested, is_complete=bool(data.episodes))
 
 
 LONG = part_study("long", LongData, _drive, judge)
