@@ -27,7 +27,9 @@ def test_the_verdict_follows_from_the_first_finding_that_is_not_waived(findings,
 def test_the_findings_of_several_runs_are_merged_with_their_totals():
     [one] = merged(finding("episodes_failed", f"{n} failed.", run=f"run{n}", count=n, of=50) for n in (1, 40, 7))
     assert one["message"] == "In 3 runs, 48 of 150 episodes failed. In run40: 40 failed."
-    assert (one["run"], one["data"]) == ("run40", {"count": 48, "of": 150, "runs": 3})
+    assert (one["run"], one["data"]) == ("run40", {"count": 48, "of": 150, "runs": 3, "example": "40 failed."})
+    (twice,) = merged([one, {**one, "run": "other"}])
+    assert twice["message"] == "In 6 runs, 96 of 300 episodes failed. In run40: 40 failed."
 
 
 def test_findings_about_different_things_are_not_merged():

@@ -213,6 +213,8 @@ def _figures_in_words(result: PreflightResult, deciding: Sequence[Finding]) -> I
 
 
 def _whether_replicas_help(replicas: int, deciding: Sequence[Finding]) -> str:
+    if deciding and all(each["severity"] == "invalid" for each in deciding):
+        return ""
     codes = list(dict.fromkeys(each["code"] for each in deciding))
     if others := [code for code in codes if code not in _CURED_BY_REPLICAS]:
         return f"No number of replicas makes this a go, because they do not cure {listed(others)}. "
