@@ -11,6 +11,7 @@ from envusers.studies.capacity.landing import steady_row
 from envusers.studies.capacity.limit import Limit, describe_saturation, diagnose
 from envusers.studies.capacity.log import OVER_BUDGET
 from envusers.studies.capacity.search import Trial, bracket, was_too_slow
+from envusers.studies.capacity.trials import SATURATION
 
 _CHANCE = 0.005
 
@@ -59,7 +60,12 @@ def _cause_in_trials(data: CapacityData) -> Cause:
         return uneven
     if ends.high is not None:
         cause = _why_it_failed(ends.high, data)
-        busy = (each for each in data.summaries[ends.high]["findings"] if each["code"] == "machine_busy")
+        busy = [each for each in data.summaries[ends.high]["findings"] if each["code"] == "machine_busy"]
+        is_starved = data.saturation and (busy or data.saturation.machine_busy) and cause.limit in ("cpu", "unknown")
+        if is_starved:
+            sentence = "Other work on the machine slowed the server down, so on a quiet one it holds more."
+            found = busy or [finding("machine_busy", sentence, run=SATURATION)]
+            return Cause(cause.limit, [*cause.sentences, sentence], found, is_reached=False, sizes_replicas=False)
         return cause._replace(findings=[*cause.findings, *busy])
     if ends.users == data.pool_users:
         return Cause("session_cap", ["The limit is the size of the vector pool: every env was in use."])
@@ -140,7 +146,7 @@ def _why_it_failed(high: Trial, data: CapacityData) -> Cause:
 def _why_episodes_failed(high: Trial, data: CapacityData) -> Cause:
     """One session at a time did not fail. That shows little if the trials had only a few failures."""
     summary, tried = data.summaries[high], counted(high.users, "user")
-    words = next((f" The server said: {each['detail']}" for each in summary["failed_episodes"] if each["detail"]), "")
+    words = next((f" Its words were: {each['detail']}." for each in summary["failed_episodes"] if each["detail"]), "")
     failure = f"With {tried}: {' '.join(summary['reasons'])}{words}"
     counts = {trial: each["episodes"] for trial, each in data.summaries.items() if "episodes" in each}
     above = sum(each["started"] for trial, each in counts.items() if trial.users >= high.users)

@@ -3,16 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from envusers.core.failures import RATE_FAILURES
 from envusers.core.text import counted
-from envusers.launch.handle import PlayedRun
 from envusers.studies.base import StudyData
 from envusers.studies.capacity.landing import find_steady_size, may_land_unevenly, steady_row
 from envusers.studies.capacity.limit import ResetRate, Saturation, saturating_users
 from envusers.studies.capacity.log import TrialLog
 from envusers.studies.capacity.options import CapacityOptions
 from envusers.studies.capacity.runs import CLIENT_TIMEOUT_S, Runs
-from envusers.studies.capacity.search import Trial, bracket, landed_unevenly, main_failure, was_too_slow
+from envusers.studies.capacity.search import Trial, bracket, landed_unevenly, met_a_rate_limit, was_too_slow
 from envusers.studies.capacity.trials import Search
 from envusers.studies.context import Context
 
@@ -56,7 +54,7 @@ def drive(context: Context, options: CapacityOptions, data: CapacityData) -> Non
     most = data.most_users = context.whole_groups(most)
     context.say(f"envusers capacity: up to {counted(most, 'user')} on {context.targets[0].name}")
     alone = search.measure_baseline()
-    if _met_a_rate_limit(first := runs.played[0][1]) and (halt := search.failures.explain(first)):
+    if met_a_rate_limit((first := runs.played[0][1]).summary) and (halt := search.failures.explain(first)):
         data.halt = halt
         return
     if alone.outcome not in ("pass", "fail", "generator") or not data.baseline["episodes"]["ok"]:
@@ -83,14 +81,11 @@ def drive(context: Context, options: CapacityOptions, data: CapacityData) -> Non
     if users and runs.meter.is_slow:
         runs.meter.add_memory(search.hold_open(users * context.episodes_per_user))
     if users:
-        data.resets = search.measure_resets(users)
+        # In a pool, new sessions do not land where the last ones left, so a fleet needs some free slots.
+        data.resets = search.measure_resets(users // 2 if data.landings and ends.high else users)
     # These runs make more calls in a second than any trial did, and add to the calls so far.
-    limited = [run for _, run in runs.played[searched:] if _met_a_rate_limit(run)]
+    limited = [run for _, run in runs.played[searched:] if met_a_rate_limit(run.summary)]
     data.halt = search.failures.frozen() or (search.failures.explain(limited[0]) if limited else None)
     data.met_after_search = bool(data.halt)
     if not data.halt:
         runs.meter.measure_idle()
-
-
-def _met_a_rate_limit(run: PlayedRun) -> bool:
-    return bool(run.summary["failure_rows"]) and main_failure(run.summary)["code"] in RATE_FAILURES

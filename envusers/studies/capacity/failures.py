@@ -42,6 +42,8 @@ class FailureTests:
     def __init__(self, runs: Runs) -> None:
         self._runs, self._context, self._log = runs, runs.context, runs.log
         self._answered_at_first = runs.server.answers()
+        self._not_alone: set[str] = set()
+        """The codes of the failures that one session at a time did not meet."""
         self._tried_age = self._tried_burst = False
 
     def explain(self, run: PlayedRun) -> OtherLimit | None:
@@ -87,8 +89,11 @@ class FailureTests:
         runs, started = self._runs, trial.summary["episodes"]["started"]
         passed = sum(run.summary["episodes"]["ok"] for _, run in runs.played)
         wanted = min(_MOST_ALONE, max(started, math.ceil(_EXPECTED_FAILURES * (passed + row["count"]) / row["count"])))
-        # After a timeout or a rate limit, the server may be in another state than in an earlier test.
-        if self._log.passed_alone >= wanted / 2 and row["kind"] != "timeout" and row["code"] not in RATE_FAILURES:
+        # After a timeout or a rate limit, or if this size has passed before, the server may have changed meanwhile.
+        has_passed = any(each.outcome == "pass" and each.held >= started for each in self._log.trials)
+        if row["code"] in self._not_alone and not (
+            has_passed or row["kind"] == "timeout" or row["code"] in RATE_FAILURES
+        ):
             return None
         if row["kind"] == "timeout" and 4 * row["count"] >= started:
             wanted = _EXPECTED_FAILURES
@@ -101,6 +106,7 @@ class FailureTests:
 
         alone = runs.play(self._name("alone"), self._one_at_a_time().changed(rl_steps=steps, gated=True), has_enough)
         if not (failed := _failed(alone.episodes)):
+            self._not_alone.add(row["code"])
             self._log.passed_alone += alone.summary["episodes"]["ok"]
             return None
         since_first = len(alone.episodes) - alone.episodes.index(failed[0])

@@ -97,7 +97,7 @@ def judge(options: CapacityOptions, data: CapacityData) -> Conclusion:
     headline = f"{'At least ' * result['at_least']}{counted(held, 'session')} at once" if held else "Cannot tell"
     if held and best:
         answer = [_what_it_holds(result, data), *cause.sentences]
-        answer += [] if data.server_lost or data.halt else _advice(result, data, data.means[best])
+        answer += [] if data.server_lost or cause.limit in _HEADLINES else _advice(result, data, data.means[best])
     else:
         answer, headline = list(cause.sentences), "No session was held" if held == 0 else headline
     if sizing:
@@ -132,7 +132,7 @@ def _why_no_sizing(data: CapacityData, cause: Cause, *, confirmed: bool, shrank:
     if data.stalled:
         return "calls were going unanswered when the search ended"
     if not cause.sizes_replicas:
-        return "this limit is not a number of sessions that each replica holds"
+        return "the search found no number of sessions that each replica is limited to"
     if data.fleet.count is None:
         return data.fleet.why
     if not confirmed and (shrank or (data.landings and cause.limit in ("session_cap", "uneven_spread"))):
@@ -152,7 +152,8 @@ def _facts(options: CapacityOptions, data: CapacityData, best: Trial, held: int,
         replicas=data.fleet.count or 1,
         cost=session_cost(data.cost),
         readings=data.cost,
-        turns=means["turns_mean"],
+        # The policy thinks once even for an answer that is only verified.
+        turns=max(1, means["turns_mean"]),
         think_s=means["think_mean_s"] if data.own_think_s is None else data.own_think_s,
         trial_think_s=means["think_mean_s"],
         alone_s=(data.baseline["episode"]["ms"]["mean"] or 0) / 1000,
@@ -206,7 +207,7 @@ def _shortfall(result: CapacityResult, data: CapacityData, cause: Cause) -> Iter
             "No reply named its replica, so some may have had free slots. Have the load balancer add an X-Upstream "
             "header, and repeat this before you raise a limit."
         )
-        message = f"The server holds {held:,} of the {counted(needed, 'session')}. {why}"
+        message = f"The server holds {held:,} of the {counted(needed, 'session')}." + f" {why}" * bool(data.must_hold)
         code = limit if limit in _HARD_LIMITS else "episodes_failed"
         yield finding(code, message, severity=severity, remedy=remedy * is_blind, run=folder)
     elif means := result["workload"]:

@@ -9,7 +9,7 @@ from envusers.core.text import counted
 from envusers.launch.handle import RunHandle
 from envusers.studies.capacity.log import LandingRow, TrialLog
 from envusers.studies.capacity.runs import Runs
-from envusers.studies.capacity.search import refusals
+from envusers.studies.capacity.search import met_a_rate_limit, refusals
 
 STEPS = 40
 ENOUGH_STEPS = 20
@@ -43,6 +43,8 @@ def find_steady_size(runs: Runs, users: int, until: float) -> None:
             return is_late or any(episode["outcome"] == "failed" for episode in run.episodes)
 
         run = runs.play(f"steps-{users}", spec.changed(users=users), is_over)
+        if met_a_rate_limit(run.summary):
+            return
         steps, refused = len(run.summary["rl_steps"]), refusals(run.summary)
         sessions = users * context.episodes_per_user
         log.landings.append(

@@ -35,6 +35,7 @@ _MACHINE_FULL_PERCENT = 90
 _FAIR_SHARE_PERCENT = 15
 _COMPUTING = 0.3
 _WAITING = 0.1
+_BLOCKING = 0.2
 _SMALLEST_POOL = 4
 _PROBE_SLOW, _PROBE_QUICK = 0.5, 0.25
 _BUSY_GENERATOR_PERCENT = 70
@@ -67,6 +68,10 @@ class Saturation:
     machine_cpu_percent: float | None
     threads: int | None
     generator_failed: bool = False
+    blocking_share: float | None = None
+    """The share of the server's working time that its stacks show in calls that block the event loop."""
+    machine_busy: bool = False
+    """Whether other work on the machine kept the server waiting for a core."""
 
 
 def saturating_users(users: int, summary: Mapping[str, Any]) -> int:
@@ -90,7 +95,7 @@ def read_saturation(
     rows = [row for row in rows if row["in_flight"] and row["ops"]]
     rates = {op: _plateau(op, loaded, rows) for op in ops}
     slowest = max(ops, key=lambda op: (under_load[op] - alone[op]) * rates[op])
-    busy = [row["server"] for row in rows]
+    busy, lines = [row["server"] for row in rows], loaded["server"]["hot_lines"]
     return Saturation(
         slowest,
         alone[slowest],
@@ -105,6 +110,8 @@ def read_saturation(
         _median([sample.get("system_cpu_percent") for sample in busy]),
         loaded["server"]["threads_peak"],
         generator_failed,
+        sum(line["share"] for line in lines if line["state"] == "blocking_loop") if lines else None,
+        any(found["code"] == "machine_busy" for found in loaded["findings"]),
     )
 
 
@@ -128,7 +135,7 @@ def diagnose(seen: Saturation) -> tuple[Limit, str]:
     probe_share = (seen.probe_loaded_ms - seen.probe_alone_ms) / queued_ms
     # On a full machine the probe also waits for a core, so a slow probe proves little. A blocked loop serves one call
     # at a time, so several at once, on about as many threads, still show a pool.
-    crowded = (seen.machine_cpu_percent or 0) >= _MACHINE_FULL_PERCENT
+    crowded = seen.machine_busy or (seen.machine_cpu_percent or 0) >= _MACHINE_FULL_PERCENT
     pooled = _SMALLEST_POOL <= seen.at_once <= (seen.threads or 0) <= 3 * seen.at_once
     if probe_share <= _PROBE_QUICK or (crowded and pooled):
         return "worker_pool", (
@@ -139,7 +146,11 @@ def diagnose(seen: Saturation) -> tuple[Limit, str]:
         return "unknown", "Cannot tell a blocked event loop from a CPU limit, since the server's CPU is not measured."
     if crowded and cpu is not None and cpu / 100 >= _WAITING * seen.at_once:
         return "unknown", "Cannot tell a blocked event loop from a CPU limit, since other processes filled the cores."
-    if probe_share >= _PROBE_SLOW and not computing:
+    if (
+        probe_share >= _PROBE_SLOW
+        and not computing
+        and (seen.blocking_share is None or seen.blocking_share >= _BLOCKING)
+    ):
         return "blocked_loop", (
             "The limit is a blocked event loop: everything waits, and the CPU is idle. Look for a blocking call in "
             "an async handler."

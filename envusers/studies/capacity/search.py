@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter, itemgetter
 from typing import Any, Literal
 
-from envusers.core.failures import GENERATOR_FAILURES
+from envusers.core.failures import GENERATOR_FAILURES, RATE_FAILURES
 from envusers.core.records import turn_operations
 from envusers.core.results import FailureRow
 
@@ -77,6 +77,10 @@ def generator_failed(summary: Mapping[str, Any], max_lag_ms: float) -> bool:
 def main_failure(summary: Mapping[str, Any]) -> FailureRow:
     row: FailureRow = max(summary["failure_rows"], key=itemgetter("count"))
     return row
+
+
+def met_a_rate_limit(summary: Mapping[str, Any]) -> bool:
+    return bool(summary["failure_rows"]) and main_failure(summary)["code"] in RATE_FAILURES
 
 
 def refusals(summary: Mapping[str, Any]) -> int:
