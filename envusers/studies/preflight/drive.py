@@ -37,7 +37,7 @@ from envusers.studies.preflight.plan import (
     plan_step,
     session_share,
 )
-from envusers.studies.preflight.pruning import prune_episodes
+from envusers.studies.preflight.pruning import prune
 from envusers.studies.preflight.results import PreflightData
 from envusers.studies.preflight.rewards import REWARDS, RewardsData
 from envusers.studies.preflight.schedule import REFUSED_BESIDE_LONG, Schedule
@@ -73,7 +73,8 @@ def drive(context: Context, options: PreflightOptions, data: PreflightData) -> N
             _Parts(context, options, data, schedule).play_all()
         finally:
             schedule.stop(*PARTS)
-    prune_episodes(context.directory, context.whole.handles)
+            pool.shutdown()
+            prune(context.directory, context.whole.handles)
 
 
 class _Parts:

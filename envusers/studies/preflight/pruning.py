@@ -5,18 +5,25 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from envusers.launch.handle import RunHandle
-from envusers.runs.directory import EPISODES
+from envusers.runs.directory import EPISODES, REPORT
 
-_MOST_BYTES = 9_500_000
+_MOST_BYTES = 9_800_000
 """With the preflight's own page and JSON file, that makes 10 MB."""
 
 
-def prune_episodes(directory: Path, runs: Iterable[RunHandle]) -> None:
-    """Remove the largest lists of episodes of runs that passed, as far as needed. Their summaries and pages stay."""
-    passed = (run.directory / EPISODES for run in runs if run.result and run.result["verdict"] == "pass")
+def prune(directory: Path, runs: Iterable[RunHandle]) -> None:
+    """Runs that passed lose first their pages, if nothing links to those, and then their episodes."""
+    passed = [run.directory for run in runs if run.result and run.result["verdict"] == "pass"]
     with contextlib.suppress(OSError):
         excess = sum(path.stat().st_size for path in directory.rglob("*") if path.is_file()) - _MOST_BYTES
-        for size, path in sorted(((path.stat().st_size, path) for path in passed if path.exists()), reverse=True):
-            if excess > 0:
-                path.unlink()
-                excess -= size
+        unlinked = [run / REPORT for run in passed if not _is_linked(run)]
+        for paths in (unlinked, [run / EPISODES for run in passed]):
+            for size, path in sorted(((path.stat().st_size, path) for path in paths if path.exists()), reverse=True):
+                if excess > 0:
+                    path.unlink()
+                    excess -= size
+
+
+def _is_linked(run: Path) -> bool:
+    page = run.parent / REPORT
+    return not page.exists() or f"./{run.name}/{REPORT}".encode() in page.read_bytes()

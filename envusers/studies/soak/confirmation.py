@@ -5,10 +5,14 @@ ending twice in a row. The first of the two steps finds the heap as another endi
 what its own ending leaks.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
+from statistics import fmean
 from typing import NamedTuple
 
+from envusers.studies.soak.growth import Growth, fit_line
 from envusers.studies.soak.latency import judge_latency
 from envusers.studies.soak.leaks import (
     RESOURCES,
@@ -33,6 +37,7 @@ _LATE_SHARE = 0.2
 _SLACK = 1.1
 _WORTH_FINDING = 5
 """A leak of this many times the least rate must be found."""
+_SWINGS = 2
 _VISIBLE = 3
 """The waves that show no growth must be enough for this many times the least growth, at the suspected rate."""
 
@@ -82,21 +87,29 @@ def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend
         return suspect if judge_latency(steps).trend.status == "leaks" else replace(suspect, status="steady")
     assert suspect.growth is not None
     floor, least = least_growth(resource)
-    for count in range(FEWEST_WAVES, len(waves) + 1):
-        episodes, change = totals(resource, [step for wave in waves[-count:] for step in wave])
-        if episodes * max(suspect.growth.per_episode, _WORTH_FINDING * floor) >= _VISIBLE * least:
-            if change < floor * episodes:
-                return Trend(resource, "steady", fit_waves(resource, waves[-count:]))
-            break
+    levels = [step.after[resource] or 0 for wave in waves for step in wave]
+    # A garbage collector makes the heap rise and fall by this much, whether it leaks or not.
+    swing = max(highest - level for highest, level in zip(accumulate(levels, max), levels, strict=True))
+    swing = swing if resource == "memory" and swing > least else 0
+
+    def fit(some: Sequence[Sequence[Step]]) -> Growth:
+        growth = _fit_levels(resource, some) if swing and len(some) >= FEWEST_WAVES else fit_waves(resource, some)
+        assert growth is not None
+        return growth
+
+    visible = (_VISIBLE * least + _SWINGS * swing) / max(suspect.growth.per_episode, _WORTH_FINDING * floor)
+    count = max(FEWEST_WAVES, math.ceil(visible / max(1, totals(resource, waves[-1])[0])))
+    if count <= len(waves) and (growth := fit(waves[-count:])).per_episode < floor:
+        return Trend(resource, "steady", growth)
     late = [wave for wave in waves if wave[0].began_s >= cache_life_s]
     if len(late) < FEWEST_WAVES or late[-1][-1].began_s < (1 + _LATE_SHARE) * cache_life_s:
         return undecided
-    growth, earlier = fit_waves(resource, late), fit_waves(resource, waves[: -len(late)][-len(late) :])
-    assert growth is not None
-    if growth.per_episode < floor:
+    growth, earlier = fit(late), waves[: -len(late)][-len(late) :]
+    if growth.per_episode < floor and not swing:
         return Trend(resource, "steady", growth)
-    goes_on = growth.per_episode >= (earlier.per_episode / 2 if earlier else 0) and growth.total >= least
-    if not (goes_on and is_sustained(resource, growth)):
+    has_halved = len(earlier) > 1 and growth.per_episode < fit(earlier).per_episode / 2
+    is_even = growth.low >= growth.per_episode / 3 if swing else is_sustained(resource, growth)
+    if has_halved or not is_even or growth.per_episode < floor or growth.total < max(least, swing):
         return Trend(resource, "unclear", growth)
     # Half of the waves tell the endings apart better than the last three do.
     apart = max(late, waves[len(waves) // 2 :], key=len)
@@ -104,3 +117,9 @@ def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend
     if 0 < len(leak.endings) < len(waves[0]) // REPEATS:
         return leak
     return replace(leak, per_episode=growth.per_episode, interval=(growth.low, growth.high))
+
+
+def _fit_levels(resource: str, waves: Sequence[Sequence[Step]]) -> Growth:
+    """The changes of a level that swings cancel each other, so a line through its means is the surer fit."""
+    served = list(accumulate(max(1, totals(resource, wave)[0]) for wave in waves))
+    return fit_line(served, [fmean(step.after[resource] or 0 for step in wave) for wave in waves])

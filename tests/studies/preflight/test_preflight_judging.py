@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from fake_runs import fake_context, spec_of, summary_of
@@ -11,7 +12,7 @@ from envusers.studies.base import Conclusion, StudyData, play
 from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import idle_tests, read_idle
 from envusers.studies.options import StudyOptions
-from envusers.studies.preflight import groups, idle, long, rewards
+from envusers.studies.preflight import groups, idle, long, pruning, rewards
 from envusers.studies.preflight.history import PastRun, history_findings
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import PARTS, ThinkingEpisodes, plan_step, session_share, time_share
@@ -252,3 +253,17 @@ def test_think_times_are_shortened_only_if_a_step_does_not_fit():
     assert plan_step(WORKLOAD, 0.05, 500).think_max_s is None
     short = plan_step(WORKLOAD, 0.05, 10)
     assert 5 < short.steps * 20 * short.think_max_s / 2 < 10
+
+
+def test_a_large_folder_loses_only_what_passed_and_no_linked_page(tmp_path, monkeypatch):
+    monkeypatch.setattr(pruning, "_MOST_BYTES", 4100)
+    runs = []
+    for name, verdict in (("failed", "fail"), ("linked", "pass"), ("plain", "pass")):
+        runs.append(SimpleNamespace(directory=tmp_path / name, result={"verdict": verdict}))
+        runs[-1].directory.mkdir()
+        for file in ("report.html", "episodes.jsonl"):
+            (tmp_path / name / file).write_bytes(bytes(1000))
+    (tmp_path / "report.html").write_text('<a href="./linked/report.html">')
+    pruning.prune(tmp_path, runs)
+    left = sorted(str(path.relative_to(tmp_path)) for path in tmp_path.glob("*/*"))
+    assert left == ["failed/episodes.jsonl", "failed/report.html", "linked/episodes.jsonl", "linked/report.html"]

@@ -20,7 +20,8 @@ ABORTED = ("close", "fin", "rst", "mid_call")
 class Heap:
     """Its size is the most that was ever in use. `keeps` gives the bytes that an episode leaves, and for how long."""
 
-    def __init__(self, keeps, session=0):
+    def __init__(self, keeps, session=0, garbage=0):
+        self.garbage = garbage
         self.keeps, self.session, self.now, self.kept, self.size, self.episodes = keeps, session, 0.0, [], 0, 0
 
     def sleep(self, seconds):
@@ -41,7 +42,9 @@ class Heap:
             run.episodes += [{"outcome": "ok"}] * users
 
     def sample(self, fresh):
-        return TreeSample(rss_bytes=50 * MB + self.size, system_available_bytes=2000 * MB)
+        return TreeSample(
+            rss_bytes=50 * MB + self.size + self.garbage * (self.episodes % 530), system_available_bytes=2000 * MB
+        )
 
 
 @pytest.fixture
@@ -90,6 +93,13 @@ def test_a_small_leak_is_found_and_set_against_the_training(soak, steps, severit
     (leak,) = summary["leaks"]
     assert (codes(summary), leak["per_episode"], leak["every_ending"]) == ([("leaks_memory", severity)], 10 * KB, True)
     assert leak["runs_out_at_step"] == 6251 and summary["steps"][-1]["began_s"] > 65
+
+
+@pytest.mark.parametrize(("size", "expected"), [(10 * KB, [("leaks_memory", "fail")]), (0, [])])
+@pytest.mark.parametrize("users", [12, 14, 20, 32])
+def test_a_small_leak_is_told_from_the_swings_of_a_garbage_collector(soak, size, expected, users):
+    summary = soak(Heap(lambda ending, served: (size, 1e9), garbage=8 * KB), users=users)
+    assert codes(summary) == expected
 
 
 def test_the_endings_that_leak_are_named_although_they_fill_the_heap_that_others_freed(soak):
