@@ -70,6 +70,11 @@ def parse_thresholds(texts: Iterable[str]) -> list[Threshold]:
     return thresholds
 
 
+def allows_failures(text: str) -> bool:
+    """Whether this threshold replaces the rule that no episode may fail."""
+    return _parse(text).name == "episodes.fail_ratio"
+
+
 def _parse(text: str) -> Threshold:
     match = _THRESHOLD.fullmatch(text.strip())
     if match is None:

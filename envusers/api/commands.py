@@ -109,7 +109,8 @@ def drill(locustfile: Locustfile = None, *, progress: Progress = True, **options
 def tune(locustfile: Locustfile = None, *, progress: Progress = True, **options: Any) -> Result:
     """Find the cheapest settings, as `envusers tune` does. `vary` may be a mapping such as `{"workers": [1, 2]}`."""
     if isinstance(vary := options.get("vary"), Mapping):
-        options["vary"] = [f"{name}={','.join(map(str, values))}" for name, values in vary.items()]
+        listed = {name: [each] if isinstance(each, str | int) else each for name, each in vary.items()}
+        options["vary"] = [f"{name}={','.join(map(str, values))}" for name, values in listed.items()]
     return _study("tune", locustfile, progress, options)
 
 

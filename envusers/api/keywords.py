@@ -8,9 +8,8 @@ from typing import Any
 import orjson
 
 from envusers.core.errors import SetupError
+from envusers.core.settings import JSON_OPTIONS
 from envusers.launch.warm import KeywordValue
-
-_JSON = ("reset_data", "action", "env_kwargs")
 
 
 def as_text(keywords: Mapping[str, Any]) -> dict[str, KeywordValue]:
@@ -21,7 +20,7 @@ def as_text(keywords: Mapping[str, Any]) -> dict[str, KeywordValue]:
 def _value(name: str, value: object) -> KeywordValue:
     if isinstance(value, bool):
         return value
-    if isinstance(value, list | tuple | set | range) and name not in _JSON:
+    if isinstance(value, list | tuple | set | range) and name not in JSON_OPTIONS:
         return [_text(name, item) for item in value]
     return _text(name, value)
 
@@ -29,7 +28,7 @@ def _value(name: str, value: object) -> KeywordValue:
 def _text(name: str, value: object) -> str:
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    if name in _JSON:
+    if name in JSON_OPTIONS:
         return _json(name, value)
     if isinstance(value, timedelta):
         value = value.total_seconds()

@@ -95,7 +95,7 @@ class RunResult(Result):
 
     def episodes(self) -> list[dict[str, Any]]:
         """Read one dict for each episode, in the order in which they ended. `pandas.DataFrame` accepts the list."""
-        return load.read_lines(self.directory)
+        return load.read_episodes(self.directory)
 
     def _sentences(self) -> list[str]:
         return [f"The run tested {describe_target(self.description)}.", *explain_pass(self._summary)]

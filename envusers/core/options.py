@@ -10,7 +10,8 @@ from envusers.core.errors import SetupError
 from envusers.core.units import Unit, parse_quantity
 
 
-def _quantity(unit: Unit) -> BeforeValidator:
+def with_unit(unit: Unit) -> BeforeValidator:
+    """Accept text such as 2m or 8GB. A bare number is in `unit`."""
     return BeforeValidator(lambda value: parse_quantity(value, unit) if isinstance(value, str) else value)
 
 
@@ -20,9 +21,9 @@ def _split_items(value: object) -> object:
 
 
 Count = Annotated[int, Field(ge=1, le=10**12)]
-Time = Annotated[float, _quantity("s"), Field(ge=0, le=86_400)]
+Time = Annotated[float, with_unit("s"), Field(ge=0, le=86_400)]
 """Seconds, or a number with a unit, as in 2m."""
-Size = Annotated[float, _quantity("bytes"), Field(gt=0)]
+Size = Annotated[float, with_unit("bytes"), Field(gt=0)]
 """Bytes, or a number with a unit, as in 8GB."""
 COMMA_SEPARATED = BeforeValidator(_split_items)
 ONE_OR_MORE = BeforeValidator(lambda value: list(map(str, value if isinstance(value, list | tuple) else [value])))
@@ -60,13 +61,18 @@ class Options(BaseModel):
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
         """Validate parsed options, and ignore those of others. Raises SetupError with every mistake at once."""
-        try:
-            validated = cls(**cls.given_in(options))
-        except ValidationError as error:
-            raise SetupError("; ".join(map(_describe, error.errors()))) from None
+        validated = cls.each_by_itself(options)
         if conflicts := list(validated.conflicts()):
             raise SetupError("; ".join(conflicts))
         return validated
+
+    @classmethod
+    def each_by_itself(cls, options: Mapping[str, Any]) -> Self:
+        """Like `from_options`, but without asking whether the options go together."""
+        try:
+            return cls(**cls.given_in(options))
+        except ValidationError as error:
+            raise SetupError("; ".join(map(_describe, error.errors()))) from None
 
     @classmethod
     def given_in(cls, options: Mapping[str, Any]) -> dict[str, Any]:

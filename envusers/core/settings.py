@@ -1,10 +1,11 @@
 """Every option of a run, declared once: the command line, the web form, suites and the docs all follow this."""
 
 import ipaddress
+import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -264,7 +265,18 @@ class Settings(Options):
     def sets_think_time(self) -> bool:
         return bool(self.think) or self.think_min is not None or self.think_max is not None
 
+    @property
+    def env_arguments(self) -> Any:
+        """The parsed --env-kwargs. This is a dict in any settings that `from_options` has returned."""
+        try:
+            return json.loads(self.env_kwargs or "{}")
+        except (ValueError, RecursionError):
+            return None
+
     def conflicts(self) -> Iterator[str]:
+        # A field's validator would quote the text, which may hold a secret.
+        if not isinstance(self.env_arguments, dict):
+            yield """--env-kwargs must be a JSON object, as in '{"size": 8}'"""
         for least, most in (("min_turns", "max_turns"), ("think_min", "think_max")):
             low, high = getattr(self, least), getattr(self, most)
             if low is not None and high is not None and low > high:
@@ -299,6 +311,8 @@ class Settings(Options):
             yield "--only-episode needs the --seed that the earlier run printed, because the seed fixes the episode"
 
 
+JSON_OPTIONS = ("reset_data", "action", "env_kwargs")
+"""A suite or a Python function may give these as data, in place of text."""
 WEB_OPTIONS = frozenset(name for name in Settings.model_fields if Settings.declared(name)["web"])
 USUAL_IN_RUN = frozenset(name for name in Settings.model_fields if Settings.declared(name)["usual_in"])
 USUAL_IN_STUDIES = frozenset(name for name in USUAL_IN_RUN if Settings.declared(name)["usual_in"] == "all")

@@ -88,9 +88,9 @@ def load_run(path: str | os.PathLike[str]) -> SavedRun:
         return SavedRun(path, description, summary, tally)
 
 
-def read_lines(directory: Path, name: str = files.EPISODES) -> list[dict[str, Any]]:
-    """The whole lines of a run's JSONL file, which may be missing or still growing."""
-    return list(_lines(directory / name))
+def read_episodes(directory: Path) -> list[dict[str, Any]]:
+    """The whole lines of a run's episodes.jsonl, which may be missing or still growing."""
+    return list(_lines(directory / files.EPISODES))
 
 
 @contextlib.contextmanager

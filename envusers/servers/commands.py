@@ -39,7 +39,6 @@ class Command:
     title: str = "the server"
     remedy: str = "check --server-command"
     """What to do if it does not start."""
-    cwd: Path | None = None
     variables: tuple[tuple[str, str], ...] = ()
     """These are added to its environment."""
 
@@ -78,10 +77,10 @@ def filled_in(words: Sequence[str], values: Mapping[str, object]) -> list[str]:
     return [_PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), word) for word in words]
 
 
-def users_command(settings: Settings, host: str | None, cwd: Path | None = None) -> Command:
+def users_command(settings: Settings, host: str | None) -> Command:
     """Read --server-command. Raises SetupError."""
     try:
-        check_program(words := split_command(settings.server_command or ""), cwd)
+        check_program(words := split_command(settings.server_command or ""))
     except ValueError as error:
         raise SetupError(f"--server-command: {str(error)[0].lower()}{str(error)[1:]}") from None
     takes_port = any(PORT in word for word in words)
@@ -91,29 +90,27 @@ def users_command(settings: Settings, host: str | None, cwd: Path | None = None)
         raise SetupError(f"{PORT} must be in both --host and --server-command, or in neither")
     if (settings.replicas or 1) > 1 and not takes_port:
         raise SetupError(f"each of the --replicas needs a port of its own: put {PORT} in --server-command")
-    return Command(tuple(words), host or DEFAULT_HOST, cwd=cwd)
+    return Command(tuple(words), host or DEFAULT_HOST)
 
 
-def host_command(settings: Settings, cwd: Path | None = None) -> Command:
+def host_command(settings: Settings) -> Command:
     """The host of the Python env that --env names. Only a client that knows its key can use it. Raises SetupError."""
     python = os.path.expanduser(settings.env_python or sys.executable)
     python = os.path.join(python, "bin", "python") if os.path.isdir(python) else python
     try:
-        check_program([python], cwd)
+        check_program([python])
     except ValueError as error:
         raise SetupError(f"{'--env-python' if settings.env_python else '--env'}: {error}") from None
-    try:
-        kwargs = json.loads(settings.env_kwargs or "{}")
-    except (ValueError, RecursionError):
-        kwargs = None
-    if not isinstance(kwargs, dict):
-        raise SetupError("""--env-kwargs must be a JSON object, as in '{"size": 8}'""")
     config = env_host.Config(
-        spec=settings.env or "", kwargs=kwargs, runner=settings.env_runner, workers=settings.env_workers, key=_HOST_KEY
+        spec=settings.env or "",
+        kwargs=settings.env_arguments,
+        runner=settings.env_runner,
+        workers=settings.env_workers,
+        key=_HOST_KEY,
     )
     words = (python, str(Path(env_host.__file__).with_name("__main__.py")), PORT)
     variables = ((env_host.CONFIG_VARIABLE, json.dumps(config)),)
-    return Command(words, f"{DEFAULT_HOST}?key={_HOST_KEY}", f"the host of {settings.env}", "", cwd, variables)
+    return Command(words, f"{DEFAULT_HOST}?key={_HOST_KEY}", f"the host of {settings.env}", "", variables)
 
 
 def bundled_command(settings: Settings, protocol: Protocol, users: int, of_class: str | None = None) -> Command:

@@ -140,7 +140,6 @@ def main() -> int:
     try:
         server = subprocess.Popen(
             order["command"],
-            cwd=order["cwd"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

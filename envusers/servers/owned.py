@@ -78,7 +78,7 @@ class OwnedReplica:
             )
         self._news, self._unread, self._deadline = {}, b"", time.monotonic() + self._timeout_s
         words = [word.replace(PORT, str(self._port)) for word in self._command.words]
-        self._order({"command": words, "cwd": self._command.cwd, **self._logging})
+        self._order({"command": words, **self._logging})
 
     def keep_log(self, path: Path | None, sent: object) -> None:
         """Write the output so far, and all that follows, to this file. What is private in `sent` is left out."""

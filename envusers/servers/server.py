@@ -1,7 +1,6 @@
 """The server under test. One object starts, reaches, inspects, samples and stops it, in a run or in a study."""
 
 import errno
-import json
 import os
 import socket
 from collections.abc import Sequence
@@ -64,7 +63,6 @@ def open_server(
     ca_pem: str | None = None,
     sent: object = None,
     directory: Path | None = None,
-    cwd: Path | None = None,
     watch: bool = True,
 ) -> "Server":
     """Start or reach the server that the options name. Use the result in `with`, or close it. Raises SetupError.
@@ -76,7 +74,7 @@ def open_server(
     """
     server = Server(settings, ca_pem)
     protocol = protocol or (PYTHON_ENV if settings.env else None)
-    command = command_for(settings, host, protocol or DEFAULT, users, fixture, cwd)
+    command = command_for(settings, host, protocol or DEFAULT, users, fixture)
     try:
         if command is None:
             server.reach(split_list(settings.hosts) or [str(host).strip()])
@@ -93,7 +91,7 @@ def open_server(
 
 
 def command_for(
-    settings: Settings, host: str | None, protocol: Protocol, users: int, fixture: str | None, cwd: Path | None = None
+    settings: Settings, host: str | None, protocol: Protocol, users: int, fixture: str | None
 ) -> Command | None:
     """The command that starts each replica. Returns None for a server that is running already."""
     host = (host or "").strip()
@@ -101,9 +99,9 @@ def command_for(
     if settings.env and "?key=" not in host:
         if host not in ("", settings.env):
             raise SetupError("--env names the env to test, and --host is about a server: drop one")
-        return host_command(settings, cwd)
+        return host_command(settings)
     if settings.server_command:
-        return users_command(settings, host, cwd)
+        return users_command(settings, host)
     if host or split_list(settings.hosts):
         return None
     return bundled_command(settings, protocol, users, fixture)
@@ -156,7 +154,7 @@ class Server:
         """Write the output of the replicas that we started to server.log, server-2.log and so on. Returns how many."""
         if self.is_bundled or not self._owned:
             return 0  # The bundled server logs nothing.
-        sent = [_first_rows(sent), {"secrets": [*{*secrets_in(sent)}]}, json.loads(self.settings.env_kwargs or "{}")]
+        sent = [_first_rows(sent), {"secrets": [*{*secrets_in(sent)}]}, self.settings.env_arguments]
         for number, each in enumerate(self._owned, first):
             each.keep_log(directory and directory / (SERVER_LOG if number == 1 else f"server-{number}.log"), sent)
         return len(self._owned)

@@ -120,7 +120,7 @@ def run_study(
         directory = claim_directory(options.directory(spec.settings.out), study.name, f"{study.name}.json")
         context.directory = context.whole.directory = directory
         if study.most_users:
-            context.server.keep_logs(directory, [spec.files.inputs.reset_rows, spec.files.inputs.action_rows])
+            context.keep_server_logs()
         try:
             return StudyResult(play(study, options, context, study.data(), _first_lines(context)), directory)
         except SetupError:
@@ -159,7 +159,7 @@ def play(
     study: Study[OptionsT, DataT], options: OptionsT, context: Context, data: DataT, first_lines: Sequence[str] = ()
 ) -> StudySummary:
     """Drive and judge a study whose context is ready, and write its files. A larger study calls this for its parts."""
-    about, is_whole = describe_study(study.name, options, context), context.directory == context.whole.directory
+    about, is_whole = describe_study(study.name, options, context), not context.is_part
 
     error: SetupError | None = None
 

@@ -111,7 +111,8 @@ class Context:
         self._player, self._say, self._prefix = player, say, ""
         self._deadline = time.monotonic() + (limit_s or math.inf)
         self._late = f"--time-limit {limit_s or 0:g} s was reached"
-        self._secrets = set(secrets_in([spec.files.inputs.reset_rows, spec.files.inputs.action_rows]))
+        self._sent = [spec.files.inputs.reset_rows, spec.files.inputs.action_rows]
+        self._secrets = set(secrets_in([self._sent, spec.settings.env_arguments]))
 
     # The server and the workload.
 
@@ -123,7 +124,10 @@ class Context:
         fixtures = {user.fixture for user in self.classes} if known else {None}
         if known and not (host or settings.hosts):
             hosts = sorted({user.host for user in self.classes if user.host})
-            settings = spec.changed(hosts=",".join(hosts)).settings
+            if len(hosts) == 1:
+                host = hosts[0]
+            else:
+                settings = spec.changed(hosts=",".join(hosts)).settings
         if settings.fixture and (host or split_list(settings.hosts)):
             raise SetupError("--fixture is for the bundled server, which runs only when there is no host: drop one")
         if len({command_for(settings, host, known or DEFAULT, users, each) for each in fixtures}) > 1:
@@ -140,6 +144,10 @@ class Context:
             )
             self._secrets |= {secret for target in it.targets for secret in target.secrets}
             yield
+
+    def keep_server_logs(self) -> None:
+        """Write the output of a server that envusers has started to the directory."""
+        self.server.keep_logs(self.directory, self._sent)
 
     def choose_locustfile(self) -> None:
         """If the user named no locustfile, take that of the protocol that the server speaks."""

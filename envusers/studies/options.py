@@ -3,19 +3,13 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from envusers.core.errors import SetupError
-from envusers.core.options import COMMA_SEPARATED, Options, option
-from envusers.core.units import parse_quantity
-
-
-def _as_seconds(value: object) -> object:
-    return parse_quantity(value, "s") if isinstance(value, str) else value
-
+from envusers.core.options import COMMA_SEPARATED, Options, option, with_unit
 
 Number = Annotated[int, Field(ge=1, le=10**7)]
-TimeLimit = Annotated[float, BeforeValidator(_as_seconds), Field(gt=0, le=10**7)]
+TimeLimit = Annotated[float, with_unit("s"), Field(gt=0, le=10**7)]
 
 SHAPE_OPTIONS = (
     *("shape", "rl_steps", "train_time", "hold", "keep", "abort_style", "episodes", "arrival_rate"),

@@ -14,7 +14,7 @@ from envusers.core.secrets import without_credentials
 from envusers.core.text import one_line
 from envusers.launch.warm import WarmProcess
 from envusers.servers.commands import DEFAULT_HOST, PORT
-from envusers.suite.options import Options, arguments_of, check_options, read_options, secrets_of, whole
+from envusers.suite.options import OptionNodes, arguments_of, check_options, read_options, secrets_in_options, whole
 from envusers.suite.server import ServerKey, read_server
 from envusers.suite.yaml_tree import Node, read_documents
 
@@ -142,7 +142,7 @@ def _read_experiment(
         arguments = [word for option in merged if option != "host" for word in arguments_of(option, merged[option])]
         arguments += [f"--threshold={condition}" for condition in conditions]
         host = merged["host"].text("--host") if "host" in merged else None
-        secrets = tuple(secrets_of(merged))
+        secrets = tuple(secrets_in_options(merged))
         yield Experiment(name + label, path, run.text("run"), tuple(arguments), host, server, retries, secrets)
 
 
@@ -152,7 +152,7 @@ def _read_retries(node: Node) -> int:
     return int(text)
 
 
-def _read_stop(node: Node) -> tuple[Options, list[str]]:
+def _read_stop(node: Node) -> tuple[OptionNodes, list[str]]:
     """Turn RLlib's `stop` rule into options and thresholds."""
     fields = node.fields("stop", _STOP_KEYS)
     texts = {key: whole(value.text(key)) for key, value in fields.items()}
@@ -173,7 +173,7 @@ def _read_stop(node: Node) -> tuple[Options, list[str]]:
     return limits, conditions
 
 
-def _cells(matrix: Options, node: Node) -> Iterator[tuple[str, Options]]:
+def _cells(matrix: OptionNodes, node: Node) -> Iterator[tuple[str, OptionNodes]]:
     """Yield each combination of the matrix, with the suffix of its name."""
     axes = {name: values.items() for name, values in matrix.items()}
     for name, values in axes.items():
@@ -191,10 +191,10 @@ def _label(name: str, position: int, node: Node) -> str:
     """Return the value itself if it is short and cannot hold a secret, and otherwise its position."""
     text = node.value
     fit = isinstance(text, str) and text == without_credentials(one_line(text, _LONGEST_LABEL)) and "{" not in text
-    return str(text) if fit and not any(secrets_of({name: node})) else f"#{position}"
+    return str(text) if fit and not any(secrets_in_options({name: node})) else f"#{position}"
 
 
-def _with_host(options: Options, server: ServerKey | None, node: Node) -> Options:
+def _with_host(options: OptionNodes, server: ServerKey | None, node: Node) -> OptionNodes:
     """Add the host at which the experiment's server will listen."""
     host = options.get("host")
     command = options["server_command"].text("--server-command") if "server_command" in options else ""

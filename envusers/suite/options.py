@@ -14,7 +14,7 @@ import orjson
 from envusers.core.errors import SetupError
 from envusers.core.options import flag, split_list
 from envusers.core.secrets import secrets_in
-from envusers.core.settings import Settings
+from envusers.core.settings import JSON_OPTIONS, Settings
 from envusers.inputs.datafiles import read_rows, read_think_times
 from envusers.launch.command import LOCUSTFILES, respell
 from envusers.launch.warm import WarmProcess
@@ -24,7 +24,7 @@ from envusers.transport.address import parse_address
 from envusers.workload.schedule import choose_schedule
 from envusers.workload.think import parse_think
 
-Options = dict[str, Node]
+OptionNodes = dict[str, Node]
 
 _OURS = Settings.model_fields
 _KNOWN = (*_OURS, "users", "host", "run_time")
@@ -36,18 +36,15 @@ _RESERVED = {
     "threshold": "list them under 'thresholds', beside 'options'",
     **dict.fromkeys(("web", "worker", "help", "version", "list"), "a suite's runs are headless and give a verdict"),
 }
-_NEEDED_BESIDE = {"join_on": {"replay": "log"}, "reward_field": {"replay": "log"}, "only_episode": {"seed": "0"}}
-"""These let an option be checked by itself. The experiment's own values are checked together later."""
 _REPEATABLE = tuple(name for name, field in _OURS.items() if field.default == [])
-_JSON_OPTIONS = ("reset_data", "action")
 _TEXT_OPTIONS = (*(name for name, field in _OURS.items() if field.annotation == str | None), "host")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _RUN_TIME = re.compile(r"\d+|(?=.)(\d+h)?(\d+m)?(\d+s)?", re.ASCII)
 
 
-def read_options(node: Node, what: str) -> Options:
+def read_options(node: Node, what: str) -> OptionNodes:
     """Return the options by their own names, whichever spelling was used."""
-    options: Options = {}
+    options: OptionNodes = {}
     for typed, value in node.fields(what).items():
         name = _SHORT.get(typed) or respell([flag(typed)])[0][2:].replace("-", "_")
         if name in _RESERVED:
@@ -88,7 +85,7 @@ def _value_of(name: str, node: Node) -> bool | str | list[str]:
         if name not in _KNOWN:
             return node.data() if isinstance(node.data(), bool) else text
         return text if name in _TEXT_OPTIONS else whole(text)
-    if name in _JSON_OPTIONS or (name not in _KNOWN and isinstance(node.value, dict)):
+    if name in JSON_OPTIONS or (name not in _KNOWN and isinstance(node.value, dict)):
         return orjson.dumps(node.data()).decode()
     if name == "tool_weights" and isinstance(node.value, dict):
         return ",".join(f"{tool}={weight.text(option)}" for tool, weight in node.value.items())
@@ -100,7 +97,7 @@ def _value_of(name: str, node: Node) -> bool | str | list[str]:
     return shlex.join(texts) if name == "fixture" else ",".join(texts)
 
 
-def check_options(run: Node, options: Options, folder: Path, warm: WarmProcess) -> Iterator[SetupError]:
+def check_options(run: Node, options: OptionNodes, folder: Path, warm: WarmProcess) -> Iterator[SetupError]:
     """Yield every mistake that can be found without a server."""
     mistakes = []
     for name, node in options.items():
@@ -124,7 +121,7 @@ def check_options(run: Node, options: Options, folder: Path, warm: WarmProcess) 
         yield next(iter(options.values())).mistake(str(error))
 
 
-def secrets_of(options: Options) -> Iterator[str]:
+def secrets_in_options(options: OptionNodes) -> Iterator[str]:
     for name, node in options.items():
         yield from secrets_in({name: node.data()})
         if isinstance(node.value, str):
@@ -137,8 +134,7 @@ def secrets_of(options: Options) -> Iterator[str]:
 def _check_one(name: str, value: str, folder: Path) -> str | None:
     try:
         with chdir(folder):
-            if name in _OURS:
-                Settings.from_options({**_NEEDED_BESIDE.get(name, {}), name: value})
+            Settings.each_by_itself({name: value})
             _check_meaning(name, value)
     except SetupError as error:
         return str(error)
@@ -180,7 +176,7 @@ def _check_together(values: Mapping[str, Any]) -> None:
         raise SetupError("--fixture is for the bundled server, which runs only with no host and no 'server': drop one")
 
 
-def _check_with_locust(run: Node, others: Options, folder: Path, warm: WarmProcess) -> Iterator[SetupError]:
+def _check_with_locust(run: Node, others: OptionNodes, folder: Path, warm: WarmProcess) -> Iterator[SetupError]:
     """Only Locust knows its own options, those that a locustfile adds, and whether the locustfile loads."""
     name = run.text("run")
     if name in LOCUSTFILES and not others:

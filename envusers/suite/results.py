@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 
 from envusers.core.errors import EXIT_CODES, ExitCode
 from envusers.core.findings import Finding, RunWarning, outcome_of, verdict_in_words
-from envusers.core.records import TURN_OPERATIONS
+from envusers.core.records import turn_operations
 from envusers.core.text import counted, duration
 from envusers.runs.console import table
 from envusers.runs.wording import describe_finding
 
-Verdict = Literal["pass", "fail", "invalid", "error", "interrupted"]
+AttemptVerdict = Literal["pass", "fail", "invalid", "error", "interrupted"]
 
 _EXIT_CODES = {**EXIT_CODES, "error": ExitCode.CANNOT_START}
 _NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -24,7 +24,7 @@ _NOT_RUN = "not run"
 
 @dataclass(frozen=True)
 class Attempt:
-    verdict: Verdict
+    verdict: AttemptVerdict
     """This is the run's verdict, or `error` if the run could not start."""
     reasons: list[str]
     directory: str
@@ -58,7 +58,7 @@ class ExperimentResult:
 def figures_of(summary: Mapping[str, Any]) -> dict[str, Any]:
     """The few figures by which experiments are compared."""
     ops = summary["ops"]
-    turns = max((ops[op] for op in TURN_OPERATIONS if op in ops), key=lambda calls: calls["count"], default=None)
+    turns = max((ops[op] for op in turn_operations(ops)), key=lambda calls: calls["count"], default=None)
     return {
         "episodes": summary["episodes"],
         "turns_per_second": summary["turns"]["per_second"],

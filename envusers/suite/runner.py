@@ -22,8 +22,8 @@ from envusers.suite.baseline import Baseline
 from envusers.suite.experiments import Experiment
 from envusers.suite.results import (
     Attempt,
+    AttemptVerdict,
     ExperimentResult,
-    Verdict,
     as_json,
     as_junit,
     figures_of,
@@ -75,11 +75,15 @@ class Suite:
 
     def _attempt(self, experiment: Experiment, result: ExperimentResult, folder: str) -> None:
         began, figures, outcome = monotonic(), None, outcome_of([])
-        verdict: Verdict = "interrupted"
+        verdict: AttemptVerdict = "interrupted"
         reasons = ["The suite was stopped during this experiment."]
         try:
             summary, outcome = self._play(experiment, (self.directory / folder).absolute())
-            verdict, reasons, figures = cast(Verdict, outcome["verdict"]), outcome["reasons"], figures_of(summary)
+            verdict, reasons, figures = (
+                cast(AttemptVerdict, outcome["verdict"]),
+                outcome["reasons"],
+                figures_of(summary),
+            )
         except (SetupError, OSError) as error:
             verdict, reasons = "error", [str(error)]
         finally:

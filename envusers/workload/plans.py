@@ -83,6 +83,11 @@ class Plan:
         return self.think_again(self._rng, wait_time), int(self._rng.random() * tasks)
 
 
+def new_seed() -> int:
+    """A seed for a run that was given none. It is short enough to type."""
+    return random.SystemRandom().randrange(10**9)
+
+
 def rng_for(seed: int, index: int, stream: int) -> random.Random:
     return random.Random(seed << 72 | index << 8 | stream)
 

@@ -44,3 +44,9 @@ def test_a_bad_argument_is_a_setup_error_that_leaves_nothing_behind(arguments, k
     with pytest.raises(envusers.SetupError, match=words):
         envusers.run(*arguments, **keywords)
     assert not any(tmp_path.iterdir())
+
+
+def test_one_value_to_vary_is_not_split_into_its_letters(monkeypatch):
+    monkeypatch.setattr("envusers.api.commands._study", lambda *arguments: arguments[-1])
+    options = envusers.tune(vary={"env-runner": "threads", "env-workers": [1, 2], "replicas": 12})
+    assert options["vary"] == ["env-runner=threads", "env-workers=1,2", "replicas=12"]

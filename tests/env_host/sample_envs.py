@@ -118,3 +118,14 @@ def score(completion, answer):
         return float(completion == answer)
     except Exception:
         return 0.0
+
+
+class Judged:
+    def __init__(self, api_key):
+        self.api_key = api_key
+
+    def reset(self):
+        return "ready"
+
+    def step(self, action: str):
+        raise PermissionError(f"the judge does not know {self.api_key}")

@@ -24,7 +24,7 @@ def place(comment):
 
 @contextlib.contextmanager
 def host(name, **options):
-    settings = Settings(env=name if ":" in name else f"{ENVS}:{name}", **options)
+    settings = Settings.from_options({"env": name if ":" in name else f"{ENVS}:{name}", **options})
     with open_server(settings, None, watch=False) as server:
         yield server.inspect(PythonEnvClient)[0]
 

@@ -40,3 +40,9 @@ def test_a_shared_generator_and_a_shared_attribute_are_named(cli):
     run = cli.run("--env", f"{ENVS}:Dice", "-u", 2, "--hold", *FAST, *turns(3))
     assert place("seed") in messages(run)["env_shares_random"]
     assert "`Dice.thrown`" in messages(run)["env_shares_state"]
+
+
+def test_a_secret_of_env_kwargs_that_the_env_echoes_is_not_stored(cli):
+    run = cli.run("--env", f"{ENVS}:Judged", "--env-kwargs", '{"api_key": "hunter2-42"}', *FAST)
+    assert "the judge does not know [secret]" in run.output
+    assert [path.name for path in run.out.iterdir() if b"hunter2-42" in path.read_bytes()] == []

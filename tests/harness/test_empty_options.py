@@ -6,7 +6,17 @@ from envusers.core.errors import SetupError
 from envusers.harness.master.empty_options import refuse_empty
 
 
-@pytest.mark.parametrize("given", [{"host": " "}, {"hosts": ","}, {"threshold": ["a<1", ""]}, {"reset_data": ""}])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"host": " "},
+        {"hosts": ","},
+        {"threshold": ["a<1", ""]},
+        {"reset_data": ""},
+        {"env": ""},
+        {"server_command": ""},
+    ],
+)
 def test_an_empty_option_is_refused(given):
     with pytest.raises(SetupError, match="is empty"):
         refuse_empty(Namespace(**given), [])

@@ -60,8 +60,9 @@ def test_an_env_that_is_random_by_itself_is_almost_never_wrong(share):
 
 
 def test_a_killed_replica_loses_its_own_episodes_and_comes_back(cli):
-    load = ("--sessions", 8, "--group-size", 2, *turns(2), *think(0.4))
+    load = ("--sessions", 8, "--group-size", 2, *turns(2), *think(0.4), "--reset-data", '{"note": "private-words"}')
     drill = cli.run("benchmark", "--wait", 0.01, "--disrupt", "kill", "--replicas", 2, *load, command="drill")
     result = json.loads((drill.out / "drill.json").read_text())
     assert (drill.code, result["episodes_under_way"], result["episodes_lost"], result["groups_lost"]) == (0, 8, 4, 4)
     assert result["recovery_s"] > 0 and result["steps"][-1]["ok"] == 8 and (drill.out / "report.html").exists()
+    assert [path for path in drill.out.rglob("*.json*") if "private-words" in path.read_text()] == []

@@ -3,10 +3,14 @@
 import json
 
 import pytest
+from fake_runs import spec_of, summary_of
 from running import ROOT
 
 from envusers.core.errors import SetupError
+from envusers.core.histogram import Histogram
+from envusers.core.tally import CallTally
 from envusers.suite.experiments import load_suites
+from envusers.suite.results import figures_of
 
 SMALLEST = """\
 smoke:
@@ -132,3 +136,26 @@ def test_the_mistakes_of_all_files_come_together(load):
     load("a: {}\n", "first_tests.yaml")
     with pytest.raises(SetupError, match=r"(?s)2 mistakes.*second_tests.yaml:1: the name 'a'.*second_tests.yaml:2"):
         load("a: {}\nb: {retries: x}", "second_tests.yaml")
+
+
+@pytest.mark.parametrize(
+    ("options", "argument"),
+    [
+        ("env: a.py:Env, env_runner: threads, env_workers: 2", "--env-runner=threads"),
+        ("env: a.py:Env, env_kwargs: {size: 8}", '--env-kwargs={"size":8}'),
+        ("prometheus: localhost:9090, prometheus_selector: 'pod=\"env\"'", '--prometheus-selector=pod="env"'),
+    ],
+)
+def test_options_that_need_each_other_are_accepted_together(load, options, argument):
+    (experiment,) = load(f"a:\n  options: {{{options}}}\n")
+    assert argument in experiment.arguments
+
+
+def test_an_option_that_needs_another_is_refused_alone(load):
+    with pytest.raises(SetupError, match="name the env with --env"):
+        load("a:\n  options: {env_runner: threads}\n")
+
+
+def test_an_env_that_only_verifies_has_a_turn_latency():
+    summary = summary_of(spec_of(), calls=[("verify", CallTally(Histogram([7.0])))])
+    assert figures_of(summary)["turn_p50_ms"] == 7.0

@@ -10,7 +10,8 @@ from typing import Any
 from envusers.core.errors import SetupError
 from envusers.core.options import flag
 
-_NEVER_EMPTY = ("host", "hosts", "threshold", "reset_data", "action", "replay", "exclude_tools")
+_NAMING_THE_SERVER = ("host", "hosts", "env", "server_command")
+_NEVER_EMPTY = (*_NAMING_THE_SERVER, "threshold", "reset_data", "action", "replay", "exclude_tools")
 
 
 def refuse_empty(options: argparse.Namespace, user_classes: Sequence[Any]) -> None:
@@ -18,7 +19,7 @@ def refuse_empty(options: argparse.Namespace, user_classes: Sequence[Any]) -> No
     for name in _NEVER_EMPTY:
         given = getattr(options, name, None)
         if any(map(_is_empty, given if isinstance(given, list) else [given])):
-            without = " to test the bundled server" if name in ("host", "hosts") else ""
+            without = " to test the bundled server" if name in _NAMING_THE_SERVER else ""
             raise SetupError(f"{flag(name)} is empty: give it a value, or leave it out{without}")
     for user_class in () if options.hosts else user_classes:
         if _is_empty(user_class.host):

@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import random
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -32,7 +31,7 @@ from envusers.protocols.registry import protocol_of
 from envusers.runs.directory import RUN
 from envusers.servers.server import Server, command_for, open_server
 from envusers.transport.target import Target
-from envusers.workload.plans import make_template
+from envusers.workload.plans import make_template, new_seed
 from envusers.workload.schedule import choose_schedule
 
 _ROWS_SENT_AHEAD = 1000
@@ -53,7 +52,7 @@ class PreparedRun:
         if settings.official_client:
             settings = as_official(settings, [each.official_client for each in protocols if each.official_client])
         self.settings = settings
-        self.seed = random.SystemRandom().randrange(10**9) if settings.seed is None else settings.seed
+        self.seed = new_seed() if settings.seed is None else settings.seed
         self.thresholds = [] if settings.only_episode else parse_thresholds(settings.threshold)
         self.schedule = choose_schedule(settings, seed=self.seed, timed=timed, steered=steered)
         self.inputs = inputs_for(settings, files)

@@ -144,7 +144,11 @@ class WorkerRun:
         self.secrets = worth_hiding(
             itertools.chain(
                 secrets_in(
-                    [self.inputs.action_rows, *(played.template.reset_rows for played in self.classes.values())]
+                    [
+                        settings.env_arguments,
+                        self.inputs.action_rows,
+                        *(played.template.reset_rows for played in self.classes.values()),
+                    ]
                 ),
                 *(target.secrets for group in targets.values() for target in group),
             )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
 from envusers.analysis.stacks import HotLine
+from envusers.analysis.thresholds import allows_failures
 from envusers.core.findings import Finding
 from envusers.servers.fleet import Fleet
 from envusers.studies.capacity.cost import CostReadings
@@ -86,7 +87,7 @@ class TrialLog:
     def pass_rule(self) -> str:
         """What a trial needs in order to pass, in words."""
         rules = self.thresholds
-        if not any("episodes.fail_ratio" in text for text in rules):
+        if not any(map(allows_failures, rules)):
             rules = ["no failed episode", *rules]
         origin = f" ({COLLAPSE_FACTOR} times one session's, plus {COLLAPSE_MARGIN_MS} ms; --threshold replaces this)"
         return " and ".join(rules) + origin * bool(self.thresholds and self.thresholds_are_default)

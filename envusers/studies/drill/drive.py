@@ -1,7 +1,6 @@
 """Plays one RL step twice in peace, once with a disruption in its middle, and then until the server has recovered."""
 
 import itertools
-import secrets
 import statistics
 import time
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from envusers.studies.base import StudyData
 from envusers.studies.context import Context, Keep, RunNotPlayed, is_warning
 from envusers.studies.drill.disruption import Disruption
 from envusers.studies.drill.options import DrillOptions
+from envusers.workload.plans import new_seed
 
 TURNS = (8, 8)
 THINK_S = (0.2, 0.4)
@@ -61,7 +61,7 @@ def drive(context: Context, options: DrillOptions, data: DrillData) -> None:
         gated=True,
         probe=Probe("envusers.studies.drill.probe", context.traits),
     )
-    spec = spec.unless_given(seed=secrets.randbelow(10**9))
+    spec = spec.unless_given(seed=new_seed())
     context.say(f"Playing an RL step of {counted(spec.users or 0, 'user')} twice, undisturbed")
     for name in ("before-1", "before-2"):
         # Thresholds are for the disturbed step. Without them, any failure here is the server's own.

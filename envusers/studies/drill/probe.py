@@ -7,7 +7,7 @@ from envusers.harness.worker.run import EpisodeGrant
 from envusers.protocols.descriptor import Traits
 from envusers.protocols.replies import Reply
 from envusers.studies.drill.replies import KEY, Answered
-from envusers.studies.integrity.trace import comparable
+from envusers.studies.integrity.recording import recorded_reply, recorded_request
 from envusers.users import hooks
 from envusers.users.episode import RunningEpisode
 from envusers.users.hooks import Call, EpisodeHooks
@@ -27,13 +27,12 @@ class _Recording(EpisodeHooks):
 
     def on_call(self, episode: RunningEpisode, call: Call) -> None:
         if isinstance(reply := call.result, Reply):
-            fields = {key: comparable(value) for key, value in reply.observation.items()}
             answered: Answered = {
                 "op": call.tool or call.op,
                 "turn": episode.turn,
                 "at": time.time(),
-                "request": comparable(call.arguments[-1]) if call.arguments else None,
-                "reply": {"observation": fields, "reward": reply.reward, "done": reply.done},
+                "request": recorded_request(episode, call),
+                "reply": recorded_reply(episode, reply),
             }
             episode.info.setdefault(KEY, []).append(answered)
 

@@ -1,6 +1,8 @@
 """Declares `envusers drill`, and makes its page."""
 
-from envusers.core.text import duration
+from functools import partial
+
+from envusers.core.text import amount
 from envusers.runs.page import Chart, Link, Section, Series, Table, Tiles
 from envusers.studies.base import Study
 from envusers.studies.drill.drive import THINK_S, TURNS, DrillData, drive
@@ -10,9 +12,7 @@ from envusers.studies.options import SHAPE_OPTIONS
 
 
 def _sections(result: DrillResult) -> list[Section]:
-    def time(seconds: float | None) -> str:
-        return duration(seconds and seconds * 1000)
-
+    time = partial(amount, unit="s")
     figures = [
         ("Episodes lost", f"{result['episodes_lost'] or 0:,}", f"of {result['episodes_under_way'] or 0:,} under way"),
         ("Groups lost", f"{result['groups_lost'] or 0:,}", ""),

@@ -11,13 +11,13 @@ from locust.env import Environment
 
 from envusers.core.errors import EnvFailure
 from envusers.core.records import TURN_OPERATIONS
-from envusers.core.secrets import digested
 from envusers.harness.master.replay import Replay
 from envusers.harness.worker.run import EpisodeGrant, LoggedGrant, WorkerRun
 from envusers.protocols.registry import protocol_of
 from envusers.protocols.replies import Reply
+from envusers.studies.integrity.recording import recorded_reply, recorded_request
 from envusers.studies.integrity.scripts import ScriptPlan
-from envusers.studies.integrity.trace import ProbeTrace, comparable, digest_of, make_marker, markers_in, without_text
+from envusers.studies.integrity.trace import ProbeTrace, comparable, make_marker, markers_in
 from envusers.studies.probe import keep_env_users
 from envusers.transport.clock import Expired
 from envusers.users import hooks
@@ -118,7 +118,7 @@ class _IntegrityHooks(EpisodeHooks):
         if isinstance(call.result, Reply):
             self._add_to_trace(episode, call)
         elif call.failure and call.failure.kind == "timeout" and call.op in TURN_OPERATIONS and self._answers_late():
-            late = {"turn": episode.turn, "op": call.tool or call.op, "request": self._request(episode, call)}
+            late = {"turn": episode.turn, "op": call.tool or call.op, "request": recorded_request(episode, call)}
             self._traces[episode.index]["late_call"] = late
 
     def after_turn(self, episode: RunningEpisode) -> None:
@@ -128,17 +128,8 @@ class _IntegrityHooks(EpisodeHooks):
     def after_episode(self, episode: RunningEpisode) -> None:
         episode.info["integrity"] = self._traces.pop(episode.index)
 
-    def _request(self, episode: RunningEpisode, call: Call) -> Any:
-        if not call.arguments:
-            return None
-        if self._replay:
-            return f"<as logged, {digest_of(call.arguments[-1])}>"
-        return comparable(digested(call.arguments[-1], self.runner.run.masks([episode])))
-
     def _add_to_trace(self, episode: RunningEpisode, call: Call) -> None:
         trace, reply = self._traces[episode.index], call.result
-        masks = self.runner.run.masks([episode])
-        observation = {key: comparable(digested(value, masks)) for key, value in reply.observation.items()}
         accepted = call.op in (*TURN_OPERATIONS, "verify") and reply.agent_error is None
         trace["marked"] |= accepted and trace["marker"] in markers_in(call.arguments)
         trace["calls"].append(
@@ -146,12 +137,8 @@ class _IntegrityHooks(EpisodeHooks):
                 "op": call.tool or call.op,
                 "turn": episode.turn,
                 "is_turn": accepted,
-                "request": self._request(episode, call),
-                "reply": {
-                    "observation": without_text(observation) if self._replay else observation,
-                    "reward": reply.reward,
-                    "done": reply.done,
-                },
+                "request": recorded_request(episode, call),
+                "reply": recorded_reply(episode, reply),
                 "foreign": [marker for marker in markers_in(reply.observation) if marker != trace["marker"]],
             }
         )

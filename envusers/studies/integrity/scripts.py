@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from envusers.analysis.thresholds import allows_failures
 from envusers.core.findings import Finding
 from envusers.core.records import EXPECTED_REWARD
 from envusers.core.settings import Settings
@@ -18,6 +19,7 @@ from envusers.inputs.rollouts.store import RolloutStore
 from envusers.launch.handle import PlayedRun, RunHandle
 from envusers.launch.spec import Probe, RunSpec
 from envusers.studies.context import Context
+from envusers.workload.plans import new_seed
 
 TURNS = (8, 12)
 THINK_S = (0.0, 0.1)
@@ -60,7 +62,7 @@ class Scripts:
         self._context, self._classes = context, [user.name for user in context.classes]
         spec = context.short_episodes(TURNS, THINK_S, always=always_short or context.is_part)
         settings, files = spec.settings, spec.files
-        self.seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
+        self.seed = new_seed() if settings.seed is None else settings.seed
         # The generator's lag changes no reply.
         self._spec = spec.unless_given(max_lag_ms=0).changed(seed=self.seed)
         self.group_size = settings.group_size
@@ -124,7 +126,7 @@ class Scripts:
         After `limit_s`, no more are begun once two have ended. The findings of runs that are `judged` are the study's.
         """
         context, size = self._context, self.group_size
-        thresholds = [text for text in self._spec.settings.threshold if "episodes.fail_ratio" in text]
+        thresholds = list(filter(allows_failures, self._spec.settings.threshold))
         spec = self._spec.unless_given(client_timeout=TIMEOUT_S).changed(
             users=size, envs_per_user=None, rl_steps=len(groups), gated=True, threshold=thresholds, **options
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 from envusers.core.results import Summary
-from envusers.core.text import counted, duration, one_line
+from envusers.core.text import amount, counted, duration, one_line
 from envusers.launch.handle import PlayedRun
 from envusers.runs.directory import RUN
 from envusers.studies.context import Context, RunNotPlayed
@@ -87,7 +87,7 @@ def _refused_the_step(summary: Summary) -> bool:
 def _progress(cell: Row, verbose: bool) -> str:
     line = f"{title_of(cell)}, {counted(cell['num_requests'], 'request')}:"
     if "successful" in cell:
-        p99 = duration(cell["total_p99"] and cell["total_p99"] * 1000)
+        p99 = amount(cell["total_p99"], "s")
         line += f" {cell['successful']:,} ok in {duration(cell['total_wall_time'] * 1000)}, p99 {p99}"
         line += f", {counted(cell['unique_hosts'], 'host')}" if cell["unique_hosts"] else ""
     details = [*cell["invalid_because"], *(f"{count:,} failed: {reason}" for reason, count in cell["failures"].items())]

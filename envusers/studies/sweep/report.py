@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from envusers.core.text import duration
+from envusers.core.text import amount
 from envusers.runs.page import Chart, Mark, Section, Series, Table
 from envusers.studies.sweep.judge import LEAST_SUCCESS, SweepResult, title_of
 
@@ -57,6 +57,6 @@ def _row(cell: Mapping[str, Any]) -> list[object]:
     else:
         passed = cell["successful"] / cell["num_requests"] >= LEAST_SUCCESS
         mark, cause = Mark("pass", "pass") if passed else Mark("fail", "fail"), next(iter(cell["failures"]), None)
-    times = [duration(cell.get(name) and cell[name] * 1000) for name in ("total_wall_time", "total_p50", "total_p99")]
+    times = [amount(cell.get(name), "s") for name in ("total_wall_time", "total_p50", "total_p99")]
     size, hosts = f"{cell['num_requests']:,}", cell.get("unique_hosts")
     return [title_of(cell), size, cell["repetition"], mark, cell.get("successful"), *times, hosts, cause]

@@ -1,24 +1,25 @@
 """Starts the server with each choice of values, plays RL steps on it, and then confirms the best."""
 
 import math
-import secrets
 import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from envusers.analysis.thresholds import allows_failures
 from envusers.core.errors import SetupError
 from envusers.core.findings import Finding
 from envusers.core.options import flag
 from envusers.core.secrets import as_stored
-from envusers.core.text import duration, one_line, size
+from envusers.core.text import amount, duration, one_line, size
 from envusers.launch.handle import PlayedRun, RunHandle
 from envusers.launch.spec import RunSpec
 from envusers.studies.base import StudyData, play, study_named
 from envusers.studies.context import Context, CutShort, RunNotPlayed, is_warning
 from envusers.studies.tune.options import TuneOptions, changes_for
 from envusers.studies.tune.ranking import Trial, leaders
+from envusers.workload.plans import new_seed
 
 TURNS = (4, 4)
 THINK_S = (0.1, 0.3)
@@ -46,7 +47,7 @@ class _Rejected(Exception):
 
 
 def drive(context: Context, options: TuneOptions, data: TuneData) -> None:
-    asked = context.spec.unless_given(seed=secrets.randbelow(10**9))
+    asked = context.spec.unless_given(seed=new_seed())
     data.has_thresholds, choices = bool(asked.settings.threshold), options.choices()
     # Every mistake in the values is found before anything is started.
     changes = [changes_for(asked, choice) for choice in choices]
@@ -74,7 +75,7 @@ def _command(changes: dict[str, str]) -> str:
 def _progress(trial: Trial) -> str:
     if trial.outcome != "carried":
         return f"{trial.outcome}. {trial.why}"
-    step, cpu = (duration(seconds and seconds * 1000) for seconds in (trial.step_s, trial.cpu_s))
+    step, cpu = (amount(seconds, "s") for seconds in (trial.step_s, trial.cpu_s))
     return f"a step takes {step}, with {cpu} of CPU and {size(trial.memory_bytes)}"
 
 
@@ -82,21 +83,21 @@ def _progress(trial: Trial) -> str:
 class _Attempt:
     """One start of the server for a trial."""
 
-    whole: Context
+    of_study: Context
     options: TuneOptions
     data: TuneData
     trial: Trial
 
     def run(self, folder: str, spec: RunSpec, work: "Callable[[_Attempt], None]") -> None:
-        self.context = context = self.whole.part(folder, spec=spec.changed(locustfile=self.whole.spec.locustfile))
+        self.context = context = self.of_study.part(folder, spec=spec.changed(locustfile=self.of_study.spec.locustfile))
         context.expects_restarts, started = True, False
         try:
             with context.serving(self.options.sessions):
-                started, files = True, spec.files.inputs
-                context.server.keep_logs(context.directory, [files.reset_rows, files.action_rows])
+                started = True
+                context.keep_server_logs()
                 self.data.hosts, self.data.is_bundled = [each.name for each in context.targets], context.is_bundled
                 self.spec = context.short_episodes(TURNS, THINK_S)
-                self.whole.spec = self.whole.spec.changed(locustfile=context.spec.locustfile)
+                self.of_study.spec = self.of_study.spec.changed(locustfile=context.spec.locustfile)
                 self.data.shortened = self.spec.settings != context.spec.settings
                 users = math.ceil(self.options.sessions / context.episodes_per_user)
                 self.spec = self.spec.changed(users=users, hold=not context.protocol.batched, gated=True)
@@ -104,7 +105,7 @@ class _Attempt:
         except _Rejected:
             pass
         except RunNotPlayed as cause:
-            if not self.whole.whole.played:
+            if not context.whole.played:
                 raise
             self.trial.outcome, self.trial.why = "failed", f"A run could not be played: {cause.error}."
         except SetupError as error:
@@ -112,7 +113,7 @@ class _Attempt:
                 raise
             self.trial.outcome, self.trial.why = "not started", one_line(str(error), 600)
         except CutShort as cause:
-            self.whole.cut_short = str(cause)
+            self.of_study.cut_short = str(cause)
             raise
 
     def measure(self) -> None:
@@ -166,14 +167,14 @@ class _Attempt:
     def _play(self, name: str, steps: int, patience_s: float = 0.0, *, may_miss: bool = False) -> PlayedRun:
         """Play RL steps, and stop at the first that decides the trial. Raises _Rejected."""
         limit_s, server = self._longest_step_s() + patience_s, self.context.server
-        allows_failures = any("fail" in threshold for threshold in self.spec.settings.threshold)
+        may_fail = any(map(allows_failures, self.spec.settings.threshold))
         used_s: list[float | None] = []
         began, too_slow = math.inf, False
 
         def watch(run: RunHandle) -> None:
             nonlocal began, too_slow
             too_slow = not run.waiting_before and time.monotonic() - began > limit_s
-            if too_slow or (not allows_failures and any(each["outcome"] == "failed" for each in run.episodes)):
+            if too_slow or (not may_fail and any(each["outcome"] == "failed" for each in run.episodes)):
                 run.stop()
             elif run.waiting_before:
                 used_s.append(sample.cpu_s if (sample := server.sample()) else None)

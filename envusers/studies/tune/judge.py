@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from envusers.core.findings import finding
-from envusers.core.text import counted, duration, listed, size
+from envusers.core.text import amount, counted, listed, size
 from envusers.studies.base import Conclusion
 from envusers.studies.tune.drive import THINK_S, TURNS, TuneData
 from envusers.studies.tune.options import Choice, TuneOptions
@@ -73,7 +73,7 @@ def _row(trial: Trial, is_quick: bool) -> dict[str, Any]:
 
 
 def _figures(trial: Trial) -> str:
-    step, cpu = (duration(seconds and seconds * 1000) for seconds in (trial.step_s, trial.cpu_s))
+    step, cpu = (amount(seconds, "s") for seconds in (trial.step_s, trial.cpu_s))
     return f"{step}, {cpu} of CPU and {size(trial.memory_bytes)}"
 
 

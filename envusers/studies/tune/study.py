@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from envusers.core.text import duration, size
+from envusers.core.text import amount, size
 from envusers.runs.page import Chart, Color, Link, Section, Series, Table
 from envusers.studies.base import Study
 from envusers.studies.options import SHAPE_OPTIONS
@@ -28,7 +28,7 @@ def _sections(result: TuneResult) -> list[Section]:
         [
             Link(_name(each), each["run"]) if each["run"] else _name(each),
             "confirmed" if each["confirmed"] else each["outcome"],
-            *(duration(each[key] and each[key] * 1000) for key in ("step_s", "cpu_s")),
+            *(amount(each[key], "s") for key in ("step_s", "cpu_s")),
             size(each["memory_bytes"]),
             each["why"] or "",
         ]
