@@ -1,5 +1,6 @@
 """Decides from a capacity search how many sessions the server holds, and how many replicas the target needs."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
@@ -20,6 +21,7 @@ from envusers.studies.capacity.replicas import Sizing, SizingFacts, replicas_for
 from envusers.studies.capacity.search import Trial, bracket, is_confirmed, later_failures
 
 _SHOWN_LINES = 3
+_LEAST_LINE_SHARE = 0.1
 _NEAR_SHARE = 0.8
 """If the limit is slowness, a size above this share of a size that passed may pass or fail by chance."""
 _HARD_LIMITS = ("session_cap", "descriptors", "memory", "blocked_loop")
@@ -148,7 +150,7 @@ def _facts(options: CapacityOptions, data: CapacityData, best: Trial, held: int,
         held=held + data.sessions_beside,
         limit=cause.limit if reached else None,
         declared_cap=data.declared_cap,
-        cap_is_known=data.cap_is_known,
+        most_admitted=math.inf if data.cap_is_known else max(each.held for each in data.trials) + data.sessions_beside,
         replicas=data.fleet.count or 1,
         cost=session_cost(data.cost),
         readings=data.cost,
@@ -196,7 +198,7 @@ def _shortfall(result: CapacityResult, data: CapacityData, cause: Cause) -> Iter
         bracket(data.trials).high,
         next((row["directory"] for row in reversed(data.rows) if row["outcome"] != "pass"), None),
     )
-    lines = [f"It spends {line['share']:.0%} of its time at {describe_line(line)}." for line in data.hot_lines or ()]
+    lines = [f"It spends {line['share']:.0%} of its time at {describe_line(line)}." for line in _hot_lines(data)]
     why = " ".join([cause.sentences[0], *(lines[:1] or cause.sentences[1:2])])
     severity: Severity | None = None if data.must_hold else "note"
     if limit in _HARD_LIMITS or (high and data.summaries[high]["episodes"]["failed"]):
@@ -228,8 +230,12 @@ def _unsteady(data: CapacityData) -> tuple[list[Finding], list[str]]:
     return [], notes
 
 
+def _hot_lines(data: CapacityData) -> list[HotLine]:
+    return [line for line in data.hot_lines or () if line["share"] >= _LEAST_LINE_SHARE][:_SHOWN_LINES]
+
+
 def _advice(result: CapacityResult, data: CapacityData, means: EpisodeMeans) -> Iterator[str]:
-    for line in (data.hot_lines or [])[:_SHOWN_LINES]:
+    for line in _hot_lines(data):
         yield f"It spent {line['share']:.0%} of its working time at {describe_line(line)}."
     timeouts, resets = result["timeouts"], result["reset_rate"]
     assert timeouts is not None

@@ -44,8 +44,8 @@ class SizingFacts:
     """How long a client waits for a reset."""
     memory_bytes: float | None = None
     cores: float | None = None
-    cap_is_known: bool = True
-    """Whether a cap that no trial reached would be `declared_cap`."""
+    most_admitted: float = math.inf
+    """The server may have a cap above this many sessions. It is infinite if the server reports its cap."""
     replicas: int = 1
     """How many replicas shared the load. `held` and the figures of the server are their totals."""
 
@@ -78,18 +78,18 @@ class _Found(NamedTuple):
 
 def size_replica(facts: SizingFacts, target: int | None) -> Sizing | None:
     """Return None if no limit was reached and a cost is unknown. A size that passed says nothing about the maximum."""
-    whole, facts = facts, _of_one_replica(facts)
+    facts = _of_one_replica(facts)
     sources = (_measured_limit, _declared_cap, _memory, _cpu, _descriptors, _reset_burst)
     found = {bound.name: bound for source in sources for bound in source(facts)}
     if "measured_limit" not in found and not {"memory", "cpu"} <= found.keys():
         return None
     first = min(found.values(), key=lambda bound: bound.sessions)
     sentences = list(_describe(first, facts.held, target))
-    if "measured_limit" not in found and not facts.cap_is_known and first.sessions > facts.held:
-        sentences = list(_describe_untried(first, whole, target))
-        first = found["largest_trial"] = _Found("largest_trial", facts.held, _UNTRIED, headroom=0)
-    if whole.replicas > 1:
-        sentences.append(f"The figures of one replica are those of the whole fleet, divided by {whole.replicas}.")
+    if math.floor(first.sessions) > facts.most_admitted:
+        sentences = list(_describe_untried(first, facts, target))
+        first = found["largest_trial"] = _Found("largest_trial", facts.most_admitted, _UNTRIED, headroom=0)
+    if facts.replicas > 1:
+        sentences.append(f"The figures of one replica are those of the whole fleet, divided by {facts.replicas}.")
     sessions = math.floor(first.sessions)
     return {
         "sessions_per_replica": sessions,
@@ -116,6 +116,7 @@ def _of_one_replica(facts: SizingFacts) -> SizingFacts:
     return replace(
         facts,
         held=max(1, facts.held // count),
+        most_admitted=max(1, facts.most_admitted / count),
         declared_cap=facts.declared_cap and facts.declared_cap // count,
         cost={
             **cost,
@@ -130,7 +131,7 @@ def _of_one_replica(facts: SizingFacts) -> SizingFacts:
 
 
 def _describe_untried(first: _Found, facts: SizingFacts, target: int | None) -> Iterator[str]:
-    held, possible = max(1, facts.held // facts.replicas), math.floor(first.sessions)
+    held, possible = math.floor(facts.most_admitted), math.floor(first.sessions)
     yield f"One replica carries at least {counted(held, 'session')}."
     if target and math.ceil(target / held) <= facts.replicas:
         return

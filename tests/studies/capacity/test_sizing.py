@@ -99,7 +99,9 @@ def test_a_replica_too_small_for_one_session_is_said_to_be():
     assert found["sentences"][0].startswith("Not even one session fits")
 
 
+@pytest.mark.parametrize("changes", [{}, {"limit": "worker_pool", "trial_think_s": 1}])
 @pytest.mark.parametrize(("target", "replicas"), [(100, 1), (10_000, None)])
-def test_nothing_is_extrapolated_past_a_cap_that_may_exist(target, replicas):
-    found = sizing(cap_is_known=False, target=target)
-    assert (found["sessions_per_replica"], found["extrapolated"], replicas_for(target, found)) == (128, False, replicas)
+def test_nothing_is_extrapolated_past_a_cap_that_may_exist(target, replicas, changes):
+    found = sizing(most_admitted=128, target=target, **changes)
+    assert (found["sessions_per_replica"], found["extrapolated"]) == (128, False)
+    assert replicas_for(target, found) == replicas
