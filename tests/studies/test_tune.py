@@ -2,10 +2,12 @@ import json
 import shlex
 
 import pytest
-from fake_runs import spec_of
+from fake_runs import fake_context, spec_of
 from running import think, turns
 
 from envusers.core.errors import SetupError
+from envusers.studies.tune import drive
+from envusers.studies.tune.judge import judge
 from envusers.studies.tune.options import TuneOptions, changes_for
 from envusers.studies.tune.ranking import Trial, leaders
 
@@ -30,6 +32,23 @@ def test_without_thresholds_the_cheapest_of_the_quickest_wins():
 def test_settings_within_the_noise_keep_their_order_and_a_failed_one_never_leads():
     trials = trial("4", 1, 0.1, 50, "failed"), trial("16", 1, 0.52, 101), trial("64", 1, 0.5, 100)
     assert best(*trials, trial("busy", 1, 0.9, 100)) == ["16", "64"]
+
+
+def test_a_hopeless_trial_plays_again_when_the_quick_one_has_wrong_rewards(monkeypatch, tmp_path):
+    def run(attempt, folder, *_):
+        it = attempt.trial
+        is_quick = it.choice == {"env-runner": "threads"}
+        if folder.endswith("confirm"):
+            it.outcome, it.confirmed_steps = ("failed", 0) if is_quick else ("carried", 3)
+        elif is_quick or drive._longest_step_s(attempt.data) > 9:
+            it.outcome, it.steps_s = "carried", [1 if is_quick else 9]
+        else:
+            it.outcome, it.stopped_at_s = "hopeless", 3
+
+    monkeypatch.setattr(drive._Attempt, "run", run)
+    options, data = TuneOptions(vary="env-runner=threads,serial", sessions=2), drive.TuneData()
+    drive.drive(fake_context(tmp_path, None, spec_of(env="envs.py:Env")), options, data)
+    assert judge(options, data).details["best"] == {"env-runner": "serial"}
 
 
 def test_a_value_becomes_one_argument():

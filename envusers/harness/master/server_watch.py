@@ -74,7 +74,8 @@ class ServerWatch:
         self._count_wanted, self._counted = Event(), Event()
         self._counter = self._greenlets.spawn(self._follow_own_counts, _count_readers(setup))
         # Among the first connections, this request would take one of their turns in a round-robin load balancer.
-        gevent.wait([self._counted, self._counter], _COUNT_WAIT_S, count=1)
+        self._counter.link(lambda _: self._counted.set())
+        self._counted.wait(_COUNT_WAIT_S)
         self._greenlets.spawn(lambda: replicas.addresses.update(sources.addresses()))
         self._update_tree()
         if setup.settings.stacks:

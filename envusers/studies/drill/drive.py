@@ -74,21 +74,21 @@ def drive(context: Context, options: DrillOptions, data: DrillData) -> None:
     context.expects_restarts = True
     try:
         data.disturbed.append(_play(context, "disturbed", spec, _is_judged, lambda: disruption.begin_in(middle_s)))
-        _play_until_recovered(context, spec.changed(threshold=None), data, options.recovery_timeout)
+        _play_until_recovered(context, spec.changed(threshold=None), data, options)
     finally:
         disruption.close()
 
 
-def _play_until_recovered(context: Context, spec: RunSpec, data: DrillData, timeout_s: float) -> None:
+def _play_until_recovered(context: Context, spec: RunSpec, data: DrillData, options: DrillOptions) -> None:
     """The load goes on while the server answers, because a rolling restart reaches the other replicas later."""
-    disruption, numbers = data.disruption, itertools.count(1)
+    disruption, numbers, timeout_s = data.disruption, itertools.count(1), options.recovery_timeout
     assert disruption is not None
     while not disruption.error:
         ended_at, server = disruption.ended_at, context.server
         if ended_at and time.time() > ended_at + timeout_s and len(data.disturbed) + (not disruption.answers) > 1:
             data.gave_up = True
             return
-        if not (disruption.began_at and disruption.answers and (ended_at or not server.is_owned)):
+        if not (disruption.began_at and disruption.answers and (ended_at or options.disrupt_command)):
             context.sleep(0.1)
             continue
         try:

@@ -18,7 +18,7 @@ from envusers.launch.spec import RunSpec
 from envusers.studies.base import StudyData, play, study_named
 from envusers.studies.context import Context, CutShort, RunNotPlayed, is_warning
 from envusers.studies.tune.options import TuneOptions, changes_for
-from envusers.studies.tune.ranking import Trial, leaders
+from envusers.studies.tune.ranking import Outcome, Trial, leaders
 from envusers.workload.plans import new_seed
 
 TURNS = (4, 4)
@@ -29,6 +29,8 @@ _STEPS_ON_WORKERS = 12
 """Connections land unevenly on workers. If that spoils one step in three, twelve steps show it 99 times in 100."""
 
 _HOPELESS_FACTOR, _HOPELESS_MARGIN_S = 2.0, 1.0
+_CHANCE_FACTOR = 1.5
+"""A hopeless trial has a chance again once the limit has grown by this factor."""
 _WARM_UP_S = 30.0
 
 
@@ -51,19 +53,37 @@ def drive(context: Context, options: TuneOptions, data: TuneData) -> None:
     data.has_thresholds, choices = bool(asked.settings.threshold), options.choices()
     # Every mistake in the values is found before anything is started.
     changes = [changes_for(asked, choice) for choice in choices]
-    specs = {f"trial-{number}": asked.changed(**each) for number, each in enumerate(changes, 1)}
-    for number, (choice, changed, folder) in enumerate(zip(choices, changes, specs, strict=True), 1):
-        data.trials.append(trial := Trial(choice, folder, _command(changed)))
-        _Attempt(context, options, data, trial).run(folder, specs[folder], _Attempt.measure)
+    specs = [asked.changed(**each) for each in changes]
+
+    def attempt(trial: Trial, folder: str, work: "Callable[[_Attempt], None]") -> None:
+        _Attempt(context, options, data, trial).run(folder, specs[choices.index(trial.choice)], work)
+
+    for number, (choice, changed) in enumerate(zip(choices, changes, strict=True), 1):
+        data.trials.append(trial := Trial(choice, f"trial-{number}", _command(changed)))
+        attempt(trial, trial.folder, _Attempt.measure)
         context.say(f"[{number}/{len(choices)}] {trial.name}: {_progress(trial)}")
     if all(trial.outcome == "not started" for trial in data.trials):
         raise SetupError(str(data.trials[0].why))
     while best := next(iter(leaders(data.trials, has_thresholds=data.has_thresholds)), None):
         context.say(f"Confirming {best.name} on a new server, and checking its rewards")
-        _Attempt(context, options, data, best).run(f"{best.folder}-confirm", specs[best.folder], _Attempt.confirm)
+        attempt(best, f"{best.folder}-confirm", _Attempt.confirm)
         if best.confirmed_steps:
             return
         context.say(f"  {_progress(best)}")
+        # A trial that was hopeless beside the one that has now failed may be the best after all.
+        for trial in data.trials:
+            if trial.outcome == "hopeless" and _longest_step_s(data) > _CHANCE_FACTOR * trial.stopped_at_s:
+                trial.folder, trial.outcome, trial.why = f"{trial.folder}-again", "unfinished", None
+                attempt(trial, trial.folder, _Attempt.measure)
+                context.say(f"Again {trial.name}: {_progress(trial)}")
+
+
+def _longest_step_s(data: TuneData) -> float:
+    """A step that takes longer shows that a trial cannot win."""
+    steps_s = [trial.step_s for trial in data.trials if trial.outcome == "carried" and trial.step_s]
+    if data.has_thresholds or not steps_s:
+        return math.inf
+    return _HOPELESS_FACTOR * min(steps_s) + _HOPELESS_MARGIN_S
 
 
 def _command(changes: dict[str, str]) -> str:
@@ -153,20 +173,13 @@ class _Attempt:
     def _of_whole(self, found: Finding, run: str) -> Finding:
         return {**found, "run": f"{self.context.directory.name}/{run}"}
 
-    def _reject(self, outcome: str, why: str) -> None:
-        self.trial.outcome, self.trial.why = outcome, why  # type: ignore[assignment]
+    def _reject(self, outcome: Outcome, why: str) -> None:
+        self.trial.outcome, self.trial.why = outcome, why
         raise _Rejected
-
-    def _longest_step_s(self) -> float:
-        """A step that takes longer shows that the trial cannot win."""
-        steps_s = [trial.step_s for trial in self.data.trials if trial.outcome == "carried" and trial.step_s]
-        if self.data.has_thresholds or not steps_s:
-            return math.inf
-        return _HOPELESS_FACTOR * min(steps_s) + _HOPELESS_MARGIN_S
 
     def _play(self, name: str, steps: int, patience_s: float = 0.0, *, may_miss: bool = False) -> PlayedRun:
         """Play RL steps, and stop at the first that decides the trial. Raises _Rejected."""
-        limit_s, server = self._longest_step_s() + patience_s, self.context.server
+        limit_s, server = _longest_step_s(self.data) + patience_s, self.context.server
         may_fail = any(map(allows_failures, self.spec.settings.threshold))
         used_s: list[float | None] = []
         began, too_slow = math.inf, False
@@ -185,6 +198,7 @@ class _Attempt:
         if self.context.cut_short:
             raise CutShort(self.context.cut_short)
         if too_slow:
+            self.trial.stopped_at_s = limit_s - patience_s
             self._reject("hopeless", f"A step was stopped after {duration(limit_s * 1000)}, far behind the quickest.")
         bad = [e for e in run.summary["findings"] if e["severity"] in ("fail", "invalid") and "waived" not in e]
         bad = [each for each in bad if not (may_miss and each["code"].startswith("threshold"))]

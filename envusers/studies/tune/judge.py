@@ -87,7 +87,10 @@ def _why(best: Trial, tied: list[Trial], quick: list[Trial], data: TuneData) -> 
     if tied:
         others = listed([f"({trial.name})" for trial in tied[:_NAMED]] + ["others"] * (len(tied) > _NAMED))
         yield f"It is within the noise of {others}, and was chosen because it was listed first."
-    cheaper = [trial for trial in data.trials if trial.outcome == "carried" and trial not in quick]
+    for trial in (each for each in data.trials if each.outcome == "failed" and each.steps_s):
+        yield f"{trial.name} led at first, but was not confirmed: {trial.why}"
+    slower = [trial for trial in data.trials if trial.outcome == "carried" and trial not in quick]
+    cheaper = [trial for trial in slower if (trial.memory_bytes or 0) < (best.memory_bytes or 0)]
     if slow := min(cheaper, key=lambda trial: trial.memory_bytes or 0, default=None):
         yield f"With {slow.name}, a step takes {_figures(slow)}. If that is quick enough, say so with --threshold."
     if doubted := [trial.name for trial in data.trials if trial.outcome == "invalid"]:

@@ -9,6 +9,8 @@ from typing import Literal
 from envusers.core.findings import Finding
 from envusers.studies.tune.options import Choice
 
+Outcome = Literal["carried", "failed", "hopeless", "invalid", "not started", "unfinished"]
+
 BYTES_PER_CORE = 4e9
 """Rented machines have about this much memory for each core, so it is taken to cost as much as a core."""
 SLOWER_SHARE = 0.1
@@ -23,12 +25,14 @@ class Trial:
     folder: str
     command: str
     """What the user would type to get this server."""
-    outcome: Literal["carried", "failed", "hopeless", "invalid", "not started", "unfinished"] = "unfinished"
+    outcome: Outcome = "unfinished"
     why: str | None = None
     steps_s: list[float] = field(default_factory=list)
     cpus_s: list[float] = field(default_factory=list)
     """The server's CPU time in each measured step."""
     memory_bytes: int | None = None
+    stopped_at_s: float = 0.0
+    """For a hopeless trial, the limit that its step broke."""
     confirmed_steps: int = 0
     """The RL steps that it carried on a second start of the server."""
     findings: list[Finding] = field(default_factory=list)
