@@ -11,7 +11,7 @@ import peers
 import rig
 from peers import HERE, Load
 
-from envusers.launch.command import free_port
+from envusers.servers.ports import free_port
 
 _WORKERS = 64
 _RESET_LIMIT = 256

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from envusers.core.failures import GENERATOR_FAILURES
 from envusers.core.findings import Finding, finding
-from envusers.core.records import TURN_OPERATIONS, EpisodeRecord
+from envusers.core.records import ALWAYS_ANSWERED, TURN_OPERATIONS, EpisodeRecord
 from envusers.core.results import Outage
 from envusers.core.text import counted
 
@@ -41,8 +41,7 @@ class Outages:
     def add(self, answered_s: Mapping[tuple[str, str], float], ended: Sequence[EpisodeRecord], sessions: int) -> None:
         """Add one interval of the run. `answered_s` has the time of the last good answer, by host and operation."""
         for (host, op), at_s in answered_s.items():
-            # A proxy, or the kernel of a server that hangs, still accepts and closes connections.
-            if op not in ("connect", "close"):
+            if op not in ALWAYS_ANSWERED:
                 self._answered(host, False, at_s)
             if op in TURN_OPERATIONS:
                 self._answered(host, True, at_s)

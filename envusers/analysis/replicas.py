@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from envusers.core.findings import Finding, finding
 from envusers.core.histogram import Histogram
-from envusers.core.records import TURN_OPERATIONS, EpisodeRecord, turn_operations
+from envusers.core.records import ALWAYS_ANSWERED, WORK_OPERATIONS, EpisodeRecord, turn_operations
 from envusers.core.results import ReplicaRow
 from envusers.core.server_figures import ReplicaSample
 from envusers.core.tally import CallTally, bounded
@@ -84,12 +84,11 @@ class ReplicaTotals:
         return self._replicas.get(name) or self._replicas.setdefault(name, _Replica())
 
     def add_calls(self, host: str, name: str | None, op: str, calls: CallTally) -> None:
-        if (name or self._hosts) and op in (*TURN_OPERATIONS, "verify"):
+        if (name or self._hosts) and op in WORK_OPERATIONS:
             self._of(host, name).ms.setdefault(op, Histogram()).merge(calls.ms)
 
     def add_answer(self, host: str, name: str | None, op: str, at_s: float) -> None:
-        # A proxy, or the kernel of a server that hangs, still accepts and closes connections.
-        if op not in ("connect", "close"):
+        if op not in ALWAYS_ANSWERED:
             replica = self._of(host, name)
             replica.answered_s = max(at_s, replica.answered_s or 0.0)
 

@@ -9,7 +9,7 @@ from envusers.core.findings import Finding, finding
 from envusers.core.server_figures import CUMULATIVE_FIGURES, PEAK_FIGURES, WatchedProcess
 from envusers.core.text import amount, duration, listed, size
 
-Server = Mapping[str, Any]
+ServerSummary = Mapping[str, Any]
 """The `server` part of a summary."""
 
 _THROTTLED_RATIO = 0.25
@@ -38,7 +38,7 @@ class ServerTotals:
                 self.figures[key] = (self.figures[key] or 0) + max(0, value - self._latest.get(key, value))
                 self._latest[key] = value
 
-    def include(self, earlier: Server) -> None:
+    def include(self, earlier: ServerSummary) -> None:
         """Merge in an earlier summary of the same run, which may include samples that the time series lacks."""
         for key in self.figures:
             self._keep_highest(key, earlier[key])
@@ -82,13 +82,13 @@ def describe_watched(processes: Sequence[WatchedProcess]) -> str:
     return listed([f"{process['name']} (pid {process['pid']})" for process in processes])
 
 
-def is_throttled(server: Server) -> bool:
+def is_throttled(server: ServerSummary) -> bool:
     """Whether the CPU limit held the server back by enough to show in its latency."""
     ratio, throttled_s = server.get("cpu_throttled_peak_ratio") or 0, server.get("cpu_throttled_s") or 0
     return ratio >= _THROTTLED_RATIO and throttled_s >= _THROTTLED_S
 
 
-def likely_causes(server: Server) -> list[str]:
+def likely_causes(server: ServerSummary) -> list[str]:
     """Return a sentence that names the limits that the server ran into, to follow the reasons of a failed run."""
     hit = {
         "an OOM kill": server.get("oom_kills"),
@@ -99,7 +99,7 @@ def likely_causes(server: Server) -> list[str]:
     return [f"A likely cause is {listed(causes, 'or')} in the server's cgroup."] if causes else []
 
 
-def server_warnings(server: Server) -> Iterator[Finding]:
+def server_warnings(server: ServerSummary) -> Iterator[Finding]:
     if proxies := [process for process in server["watched"] if process["proxy"]]:
         measured = "The server figures are the proxy's" if server["rss_peak_bytes"] else "Nothing was measured"
         yield finding(
@@ -132,7 +132,7 @@ def server_warnings(server: Server) -> Iterator[Finding]:
         )
 
 
-def _near_limits(server: Server) -> Iterator[Finding]:
+def _near_limits(server: ServerSummary) -> Iterator[Finding]:
     descriptors, memory, tasks = (server[f"{name}_used_peak_ratio"] or 0 for name in ("descriptors", "memory", "tasks"))
     if descriptors >= _NEAR_LIMIT:
         yield finding(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from envusers.core.findings import Finding, finding
 from envusers.core.histogram import Histogram
-from envusers.core.records import EpisodeRecord, turn_operations
+from envusers.core.records import ALWAYS_ANSWERED, EpisodeRecord, turn_operations
 from envusers.core.results import TimeRow
 from envusers.core.tally import CallTally
 from envusers.core.text import counted, elapsed
@@ -19,8 +19,6 @@ _LONG_S = 30.0
 _ENOUGH_CALLS = 20
 _SHORTEST_FREEZE_S, _LONGEST_FREEZE_S = 10.0, 60.0
 _CALLS_OF_A_FREEZE = 6
-_ALWAYS_ANSWERED = ("connect", "close")
-"""A proxy, or the kernel of a server that hangs, still accepts and closes connections."""
 
 
 def stall_limit_s(ms: Histogram) -> float:
@@ -82,7 +80,7 @@ class Silences:
         for host, ops in hosts.items():
             turns = turn_operations(ops)
             answers = {
-                op: at_s for (each, op), at_s in answered_s.items() if each == host and op not in _ALWAYS_ANSWERED
+                op: at_s for (each, op), at_s in answered_s.items() if each == host and op not in ALWAYS_ANSWERED
             }
             silence = self.open.get(host)
             # A server that is stuck in its turns may go on resetting. One that was mute has come back.

@@ -9,12 +9,12 @@ from envusers.api.results import Result, RunResult
 from envusers.runs.comparison import PAGE, compare_runs, read_limits
 from envusers.runs.load import load_run
 
-Run = RunResult | str | os.PathLike[str]
+RunOrDirectory = RunResult | str | os.PathLike[str]
 
 
 def compare(
-    a: Run,
-    b: Run,
+    a: RunOrDirectory,
+    b: RunOrDirectory,
     *,
     tolerance: float | str = "10%",
     floor: str = "2ms",

@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 
-from envusers.launch.command import LOCUSTFILES, locust_command
+from envusers.launch.command import locust_command
+from envusers.launch.locustfiles import LOCUSTFILES
 
 
 def main(argv: list[str]) -> int:

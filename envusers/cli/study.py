@@ -7,7 +7,8 @@ from typing import Any
 from envusers.cli.console import say, signals_as_interrupts
 from envusers.core.errors import EXIT_CODES
 from envusers.core.settings import USUAL_IN_STUDIES, Settings
-from envusers.launch.command import LOCUSTFILES, respell
+from envusers.launch.command import respell
+from envusers.launch.locustfiles import LOCUSTFILES
 from envusers.runs.directory import REPORT
 from envusers.studies.base import Study, run_study, study_named
 from envusers.studies.console import answer_lines

@@ -143,6 +143,15 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def option_words(name: str, value: Any) -> list[str]:
+    """Spell an option as it would be typed. A list repeats it."""
+    if value is True:
+        return [flag(name)]
+    items = value if isinstance(value, list) else [value]
+    texts = (str(item).removesuffix(".0") if isinstance(item, float) else str(item) for item in items)
+    return [word for it in texts for word in ([f"{flag(name)}={it}"] if it.startswith("-") else [flag(name), it])]
+
+
 def split_list(text: str | None) -> list[str]:
     return [part.strip() for part in (text or "").split(",") if part.strip()]
 

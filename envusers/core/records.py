@@ -10,6 +10,10 @@ EXPECTED_REWARD = "expected_reward"
 """For a Python env, this column of --reset-data is compared with the reward, as a logged reward is."""
 
 TURN_OPERATIONS = ("tool_call", "step")
+WORK_OPERATIONS = (*TURN_OPERATIONS, "verify")
+"""The operations that run the env's own code for an episode, after its reset."""
+ALWAYS_ANSWERED = ("connect", "close")
+"""A proxy, or the kernel of a server that hangs, still accepts and closes connections."""
 
 
 def turn_operations(played: Collection[str]) -> tuple[str, ...]:
@@ -17,8 +21,8 @@ def turn_operations(played: Collection[str]) -> tuple[str, ...]:
     return tuple(op for op in TURN_OPERATIONS if op in played) or (("verify",) if "verify" in played else ())
 
 
-Outcome = Literal["ok", "failed", "aborted", "incomplete"]
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+EpisodeOutcome = Literal["ok", "failed", "aborted", "incomplete"]
+OUTCOMES: tuple[EpisodeOutcome, ...] = get_args(EpisodeOutcome)
 
 
 class FailureRecord(TypedDict):
@@ -100,7 +104,7 @@ class EpisodeRecord(PlayedEpisode):
     worker: int
     step: int | None
     group: int
-    outcome: Outcome
+    outcome: EpisodeOutcome
     start_s: float
     end_s: float
     queue_s: float

@@ -4,9 +4,9 @@ The summary, the thresholds, the Prometheus gauges, the console, the web UI and 
 public names of a figure are irregular, so each is written out.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from envusers.core.units import Unit
 
@@ -47,6 +47,12 @@ class ReplicaSample(NamedTuple):
     memory_bytes: int | None
     started_at: float | None
     """When its processes started, in Unix time. It is None while the replica is down."""
+
+
+def peak_memory(server: Mapping[str, Any]) -> int | None:
+    """The highest PSS in the `server` part of a summary, or the highest RSS where PSS could not be read."""
+    peak: int | None = server["pss_peak_bytes"] or server["rss_peak_bytes"]
+    return peak
 
 
 def _count(key: str, label: str, chart: str | None = None, *, judged: bool = True) -> ServerFigure:

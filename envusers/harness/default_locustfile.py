@@ -9,7 +9,7 @@ from pathlib import Path
 from locust.argument_parser import get_parser
 
 from envusers.core.errors import SetupError
-from envusers.launch.command import LOCUSTFILES, find_locustfile, path_of_module
+from envusers.launch.locustfiles import LOCUSTFILES, find_locustfile, path_of_module
 
 
 def with_locustfile(arguments: list[str]) -> list[str]:

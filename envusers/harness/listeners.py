@@ -128,7 +128,7 @@ class Harness:
         else:
             signals.interrupt_main()
 
-    def on_greenlet_death(self, verdict: supervision.Verdict, reason: str, greenlet: Any) -> bool:
+    def on_greenlet_death(self, verdict: supervision.ImposedVerdict, reason: str, greenlet: Any) -> bool:
         coordinator = self.coordinator
         if coordinator is None and self.worker is not None and self.worker.is_playing:
             gevent.spawn(self.worker.impose_verdict, verdict, reason)

@@ -10,7 +10,7 @@ from locust.util.load_locustfile import is_user_class
 
 from envusers.core.settings import Settings
 from envusers.harness.locust_internals import filter_tasks_by_tags
-from envusers.launch.command import path_of_module
+from envusers.launch.locustfiles import path_of_module
 from envusers.protocols.descriptor import Protocol
 from envusers.protocols.python_env import PYTHON_ENV
 from envusers.protocols.registry import DEFAULT, protocols

@@ -2,18 +2,14 @@
 
 import argparse
 import os
-import random
 import shlex
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NoReturn
 
 import locust
-from locust.argument_parser import get_parser, parse_locustfile_paths
-from locust.main import merge_locustfiles_content
+from locust.argument_parser import get_parser
 
 from envusers.core.errors import SetupError, did_you_mean
 from envusers.core.options import flag
@@ -23,16 +19,13 @@ from envusers.harness import main, parent
 from envusers.harness.default_locustfile import named_locustfile
 from envusers.harness.locust_internals import after_parsing
 from envusers.harness.master.empty_options import refuse_empty
-from envusers.launch.command import LOCUSTFILES, SPELLINGS, find_locustfile, locust_arguments, respell
+from envusers.harness.user_classes import describe_user_class, load_user_classes
+from envusers.launch.command import SPELLINGS, locust_arguments, respell
 from envusers.launch.configuration import check_configuration_files
 from envusers.launch.limits import automatic_processes
-from envusers.launch.spec import RunSpec, UserClass
+from envusers.launch.locustfiles import LOCUSTFILES, find_locustfile
+from envusers.launch.spec import RunSpec
 from envusers.launch.warm import KeywordValue
-from envusers.protocols.registry import protocol_of
-from envusers.workload.plans import make_template
-
-_THINK_DRAWS = 10_000
-_SAMPLED_EPISODES = 500
 
 
 def play(spec: RunSpec, live: bool, chart_library: Path | None) -> None:
@@ -82,7 +75,7 @@ def parse(words: list[str], keywords: Mapping[str, KeywordValue]) -> dict[str, A
     check_configuration_files(words)
     if named is None:
         named, words = named_locustfile(words)
-    _load(named or find_locustfile(LOCUSTFILES[0]))
+    load_user_classes(named or find_locustfile(LOCUSTFILES[0]))
     parser = get_parser()
     actions = {_name_of(action): action for action in parser._actions if action.option_strings}
     words += [word for keyword, value in keywords.items() for word in _words_for(keyword, value, actions)]
@@ -144,56 +137,11 @@ def _words_for(keyword: str, value: KeywordValue, actions: dict[str, argparse.Ac
         yield f"{option}={shlex.join(items) if name == 'fixture' and items is value else ','.join(items)}"
 
 
-def _load(locustfile: str) -> dict[str, Any]:
-    """Import a locustfile as Locust does, and return its user classes by name."""
-    sys.argv = ["locust"]
-    classes: dict[str, Any] = merge_locustfiles_content(parse_locustfile_paths(locustfile.split(",")))[0]
-    return classes
-
-
 @_answering
 def describe(spec: RunSpec) -> list[dict[str, Any]]:
     """Return the fields of a `UserClass` for each env user that the spec plays."""
-    classes = _load(spec.locustfile or find_locustfile(LOCUSTFILES[0]))
+    classes = load_user_classes(spec.locustfile or find_locustfile(LOCUSTFILES[0]))
     chosen = [each for name, each in classes.items() if name in (spec.class_names or classes)]
-    if not (found := [vars(_describe(each, spec)) for each in chosen if hasattr(each, "client_class")]):
+    if not (found := [vars(describe_user_class(each, spec)) for each in chosen if hasattr(each, "client_class")]):
         raise SetupError(f"{spec.locustfile} has no env user: subclass OpenEnvUser, or another user of envusers")
     return found
-
-
-def _describe(user_class: Any, spec: RunSpec) -> UserClass:
-    settings, rng = spec.settings, random.Random(0)
-    plan = make_template(user_class, settings, spec.files.inputs, seed=0)
-    thinks_s = [plan.think.draw(rng) if plan.think else _own_wait_s(user_class) for _ in range(_THINK_DRAWS)]
-    most_turns = plan.turns[1]
-    if logs := spec.files.rollouts:
-        most_turns = min(
-            int(logs.summary.turns.most), sys.maxsize if settings.max_turns is None else settings.max_turns
-        )
-        positions = range(0, len(logs), 1 + len(logs) // _SAMPLED_EPISODES)
-        turns = [call for at in positions for call in logs.episode_at(at)["calls"] if not call.get("same_turn")]
-        # The class's own think times count for each turn that has none in the log.
-        if turns and not settings.sets_think_time:
-            own_s = fmean(thinks_s), _long(thinks_s)
-            means_s, longs_s = (
-                [s if call.get("think_s") is None else call["think_s"] for call in turns] for s in own_s
-            )
-            return _described(user_class, most_turns, fmean(means_s), _long(longs_s))
-    return _described(user_class, most_turns, fmean(thinks_s), _long(thinks_s))
-
-
-def _described(user_class: Any, most_turns: int, mean_s: float, long_s: float) -> UserClass:
-    key = protocol_of(user_class.client_class).key
-    return UserClass(user_class.__name__, key, user_class.host, most_turns, user_class.fixture, mean_s, long_s)
-
-
-def _long(times_s: Sequence[float]) -> float:
-    return sorted(times_s)[len(times_s) * 99 // 100]
-
-
-def _own_wait_s(user_class: Any) -> float:
-    """Locust's `between` and `constant` work without a user. A function that needs one counts as no think time."""
-    try:
-        return float(user_class.wait_time(None))
-    except Exception:
-        return 0.0

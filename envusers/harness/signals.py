@@ -12,6 +12,7 @@ from typing import Any
 import gevent
 import psutil
 
+from envusers.servers.local import is_alive
 from envusers.transport.clock import at_most
 
 _WORKERS_EXIT_S = 3.0
@@ -58,7 +59,7 @@ def when_orphaned(parent: int, handler: Callable[[], None]) -> None:
     def watch() -> None:
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(parent)
-            while _is_alive(process):
+            while is_alive(process):
                 gevent.sleep(0.5)
         handler()
 
@@ -76,17 +77,10 @@ def end_forked_workers_at_exit() -> None:
 
     def end() -> None:
         with at_most(_WORKERS_EXIT_S):
-            while any(map(_is_alive, workers)):
+            while any(map(is_alive, workers)):
                 gevent.sleep(0.02)
         for worker in workers:
             with contextlib.suppress(psutil.Error):
                 worker.kill()
 
     atexit.register(end)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

@@ -15,7 +15,7 @@ from locust.exception import StopTest
 from envusers.core.errors import EnvFailure
 from envusers.transport.clock import Aborted
 
-Verdict = Literal["fail", "invalid"]
+ImposedVerdict = Literal["fail", "invalid"]
 
 _EXPECTED = (gevent.GreenletExit, StopTest, EnvFailure, Aborted)
 """The run has already been told of these, in the episode or through Locust."""
@@ -26,7 +26,7 @@ def exit_reason(error: BaseException) -> str:
     return f"The locustfile {what}, which ended the run before it had played all that was asked."
 
 
-def watch_greenlets(on_death: Callable[[Verdict, str, Any], bool]) -> None:
+def watch_greenlets(on_death: Callable[[ImposedVerdict, str, Any], bool]) -> None:
     """Call `on_death` with a verdict, its reason and the greenlet, when an exception ends a greenlet or a thread.
 
     It returns whether a run is under way. A SystemExit then does not end the process, because that run will.
@@ -48,7 +48,7 @@ def watch_greenlets(on_death: Callable[[Verdict, str, Any], bool]) -> None:
     hub.handle_error, threading.excepthook = handle, handle_in_thread
 
 
-def _judge(error: BaseException, trace: TracebackType | None) -> tuple[Verdict, str] | None:
+def _judge(error: BaseException, trace: TracebackType | None) -> tuple[ImposedVerdict, str] | None:
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(trace))
     # The outermost frame that is not gevent's belongs to the code that spawned the greenlet.
     owner = next((name for name in modules if name and not name.startswith("gevent")), None)

@@ -22,7 +22,7 @@ import gevent
 from envusers.core.settings import Settings
 from envusers.core.versions import RECORDED, version
 from envusers.harness import parent, requests
-from envusers.launch.warm import Request
+from envusers.launch.warm import ForkRequest
 from envusers.runs.page import page_template
 
 # The listeners and the user classes are left out, because importing them changes what Locust does.
@@ -76,7 +76,7 @@ def _work(channel: int, output: int) -> None:
             posix.dup2(given, stream)
     posix.close(output)
     with open(channel, "rb", closefd=False) as file:
-        request: Request = pickle.load(file)
+        request: ForkRequest = pickle.load(file)
     os.chdir(request.cwd)
     os.environ.clear()
     os.environ.update(request.environment)

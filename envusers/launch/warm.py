@@ -31,7 +31,7 @@ KeywordValue = str | bool | list[str]
 _LOAD_TIMEOUT_S = 120
 
 
-class Request(NamedTuple):
+class ForkRequest(NamedTuple):
     """What a fork is to do: call a function of `harness/requests.py`."""
 
     function: str
@@ -128,7 +128,7 @@ class WarmProcess:
         try:
             with theirs, self._lock:
                 socket.send_fds(self._control, [b"f"], [theirs.fileno(), output.fileno()])
-            channel.sendall(pickle.dumps(Request(function, arguments, os.getcwd(), child_environment())))
+            channel.sendall(pickle.dumps(ForkRequest(function, arguments, os.getcwd(), child_environment())))
         except ConnectionError:
             pass
         return channel

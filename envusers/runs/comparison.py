@@ -14,7 +14,8 @@ from envusers.core.records import OPERATIONS
 from envusers.core.settings import Settings
 from envusers.core.text import duration, one_line
 from envusers.core.units import Unit, parse_quantity
-from envusers.runs.console import table, verdict_lines, wrapped
+from envusers.runs.console import verdict_lines
+from envusers.runs.layout import table, wrapped
 from envusers.runs.load import SavedRun, UnreadableRun, expecting_a_run
 from envusers.runs.page import Chart, Choice, Color, Link, Mark, Section, Table, write_page
 from envusers.runs.report_latency import percentile_chart, percentile_curve

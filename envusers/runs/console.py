@@ -4,8 +4,7 @@ To add to it, write a function that yields lines and put it in `_PARAGRAPHS`. It
 is False when the output should fit on one screen.
 """
 
-import textwrap
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from envusers.analysis.error_rows import AS_IN_THE_LOG
@@ -13,14 +12,12 @@ from envusers.analysis.replay import mismatch_in_words
 from envusers.analysis.stacks import describe_line
 from envusers.core.findings import Outcome, outcome_in_words
 from envusers.core.results import Summary
-from envusers.core.server_figures import PEAK_FIGURES
+from envusers.core.server_figures import PEAK_FIGURES, peak_memory
 from envusers.core.text import amount, counted, duration, elapsed, one_line, size
 from envusers.runs import blocks, wording
+from envusers.runs.layout import LABEL_WIDTH, labelled, table, wrapped
 from envusers.runs.page import Card, Table
 
-WIDTH = 120
-
-_LABEL_WIDTH = 11
 _SHOWN_TOOLS = 12
 _SHOWN_STEPS = 10
 _SHOWN_VALUES = 8
@@ -40,29 +37,6 @@ def verdict_lines(outcome: Outcome, sentences: Iterable[str] = ()) -> Iterator[s
         yield wrapped(sentence, "  ", "    ")
 
 
-def wrapped(text: str, start: str = "", indent: str = "  ") -> str:
-    """Break `text` into lines that fit the console. The first begins with `start`, and the others with `indent`."""
-    return textwrap.fill(
-        text, WIDTH, initial_indent=start, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
-
-
-def labelled(label: str, text: str) -> str:
-    """Put `text` in a column to the right of a label of one or two words."""
-    return wrapped(text, label.ljust(_LABEL_WIDTH - 1) + " ", " " * _LABEL_WIDTH)
-
-
-def table(rows: Sequence[Sequence[str]], left: int = 1) -> Iterator[str]:
-    """Yield the rows as aligned lines. The first `left` columns are aligned to the left, and the rest to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (
-            cell.ljust(width) if i < left else cell.rjust(width)
-            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        yield "  ".join(cells).rstrip()
-
-
 def _table(block: Table | None, columns: Collection[str] = ()) -> Iterator[str]:
     if block and block.rows:
         yield from table(block.as_text(columns))
@@ -73,7 +47,7 @@ def _card(label: str, card: Card, *, ends_with_command: bool = False) -> Iterato
     for number, (caption, text) in enumerate(card.quotes, 1):
         if ends_with_command and number == len(card.quotes):
             # A command is not wrapped, so that it can be copied.
-            yield f"{' ' * _LABEL_WIDTH}{caption}: {text}"
+            yield f"{' ' * LABEL_WIDTH}{caption}: {text}"
         else:
             yield labelled("", f"{caption}: {text}" if text else f"{caption}.")
 
@@ -157,7 +131,7 @@ def _server(summary: Summary, detailed: bool) -> Iterator[str]:
         ]
         if peaks:
             yield labelled("Server", f"These are the highest values. {' '.join(peaks)}")
-    elif memory := server["pss_peak_bytes"] or server["rss_peak_bytes"]:
+    elif memory := peak_memory(server):
         cpu = "" if (percent := server["cpu_peak_percent"]) is None else f" and {percent:.0f}% of a CPU core"
         yield labelled("Server", f"It used up to {size(memory)} of memory{cpu}.")
 

@@ -6,7 +6,7 @@ from envusers.analysis.stalls import stall_limit_s
 from envusers.core.results import RunDescription, TimeRow
 from envusers.core.tally import CallTally
 from envusers.core.text import counted, elapsed, size
-from envusers.runs.console import labelled, wrapped
+from envusers.runs.layout import labelled, wrapped
 from envusers.runs.wording import describe_target
 
 _BAR_WIDTH = 20
@@ -14,12 +14,12 @@ _SHORTEST_STALL_S = 5.0
 _LEFT_OUT_FIRST = ("sessions", "children", "resets", "server sessions", "CPU", "memory", "in flight")
 
 
-def plan_lines(description: RunDescription, directory: object, outlook: str | None) -> Iterator[str]:
-    """`outlook` is a sentence on when the first episodes should end."""
+def plan_lines(description: RunDescription, directory: object, estimate: str | None) -> Iterator[str]:
+    """`estimate` is a sentence on when the first episodes should end."""
     yield wrapped(f"envusers {description['name']}: {description['plan']}")
     hint = ". Use --host to test your own." if description["bundled_server"] else ""
     yield labelled("Testing", describe_target(description) + hint)
-    yield labelled("Episodes", f"{describe_episodes(description)}. {outlook or ''}")
+    yield labelled("Episodes", f"{describe_episodes(description)}. {estimate or ''}")
     if thresholds := description["settings"]["threshold"]:
         yield labelled("Thresholds", ", ".join(thresholds))
     yield labelled("Writing", f"to {directory}, with seed {description['seed']}")

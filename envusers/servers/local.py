@@ -38,8 +38,8 @@ class LocalReplica:
 
     def roots(self) -> set[psutil.Process]:
         """The processes whose trees are the replica now. The set is empty while it is down."""
-        given = set(filter(_is_alive, self.given))
-        if not self._listeners or not all(map(_is_alive, self._listeners)):
+        given = set(filter(is_alive, self.given))
+        if not self._listeners or not all(map(is_alive, self._listeners)):
             self._find(given)
         return given or self._listeners
 
@@ -103,7 +103,7 @@ def _processes(pids: Iterable[int]) -> set[psutil.Process]:
     return found
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

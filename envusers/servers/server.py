@@ -18,7 +18,7 @@ from envusers.core.options import split_list
 from envusers.core.secrets import secrets_in
 from envusers.core.settings import Settings
 from envusers.protocols.client import Client
-from envusers.protocols.descriptor import Protocol, Traits
+from envusers.protocols.descriptor import Protocol
 from envusers.protocols.detect import DETECT_TIMEOUT_S, Detector, explain_unknown
 from envusers.protocols.python_env import PYTHON_ENV, PythonEnvClient
 from envusers.protocols.registry import DEFAULT, protocols
@@ -227,11 +227,6 @@ class Server:
                 target.facts = client_class.inspect(target)
             self._inspected[client_class] = targets
         return self._inspected[client_class]
-
-    @property
-    def traits(self) -> Traits:
-        protocol = self.protocol or DEFAULT
-        return protocol.traits(self.inspect(protocol.client)[0])
 
     # How it is doing.
 

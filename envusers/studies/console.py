@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envusers.core.findings import outcome_in_words
-from envusers.runs.console import wrapped
+from envusers.runs.layout import wrapped
 from envusers.runs.wording import describe_finding
 from envusers.studies.files import StudySummary
 

@@ -17,8 +17,8 @@ from envusers.core.findings import Finding, finding
 from envusers.core.options import split_list
 from envusers.core.secrets import hide, secrets_in, worth_hiding
 from envusers.core.text import counted, duration
-from envusers.launch.command import path_of_module
 from envusers.launch.handle import PlayedRun, RunHandle
+from envusers.launch.locustfiles import path_of_module
 from envusers.launch.spec import RunSpec, UserClass
 from envusers.protocols import descriptor
 from envusers.protocols.registry import DEFAULT, protocol_named

@@ -13,11 +13,11 @@ from typing import Any, Self, TypedDict
 import orjson
 
 from envusers.core.findings import Outcome
-from envusers.core.options import flag
+from envusers.core.options import option_words
 from envusers.core.results import FORMAT
 from envusers.core.secrets import as_stored
 from envusers.core.versions import version
-from envusers.launch.command import shortest_name
+from envusers.launch.locustfiles import shortest_name
 from envusers.runs.directory import REPORT, replace_file
 from envusers.runs.page import Section, write_page
 from envusers.runs.wording import describe_hosts
@@ -54,9 +54,7 @@ class StudySummary(StudyDescription, Outcome):
 def describe_study(name: str, options: StudyOptions, context: Context) -> StudyDescription:
     own = options.model_dump(include=options.own_names(), exclude_unset=True)
     words = ["envusers", name, *filter(None, [shortest_name(context.asked.locustfile)])]
-    for option, value in own.items():
-        for item in value if isinstance(value, list) else [value]:
-            words += [flag(option)] if item is True else [flag(option), str(item).removesuffix(".0")]
+    words += [word for option, value in own.items() for word in option_words(option, as_stored(value))]
     return {
         "format": FORMAT,
         "command": name,

@@ -16,7 +16,8 @@ from envusers.core.options import flag, split_list
 from envusers.core.secrets import secrets_in
 from envusers.core.settings import JSON_OPTIONS, Settings
 from envusers.inputs.datafiles import read_rows, read_think_times
-from envusers.launch.command import LOCUSTFILES, respell
+from envusers.launch.command import respell
+from envusers.launch.locustfiles import LOCUSTFILES
 from envusers.launch.warm import WarmProcess
 from envusers.servers.commands import PORT
 from envusers.suite.yaml_tree import Node

@@ -12,7 +12,7 @@ from envusers.core.errors import EXIT_CODES, ExitCode
 from envusers.core.findings import Finding, RunWarning, outcome_of, verdict_in_words
 from envusers.core.records import turn_operations
 from envusers.core.text import counted, duration
-from envusers.runs.console import table
+from envusers.runs.layout import table
 from envusers.runs.wording import describe_finding
 
 AttemptVerdict = Literal["pass", "fail", "invalid", "error", "interrupted"]

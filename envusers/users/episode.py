@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from envusers.core.errors import EnvFailure
-from envusers.core.records import FailureRecord, Outcome, PlayedEpisode, ReplayRecord, SlowestCall
+from envusers.core.records import EpisodeOutcome, FailureRecord, PlayedEpisode, ReplayRecord, SlowestCall
 from envusers.core.secrets import MASK
 from envusers.core.text import as_label, one_line
 from envusers.harness.worker.run import EpisodeGrant, WorkerRun
@@ -39,7 +39,7 @@ class Episode(ABC):
     done: bool
     """Whether the env has said `done`."""
 
-    outcome: Outcome | None
+    outcome: EpisodeOutcome | None
     """This is None until the episode fails, is aborted or is stopped. It becomes `ok` only after the close."""
 
     labels: dict[str, object]

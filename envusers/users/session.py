@@ -11,6 +11,7 @@ from gevent import GreenletExit
 from envusers.analysis.odd_replies import is_empty
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import known_failure
+from envusers.core.records import WORK_OPERATIONS
 from envusers.harness.worker.run import ServerBinding, WorkerRun
 from envusers.protocols.client import Client, KeepAlive
 from envusers.protocols.replies import NOT_SENT, Reply, ReportedError
@@ -24,10 +25,10 @@ _TIMEOUTS = {"connect": "connect_timeout", "close": "close_timeout"}
 _OWN_LIMITS = frozenset({"connect", "close", "quick_close"})
 _KINDS_THAT_KEEP_THE_CONNECTION = ("reset_failed", "server_error", "user_error")
 _ANSWERED_UNDER_LOAD = ("rate_limited", "upstream_timeout")
-_JUDGED_OPERATIONS = frozenset({"tool_call", "step", "verify", "done"})
-_TURNS = _JUDGED_OPERATIONS - {"done"}
+_JUDGED_OPERATIONS = frozenset({*WORK_OPERATIONS, "done"})
+_TURNS = frozenset(WORK_OPERATIONS)
 
-Report = Callable[[str, float, int, Any, EnvFailure | None], None]
+ReportCall = Callable[[str, float, int, Any, EnvFailure | None], None]
 """This tells Locust of an operation: its name, latency in ms, bytes received, result and failure."""
 
 
@@ -57,7 +58,7 @@ class Session:
         "tools",
     )
 
-    def __init__(self, run: WorkerRun, server: ServerBinding, client: Client, report: Report) -> None:
+    def __init__(self, run: WorkerRun, server: ServerBinding, client: Client, report: ReportCall) -> None:
         self.run = run
         self._report = report
         self._host = server.target.name

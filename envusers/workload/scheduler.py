@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from envusers.core.records import EpisodeRecord, Outcome, PlayedEpisode
+from envusers.core.records import EpisodeOutcome, EpisodeRecord, PlayedEpisode
 from envusers.workload.schedule import Schedule
 
 Command = tuple[Any, ...]
@@ -134,7 +134,7 @@ class Scheduler(ABC):
         self.queued += episode.waiting_since_s is None
         episode.waiting_since_s = now_s
 
-    def end(self, index: int, outcome: Outcome, played: PlayedEpisode, now_s: float) -> EpisodeRecord:
+    def end(self, index: int, outcome: EpisodeOutcome, played: PlayedEpisode, now_s: float) -> EpisodeRecord:
         if index in self._permits:
             self.release(index, now_s)
         episode = self.running.pop(index)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 from operator import attrgetter, itemgetter
 
-from envusers.core.records import EpisodeRecord, Outcome, PlayedEpisode
+from envusers.core.records import EpisodeOutcome, EpisodeRecord, PlayedEpisode
 from envusers.workload.schedule import Schedule
 from envusers.workload.scheduler import Scheduler
 
@@ -60,7 +60,7 @@ class Stepped(Scheduler):
             super().wait(index, now_s)
             self._at_barrier.add(index)
 
-    def end(self, index: int, outcome: Outcome, played: PlayedEpisode, now_s: float) -> EpisodeRecord:
+    def end(self, index: int, outcome: EpisodeOutcome, played: PlayedEpisode, now_s: float) -> EpisodeRecord:
         record, step = super().end(index, outcome, played, now_s), self._step
         assert step is not None
         self._at_barrier.discard(index)

@@ -2,9 +2,12 @@ import json
 import random
 
 import pytest
+from fake_runs import fake_context
 from running import think, turns
 
+from envusers.studies.drill.options import DrillOptions
 from envusers.studies.drill.replies import KEY, compare
+from envusers.studies.files import describe_study
 
 DISRUPTED_AT = 2.5
 
@@ -66,3 +69,9 @@ def test_a_killed_replica_loses_its_own_episodes_and_comes_back(cli):
     assert (drill.code, result["episodes_under_way"], result["episodes_lost"], result["groups_lost"]) == (0, 8, 4, 4)
     assert result["recovery_s"] > 0 and result["steps"][-1]["ok"] == 8 and (drill.out / "report.html").exists()
     assert [path for path in drill.out.rglob("*.json*") if "private-words" in path.read_text()] == []
+
+
+def test_the_stored_command_line_has_no_secret_of_the_disrupting_command(tmp_path):
+    options = DrillOptions(disrupt_command="kubectl --token=hunter2-42 rollout restart env", pause_time=2)
+    line = describe_study("drill", options, fake_context(tmp_path, None))["command_line"]
+    assert line == "envusers drill --disrupt-command 'kubectl --token=[secret] rollout restart env' --pause-time 2"

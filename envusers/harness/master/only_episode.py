@@ -9,11 +9,11 @@ from typing import Any
 
 from locust.env import Environment
 
-from envusers.core.options import flag
+from envusers.core.options import flag, option_words
 from envusers.core.secrets import without_credentials
 from envusers.core.settings import Settings
 from envusers.harness import parent
-from envusers.launch.command import LOCUSTFILES, find_locustfile
+from envusers.launch.locustfiles import LOCUSTFILES, shortest_name
 
 _LONGEST_COMMAND = 1000
 _WITHOUT_EFFECT = {
@@ -47,9 +47,8 @@ def episode_command(environment: Environment, settings: Mapping[str, Any], seed:
     # A study's probe or locustfile works only inside the study.
     if (parent.asked.spec and parent.asked.spec.probe) or paths[-1].is_relative_to(str(files("envusers") / "studies")):
         return None
-    name = paths[0].stem
-    is_ours = name in LOCUSTFILES and paths == [Path(find_locustfile(name))]
-    words = ["envusers", "run", name if is_ours else ",".join(map(os.path.relpath, paths))]
+    name = shortest_name(",".join(map(str, paths)))
+    words = ["envusers", "run", name if name in LOCUSTFILES else ",".join(map(os.path.relpath, paths))]
     words += options.user_classes or []
     if options.host:
         words += ["--host", without_credentials(options.host)]
@@ -58,14 +57,7 @@ def episode_command(environment: Environment, settings: Mapping[str, Any], seed:
             words += [flag(name), *tags]
     for name, field in Settings.model_fields.items():
         if name not in _WITHOUT_EFFECT and (value := settings[name]) != field.default:
-            words += _option_words(flag(name), value)
+            words += option_words(name, value)
     # Inline JSON can be pages long.
     command = shlex.join(words)
     return f"{command if len(command) <= _LONGEST_COMMAND else 'envusers run [the same arguments]'} --seed {seed}"
-
-
-def _option_words(option: str, value: Any) -> list[str]:
-    if value is True:
-        return [option]
-    texts = map(str, value if isinstance(value, list) else [value])
-    return [word for text in texts for word in ([f"{option}={text}"] if text.startswith("-") else [option, text])]

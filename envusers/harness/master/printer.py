@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from typing import Any, TextIO
 
 from envusers.analysis.server import describe_watched
-from envusers.harness.master.outlook import share_done, when_episodes_end
+from envusers.harness.master.estimates import share_done, when_episodes_end
 from envusers.harness.master.results import RunResults
-from envusers.runs.console import WIDTH, format_summary, labelled
+from envusers.runs.console import format_summary
 from envusers.runs.directory import REPORT
+from envusers.runs.layout import WIDTH, labelled
 from envusers.runs.progress import describe_waiting, is_stalled, plan_lines, progress_bar, progress_line
 
 _ERASE_LINE = "\r\x1b[K"

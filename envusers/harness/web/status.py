@@ -10,7 +10,7 @@ from envusers.core.errors import Verdict
 from envusers.core.findings import Finding, Outcome, label_of, outcome_in_words, outcome_of
 from envusers.core.results import Summary, ThresholdResult
 from envusers.core.text import listed
-from envusers.harness.master.outlook import when_episodes_end
+from envusers.harness.master.estimates import when_episodes_end
 from envusers.harness.master.results import RunResults
 from envusers.harness.web.form_words import in_the_forms_words
 from envusers.protocols.registry import protocol_of
@@ -152,5 +152,5 @@ def _progress(results: RunResults, undecided: list[ThresholdResult]) -> Iterator
         yield f"Not met yet: {listed(['{threshold} ({shown})'.format_map(each) for each in undecided])}."
     titles = listed([*dict.fromkeys(protocol_of(each.client_class).title for each in results.setup.user_classes)])
     yield f"It started as {description['plan']}, and speaks {titles}. Episodes: {describe_episodes(description)}."
-    if not _any_ended(results) and (outlook := when_episodes_end(results.setup)):
-        yield outlook
+    if not _any_ended(results) and (estimate := when_episodes_end(results.setup)):
+        yield estimate

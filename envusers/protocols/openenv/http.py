@@ -7,7 +7,7 @@ from envusers.protocols.descriptor import ENDINGS, Protocol, Traits
 from envusers.protocols.detect import Detector
 from envusers.protocols.http_client import HttpClient
 from envusers.protocols.openenv.replies import inspect_schema, read_listing, read_reset, read_step, validation_error
-from envusers.protocols.openenv.websocket import may_lack_websocket
+from envusers.protocols.openenv.websocket import has_http_routes, may_lack_websocket
 from envusers.protocols.replies import Reply, ReportedError
 from envusers.transport.messages import decode, json_of
 from envusers.transport.target import Target
@@ -69,9 +69,7 @@ def _explained(status: int, body: bytes) -> dict[str, Any]:
 
 def _detect(detector: Detector) -> bool:
     """Only an attempt at a session can show that a server has no WebSocket."""
-    return (detector.opens_sessions or may_lack_websocket(detector)) and (
-        "action" in detector.get_json("/schema") or "step_count" in detector.get_json("/state")
-    )
+    return (detector.opens_sessions or may_lack_websocket(detector)) and has_http_routes(detector)
 
 
 OPENENV_HTTP = Protocol(

@@ -144,9 +144,13 @@ def _unasked(message: dict[str, Any]) -> EnvFailure | None:
     return refusal(message.get("data")) if message.get("type") == "error" else None
 
 
+def has_http_routes(detector: Detector) -> bool:
+    return "action" in detector.get_json("/schema") or "step_count" in detector.get_json("/state")
+
+
 def may_lack_websocket(detector: Detector) -> bool:
     """No document lists a WebSocket. But OpenEnv got it before `/mcp`, so only a server without that is in doubt."""
-    if not ("action" in detector.get_json("/schema") or "step_count" in detector.get_json("/state")):
+    if not has_http_routes(detector):
         return False
     paths = detector.get_json("/openapi.json").get("paths")
     return isinstance(paths, dict) and "/step" in paths and "/mcp" not in paths

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from envusers.core.failures import GENERATOR_FAILURES, RATE_FAILURES
 from envusers.core.records import turn_operations
 from envusers.core.results import FailureRow
+from envusers.core.server_figures import peak_memory
 
 TrialOutcome = Literal["pass", "fail", "generator", "invalid", "memory"]
 """`generator` and `invalid` say nothing about the server. `memory` means that the trial took too much memory."""
@@ -124,7 +125,7 @@ def read_trial(users: int, summary: Mapping[str, Any], max_lag_ms: float) -> Tri
         outcome = "generator" if generator_failed(summary, max_lag_ms) else "invalid"
     slowest_ms = max((calls["ms"]["p95"] or 0 for calls in summary["ops"].values()), default=0)
     easy = outcome == "pass" and slowest_ms < _EASY_SHARE * COLLAPSE_MARGIN_MS
-    return Trial(users, outcome, held, full, server["pss_peak_bytes"] or server["rss_peak_bytes"], easy)
+    return Trial(users, outcome, held, full, peak_memory(server), easy)
 
 
 def was_too_slow(trial: Trial, summary: Mapping[str, Any]) -> bool:

@@ -5,10 +5,10 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from envusers.core.options import flag
+from envusers.core.options import option_words
 from envusers.core.text import counted
-from envusers.launch.command import LOCUSTFILES, path_of_module, shortest_name
 from envusers.launch.handle import PlayedRun
+from envusers.launch.locustfiles import LOCUSTFILES, path_of_module, shortest_name
 from envusers.launch.spec import Probe, RunSpec
 from envusers.protocols.detect import REPLY_TIMEOUT_S
 from envusers.protocols.http_client import HttpClient
@@ -179,6 +179,6 @@ def _next_command(context: Context, admitted: int) -> str:
     users = context.whole_groups(min(SESSIONS, admitted // context.episodes_per_user))
     own, short = context.spec.settings.given(), context.short_episodes(turns=(3, 5), think_s=(0, 1)).settings.given()
     added = [
-        word for option, value in short.items() if own.get(option) != value for word in (flag(option), f"{value:g}")
+        word for option, value in short.items() if own.get(option) != value for word in option_words(option, value)
     ]
     return shlex.join(["envusers", "run", str(name), *stored_words(context.asked.words), "-u", str(users), *added])

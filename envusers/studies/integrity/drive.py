@@ -18,7 +18,7 @@ from envusers.studies.integrity.changes import Change, changes_in
 from envusers.studies.integrity.compare import Comparison, compare, foreign_sightings
 from envusers.studies.integrity.examples import RETURN
 from envusers.studies.integrity.options import IntegrityOptions
-from envusers.studies.integrity.resets import ReuseFinding, judge_reuse
+from envusers.studies.integrity.resets import ReuseResult, judge_reuse
 from envusers.studies.integrity.returns import Returns, compare_returns, differs_from_log
 from envusers.studies.integrity.scripts import TIMEOUT_S, Scripts, describes_the_server, there_and_back, timed_out
 from envusers.studies.integrity.trace import Trace, by_script, real_differences, traces_of
@@ -65,7 +65,7 @@ class Differences:
     replies: Comparison
     returns: Returns
     changes: list[Change]
-    reuse: ReuseFinding
+    reuse: ReuseResult
 
 
 def differences_in(data: IntegrityData, ignored: Sequence[str]) -> Differences:

@@ -16,7 +16,7 @@ from envusers.studies.integrity.drive import Differences, IntegrityData, differe
 from envusers.studies.integrity.examples import describe_mismatch, example_of, excerpts, marker_example, place_of
 from envusers.studies.integrity.log_findings import allows_differences, log_details, log_findings
 from envusers.studies.integrity.options import IntegrityOptions
-from envusers.studies.integrity.resets import SeedEffect, SeedFinding, judge_seed
+from envusers.studies.integrity.resets import SeedEffect, SeedResult, judge_seed
 from envusers.studies.integrity.returns import logged_reward
 from envusers.studies.integrity.trace import Trace
 
@@ -211,7 +211,7 @@ def _doubts(result: IntegrityResult, data: IntegrityData, found: Differences) ->
         yield finding("integrity_unclear", f"Nothing could be compared, because {cause}.", remedy=remedy)
 
 
-def _warnings(data: IntegrityData, found: Differences, seed: SeedFinding) -> Iterator[Finding]:
+def _warnings(data: IntegrityData, found: Differences, seed: SeedResult) -> Iterator[Finding]:
     if example := seed.example:
         one, other = excerpts(*example["values"])
         when = f"and the same calls, at turn {example['turn']} " if example["turn"] else "and the same data, "

@@ -10,7 +10,7 @@ from locust import events
 from locust.env import Environment
 
 from envusers.core.errors import EnvFailure
-from envusers.core.records import TURN_OPERATIONS
+from envusers.core.records import TURN_OPERATIONS, WORK_OPERATIONS
 from envusers.harness.master.replay import Replay
 from envusers.harness.worker.run import EpisodeGrant, LoggedGrant, WorkerRun
 from envusers.protocols.registry import protocol_of
@@ -130,7 +130,7 @@ class _IntegrityHooks(EpisodeHooks):
 
     def _add_to_trace(self, episode: RunningEpisode, call: Call) -> None:
         trace, reply = self._traces[episode.index], call.result
-        accepted = call.op in (*TURN_OPERATIONS, "verify") and reply.agent_error is None
+        accepted = call.op in WORK_OPERATIONS and reply.agent_error is None
         trace["marked"] |= accepted and trace["marker"] in markers_in(call.arguments)
         trace["calls"].append(
             {

@@ -17,14 +17,14 @@ SeedEffect = Literal["repeatable", "ignored", "none"]
 """The same seed gave the same reset, or it gave different ones, or all seeds gave the same one."""
 
 
-class SeedFinding(NamedTuple):
+class SeedResult(NamedTuple):
     effect: SeedEffect | None
     """This is None if no script was reset twice with a seed."""
     example: dict[str, Any] | None = None
     """For a seed that is ignored, this holds the `seed`, the `turn`, the `field` and two of its `values`."""
 
 
-def judge_seed(alone: Sequence[Trace], ignored: Sequence[str]) -> SeedFinding:
+def judge_seed(alone: Sequence[Trace], ignored: Sequence[str]) -> SeedResult:
     """`alone` holds the scripts that were played alone, in the order of playing.
 
     The same seed and calls must give the same replies throughout, since many games hide their board at the reset.
@@ -43,15 +43,15 @@ def judge_seed(alone: Sequence[Trace], ignored: Sequence[str]) -> SeedFinding:
     if earliest := min(found, key=itemgetter(0), default=None):
         position, trace, path, values = earliest
         turn = trace["calls"][position]["turn"]
-        return SeedFinding("ignored", {"seed": trace["seed"], "turn": turn, "field": path, "values": values})
+        return SeedResult("ignored", {"seed": trace["seed"], "turn": turn, "field": path, "values": values})
     if not repeats:
-        return SeedFinding(None)
+        return SeedResult(None)
     resets: list[Trace] = [{**trace, "calls": [{**trace["calls"][0], "request": None}]} for trace in seeded]
     all_alike = not any(any(real_differences(resets[0], reset, ignored)) for reset in resets)
-    return SeedFinding("none" if all_alike and len({repr(trace["seed"]) for trace in seeded}) > 1 else "repeatable")
+    return SeedResult("none" if all_alike and len({repr(trace["seed"]) for trace in seeded}) > 1 else "repeatable")
 
 
-class ReuseFinding(NamedTuple):
+class ReuseResult(NamedTuple):
     """Each list holds the first difference of some episodes on a reused session, the clearest first."""
 
     kept_state: list[Mismatch]
@@ -60,7 +60,7 @@ class ReuseFinding(NamedTuple):
     unconfirmed: list[Mismatch]
 
 
-def judge_reuse(alone: Sequence[Trace], reused: Sequence[Trace], ignored: Sequence[str]) -> ReuseFinding:
+def judge_reuse(alone: Sequence[Trace], reused: Sequence[Trace], ignored: Sequence[str]) -> ReuseResult:
     """Compare the scripts that were played one after another on one session with those that each had a new one."""
     found = compare(alone, reused, ignored, really_differs)
     by_trace = {id(mismatch.trace): mismatch for mismatch in found.mismatches if mismatch.kind == "value"}
@@ -72,11 +72,11 @@ def judge_reuse(alone: Sequence[Trace], reused: Sequence[Trace], ignored: Sequen
                 "marker", trace, position, call["turn"], call["op"], None, call["foreign"][0]
             )
     clearest_first = sorted(by_trace.values(), key=lambda mismatch: (mismatch.kind != "marker", mismatch.position))
-    finding = ReuseFinding([], [], found.unconfirmed)
+    result = ReuseResult([], [], found.unconfirmed)
     for mismatch in clearest_first:
         in_reset = mismatch.kind == "value" and mismatch.position == 0
-        (finding.other_reset if in_reset else finding.kept_state).append(mismatch)
-    return finding
+        (result.other_reset if in_reset else result.kept_state).append(mismatch)
+    return result
 
 
 def _counters(traces: Sequence[Trace]) -> list[str]:

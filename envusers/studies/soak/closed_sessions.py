@@ -13,7 +13,7 @@ from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.text import one_line
 from envusers.inputs.option_files import Files
 from envusers.inputs.rollouts.episodes import LoggedEpisode
-from envusers.launch.command import path_of_module
+from envusers.launch.locustfiles import path_of_module
 from envusers.protocols.client import Client
 from envusers.protocols.lone_session import LoneSession, lone_session
 from envusers.protocols.replies import Reply
