@@ -195,7 +195,7 @@ def write_page(
     not_tested: Sequence[str] = (),
     chart_library: Path | None = None,
 ) -> None:
-    """Write a page that starts with the verdict, the headline, the sentences, the findings and what was not tested.
+    """Write a page that starts with the verdict, the headline and the findings that decide it.
 
     `about` has labels and values, such as the date and the command. A sentence that a finding repeats is left out.
     A page with charts holds plotly.js, unless `chart_library` names a copy of it that several pages share.
@@ -212,6 +212,7 @@ def write_page(
         headline=headline,
         sentences=[sentence for sentence in sentences if sentence not in messages],
         findings=outcome["findings"],
+        deciding=len(outcome["reasons"]),
         about=about,
         not_tested=not_tested,
         sections=[section for section in sections if section.blocks],
@@ -228,7 +229,8 @@ def _report_url(folder: str) -> str:
 
 def _prose(text: str) -> Markup:
     """Escape the text, and set a command between backticks as code. An option is not broken at a hyphen."""
-    return Markup(_OPTION.sub(r'<span class="option">\g<0></span>', _COMMAND.sub(r"<code>\1</code>", escape(text))))
+    with_code = _COMMAND.sub(r"<code>\1</code>", str(escape(text)))
+    return Markup(_OPTION.sub(r'<span class="option">\g<0></span>', with_code))
 
 
 def _cell(value: object) -> Markup:

@@ -10,7 +10,7 @@ from browser import browser_page
 from playwright.sync_api import expect
 from running import FAST, turns
 
-from envusers.core.findings import outcome_of
+from envusers.core.findings import finding, outcome_of
 from envusers.runs.page import Chart, Section, Series, write_page
 from envusers.runs.report_resources import first_rise
 
@@ -231,3 +231,12 @@ def test_the_labels_of_an_axis_do_not_cover_each_other_at_any_range(tmp_path):
         browser.open_file(tmp_path / "page.html")
         assert browser.overlaps() == []
         assert min(figure.locator(".ytick").count() for figure in browser.page.locator("figure").all()) >= 2
+
+
+def test_a_page_leads_with_the_deciding_finding_its_remedy_and_a_link_to_its_run(tmp_path):
+    found = [finding("reward_shift", "It shifted."), finding("outage", "Down.", remedy="Try `ls <x>`.", run="a b/c")]
+    write_page(tmp_path / "page.html", "", outcome_of(found), "No go", ["It holds 8."], [], not_tested=["Rewards."])
+    page = (tmp_path / "page.html").read_text()
+    parts = ["Down.", "<code>ls &lt;x&gt;</code>", 'href="./a%20b/c/report.html"', "It holds 8.", "shifted", "Rewards."]
+    places = [page.index(part) for part in parts]
+    assert places == sorted(places)
