@@ -52,7 +52,7 @@ class StudySummary(StudyDescription, Outcome):
 
 
 def describe_study(name: str, options: StudyOptions, context: Context) -> StudyDescription:
-    own = options.model_dump(include=options.own_names(), exclude_unset=True)
+    own = options.model_dump(include=options.own_names(), exclude_unset=True, exclude_none=True)
     words = ["envusers", name, *filter(None, [shortest_name(context.asked.locustfile)])]
     words += [word for option, value in own.items() for word in option_words(option, as_stored(value))]
     return {

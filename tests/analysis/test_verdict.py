@@ -145,3 +145,17 @@ def test_a_server_that_is_gone_at_the_end_has_an_outage_however_short():
     assert (outages.summarise(), outages.hosts_to_check()) == ([], ["h"])
     outages.mark_unreachable("h")
     assert [outage["failed"] for outage in outages.summarise()] == [1]
+
+
+@pytest.mark.parametrize(
+    ("op", "ruling", "words", "verdict"),
+    [
+        ("tool_call", "error_text", "Traceback (most recent call last)", "invalid"),
+        ("tool_call", "no_success", '"success": false', "invalid"),
+        ("step", "exit_code", "exit code 1 SyntaxError", "invalid"),
+        ("step", "no_success", '"success": false', "pass"),
+    ],
+)
+def test_a_run_of_errors_is_no_pass_although_each_counts_as_a_successful_call(op, ruling, words, verdict):
+    summary = summary_of({op: CallTally(Histogram([1.0] * 100))}, errors=[(op, None, ruling, words, 95, 0)])
+    assert summary["verdict"] == verdict

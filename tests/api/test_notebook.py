@@ -59,4 +59,4 @@ def test_a_kernel_imports_user_classes_shows_results_and_survives_an_interrupt(n
         wait_for(lambda: server.stats()["total_sessions"] == 0)
     assert json.loads((tmp_path / "endless/summary.json").read_text())["episodes"]["started"] == 2
     shown = notebook.run("import sys; sys.last_value.result")["execute_result"]["data"]["text/html"]
-    assert "0 of 2 episodes were ok" in shown and "<td>connect</td><td>2</td>" in shown
+    assert "<td>2 incomplete</td>" in shown and "<td>connect</td><td>2</td>" in shown

@@ -44,7 +44,6 @@ ENDINGS = {
     "self._episode_runner.run._outbox._sender.kill(ZeroDivisionError)": "invalid",
     "os._exit(0)": "invalid",
     "thread = threading.Thread(target=lambda: 1 / 0); thread.start(); thread.join()": "fail",
-    "events.quitting.add_listener(lambda environment: setattr(environment, 'process_exit_code', 1))": "fail",
 }
 FAULTS = ["", "--error-rate 0.2", "--error-rate 1", "--disconnect-rate 0.2", "--malformed-rate 0.2"]
 STOPS = ["episodes", "time", signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
@@ -112,3 +111,12 @@ def test_an_outage_fails_the_run_whatever_the_failure_ratio(cli):
     assert (run.code, summary["thresholds"][0]["passed"]) == (1, True)
     assert f"from {summary['outages'][0]['from_s']:,.1f} s into the run to its end" in summary["reasons"][0]
     assert "stopped_early" in [warning["code"] for warning in summary["warnings"]]
+
+
+@pytest.mark.parametrize(("waiver", "code", "badge"), [((), 1, "FAIL"), (("--waive", "exit_code_set"), 0, "PASS")])
+def test_an_exit_code_that_a_listener_sets_is_the_verdict_everywhere(cli, waiver, code, badge):
+    ending = "events.quitting.add_listener(lambda environment: setattr(environment, 'process_exit_code', 1))"
+    run = cli.run(cli.write("player.py", LOCUSTFILE.format(ending=ending)), "-u", 6, *FAST, *turns(1), *waiver)
+    assert (run.code, run.summary["verdict"]) == (code, badge.lower())
+    assert [each["code"] for each in run.summary["findings"]] == ["exit_code_set"]
+    assert f"Verdict: {badge}" in run.output and f'"badge">{badge}' in (run.out / "report.html").read_text()
