@@ -7,7 +7,7 @@ from envusers.analysis.error_words import load_in
 from envusers.core.errors import EnvFailure
 from envusers.core.failures import known_failure
 from envusers.protocols.client import Client
-from envusers.protocols.openenv.replies import read_step, session_limit_failure
+from envusers.protocols.openenv_replies import read_step, session_limit_failure
 from envusers.protocols.replies import Reply, ReportedError, check_result, read_tools
 from envusers.transport.messages import malformed
 from envusers.workload.tools import Tool

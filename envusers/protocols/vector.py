@@ -8,7 +8,7 @@ from envusers.core.settings import Settings
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits
 from envusers.protocols.detect import Detector
 from envusers.protocols.http_client import HttpClient
-from envusers.protocols.openenv.replies import validation_words
+from envusers.protocols.openenv_replies import validation_words
 from envusers.protocols.replies import Reply, read_reward
 from envusers.transport.messages import decode, json_of, malformed
 from envusers.transport.target import Target

@@ -13,7 +13,7 @@ from envusers.core.text import one_line
 from envusers.harness.worker.recorder import Recorder
 from envusers.protocols import jsonrpc, vector
 from envusers.protocols.client import Client
-from envusers.protocols.openenv.replies import read_step
+from envusers.protocols.openenv_replies import read_step
 from envusers.protocols.replies import Reply
 from envusers.transport import clock as clock_module
 from envusers.transport.clock import Aborted, CallClock, Expired

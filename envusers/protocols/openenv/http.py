@@ -6,8 +6,8 @@ from envusers.core.errors import EnvFailure
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits
 from envusers.protocols.detect import Detector
 from envusers.protocols.http_client import HttpClient
-from envusers.protocols.openenv.replies import inspect_schema, read_listing, read_reset, read_step, validation_error
 from envusers.protocols.openenv.websocket import has_http_routes, may_lack_websocket
+from envusers.protocols.openenv_replies import inspect_schema, read_listing, read_reset, read_step, validation_error
 from envusers.protocols.replies import Reply, ReportedError
 from envusers.transport.messages import decode, json_of
 from envusers.transport.target import Target

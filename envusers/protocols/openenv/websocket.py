@@ -11,7 +11,8 @@ from envusers.protocols import jsonrpc
 from envusers.protocols.client import Client
 from envusers.protocols.descriptor import ENDINGS, Protocol, Traits, with_lasting_sessions
 from envusers.protocols.detect import Detector, was_understood
-from envusers.protocols.openenv.replies import (
+from envusers.protocols.openenv.rpc import CreatedSession, refuse_unclean_aborts
+from envusers.protocols.openenv_replies import (
     inspect_schema,
     read_listing,
     read_reset,
@@ -19,7 +20,6 @@ from envusers.protocols.openenv.replies import (
     refusal,
     step_error,
 )
-from envusers.protocols.openenv.rpc import CreatedSession, refuse_unclean_aborts
 from envusers.protocols.replies import Reply, ReportedError, read_tools
 from envusers.transport.channel import Channel
 from envusers.transport.http import Connection
