@@ -33,6 +33,8 @@ class CapacityData(StudyData, TrialLog):
     search_complete: bool = False
     met_after_search: bool = False
     """Whether `halt` showed only in the runs that follow the trials."""
+    awaits_landings: bool = False
+    """Whether the size has yet to be played for many RL steps."""
     saturation: Saturation | None = None
     resets: ResetRate | None = None
     own_think_s: float | None = None
@@ -71,8 +73,10 @@ def drive(context: Context, options: CapacityOptions, data: CapacityData) -> Non
         if landed_unevenly(data.trials):
             users = context.whole_groups(min(trial.held for trial in data.trials if trial.full == "session_cap"))
         if users > runs.one_group:
+            data.awaits_landings = True
             context.say("Playing many RL steps, since sessions may land unevenly")
             find_steady_size(runs, users, data.refine_until)
+            data.awaits_landings = False
             users = row["users"] if (row := steady_row(data)) else 0
     if ends.high is not None and was_too_slow(ends.high, data.summaries[ends.high]):
         slow = (trial for trial in data.trials if trial.outcome == "fail" and not trial.full)

@@ -63,11 +63,18 @@ class FailureTests:
         if not self._answered_at_first or server.answers(1) or server.refusing():
             return None
         self._context.say("The server does not answer. Waiting to see whether it comes back")
-        # An overloaded server may still be working through the calls of sessions that have gone.
-        tries = 1 if has_finding(self._runs.played[-1][1], "server_frozen") else 3
-        if any(server.answers(_ANSWER_S) for _ in range(tries)):
-            return None
+        was_silent = has_finding(self._runs.played[-1][1], "server_frozen")
+        end = time.monotonic() + (1 if was_silent else 3) * _ANSWER_S + self._backlog_s()
+        while time.monotonic() < end:
+            if server.answers(_ANSWER_S):
+                return None
+            self._context.sleep(1)
         return self._frozen("With no load at all, it does not answer even a plain HTTP request")
+
+    def _backlog_s(self) -> float:
+        """How long an overloaded server may go on working through the calls of sessions that have gone."""
+        counts = (run.summary["episodes"] for _, run in self._runs.played[-2:])
+        return max(each["failed"] + each["incomplete"] for each in counts) * self._runs.alone_s()
 
     def _frozen(self, how: str) -> OtherLimit:
         where = f" Its stacks stand at {line}." if (line := self._runs.server.where_it_waits()) else ""
@@ -134,7 +141,7 @@ class FailureTests:
     def _wait_for_recovery(self, alone: PlayedRun, row: FailureRow) -> OtherLimit | None:
         """Even one session fails now. Play an episode every few seconds, to see whether that passes with time."""
         context, began, is_named = self._context, time.monotonic(), row["code"] in RATE_FAILURES
-        end = began + min(_RECOVERY_S, context.seconds_left / 2)
+        end = began + min(_RECOVERY_S + self._backlog_s() * (row["kind"] == "timeout"), context.seconds_left / 2)
         context.say(f"Even one session fails now. Waiting up to {elapsed(end - began)} for the server to recover")
         size, proofs = self._runs.one_group * context.episodes_per_user, 1 if is_named else _PROOFS_OF_RECOVERY
 

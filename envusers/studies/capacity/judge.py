@@ -69,7 +69,11 @@ def judge(options: CapacityOptions, data: CapacityData) -> Conclusion:
         held = steady["sessions"] if steady else None
         best = min(data.trials, key=lambda trial: (trial.outcome != "pass", abs(trial.held - (held or 0))))
     shrank, notes = _unsteady(data) if cause.limit != "uneven_spread" else ([], [])
-    confirmed = steady["steps"] >= ENOUGH_STEPS if steady else is_confirmed(data.trials) and not data.landings
+    confirmed = (
+        steady["steps"] >= ENOUGH_STEPS
+        if steady
+        else is_confirmed(data.trials) and not (data.landings or data.awaits_landings)
+    )
     sizing, why_no_sizing = None, _why_no_sizing(data, cause, confirmed=confirmed, shrank=bool(shrank))
     if best and held and not why_no_sizing:
         sizing = size_replica(_facts(options, data, best, held, cause), options.target)
@@ -113,7 +117,7 @@ def judge(options: CapacityOptions, data: CapacityData) -> Conclusion:
         findings,
         result,
         good="info",
-        is_complete=cause.limit != "unknown",
+        is_complete=cause.limit != "unknown" and not data.awaits_landings,
     )
 
 
@@ -122,7 +126,7 @@ def _what_it_holds(result: CapacityResult, data: CapacityData) -> str:
     if data.server_lost or data.halt:
         return f"The largest trial that passed before that held {sessions}."
     who = "The server holds" if count == 1 else f"Its {count} replicas together hold" if count else "This address holds"
-    proof = "" if result["confirmed"] else " One trial showed that, and no second one confirmed it."
+    proof = "" if result["confirmed"] else " No further trial confirmed that."
     if steady := steady_row(data):
         few = "" if result["confirmed"] else ", which are too few to show how unevenly sessions may land"
         proof = f" It admitted them all in {counted(steady['steps'], 'RL step')}{few}."
@@ -137,7 +141,9 @@ def _why_no_sizing(data: CapacityData, cause: Cause, *, confirmed: bool, shrank:
         return "the search found no number of sessions that each replica is limited to"
     if data.fleet.count is None:
         return data.fleet.why
-    if not confirmed and (shrank or (data.landings and cause.limit in ("session_cap", "uneven_spread"))):
+    if not confirmed and (
+        shrank or ((data.landings or data.awaits_landings) and cause.limit in ("session_cap", "uneven_spread"))
+    ):
         return "the number of sessions did not hold steadily"
     return None
 
