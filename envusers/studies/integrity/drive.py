@@ -112,6 +112,18 @@ def drive(context: Context, options: IntegrityOptions, data: IntegrityData) -> N
     first = scripts.play_alone("alone", there_and_back(scripts.sample), 4 * _ALONE_S)
     if not record(first, data.alone):
         return
+    # A verifier may wait for a whole group. Without one, members that disturb each other must not count as alone.
+    if (
+        scripts.group_size > 1
+        and _varying(data.alone, options.ignore)
+        and not any("verify" in run.summary["ops"] for run in first)
+    ):
+        context.say("They do not repeat. Playing the members of each group one after another")
+        scripts.splits_groups = True
+        apart = scripts.play_alone("apart", there_and_back(scripts.sample), 4 * _ALONE_S, judged=False)
+        traces = [trace for run in apart for trace in traces_of(run.episodes)]
+        scripts.splits_groups = all(trace["ok"] for trace in traces) and not _varying(traces, options.ignore)
+        data.alone = traces if scripts.splits_groups else data.alone
     data.at_first = first[0].summary if len(first) == 1 and not scripts.logged else None
     data.sample = sorted({trace["group"] for trace in data.alone})
 
@@ -150,7 +162,8 @@ def drive(context: Context, options: IntegrityOptions, data: IntegrityData) -> N
         turns = list(itertools.islice(itertools.cycle(groups), plays))
         answers = record(scripts.play_alone(name, turns, _ALONE_S), data.alone)
 
-    if answers and traits.takes_seed and (groups := _unseeded_and_random(data, options.ignore)[: options.scripts]):
+    unseeded = [trace for trace in _varying(data.alone, options.ignore) if trace["seed"] is None]
+    if answers and traits.takes_seed and (groups := _groups(unseeded)[: options.scripts]):
         context.say("Playing the episodes that do not repeat with a seed")
         for run in scripts.play_alone("seeded", there_and_back(groups), _ALONE_S, seeds=True, judged=False):
             data.with_seed += traces_of(run.episodes)
@@ -180,6 +193,7 @@ def _open_groups(data: IntegrityData, ignored: Sequence[str]) -> list[int]:
     return _groups(traces)
 
 
-def _unseeded_and_random(data: IntegrityData, ignored: Sequence[str]) -> list[int]:
-    plays = by_script(trace for trace in data.alone if trace["seed"] is None).values()
-    return _groups([each[0] for each in plays if each[1:] and any(real_differences(each[0], each[1], ignored))])
+def _varying(alone: Sequence[Trace], ignored: Sequence[str]) -> list[Trace]:
+    """Return a play of each script whose first two plays differ."""
+    plays = by_script(alone).values()
+    return [each[0] for each in plays if each[1:] and any(real_differences(each[0], each[1], ignored))]

@@ -86,14 +86,14 @@ class _IntegrityHooks(EpisodeHooks):
         self._traces: dict[int, ProbeTrace] = {}
 
     def plan_for(self, grant: EpisodeGrant, plan: Plan) -> Plan:
-        scripts, size, template = self._plan, self.runner.run.settings.group_size, self.runner.config.template
+        scripts, size, template = self._plan, self._plan.settings.group_size, self.runner.config.template
         group = scripts.groups[grant.ordinal // size % len(scripts.groups)]
         number = group * size + grant.ordinal % size
         if self._replay:
             grant.logged = LoggedGrant(*self._replay.episode_for(grant.index, number))
             plan, number = ReplayHooks(self.runner).plan_for(grant, plan), grant.logged.position
         else:
-            template = replace(template, reset_rows=scripts.reset_rows or template.reset_rows)
+            template = replace(template, group_size=size, reset_rows=scripts.reset_rows or template.reset_rows)
             plan = (Plan if scripts.thinks else _PlanWithoutThinking)(template, number, number)
             self.runner.run.hide_secrets(grant, plan.reset_data)
         if scripts.adds_seed and self._traits.takes_seed:

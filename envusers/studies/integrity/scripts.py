@@ -59,13 +59,15 @@ class Scripts:
         self, context: Context, count: int, users: int, *, rounds: int = 1, always_short: bool = False
     ) -> None:
         """At most `count` groups make the `sample`. It is drawn from what `users` play together in `rounds` steps."""
-        self._context, self._classes = context, [user.name for user in context.classes]
+        self.context, self._classes = context, [user.name for user in context.classes]
         spec = context.short_episodes(TURNS, THINK_S, always=always_short or context.is_part)
         settings, files = spec.settings, spec.files
         self.seed = new_seed() if settings.seed is None else settings.seed
         # The generator's lag changes no reply.
         self._spec = spec.unless_given(max_lag_ms=0).changed(seed=self.seed)
         self.group_size = settings.group_size
+        self.splits_groups = False
+        """Whether the members of a group play alone one after another, and not at once."""
         groups = max(1, self._per_class(users) * context.episodes_per_user // self.group_size)
         rows = files.inputs.reset_rows or [{}]
         self.logged = len(files.rollouts) if files.rollouts else len(rows) * (EXPECTED_REWARD in rows[0])
@@ -74,7 +76,7 @@ class Scripts:
         self.sample = self._choose(count)
 
     def _per_class(self, users: int) -> int:
-        return self._context.whole_groups(users // len(self._classes))
+        return self.context.whole_groups(users // len(self._classes))
 
     def _choose(self, count: int) -> list[int]:
         """Spread the sample over the log, and prefer episodes that have a reward to lose."""
@@ -105,7 +107,7 @@ class Scripts:
             # A logged episode is reset as it was, or it might get another task.
             adds_seed=seeds or not spec.files.rollouts,
             salt=secrets.token_hex(8),
-            settings=spec.settings,
+            settings=self._spec.settings,
             logs=spec.files.rollouts,
             reset_rows=spec.files.inputs.reset_rows,
         )
@@ -125,10 +127,11 @@ class Scripts:
 
         After `limit_s`, no more are begun once two have ended. The findings of runs that are `judged` are the study's.
         """
-        context, size = self._context, self.group_size
+        context, size = self.context, 1 if self.splits_groups else self.group_size
+        steps = len(groups) * self.group_size // size
         thresholds = list(filter(allows_failures, self._spec.settings.threshold))
         spec = self._spec.unless_given(client_timeout=TIMEOUT_S).changed(
-            users=size, envs_per_user=None, rl_steps=len(groups), gated=True, threshold=thresholds, **options
+            users=size, group_size=size, envs_per_user=None, rl_steps=steps, gated=True, threshold=thresholds, **options
         )
         spec = spec.thinking(0, 0) if spec.files.rollouts else spec
         runs = []
@@ -140,7 +143,7 @@ class Scripts:
                     return
                 # After a timeout, each further one would be waited out in turn.
                 is_over = timed_out(run) or (step > 2 and time.monotonic() > deadline)
-                run.stop() if is_over and step <= len(groups) else run.release()
+                run.stop() if is_over and step <= steps else run.release()
 
             played = context.play(
                 name if len(self._classes) == 1 else f"{name}-{number}",

@@ -32,6 +32,7 @@ class Witness:
             self._scripts = Scripts(context, _GROUPS, users, always_short=True)
             self._play(name, there_and_back(self._scripts.sample))
             return
+        self._scripts.context = context
         self._play(name, sorted({play["group"] for play in self.plays if play["ok"]}))
         unsure = (change for change in changes_in(self.plays, ()) if not change.is_sure)
         groups = sorted({switch.first.trace["group"] for change in unsure for switch in change.switches})

@@ -24,14 +24,14 @@ class Env:
 
     def __call__(self, run):
         spec, plan = run.spec, run.spec.probe.plan
-        size, logs = spec.settings.group_size, plan.logs and Replay(plan.logs, spec.settings, [])
+        size, logs = plan.settings.group_size, plan.logs and Replay(plan.logs, plan.settings, [])
         self.runs.append(spec)
         for step in range(spec.settings.rl_steps):
             for index in range(step * spec.users, (step + 1) * spec.users):
                 group = plan.groups[index // size % len(plan.groups)]
                 task = group * size + index % size
                 task = logs.episode_for(index, task)[1] if logs else task
-                run.episodes.append(self.episode(index, task, group, spec.users // size, plan))
+                run.episodes.append(self.episode(index, task, group, spec.users, plan))
             yield
         (totals := ReplayTotals()).add(run.episodes)
         return summary_of(spec, run.episodes, replay=totals)
@@ -166,6 +166,11 @@ def test_generated_scripts_are_compared_with_themselves(env, verdict, codes, tmp
 def test_every_run_plays_whole_groups(tmp_path):
     result = studied(env := Env(odd), tmp_path, group_size=6)
     assert result["verdict"] == "pass" and {spec.users for spec in env.runs} == {6, 30}
+
+
+def test_members_of_a_group_that_disturb_each_other_are_not_taken_for_a_random_env(tmp_path):
+    env = Env(odd, lambda task, sessions, before: task if sessions == 1 else before * 7 % 1000)
+    assert studied(env, tmp_path, group_size=4)["codes"] == ["replies_differ"]
 
 
 @pytest.mark.parametrize(("breaks", "codes"), [(False, []), (True, ["rewards_lost"])])
