@@ -92,9 +92,7 @@ class ReplayTotals:
         """With a threshold on the differences, the user has said how many may be lost."""
         lost, compared = self._lost, self._compared
         of_all, reranking = f"of {counted(compared, 'replayed episode')}", reranking_in_words(self.summarise())
-        # Chance, as in a card game, raises about as many rewards as it lowers. A broken verifier only lowers them.
-        looks_like_chance = 2 * (self._mismatched - lost) > lost
-        if self._first_loss is None or has_threshold or looks_like_chance:
+        if self._first_loss is None or has_threshold:
             if self._mismatched:
                 message = f"{self._mismatched:,} {of_all} got another reward than the log has. {reranking}"
                 yield finding("reward_differs_from_log", message.rstrip(), count=self._mismatched, of=compared)

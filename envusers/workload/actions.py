@@ -2,6 +2,7 @@
 
 import random
 import re
+from bisect import bisect
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -112,16 +113,17 @@ class ToolPicker:
         return next((weight for pattern, weight in self._wanted.items() if fnmatchcase(name, pattern)), 0.0)
 
     def pick(self, rng: random.Random, prefer_reads: bool) -> tuple[str, dict[str, Any]]:
-        if not self._names and self.withheld:
-            raise EnvFailure("user_error", "only destructive tools are left to call", describe_left_out(self.withheld))
         if not self._names:
+            if self.withheld:
+                raise EnvFailure("user_error", "only harmful tools are left to call", describe_left_out(self.withheld))
             hint = "".join(did_you_mean(name, self.names) for name in list(self._wanted)[:1])
             some = ", ".join(sorted(self.names)[:12])
             raise EnvFailure("user_error", "--tool-weights and --exclude-tools leave no tool to call", some + hint)
         if prefer_reads and self._reads:
             name = rng.choice(self._reads)
         else:
-            name = rng.choices(self._names, cum_weights=self._cumulative)[0]
+            # This draws what `rng.choices` would, in less time.
+            name = self._names[bisect(self._cumulative, rng.random() * self._cumulative[-1], 0, len(self._names) - 1)]
         return name, {} if self._empty_args else self._arguments[name].pick(rng)
 
 

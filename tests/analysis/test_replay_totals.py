@@ -49,7 +49,6 @@ def test_groups_are_judged_on_the_episodes_that_they_have():
         ((None, 0), False, ("rewards_lost", "fail")),
         ((None, None), False, ("rewards_lost", "invalid")),
         ((0, 0), True, ("reward_differs_from_log", "warning")),
-        ((0, 1), False, ("reward_differs_from_log", "warning")),
         ((3, 1), False, ("reward_differs_from_log", "warning")),
     ],
 )

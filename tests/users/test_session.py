@@ -57,6 +57,7 @@ class Rig:
         self.session.episodes = [
             SimpleNamespace(
                 refusal_expected=False,
+                turn=1,
                 add_call=lambda *_: None,
                 fail=lambda failure, phase: self.failures.append((failure.kind, phase)),
             )
