@@ -248,7 +248,7 @@ class Soak:
         """The server needs its ping timeout to notice silence, which is too long to wait in every wave."""
         if not self.tries_silence:
             return
-        context, data, before = self._context, self._data, read(self._server)
+        context, data, before, slots_before = self._context, self._data, read(self._server), self._own_slots()
         # The wait leaves time to start one more run and to stop both.
         spare_s = context.seconds_left - _STARTS_AFTER_SILENCE * context.run_start_s
         wait_s, since, next_look = min(self._options.silent_wait, int(max(0, spare_s))), math.inf, 0.0
@@ -262,7 +262,7 @@ class Soak:
             if now < since:
                 since = now
                 context.say(f"Waiting up to {wait_s:g} s for the server to end the silent sessions")
-            next_look, ended = now + _SILENCE_POLL_S, self._silent_sessions_have_ended(run, before["slots"])
+            next_look, ended = now + _SILENCE_POLL_S, self._silent_sessions_have_ended(run, slots_before)
             if not ended and now - since <= wait_s:
                 return
             if sessions := sum(each["outcome"] == "aborted" for each in run.episodes):
@@ -280,15 +280,17 @@ class Soak:
         context.play("silence", spec, watch=watch, keep=is_about_server, label="the silent step")
         context.sleep(0)
 
+    def _own_slots(self) -> int | None:
+        """The slots that are taken, apart from those of a preflight's other parts."""
+        taken = self._server.sessions()[0]
+        return None if taken is None else taken - self._context.sessions_beside
+
     def _silent_sessions_have_ended(self, run: RunHandle, slots_before: int | None) -> bool:
-        traits = self._context.traits
-        if not traits.has_sessions:
+        traits, slots = self._context.traits, self._own_slots()
+        if not traits.has_sessions or (slots is not None and slots_before is not None and slots <= slots_before):
             return True
-        if traits.on_one_socket and not self._has_connections(run.pid):
-            return True
-        # Over HTTP a session outlives its connections. Other sessions that end meanwhile also lower this count.
-        slots = None if traits.on_one_socket else self._server.sessions()[0]
-        return slots is not None and slots_before is not None and slots <= slots_before
+        # Over HTTP a session outlives its connections, so closed connections do not show that it has ended.
+        return traits.on_one_socket and not self._has_connections(run.pid)
 
     def _has_connections(self, pid: int) -> bool:
         """Whether the run has a connection that the server has not closed."""

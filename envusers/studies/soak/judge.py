@@ -187,17 +187,19 @@ def _doubts(trends: dict[str, Trend], options: SoakOptions, data: SoakData) -> I
         if trend.status != "unclear" or trend.growth is None or name == "latency":
             continue
         grew = f"The server's {name} grew by {amount(name, trend.per_episode or trend.growth.per_episode)} an episode"
+        is_fatal = trend.growth.per_episode > 0 and ends_training(project(trend, data), options)
         if trend.too_short:
             message = f"{grew}, but too few episodes were played to prove a leak or to rule one out."
             yield finding("soak_too_short", message, about=name)
-        elif trend.unconfirmed and ends_training(project(trend, data), options) and not data.cut_short:
+        elif trend.unconfirmed and is_fatal and not data.cut_short:
             why = "its episodes failed" if data.failed else "its time was up"
             message = f"{grew}, which would end the training. The soak could not see whether that levels off: {why}."
             yield finding("leak_unconfirmed", message, about=name)
         else:
             how = "and time was too short to see whether that levels off" if trend.unconfirmed else "but unevenly"
             how = "in the one step whose clients went silent" if trend.endings == ("silent",) else how
-            yield finding("growth_unclear", f"{grew}, {how}.", about=name)
+            is_harmless = _allows_leaks(options) and not (trend.unconfirmed or is_fatal)
+            yield finding("growth_unclear", f"{grew}, {how}.", severity="note" if is_harmless else None, about=name)
     if trends["memory"].status == "unclear" and not (trends["memory"].growth or data.cut_short or data.failed):
         yield finding("soak_too_short", "Too few waves were played in full to tell whether memory grows.")
 
