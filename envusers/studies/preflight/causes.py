@@ -17,7 +17,7 @@ _OF_A_LOST_SERVER = (
 )
 _OF_LOST_REWARDS = ("reward_differs_from_log", "reward_shift", "integrity_unclear")
 _EXPLAINS: dict[str, tuple[str, ...]] = {
-    "server_lost": (*_OF_A_LOST_SERVER, "server_frozen", "replica_lost"),
+    "server_lost": (*_OF_A_LOST_SERVER, "server_frozen", "server_restarted", "replica_lost"),
     "server_restarted": _OF_A_LOST_SERVER,
     "server_frozen": _OF_A_LOST_SERVER,
     "rate_limit": (*_OF_A_FULL_SERVER, "leaks_slots", "session_age_limit", "server_worn_out", "state_corrupted"),
@@ -33,6 +33,7 @@ _EXPLAINS: dict[str, tuple[str, ...]] = {
     "state_corrupted": ("rewards_lost", *_OF_LOST_REWARDS),
     "rewards_differ": ("rewards_lost", *_OF_LOST_REWARDS),
     "rewards_lost": _OF_LOST_REWARDS,
+    "memory_unread": ("proxy_watched",),
     "errors_grow": ("mostly_errors", "mostly_refused", "blame_unclear"),
     "mostly_errors": ("mostly_refused", "blame_unclear"),
 }
