@@ -268,8 +268,9 @@ class _Parts:
         env_s, start_s = queueing * self._episode_s(workload.most_turns), self._context.run_start_s
         stands_in = self._long_ends_at is None and workload.longest_s >= long.LEAST_S
         free_s = (self._long_ends_at or 0) - time.monotonic() - _AFTER_STEP_S
-        # Shortened think times would overstate the cost on a server that queues.
-        needed_s = own_step_s(workload, env_s) + start_s + 1 if stands_in or queueing > 1 else 0
+        # Shortened think times would overstate the cost on a server that queues. A no go is not worth that wait.
+        is_open = all(self._data.summary_of(name).get("verdict") != "fail" for name in PARTS)
+        needed_s = own_step_s(workload, env_s) + start_s + 1 if is_open and (stands_in or queueing > 1) else 0
         wanted_s = max(_LEAST_STEP_S, free_s, needed_s, self._options.time_limit - TIME_LIMIT_S)
         plan = plan_step(workload, env_s, min(self._schedule.time_share("step").planned_s, wanted_s) - start_s)
         played = self._schedule.play("step", STEP, StudyOptions(), StepData(users=self._users(), plan=plan))
