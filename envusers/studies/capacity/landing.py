@@ -5,6 +5,8 @@ A size that fits the total of their slots may pass a trial or two by luck, and s
 
 import time
 
+import psutil
+
 from envusers.core.text import counted
 from envusers.launch.handle import RunHandle
 from envusers.studies.capacity.log import LandingRow, TrialLog
@@ -24,8 +26,21 @@ def may_land_unevenly(runs: Runs) -> bool:
     """One process has one pool of slots. A server that reports its sessions and has no cap cannot refuse any."""
     log = runs.log
     has_no_cap = log.cap_is_known and not log.declared_cap
-    is_one_pool = log.fleet.count == 1 and log.cost.at_rest.processes == 1
-    return not (has_no_cap or is_one_pool or runs.context.protocol.batched)
+    if has_no_cap or runs.context.protocol.batched:
+        return False
+    return log.fleet.count != 1 or (log.cost.at_rest.processes != 1 and _listening_processes(runs) != 1)
+
+
+def _listening_processes(runs: Runs) -> int | None:
+    """A launcher or a helper is no worker. Returns None if the server's sockets cannot be seen."""
+    if not runs.server.is_local or runs.server.sources.remote:
+        return None
+    try:
+        roots = [psutil.Process(each["pid"]) for each in runs.log.cost.at_rest.watched]
+        sockets = (each.net_connections("tcp") for root in roots for each in (root, *root.children(recursive=True)))
+        return sum(any(socket.status == psutil.CONN_LISTEN for socket in each) for each in sockets)
+    except psutil.Error:
+        return None
 
 
 def find_steady_size(runs: Runs, users: int, until: float) -> None:

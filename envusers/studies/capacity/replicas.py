@@ -173,7 +173,7 @@ def _cores(facts: SizingFacts, given: float | None) -> tuple[float, str] | None:
         else "its machine's"
     )
     words = f"{cores:.3g} core{'s' * (cores != 1)} ({origin})"
-    if most is not None and most < cores:
+    if most is not None and round(most, 1) < cores:
         return most, f"{words}, of which its processes can use only {most:.2g}"
     return cores, words
 
