@@ -38,6 +38,8 @@ class CostReadings:
     """Why the server's processes are not measured, if they are not."""
     open_sessions: list[OpenSessions] = field(default_factory=list)
     """The first reading has no open session. Each later one has more sessions than any run before it had opened."""
+    fresh_bytes: int | None = None
+    """In a larger study, this is the server's memory before the load of the earlier parts."""
     idle: CpuUse | None = None
     trials: list[CpuUse] = field(default_factory=list)
     resets: CpuUse | None = None
@@ -59,6 +61,13 @@ class SessionCost(TypedDict):
 
 def session_cost(readings: CostReadings) -> SessionCost:
     memory, memory_interval, fixed = _memory(readings.open_sessions) or (None, None, None)
+    if memory_interval and (fresh := readings.fresh_bytes):
+        # Sessions first fill the heap that the earlier load has left, so they may take as much as all of the growth.
+        first, top = readings.open_sessions[0], readings.open_sessions[-1]
+        memory_interval[1] = max(memory_interval[1], (top.memory_bytes - fresh) // top.sessions)
+        fixed = min(fixed or 0, fresh)
+        if 2 * (top.memory_bytes - first.memory_bytes) < first.memory_bytes - fresh:
+            memory, memory_interval[0] = None, 0
     cpu_s, cpu_interval = cpu_per_episode(readings.trials, readings.idle) or (None, None)
     return {
         "memory_bytes": memory,

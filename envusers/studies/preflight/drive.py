@@ -89,6 +89,7 @@ class _Parts:
         self._reset_s = self._turn_s = 0.0
         self._checked, self._soaked = CheckData(), SoakData(training_batch=options.sessions)
         self._long_ends_at: float | None = None
+        self._fresh_bytes: int | None = None
         self._workload = ThinkingEpisodes()
         self._share = SessionShare(0, 0, 0)
         self._admitted = options.sessions
@@ -133,6 +134,7 @@ class _Parts:
         if self._sessions < (least := context.whole_groups(1) * context.episodes_per_user):
             raise SetupError(f"--sessions {self._sessions} is less than the {least} of one group or vector user")
         self._workload = ThinkingEpisodes.of(context.classes)
+        self._fresh_bytes = sample.memory_bytes if (sample := context.server.sample()) else None
         self._share = session_share(self._users(), context.whole_groups(1))
         times_s = {op: (calls["median_ms"] or 0) / 1000 for op, calls in episode["ops"].items()}
         self._reset_s, self._turn_s = times_s.pop("reset", 0), max(times_s.values(), default=0)
@@ -244,6 +246,7 @@ class _Parts:
         until = time.monotonic() + self._schedule.time_share("capacity").planned_s - 2 * self._context.run_start_s
         must_hold = min(needed, users * self._context.episodes_per_user) if self._context.sessions_beside else needed
         data = CapacityData(must_hold=must_hold, refine_until=until)
+        data.cost.fresh_bytes = self._fresh_bytes
         summary = self._schedule.play("capacity", CAPACITY, own, data)
         if data.cut_short == REFUSED_BESIDE_LONG:
             # A limit on sessions can be counted only on a server that has no others.

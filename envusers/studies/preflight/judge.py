@@ -8,6 +8,7 @@ from typing import Any
 from envusers.core.findings import Finding, Outcome, finding
 from envusers.core.text import counted, duration, listed, size
 from envusers.studies.base import Conclusion
+from envusers.studies.capacity.cost import SessionCost
 from envusers.studies.capacity.limit import timeout_advice
 from envusers.studies.preflight.causes import joined
 from envusers.studies.preflight.idle import ping_timeout_s
@@ -197,9 +198,9 @@ def _figures_in_words(result: PreflightResult, deciding: Sequence[Finding]) -> I
         )
     elif not deciding:
         yield "Replicas: cannot tell. The report of the part capacity says why."
-    if (cost := result["session_cost"]) and cost["memory_bytes"] is not None and cost["cpu_s"] is not None:
+    if (cost := result["session_cost"]) and cost["memory_interval_bytes"] and cost["cpu_s"] is not None:
         cpu = duration(cost["cpu_s"] * 1000)
-        yield f"Cost per session: {size(cost['memory_bytes'])} of memory, and {cpu} of CPU time for a short episode."
+        yield f"Cost per session: {memory_in_words(cost)} of memory, and {cpu} of CPU time for a short episode."
     if step := result["step_cost"]:
         how = "think times shortened to fit" if step["think_shortened"] else "your own think times"
         hours = step["idle_gpu_hours_per_1000_steps"]
@@ -210,6 +211,12 @@ def _figures_in_words(result: PreflightResult, deciding: Sequence[Finding]) -> I
         )
     if settings := result["trainer_settings"]:
         yield f"Trainer settings: {' '.join(setting['advice'] for setting in settings)}"
+
+
+def memory_in_words(cost: SessionCost) -> str:
+    if (interval := cost["memory_interval_bytes"]) and not interval[0]:
+        return f"under {size(interval[1])}"
+    return size(cost["memory_bytes"])
 
 
 def _whether_replicas_help(replicas: int, deciding: Sequence[Finding]) -> str:

@@ -1,9 +1,9 @@
 """The page of `envusers preflight`, from the content of `preflight.json`."""
 
 from envusers.core.errors import Verdict
-from envusers.core.text import duration, size
+from envusers.core.text import duration
 from envusers.runs.page import Link, Mark, Section, Table, Tiles
-from envusers.studies.preflight.judge import STATUS_WORDS
+from envusers.studies.preflight.judge import STATUS_WORDS, memory_in_words
 from envusers.studies.preflight.results import PreflightResult
 
 _COLORS: dict[str, Verdict] = {"pass": "pass", "fail": "fail", "not_applicable": "info"}
@@ -40,7 +40,7 @@ def _tiles(result: PreflightResult) -> Tiles:
         [
             ("Replicas", replicas, f"bound by {sizing['bound_by'].replace('_', ' ')}" if sizing else "cannot tell"),
             ("Env cost per step", duration(step["env_cost_s"] * 1000) if step else "-", ""),
-            ("Memory per session", size(cost["memory_bytes"]) if cost else "-", ""),
+            ("Memory per session", memory_in_words(cost) if cost else "-", ""),
             ("CPU per episode", duration(cost["cpu_s"] and cost["cpu_s"] * 1000) if cost else "-", ""),
         ]
     )

@@ -38,6 +38,7 @@ _SLACK = 1.1
 _WORTH_FINDING = 5
 """A leak of this many times the least rate must be found."""
 _SWINGS = 2
+_SAME_RATE = 0.7
 _VISIBLE = 3
 """The waves that show no growth must be enough for this many times the least growth, at the suspected rate."""
 
@@ -111,8 +112,8 @@ def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend
     is_even = growth.low >= growth.per_episode / 3 if swing else is_sustained(resource, growth)
     if has_halved or not is_even or growth.per_episode < floor or growth.total < max(least, swing):
         return Trend(resource, "unclear", growth)
-    # Half of the waves tell the endings apart better than the last three do.
-    apart = max(late, waves[len(waves) // 2 :], key=len)
+    # The first waves tell the endings apart as well as the late ones, unless a cache was still filling then.
+    apart = late if growth.per_episode < _SAME_RATE * fit(waves).per_episode else waves
     leak = attribute(resource, growth, [step for wave in apart for step in wave[REPEATS - 1 :: REPEATS]])
     if 0 < len(leak.endings) < len(waves[0]) // REPEATS:
         return leak

@@ -147,8 +147,9 @@ class Soak:
         deadline = began + within_s
 
         def is_over() -> bool:
-            undecided = any(confirm(each, data.confirming, cache_life_s).status == "unclear" for each in trends)
+            found = [confirm(each, data.confirming, cache_life_s) for each in trends]
             waves = len(data.confirming) // (REPEATS * len(self._endings))
+            undecided = any(each.status == "unclear" for each in found)
             now = time.monotonic()
             is_late = now - self._began > _CONFIRMING_CACHE_LIVES * cache_life_s and waves >= 2 * FEWEST_WAVES
             return not undecided or is_late or now + (now - began) / waves / 2 > deadline

@@ -33,7 +33,7 @@ def fit_growth(steps: Sequence[tuple[int, float]]) -> Growth | None:
         return None
     rate, freedom = _rate(played), count - 1
     scatter = math.sqrt(sum((change - rate * episodes) ** 2 for episodes, change in played) / freedom)
-    margin = _t_95(freedom) * scatter * math.sqrt(count) / sum(episodes for episodes, _ in played)
+    margin = t_95(freedom) * scatter * math.sqrt(count) / sum(episodes for episodes, _ in played)
     return _growth(rate, margin, played)
 
 
@@ -45,7 +45,7 @@ def fit_line(served: Sequence[int], levels: Sequence[float]) -> Growth:
     slope, intercept = statistics.linear_regression(served, levels)
     points, freedom = list(zip(served, levels, strict=True)), len(served) - 2
     scatter = math.sqrt(sum((level - intercept - slope * count) ** 2 for count, level in points) / freedom)
-    margin = _t_95(freedom) * scatter / (statistics.pstdev(served) * math.sqrt(len(served)))
+    margin = t_95(freedom) * scatter / (statistics.pstdev(served) * math.sqrt(len(served)))
     return _growth(slope, margin, [(x - last_x, y - last_y) for (last_x, last_y), (x, y) in pairwise(points)])
 
 
@@ -55,7 +55,7 @@ def _growth(rate: float, margin: float, steps: Sequence[tuple[int, float]]) -> G
     return Growth(rate, rate - margin, rate + margin, round(total, 6), lately, typical)
 
 
-def _t_95(freedom: int) -> float:
+def t_95(freedom: int) -> float:
     return _T_95[freedom - 1] if freedom <= len(_T_95) else 1.96 + 2.7 / freedom
 
 

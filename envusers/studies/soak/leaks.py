@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from statistics import median
 from typing import Literal, NamedTuple, TypedDict
 
 from envusers.core.text import size
-from envusers.studies.soak.growth import Growth, fit_growth
+from envusers.studies.soak.growth import Growth, fit_growth, t_95
 
 ENDINGS = ("normal", "close", "fin", "rst", "mid_call", "silent")
 RESOURCES = ("memory", "slots", "descriptors", "threads", "children", "zombies")
@@ -186,13 +187,31 @@ def attribute(resource: str, growth: Growth | None, waves: Sequence[Step], *, ex
     by_ending = {ending: [step for step in waves if step.ending == ending and step.episodes] for ending in ENDINGS}
     rates = {ending: _rate(resource, steps) for ending, steps in by_ending.items() if steps}
     endings = [ending for ending, rate in rates.items() if rate >= _SHARE_OF_WORST * max(rates.values())]
-    fits = [fit_growth([totals(resource, [step]) for step in by_ending[ending]]) for ending in endings]
-    if not (exact or len(endings) == len(rates) or all(fit and fit.low > 0 for fit in fits)):
+    if not (exact or _are_told_apart(resource, [step for step in waves if step.episodes], rates, endings)):
         endings = []
     leaking = [step for step in waves if step.ending in endings or not endings]
     fit = fit_growth([totals(resource, list(wave)) for _, wave in groupby(leaking, lambda step: step.wave)])
     interval = (fit.low, fit.high) if fit else None
     return Trend(resource, "leaks", growth, tuple(endings), _rate(resource, leaking), interval)
+
+
+def _are_told_apart(resource: str, steps: Sequence[Step], rates: Mapping[str, float], endings: Sequence[str]) -> bool:
+    """Whether these endings leak more than the others, or each of all does, by more than single steps scatter."""
+    if len(rates) == 1:
+        return True
+    if (freedom := len(steps) - len(rates)) < 1:
+        return False
+    squares = sum((_rate(resource, [step]) - rates[step.ending]) ** 2 for step in steps)
+    margin = t_95(freedom) * math.sqrt(squares / freedom)
+    leaking, others = ([step for step in steps if (step.ending in endings) == it] for it in (True, False))
+    if not others:
+        return min(rates.values()) > margin * math.sqrt(len(rates) / len(steps))
+    if not leaking:
+        return False
+    # A few collections of garbage can cancel the sum of an ending that leaks, but they leave its median.
+    usual, usual_elsewhere = (median(_rate(resource, [step]) for step in group) for group in (leaking, others))
+    gap = _rate(resource, leaking) - _rate(resource, others)
+    return usual_elsewhere <= _SHARE_OF_WORST * usual and gap > margin * math.sqrt(1 / len(leaking) + 1 / len(others))
 
 
 def with_silence(trend: Trend, silent: Step, waves: Sequence[Step]) -> Trend:

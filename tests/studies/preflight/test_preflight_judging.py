@@ -9,6 +9,7 @@ from fake_runs import fake_context, spec_of, summary_of
 
 from envusers.core.findings import finding
 from envusers.studies.base import Conclusion, StudyData, play
+from envusers.studies.capacity.cost import CostReadings, OpenSessions, session_cost
 from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import idle_tests, read_idle
 from envusers.studies.options import StudyOptions
@@ -267,3 +268,10 @@ def test_a_large_folder_loses_only_what_passed_and_no_linked_page(tmp_path, monk
     pruning.prune(tmp_path, runs)
     left = sorted(str(path.relative_to(tmp_path)) for path in tmp_path.glob("*/*"))
     assert left == ["failed/episodes.jsonl", "failed/report.html", "linked/episodes.jsonl", "linked/report.html"]
+
+
+@pytest.mark.parametrize(("top", "estimate"), [(80_100_000, None), (144_000_000, 2_000_000)])
+def test_a_heap_that_earlier_parts_left_does_not_make_sessions_seem_free(top, estimate):
+    points = [OpenSessions(0, 80_000_000), OpenSessions(32, top)]
+    cost = session_cost(CostReadings(open_sessions=points, fresh_bytes=48_000_000))
+    assert cost["memory_bytes"] == estimate and cost["memory_interval_bytes"][1] >= 1_000_000

@@ -70,6 +70,12 @@ def test_growth_in_lumps_is_not_blamed_on_an_ending():
     assert (trend.status, trend.endings, trend.per_episode) == ("leaks", (), 50_000)
 
 
+def test_an_ending_is_not_cleared_because_garbage_was_collected_in_its_steps():
+    steps = soak("memory", lambda wave, ending: MB - 4 * MB * (ending == "close" and wave % 3 == 0), waves=12)
+    trend = judge_resource("memory", steps)
+    assert (trend.status, trend.endings) == ("leaks", ())
+
+
 def test_slow_cleanup_after_one_ending_is_no_leak():
     steps = soak("threads", lambda _, ending: {"fin": 20, "rst": -20}.get(ending, 0))
     assert judge_resource("threads", steps).status == "steady"
