@@ -59,7 +59,7 @@ def _detect(options: argparse.Namespace) -> str | None:
     """The locustfile for the protocol that the host speaks. Returns None if there is no host or no answer."""
     # Every run imports this module, and a run of plain Locust users needs none of these.
     from envusers.core.settings import Settings
-    from envusers.harness.master.setup import started_for_detection
+    from envusers.harness.master.prepared_run import started_for_detection
     from envusers.inputs.option_files import read_files
     from envusers.protocols.registry import DEFAULT
     from envusers.servers.server import open_server

@@ -219,19 +219,20 @@ def _on_init(environment: Environment, runner: Any = None, web_ui: Any = None, *
     try:
         refuse_empty(options, [] if environment.host or web_ui else env_user_classes(environment))
         check_open_master(runner, vars(options), coordinator.queries)
-        setup = coordinator.check_options()
+        prepared = coordinator.check_options()
         if options.master and not options.processes and (note := note_for_master(options.master_bind_host)):
             print(note, file=sys.stderr, flush=True)
         if web_ui is not None:
-            guard_against_other_sites(web_ui, setup.settings.web_allow_host)
-        if web_ui is not None or setup.settings.metrics_port is not None:
+            guard_against_other_sites(web_ui, prepared.settings.web_allow_host)
+        if web_ui is not None or prepared.settings.metrics_port is not None:
             from envusers.harness.web.pages import add_pages  # Prometheus and the templates are slow to load.
 
-            add_pages(coordinator, web_ui, setup.settings.metrics_port)
+            add_pages(coordinator, web_ui, prepared.settings.metrics_port)
         if options.headless:
             run = coordinator.open(options.num_users if options.num_users is not None else 1)
-            if any(each.is_owned for each in run.setup.all_servers()) and len(servers := run.setup.all_targets()) == 1:
-                environment.host = servers[0].name
+            targets = run.prepared.all_targets()
+            if len(targets) == 1 and any(each.is_owned for each in run.prepared.all_servers()):
+                environment.host = targets[0].name
     except SetupError as error:
         _cannot_start(runner, error)
     if options.headless:

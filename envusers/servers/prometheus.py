@@ -1,33 +1,26 @@
-"""Reads a server's figures without our agent: from a replica's own Prometheus page, or from a Prometheus server."""
+"""Reads the figures of a server's containers from a Prometheus server, for --prometheus."""
 
 import math
 import os
 import re
-import ssl
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
-from urllib.parse import SplitResult, urlencode, urlsplit
+from urllib.parse import urlencode
 
 import orjson
-from prometheus_client.parser import text_string_to_metric_families
 
-from envusers.core.hosts import is_loopback
 from envusers.core.server_figures import ReplicaSample
 from envusers.core.text import as_label, one_line
 from envusers.servers.sample import MonitorError, TreeSample, combine
-from envusers.transport.fetch import fetch, proxy_for
+from envusers.servers.scraping import address_of, get, share, whole
 
 TOKEN_VARIABLE = "ENVUSERS_PROMETHEUS_TOKEN"
 
-_TIMEOUT_S = 5.0
-_MOST_BYTES = 32 * 2**20
-_FIRST_READS = 4
-_SHORTEST_RATE_S = 0.25
 _WINDOW_S = 300
 _STALE_INTERVALS = 3
 _MOST_PODS_ASKED = 200
@@ -37,102 +30,6 @@ _CONTAINER_SERIES = (
     *("cpu_usage_seconds_total", "spec_cpu_quota", "spec_cpu_period", "cpu_cfs_throttled_seconds_total"),
     *("cpu_cfs_periods_total", "cpu_cfs_throttled_periods_total", "processes", "threads", "file_descriptors"),
 )
-
-
-def _address(url: str) -> SplitResult:
-    try:
-        parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts
-    except ValueError:
-        pass
-    raise MonitorError("that is not an address: write it as in http://host:9090")
-
-
-def _get(address: SplitResult, headers: Mapping[str, str], ca_pem: str | None) -> tuple[int, bytes]:
-    url = address.geturl()
-    proxy = None if is_loopback(address.hostname or "") else proxy_for(url)
-    try:
-        tls = ssl.create_default_context(cadata=ca_pem) if ca_pem and address.scheme == "https" else None
-        return fetch(url, headers, _TIMEOUT_S, _MOST_BYTES, proxy=proxy, tls=tls)
-    except TimeoutError:
-        raise MonitorError(f"it did not answer within {_TIMEOUT_S:g} s") from None
-    except OSError as error:
-        raise MonitorError(f"it cannot be reached ({error.strerror})") from None
-
-
-def _whole(value: float | None) -> int | None:
-    return None if value is None else int(value)
-
-
-def _share(part: float | None, whole: float | None) -> float | None:
-    return part / whole if part is not None and whole else None
-
-
-class MetricsPage:
-    """The standard `process_*` figures of one replica. They leave out its child processes.
-
-    `headers_by_origin` has the user's headers for each server under test. No other address is sent them.
-    """
-
-    def __init__(self, url: str, headers_by_origin: Mapping[str, Mapping[str, str]], ca_pem: str | None) -> None:
-        address = _address(url)
-        self._address = address._replace(path=address.path if address.path.strip("/") else "/metrics")
-        self._name = address.netloc.rpartition("@")[2]
-        self._headers, self._ca_pem = headers_by_origin.get(f"{address.scheme}://{self._name}", {}), ca_pem
-        self._cpu: tuple[float, float] | None = None
-        starts = [self._figures().get("start_time_seconds") for _ in range(_FIRST_READS)]
-        self._started_at = starts[0]
-        if len(set(starts)) > 1:
-            raise MonitorError(_SEVERAL)
-
-    def __call__(self, fresh: bool) -> TreeSample:
-        figures, now_s = self._figures(), time.monotonic()
-        started_at, cpu_s = figures.get("start_time_seconds"), figures.get("cpu_seconds_total")
-        if started_at and self._started_at and started_at < self._started_at - 1e-3:
-            raise MonitorError(_SEVERAL)
-        before, percent = self._cpu if started_at == self._started_at else None, None
-        if cpu_s is not None and before and now_s - before[1] >= _SHORTEST_RATE_S:
-            percent = max(0.0, 100 * (cpu_s - before[0]) / (now_s - before[1]))
-        self._cpu, self._started_at = None if cpu_s is None else (cpu_s, now_s), started_at
-        memory = int(figures["resident_memory_bytes"])
-        return TreeSample(
-            rss_bytes=memory,
-            cpu_s=cpu_s,
-            cpu_percent=percent,
-            busiest_cpu_percent=percent,
-            descriptors=_whole(figures.get("open_fds")),
-            descriptors_used_ratio=_share(figures.get("open_fds"), figures.get("max_fds")),
-            threads=_whole(figures.get("threads")),
-            replicas=(ReplicaSample(self._name, memory, started_at or _UNKNOWN_START),),
-        )
-
-    def _figures(self) -> dict[str, float]:
-        status, body = _get(self._address, {**self._headers, "Accept": "text/plain"}, self._ca_pem)
-        if status == 307 and not self._address.path.endswith("/"):
-            # A page that is mounted in FastAPI has a slash at its end.
-            self._address = self._address._replace(path=f"{self._address.path}/")
-            return self._figures()
-        if status != 200:
-            raise MonitorError(f"it answered HTTP {status}: give the address of the replica's Prometheus page")
-        # The parser is slow, and a page may have thousands of other lines.
-        ours = [line for line in body.decode(errors="replace").splitlines() if line.startswith("process_")]
-        figures: dict[str, float] = {}
-        try:
-            for family in text_string_to_metric_families("\n".join(ours)):
-                for sample in (each for each in family.samples if 0 <= each.value < 2**63):
-                    name = sample.name.removeprefix("process_")
-                    join = max if name in ("start_time_seconds", "max_fds") else sum
-                    figures[name] = join((figures.get(name, 0.0), sample.value))
-        except (ValueError, IndexError):
-            raise MonitorError("its page is not in the Prometheus text format") from None
-        if "resident_memory_bytes" not in figures:
-            raise MonitorError("its page has no process_resident_memory_bytes: turn on the client's process collector")
-        return figures
-
-
-_UNKNOWN_START = 1.0
-_SEVERAL = "several processes answer there in turn: give the page of each replica, or use --prometheus"
 
 
 class _Series(NamedTuple):
@@ -157,7 +54,7 @@ class Containers:
     def __init__(self, url: str, selector: str, ca_pem: str | None) -> None:
         self.interval_s = 0.0
         """The time between two scrapes."""
-        address = _address(url)
+        address = address_of(url)
         base = address.path.rstrip("/").removesuffix("/graph").removesuffix("/query").removesuffix("/api/v1")
         self._address, self._ca_pem = address._replace(path=f"{base}/api/v1/query", fragment=""), ca_pem
         self._selector = selector.strip().removeprefix("{").removesuffix("}")
@@ -252,7 +149,7 @@ class Containers:
     def _query(self, query: str) -> Any:
         token = os.environ.get(TOKEN_VARIABLE, "").strip()
         address = self._address._replace(query=urlencode({"query": query}))
-        status, body = _get(address, {"Authorization": f"Bearer {token}"} if token else {}, self._ca_pem)
+        status, body = get(address, {"Authorization": f"Bearer {token}"} if token else {}, self._ca_pem)
         if status in (401, 403):
             raise MonitorError(f"it answered HTTP {status}: put a bearer token in {TOKEN_VARIABLE}")
         if status == 400 and "error" in (answer := orjson.loads(body)):
@@ -309,15 +206,15 @@ def _pod(name: str, containers: list[_Container]) -> TreeSample:
         pss_bytes=memory,
         cpu_s=total("cpu_usage_seconds_total"),
         cpu_percent=None if cores is None else 100 * cores,
-        processes=_whole(total("processes")) or None,
-        threads=_whole(total("threads")) or None,
-        descriptors=_whole(total("file_descriptors")) or None,
-        memory_limit_bytes=_whole(most),
+        processes=whole(total("processes")) or None,
+        threads=whole(total("threads")) or None,
+        descriptors=whole(total("file_descriptors")) or None,
+        memory_limit_bytes=whole(most),
         memory_spare_bytes=int(max(0, most - (in_use or memory))) if most else None,
-        memory_used_ratio=_share(in_use or memory, most),
-        oom_kills=_whole(total("oom_events_total")),
+        memory_used_ratio=share(in_use or memory, most),
+        oom_kills=whole(total("oom_events_total")),
         cpu_limit_cores=limit("spec_cpu_quota", "spec_cpu_period") if has_periods else None,
-        cpu_throttled_ratio=_share(rate("cpu_cfs_throttled_periods_total"), rate("cpu_cfs_periods_total")),
+        cpu_throttled_ratio=share(rate("cpu_cfs_throttled_periods_total"), rate("cpu_cfs_periods_total")),
         cpu_throttled_s=total("cpu_cfs_throttled_seconds_total"),
         replicas=(ReplicaSample(name, memory, max(starts or [_memory(each).since for each in containers])),),
     )

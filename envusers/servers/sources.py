@@ -13,6 +13,7 @@ from envusers.core.secrets import without_credentials
 from envusers.core.settings import Settings
 from envusers.servers.discovery import is_local, listening_at
 from envusers.servers.local import Endpoint, LocalReplica, LocalSampler
+from envusers.servers.prometheus import Containers
 from envusers.servers.remote import fetch_sample
 from envusers.servers.sample import MonitorError, TreeSample
 from envusers.transport.target import Target
@@ -124,11 +125,11 @@ def _remote_sources(
     """Yield each option and its URL, with the function that makes the source."""
     for url in settings.monitor_url:
         yield "--monitor-url", url, lambda url: lambda fresh: fetch_sample(url, TIMEOUT_S, fresh=fresh)
-    if settings.server_metrics or settings.prometheus:
-        from envusers.servers.prometheus import Containers, MetricsPage  # Its library is slow to load.
+    if settings.server_metrics:
+        from envusers.servers.metrics_page import MetricsPage  # Its library is slow to load.
 
         headers = {target.address.origin: target.headers for target in targets}
         for url in settings.server_metrics:
             yield "--server-metrics", url, partial(MetricsPage, headers_by_origin=headers, ca_pem=ca_pem)
-        if url := settings.prometheus or "":
-            yield "--prometheus", url, partial(Containers, selector=settings.prometheus_selector or "", ca_pem=ca_pem)
+    if url := settings.prometheus or "":
+        yield "--prometheus", url, partial(Containers, selector=settings.prometheus_selector or "", ca_pem=ca_pem)

@@ -3,8 +3,9 @@ import time
 
 import pytest
 
-from envusers.servers import prometheus
-from envusers.servers.prometheus import Containers, MetricsPage
+from envusers.servers import metrics_page, prometheus
+from envusers.servers.metrics_page import MetricsPage
+from envusers.servers.prometheus import Containers
 from envusers.servers.sample import MonitorError
 
 NOW = 1_800_000_000
@@ -19,7 +20,7 @@ def series(monkeypatch):
         result = [NOW, str(NOW)] if "time" in address.query.partition("%")[0] else stored
         return 200, json.dumps({"data": {"result": result}}).encode()
 
-    monkeypatch.setattr(prometheus, "_get", get)
+    monkeypatch.setattr(prometheus, "get", get)
     return stored
 
 
@@ -71,7 +72,8 @@ def test_stale_series_give_no_figures(series, monkeypatch):
     ],
 )
 def test_other_answers_are_explained(monkeypatch, status, body, of_page, of_server):
-    monkeypatch.setattr(prometheus, "_get", lambda *_: (status, body))
+    for module in (metrics_page, prometheus):
+        monkeypatch.setattr(module, "get", lambda *_: (status, body))
     with pytest.raises(MonitorError, match=of_page):
         MetricsPage("env:8000", {}, None)
     with pytest.raises(MonitorError, match=of_server):
@@ -85,7 +87,7 @@ def test_a_page_gets_the_users_headers_only_at_the_server_under_test(monkeypatch
         sent[address.geturl()] = "Authorization" in headers
         return 200, b"process_resident_memory_bytes 1.5e+08\r\nprocess_open_fds 5\nprocess_max_fds 10"
 
-    monkeypatch.setattr(prometheus, "_get", get)
+    monkeypatch.setattr(metrics_page, "get", get)
     for url in ("env:8000", "http://other:8000/stats"):
         sample = MetricsPage(url, {"http://env:8000": {"Authorization": "x"}}, None)(False)
     assert sent == {"http://env:8000/metrics": True, "http://other:8000/stats": False}

@@ -24,10 +24,10 @@ from envusers.harness import parent
 from envusers.harness.locust_internals import filter_tasks_by_tags
 from envusers.harness.master.only_episode import episode_command, play_with_one_user
 from envusers.harness.master.pacing import Pacing
+from envusers.harness.master.prepared_run import PreparedRun
 from envusers.harness.master.printer import Printer
 from envusers.harness.master.results import RunResults
 from envusers.harness.master.run import Commands, Run
-from envusers.harness.master.setup import PreparedRun
 from envusers.harness.supervision import OUTSIDE_AN_EPISODE
 from envusers.harness.worker.connection import DOWN, UP, env_user_classes
 from envusers.harness.worker.outbox import unpacked
@@ -97,7 +97,7 @@ class Coordinator:
             if not self.headless:
                 raise SetupError("--only-episode prints to the terminal, so it cannot go with the web UI: drop --web")
             play_with_one_user(environment, env_user_classes(environment))
-        setup = PreparedRun(
+        prepared = PreparedRun(
             Path(environment.locustfile or "run").stem,
             settings,
             self.files,
@@ -105,37 +105,37 @@ class Coordinator:
             timed=bool(self.options.get("run_time")),
             steered=not self.headless or environment.shape_class is not None,
         )
-        if environment.shape_class is not None and setup.schedule.shape != "pool":
+        if environment.shape_class is not None and prepared.schedule.shape != "pool":
             raise SetupError(
-                f"a LoadTestShape changes the user count, which the {setup.schedule.shape} shape cannot: drop one"
+                f"a LoadTestShape changes the user count, which the {prepared.schedule.shape} shape cannot: drop one"
             )
-        setup.episode_command = episode_command(environment, setup.settings_without_secrets(), setup.seed)
-        return setup
+        prepared.episode_command = episode_command(environment, prepared.settings_without_secrets(), prepared.seed)
+        return prepared
 
     def open(self, users: int) -> Run:
         """Prepare a run, unless one is already open. Raises SetupError."""
         with self._opening:
             if self.run is None:
-                setup = self.check_options()
+                prepared = self.check_options()
                 try:
-                    self.run = self._open(setup, users)
+                    self.run = self._open(prepared, users)
                 except BaseException:
-                    setup.stop_servers()
+                    prepared.stop_servers()
                     raise
             return self.run
 
-    def _open(self, setup: PreparedRun, users: int) -> Run:
-        hosts = {user_class.__name__: self._host_of(user_class) for user_class in setup.user_classes}
+    def _open(self, prepared: PreparedRun, users: int) -> Run:
+        hosts = {user_class.__name__: self._host_of(user_class) for user_class in prepared.user_classes}
         expected = self.options.get("expect_workers", 1) if self.headless else 1
         processes = max(self.runner.worker_count, expected, 1) if self.distributed else 1
-        setup.connect(hosts, users, processes, local=not self.distributed or bool(self.options.get("processes")))
+        prepared.connect(hosts, users, processes, local=not self.distributed or bool(self.options.get("processes")))
         numbered = self.results is not None
         self.results = results = RunResults(
-            setup, self.runner.stats, self.options.get("run_time"), distributed=self.distributed, numbered=numbered
+            prepared, self.runner.stats, self.options.get("run_time"), distributed=self.distributed, numbered=numbered
         )
         self._run_id, self._drained = uuid4().hex, None
         self.printer.print_plan(results)
-        run = Run(setup, results, self._send, self.printer.say)
+        run = Run(prepared, results, self._send, self.printer.say)
         if parent.asked.spec and parent.asked.spec.gated and isinstance(run.scheduler, Stepped):
             run.scheduler.may_go_on = partial(parent.has_released, before_waiting=results.count_episodes)
         return run
@@ -162,12 +162,12 @@ class Coordinator:
             return None
         if self.run.scheduler.stopped:
             return "the last run is still stopping: start again when it has stopped"
-        if self.run.setup.schedule.shape != "pool":
+        if self.run.prepared.schedule.shape != "pool":
             return "users and workers cannot change while an RL step is under way: wait for the run to end, or stop it"
         try:
-            self.run.setup.check_users(users)
+            self.run.prepared.check_users(users)
             if not self.distributed:
-                self.run.setup.check_machine(users, 1)
+                self.run.prepared.check_machine(users, 1)
         except SetupError as error:
             return str(error)
         return None
@@ -228,8 +228,8 @@ class Coordinator:
                 run.receive(msg.node_id, msg.data["events"])
                 run.advance()
         elif not run.scheduler.stopped and run.add_worker(msg.node_id).present:
-            own = {} if self.distributed else {"targets": run.setup.targets}
-            self._tell(msg.node_id, {"config": run.setup.for_workers(), **own})
+            own = {} if self.distributed else {"targets": run.prepared.targets}
+            self._tell(msg.node_id, {"config": run.prepared.for_workers(), **own})
 
     def _send(self, worker_id: str, commands: Commands) -> None:
         self._tell(worker_id, {"commands": commands})
@@ -238,8 +238,8 @@ class Coordinator:
         self.runner.send_message(DOWN, {"run": self._run_id, **message}, client_id=worker_id)
 
     def _tick(self, run: Run) -> None:
-        results, turn_limit = run.results, run.setup.settings.stop_after_turns
-        shows_progress = self.headless and not run.setup.settings.only_episode
+        results, turn_limit = run.results, run.prepared.settings.stop_after_turns
+        shows_progress = self.headless and not run.prepared.settings.only_episode
         began, ticks = time.monotonic(), 0
         while True:
             self._notice_losses(run)
@@ -266,7 +266,7 @@ class Coordinator:
             return self.headless and time.monotonic() > run.lost_at + _AFTER_A_LOSS_S
         # A user whose __init__ raises never joins, and the first episodes would wait for it for ever.
         spawning, users = self.runner.spawning_greenlet, self.runner.target_user_count
-        if run.scheduler.started or not users or run.setup.schedule.arrival_rate:
+        if run.scheduler.started or not users or run.prepared.schedule.arrival_rate:
             return False
         ramp_s = users / float(self.options.get("spawn_rate") or 1)
         return (spawning is not None and spawning.exception is not None) or run.results.now_s() > ramp_s + _JOIN_S
@@ -282,8 +282,8 @@ class Coordinator:
     def _end_when_finished(self, run: Run) -> None:
         run.finished.wait()
         if run.scheduler.finished:
-            gevent.sleep(run.setup.settings.linger)
-            if run.setup.settings.reuse_sessions:
+            gevent.sleep(run.prepared.settings.linger)
+            if run.prepared.settings.reuse_sessions:
                 run.close_reused_sessions()
         # The code that stopped the run decides whether to quit. The exception is a stop by Locust because all workers
         # were lost, after which it would wait for ever.
@@ -341,7 +341,7 @@ class Coordinator:
             for found in self._other_failures(run):
                 run.results.add_finding(found)
             run.results.close()
-            run.setup.stop_servers()
+            run.prepared.stop_servers()
             run.finished.set()
             self.run = self._ticker = None
         if run.refusal:
@@ -366,13 +366,13 @@ class Coordinator:
             message = f"A listener in the locustfile set the exit code to {exit_code}."
             severity: Severity = "invalid" if exit_code == ExitCode.INVALID else "fail"
             results.add_finding(finding("exit_code_set", message, severity=severity))
-            if "exit_code_set" not in results.setup.settings.waive:
+            if "exit_code_set" not in results.prepared.settings.waive:
                 self.exit_code = exit_code
         self.overrules_exit_code = exit_code != self.exit_code
 
     def _other_failures(self, run: Run) -> Iterator[Finding]:
         """Yield the causes, apart from our own users' calls, for which a plain Locust run would have failed."""
-        ours = {cls.client_class.request_type for cls in run.setup.user_classes} | {"EPISODE"}
+        ours = {cls.client_class.request_type for cls in run.prepared.user_classes} | {"EPISODE"}
         if others := sum(error.occurrences for error in self.runner.errors.values() if error.method not in ours):
             yield finding("other_users_failed", f"{counted(others, 'request')} of other user classes failed.")
         our_own = run.results.measured.totals.failures_by_kind()["user_error"]

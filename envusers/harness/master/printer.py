@@ -47,9 +47,9 @@ class Printer:
         self._write(text + "\n")
 
     def print_plan(self, results: RunResults) -> None:
-        self._printed_notes = [*results.setup.notes, *results.watch.notes]
+        self._printed_notes = [*results.prepared.notes, *results.watch.notes]
         self._next_line_s, self._troubles = _FIRST_LINES_S[0], (False, False)
-        lines = [*plan_lines(results.description, results.directory.path, when_episodes_end(results.setup))]
+        lines = [*plan_lines(results.description, results.directory.path, when_episodes_end(results.prepared))]
         if watched := results.measured.server.watched:
             lines.append(labelled("Watching", describe_watched(watched)))
         self.say("\n".join([*lines, *(labelled("Note", note) for note in self._printed_notes)]))
@@ -61,7 +61,7 @@ class Printer:
         if stalled and not before[1]:
             self.say(f"{row['t_s']:5.0f} s  {describe_waiting(row)}")
         if self._stream.isatty() and not self._detailed:
-            share = share_done(results.setup, results.description["run_time_s"], row)
+            share = share_done(results.prepared, results.description["run_time_s"], row)
             self._write(_ERASE_LINE + progress_bar(row, share, min(shutil.get_terminal_size().columns, WIDTH) - 1))
             self._bar_is_shown = True
         elif (t_s := round(row["t_s"])) >= self._next_line_s or self._troubles[0] > before[0]:

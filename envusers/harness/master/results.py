@@ -18,8 +18,8 @@ from envusers.core.results import Summary, TimeRow
 from envusers.core.tally import CallTally, Tally
 from envusers.harness import parent
 from envusers.harness.locust_internals import add_error_row, log_many
+from envusers.harness.master.prepared_run import PreparedRun
 from envusers.harness.master.server_watch import ServerWatch
-from envusers.harness.master.setup import PreparedRun
 from envusers.harness.master.silence_probes import SilenceProbes
 from envusers.harness.worker.recorder import Usage
 from envusers.runs import directory as files
@@ -34,20 +34,20 @@ _MEMORY_ROWS = {"rss_bytes": "server RSS (MB)", "pss_bytes": "server PSS (MB)"}
 
 class RunResults:
     def __init__(
-        self, setup: PreparedRun, stats: RequestStats, run_time_s: float | None, *, distributed: bool, numbered: bool
+        self, prepared: PreparedRun, stats: RequestStats, run_time_s: float | None, *, distributed: bool, numbered: bool
     ) -> None:
         """Raises SetupError if the server cannot be watched or the directory made."""
-        self.setup = setup
+        self.prepared = prepared
         self.measured = Measurements(
-            EpisodeTotals(setup.settings.group_size),
-            setup.seed,
-            setup.episode_command,
+            EpisodeTotals(prepared.settings.group_size),
+            prepared.seed,
+            prepared.episode_command,
             master=WorkerHealth(-1) if distributed else None,
         )
-        self.measured.replay = ReplayTotals() if setup.replay or setup.has_expected_rewards else None
-        self.measured.official_clients = setup.official_clients()
-        self.measured.replicas = setup.replica_totals()
-        self.description = setup.describe(run_time_s)
+        self.measured.replay = ReplayTotals() if prepared.replay or prepared.has_expected_rewards else None
+        self.measured.official_clients = prepared.official_clients()
+        self.measured.replicas = prepared.replica_totals()
+        self.description = prepared.describe(run_time_s)
         self._ended: list[EpisodeRecord] = []
         self._failed: list[EpisodeRecord] = []
         """The episodes that have failed since the last row."""
@@ -66,17 +66,19 @@ class RunResults:
         self._noted: set[str] = set()
         self._usage = Usage()
         self._checkpoint_due = 0.0
-        self._probes = SilenceProbes(setup.all_servers())
-        self.watch = ServerWatch(setup, self.measured.server, self.measured.replicas)
+        self._probes = SilenceProbes(prepared.all_servers())
+        self.watch = ServerWatch(prepared, self.measured.server, self.measured.replicas)
         try:
-            self.directory = RunDirectory(setup.settings.out, setup.name, dict(self.description), numbered=numbered)
+            self.directory = RunDirectory(
+                prepared.settings.out, prepared.name, dict(self.description), numbered=numbered
+            )
         except BaseException:
             self.watch.close()
             raise
-        setup.keep_server_logs(self.directory.path)
-        self.measured.notes += setup.notes
+        prepared.keep_server_logs(self.directory.path)
+        self.measured.notes += prepared.notes
         self.measured.notes += dict.fromkeys(
-            note for target in setup.all_targets() for note in target.facts.get("notes", ())
+            note for target in prepared.all_targets() for note in target.facts.get("notes", ())
         )
 
     def start_clock(self) -> None:
@@ -201,7 +203,7 @@ class RunResults:
 
     def summary(self) -> Summary:
         """The final summary, or what it would be if the run stopped now."""
-        return self.final or summarise(self.measured, self.setup.settings, self.setup.thresholds)
+        return self.final or summarise(self.measured, self.prepared.settings, self.prepared.thresholds)
 
     def checkpoint(self) -> None:
         """Write what `envusers report` needs after a SIGKILL, unless the last write was too recent for its cost."""
@@ -215,7 +217,7 @@ class RunResults:
 
     def _check_that_hosts_are_up(self) -> None:
         """A server that dies just before the end fails too few episodes to show an outage in any other way."""
-        for target in self.setup.all_targets():
+        for target in self.prepared.all_targets():
             if target.name in self.measured.outages.hosts_to_check():
                 try:
                     target.reach()
@@ -226,7 +228,7 @@ class RunResults:
         """Write the last files."""
         self._check_that_hosts_are_up()
         self._probes.close()
-        for server in self.setup.all_servers():
+        for server in self.prepared.all_servers():
             self.measured.findings += [finding("server_lost", sentence) for sentence in server.exits()]
         self.watch.close()
         directory = self.directory
@@ -241,7 +243,7 @@ class RunResults:
         directory.remove(files.CHECKPOINT)
 
     def _conclude(self) -> None:
-        self.final = summarise(self.measured, self.setup.settings, self.setup.thresholds)
+        self.final = summarise(self.measured, self.prepared.settings, self.prepared.thresholds)
         self.directory.write(files.SUMMARY, self.final)
         if not self.directory.error:
             self._write_report()

@@ -12,8 +12,8 @@ from envusers.analysis.generator import WorkerHealth
 from envusers.analysis.steps import StepTotals
 from envusers.core.findings import finding
 from envusers.core.text import counted, duration
+from envusers.harness.master.prepared_run import PreparedRun
 from envusers.harness.master.results import RunResults
-from envusers.harness.master.setup import PreparedRun
 from envusers.workload.shapes import Pool, Stepped, scheduler_for
 
 Commands = list[tuple[Any, ...]]
@@ -37,12 +37,16 @@ class WorkerState:
 
 class Run:
     def __init__(
-        self, setup: PreparedRun, results: RunResults, send: Callable[[str, Commands], None], say: Callable[[str], None]
+        self,
+        prepared: PreparedRun,
+        results: RunResults,
+        send: Callable[[str, Commands], None],
+        say: Callable[[str], None],
     ) -> None:
-        self.setup = setup
+        self.prepared = prepared
         self.results = results
         self.workers: dict[str, WorkerState] = {}
-        self.scheduler = scheduler_for(setup.schedule, [user_class.__name__ for user_class in setup.user_classes])
+        self.scheduler = scheduler_for(prepared.schedule, [user_class.__name__ for user_class in prepared.user_classes])
         self.finished = Event()
         """This is set once every scheduled episode has ended, or the run cannot go on."""
         self.refusal: str | None = None
@@ -56,7 +60,7 @@ class Run:
         self._first_start_s: float | None = None
         self._outbox: list[tuple[str, Commands]] = []
         self._answers: list[tuple[str, Commands]] = []
-        self._step = StepTotals(setup.schedule)
+        self._step = StepTotals(prepared.schedule)
         self._sending = False
         self._timer_due_s: float | None = None
 
@@ -68,9 +72,9 @@ class Run:
         return self.workers[worker_id]
 
     def expect(self, users_by_class: dict[str, int]) -> None:
-        counts = {cls.__name__: users_by_class.get(cls.__name__, 0) for cls in self.setup.user_classes}
-        episodes = {name: users * self.setup.episodes_per_user for name, users in counts.items()}
-        self.results.measured.notes += self.setup.schedule.short_groups(episodes)
+        counts = {cls.__name__: users_by_class.get(cls.__name__, 0) for cls in self.prepared.user_classes}
+        episodes = {name: users * self.prepared.episodes_per_user for name, users in counts.items()}
+        self.results.measured.notes += self.prepared.schedule.short_groups(episodes)
         self.scheduler.expect(list(counts.values()))
         self.advance()
 
@@ -155,7 +159,7 @@ class Run:
 
     def note_the_end(self) -> None:
         """Say so if the run did not play all that was asked."""
-        measured, schedule = self.results.measured, self.setup.schedule
+        measured, schedule = self.results.measured, self.prepared.schedule
         short = len(measured.steps) < (schedule.steps or 0) or measured.started < (schedule.episodes or 0)
         short = short or bool((schedule.episodes or schedule.steps) and measured.totals.outcomes["incomplete"])
         measured.stopped_early = bool(short or self._was_interrupted(short))
@@ -177,7 +181,7 @@ class Run:
 
     def _was_interrupted(self, short: bool) -> bool:
         """Whether something other than the run's own limits has stopped it."""
-        run_time_s, turn_limit = self.results.description["run_time_s"], self.setup.settings.stop_after_turns
+        run_time_s, turn_limit = self.results.description["run_time_s"], self.prepared.settings.stop_after_turns
         if self.scheduler.finished and not short:
             return False
         if turn_limit and self.results.measured.turns >= turn_limit:
@@ -270,7 +274,7 @@ class Run:
         try:
             while self._outbox:
                 worker_id, commands = self._outbox.pop(0)
-                if not self.setup.sends_episode_data:
+                if not self.prepared.sends_episode_data:
                     self._send(worker_id, commands)
                     continue
                 for first in range(0, len(commands), _COMMANDS_WITH_DATA):
@@ -279,4 +283,4 @@ class Run:
             self._sending = False
 
     def _with_data(self, command: tuple[Any, ...]) -> tuple[Any, ...]:
-        return (*command, *self.setup.episode_data(*command[2:4])) if command[0] == "start" else command
+        return (*command, *self.prepared.episode_data(*command[2:4])) if command[0] == "start" else command

@@ -15,7 +15,7 @@ from envusers.analysis.replicas import ReplicaTotals
 from envusers.analysis.server import ServerTotals
 from envusers.analysis.stacks import Stacks
 from envusers.core.server_figures import ReplicaSample
-from envusers.harness.master.setup import PreparedRun
+from envusers.harness.master.prepared_run import PreparedRun
 from envusers.protocols.registry import protocol_of
 from envusers.servers.forked import ForkedSampler, pause_s
 from envusers.servers.remote import fetch_stacks
@@ -38,18 +38,18 @@ class ServerWatch:
     Raises SetupError for a wrong pid or source.
     """
 
-    def __init__(self, setup: PreparedRun, totals: ServerTotals, replicas: ReplicaTotals) -> None:
+    def __init__(self, prepared: PreparedRun, totals: ServerTotals, replicas: ReplicaTotals) -> None:
         self.figures: dict[str, Any] = {}
         """The latest value of each figure."""
         self.stacks = Stacks()
         self._totals, self._replicas = totals, replicas
         self._greenlets, self._stack_greenlets = Group(), Group()
         self._closing = Event()
-        self._agents = setup.settings.monitor_url
-        owned = [pid for server in setup.all_servers() for pid in server.pids]
-        sources = Sources(setup.settings, setup.all_targets(), owned, setup.ca_pem)
+        self._agents = prepared.settings.monitor_url
+        owned = [pid for server in prepared.all_servers() for pid in server.pids]
+        sources = Sources(prepared.settings, prepared.all_targets(), owned, prepared.ca_pem)
         self._sources, self._began_s = sources, time.monotonic()
-        if setup.settings.server_metrics:
+        if prepared.settings.server_metrics:
             totals.notes["pss"] = "The figures of --server-metrics leave out the replicas' child processes."
         if sources.unseen:
             totals.notes["unseen"] = "Server memory is not measured for {}, because {}.".format(*sources.unseen)
@@ -72,13 +72,13 @@ class ServerWatch:
                 self._greenlets.spawn(self._follow, _LOCAL, lambda _: sampler.sample(), _SAMPLE_INTERVAL_S)
             )
         self._count_wanted, self._counted = Event(), Event()
-        self._counter = self._greenlets.spawn(self._follow_own_counts, _count_readers(setup))
+        self._counter = self._greenlets.spawn(self._follow_own_counts, _count_readers(prepared))
         # Among the first connections, this request would take one of their turns in a round-robin load balancer.
         self._counter.link(lambda _: self._counted.set())
         self._counted.wait(_COUNT_WAIT_S)
         self._greenlets.spawn(lambda: replicas.addresses.update(sources.addresses()))
         self._update_tree()
-        if setup.settings.stacks:
+        if prepared.settings.stacks:
             self._start_stacks(bool(sources.local and sources.local.replicas))
 
     @property
@@ -211,14 +211,14 @@ def _record_through_agent(url: str) -> tuple[Stacks, float]:
     return fetch_stacks(url, 2 * TIMEOUT_S), 0
 
 
-def _count_readers(setup: PreparedRun) -> list[Callable[[], dict[str, object]]]:
+def _count_readers(prepared: PreparedRun) -> list[Callable[[], dict[str, object]]]:
     """Return, for each server, a function that asks it for its own counts."""
-    if (setup.settings.replicas or 0) > len(setup.all_targets()):
+    if (prepared.settings.replicas or 0) > len(prepared.all_targets()):
         return []  # Behind a load balancer, the counts would be those of just one replica.
     readers = {
         target.name: partial(protocol_of(user_class.client_class).server_figures, target, _TIMEOUT_S)
-        for user_class in setup.user_classes
-        for target in setup.targets[user_class.__name__]
+        for user_class in prepared.user_classes
+        for target in prepared.targets[user_class.__name__]
     }
     return list(readers.values())
 

@@ -63,7 +63,7 @@ def status_of(results: RunResults) -> Status:
         tone, badge = _badge_so_far(results, outcome, undecided)
         headline = f"Calls to {target} are going unanswered" if badge == "WAITING" else f"Testing {target}"
     if replay := summary["replay"]:
-        logs = listed([path.rstrip("/").rpartition("/")[2] for path in results.setup.settings.replay[:3]])
+        logs = listed([path.rstrip("/").rpartition("/")[2] for path in results.prepared.settings.replay[:3]])
         compared = replay["compared"] or results.final
         sentences.append(f"Replay of {logs}: " + (wording.describe_replay(replay) if compared else "no reward yet."))
     return Status(
@@ -85,7 +85,7 @@ def undecided_thresholds(results: RunResults) -> list[ThresholdResult]:
     """Return the thresholds that are not met, but only for want of data or time, while the run is under way."""
     if results.final is not None:
         return []
-    pairs = zip(results.setup.thresholds, summary_so_far(results)["thresholds"], strict=True)
+    pairs = zip(results.prepared.thresholds, summary_so_far(results)["thresholds"], strict=True)
     return [
         result for threshold, result in pairs if not result["passed"] and _may_come_right(threshold, result["value"])
     ]
@@ -100,7 +100,7 @@ def _may_come_right(threshold: Threshold, value: float | None) -> bool:
 
 def _outcome_so_far(results: RunResults, undecided: list[ThresholdResult]) -> Outcome:
     """Judge the run without the findings that hold only if it stops now."""
-    texts, settings = {each["threshold"] for each in undecided}, results.setup.settings
+    texts, settings = {each["threshold"] for each in undecided}, results.prepared.settings
     findings = [
         each
         for each in summary_so_far(results)["findings"]
@@ -150,7 +150,7 @@ def _progress(results: RunResults, undecided: list[ThresholdResult]) -> Iterator
         yield describe_waiting(results.rows[-1])
     if undecided:
         yield f"Not met yet: {listed(['{threshold} ({shown})'.format_map(each) for each in undecided])}."
-    titles = listed([*dict.fromkeys(protocol_of(each.client_class).title for each in results.setup.user_classes)])
+    titles = listed([*dict.fromkeys(protocol_of(each.client_class).title for each in results.prepared.user_classes)])
     yield f"It started as {description['plan']}, and speaks {titles}. Episodes: {describe_episodes(description)}."
-    if not _any_ended(results) and (estimate := when_episodes_end(results.setup)):
+    if not _any_ended(results) and (estimate := when_episodes_end(results.prepared)):
         yield estimate

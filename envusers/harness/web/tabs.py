@@ -77,7 +77,7 @@ def _now(results: RunResults, row: TimeRow) -> Tiles:
     badge, under_way = status_of(results)["badge"], 2 * row["episodes"]["started"] - sum(row["episodes"].values())
     figures = [
         ("Verdict" if results.final else "Verdict so far", badge.removesuffix(" so far"), ""),
-        ("Results", str(results.directory.path), f"seed {results.setup.seed}"),
+        ("Results", str(results.directory.path), f"seed {results.prepared.seed}"),
     ]
     if results.final is None:
         now = f"{under_way:,} episodes under way, {row['sessions']:,} sessions open, {row['queued']:,} queued"

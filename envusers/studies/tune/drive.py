@@ -12,6 +12,7 @@ from envusers.core.errors import SetupError
 from envusers.core.findings import Finding
 from envusers.core.options import flag
 from envusers.core.secrets import as_stored
+from envusers.core.server_figures import peak_memory
 from envusers.core.text import amount, duration, one_line, size
 from envusers.launch.handle import PlayedRun, RunHandle
 from envusers.launch.spec import RunSpec
@@ -141,9 +142,8 @@ class _Attempt:
         if self._play("warm-up", 1, _WARM_UP_S, may_miss=True).summary["verdict"] != "pass":
             self._play("warm-up-2", 1)
         run = self._play("steps", _STEPS)
-        server = run.summary["server"]
         self.trial.steps_s, self.trial.cpus_s = [step["wall_s"] for step in run.summary["rl_steps"]], self._cpus_s
-        self.trial.memory_bytes = server["pss_peak_bytes"] or server["rss_peak_bytes"]
+        self.trial.memory_bytes = peak_memory(run.summary["server"])
         self.trial.outcome = "carried"
 
     def confirm(self) -> None:
