@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
-from envusers.core.errors import EnvFailure
+from envusers.core.errors import EnvFailure, SetupError
 from envusers.protocols.client import Client
 from envusers.transport.clock import CallClock, Expired
 from envusers.transport.target import Target
@@ -53,7 +53,12 @@ def lone_session(client_class: type[C], target: Target, timeout_s: float) -> Ite
 
 
 def find_reset_data(client_class: type[Client], target: Target) -> None:
-    """If the server resets only with data that the user has not given, ask it for some and add that to its facts."""
+    """If the server resets only with data that the user has not given, ask it for some and add that to its facts.
+
+    A Python env lists no tasks, so this raises SetupError if it needs some.
+    """
+    if need := target.facts.get("needs_rows"):
+        raise SetupError(f"--env {target.settings.env}: {need}: give rows with --reset-data")
     if not target.facts.get("needs_reset_data"):
         return
     with suppress(EnvFailure), lone_session(client_class, target, target.settings.client_timeout) as session:

@@ -54,8 +54,6 @@ class PythonEnvClient(Client):
             slow = f"it did not load within {settings.server_timeout:g} s: raise --server-timeout"
             words = slow if failure.kind == "timeout" else one_line(failure.detail or failure.reason, 600)
             raise SetupError(f"--env {settings.env}: {words}") from None
-        if facts.get("needs_rows") and not (settings.reset_data or settings.replay):
-            raise SetupError(f"--env {settings.env}: {facts['needs_rows']}: give rows with --reset-data")
         facts["notes"] = [_describe_runner(facts["runner"], facts["workers"])]
         if facts.get("guessed") and not (settings.action or settings.replay):
             facts["notes"].append(f"{facts['guessed']} Give real ones with --action or --replay.")

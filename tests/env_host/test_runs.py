@@ -46,3 +46,14 @@ def test_a_secret_of_env_kwargs_that_the_env_echoes_is_not_stored(cli):
     run = cli.run("--env", f"{ENVS}:Judged", "--env-kwargs", '{"api_key": "hunter2-42"}', *FAST)
     assert "the judge does not know [secret]" in run.output
     assert [path.name for path in run.out.iterdir() if b"hunter2-42" in path.read_bytes()] == []
+
+
+def test_the_rows_that_an_env_needs_may_come_from_the_user_class(cli):
+    source = "from envusers.locustfiles import python_env as base\nclass Agent(base.Agent):\n    reset_data = ROWS"
+    rows = {"completion": "4", "answer": "4"}
+    options = ("--env", f"{ENVS}:score", "-u", 1, *FAST)
+    given = cli.start("-f", cli.write("given.py", source.replace("ROWS", repr(rows))), *options)
+    missing = cli.start("-f", cli.write("missing.py", source.replace("ROWS", "None")), *options)
+    given.wait(), missing.wait()
+    assert (given.code, missing.code) == (0, 2), given.output
+    assert "give rows with --reset-data" in missing.output
