@@ -16,6 +16,8 @@ from envusers.inputs.values import as_number
 from envusers.workload.plans import Inputs
 from envusers.workload.think import parse_think
 
+_SAMPLED_EPISODES = 1000
+
 
 @dataclasses.dataclass(frozen=True)
 class Files:
@@ -27,6 +29,13 @@ class Files:
     notes: dict[str, list[str]]
     """Notes on a file's content, by the setting that named the file."""
     rollouts: RolloutStore | None = None
+
+    def sent(self) -> list[object]:
+        """The data that the server is sent, in which a secret may stand. Of a long log, this is a sample."""
+        logs = self.rollouts
+        positions = range(0, len(logs), 1 + len(logs) // _SAMPLED_EPISODES) if logs else ()
+        logged = [logs.episode_at(position).get("reset") for position in positions] if logs else []
+        return [self.inputs.reset_rows, self.inputs.action_rows, logged]
 
 
 def read_files(settings: Settings, pause: Callable[[], object] | None = None) -> Files:

@@ -111,7 +111,7 @@ class Context:
         self._player, self._say, self._prefix = player, say, ""
         self._deadline = time.monotonic() + (limit_s or math.inf)
         self._late = f"--time-limit {limit_s or 0:g} s was reached"
-        self._sent = [spec.files.inputs.reset_rows, spec.files.inputs.action_rows]
+        self._sent = spec.files.sent()
         self._secrets = set(secrets_in([self._sent, spec.settings.env_arguments]))
 
     # The server and the workload.

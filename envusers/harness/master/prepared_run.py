@@ -55,6 +55,7 @@ class PreparedRun:
         self.seed = new_seed() if settings.seed is None else settings.seed
         self.thresholds = [] if settings.only_episode else parse_thresholds(settings.threshold)
         self.schedule = choose_schedule(settings, seed=self.seed, timed=timed, steered=steered)
+        self._files = files
         self.inputs = inputs_for(settings, files)
         unchanged = [name for name in files.notes if getattr(settings, name) == getattr(files.named_by, name)]
         self.notes = [note for name in unchanged for note in files.notes[name]]
@@ -143,7 +144,7 @@ class PreparedRun:
         )
 
     def _sent(self) -> object:
-        return [self.inputs.action_rows, *(template.reset_rows for template in self.templates)]
+        return [self._files.sent(), self.inputs.action_rows, *(template.reset_rows for template in self.templates)]
 
     def _waiting_directory(self) -> Path | None:
         """If --out exists and holds no run, it gets the log even of a server that fails to start."""

@@ -13,7 +13,6 @@ from envusers.core.records import EpisodeRecord, turn_operations
 from envusers.core.text import counted, duration
 from envusers.launch.handle import PlayedRun, RunHandle
 from envusers.launch.limits import check_machine
-from envusers.runs.directory import RUN
 from envusers.studies.capacity.failures import FailureTests, burst_limit
 from envusers.studies.capacity.landing import may_land_unevenly
 from envusers.studies.capacity.limit import ResetRate, Saturation, read_saturation, reset_advice
@@ -248,8 +247,8 @@ class Search:
         return (time.monotonic() - began) * 1000
 
     def _probe_under_load(self, seconds: float, times_ms: list[float], over: threading.Event) -> None:
-        # A run writes its description just before the load begins.
-        while not (self._context.directory / SATURATION / RUN).exists():
+        # A run sends its first row as the load begins.
+        while not any(run.rows for run in self._context.whole.handles if run.directory.name == SATURATION):
             if over.wait(_PROBE_PAUSE_S):
                 return
         end = time.monotonic() + 0.8 * seconds
