@@ -7,6 +7,7 @@ import orjson
 from envusers.core.errors import EnvFailure, ErrorMark
 from envusers.core.failures import known_failure
 from envusers.protocols.replies import (
+    ERROR_FIELDS,
     Reply,
     ReportedError,
     check_fields,
@@ -28,6 +29,7 @@ _MARKS: dict[str, ErrorMark] = {
     "server_error": "none",
 }
 """The mark of each `reward_type` of Agent World Model, and each `error_type` of OpenEnv, that reports an error."""
+_STEP_ERROR_FIELDS = ERROR_FIELDS | {"reward_type"}
 
 
 def inspect_schema(target: Target) -> dict[str, Any]:
@@ -51,8 +53,10 @@ def inspect_schema(target: Target) -> dict[str, Any]:
 
 def read_step(data: object, *, of_tool: bool = False) -> Reply:
     """Read the reply to a step, or to a tool call."""
-    reply = Reply(*_unpack(data))
+    reply = _read_reply(data)
     observation = reply.observation
+    if not of_tool and _STEP_ERROR_FIELDS.isdisjoint(observation):
+        return reply
     verdict, error = observation.get("reward_type"), error_in(observation)
     if isinstance(error, dict) and "error_type" in error:
         verdict, error = error["error_type"], error.get("message") or error["error_type"]
@@ -74,7 +78,7 @@ def read_step(data: object, *, of_tool: bool = False) -> Reply:
 
 
 def read_reset(data: object) -> Reply:
-    observation, _, done = _unpack(data)
+    observation, _, done, _ = _read_reply(data)
     verdict, error = observation.get("reward_type"), error_in(observation)
     if verdict == "reset_warning":
         raise EnvFailure("reset_failed", "the env came up without tools", observation.get("warning", ""))
@@ -84,19 +88,19 @@ def read_reset(data: object) -> Reply:
 
 
 def read_listing(data: object) -> list[Tool]:
-    observation, _, _ = _unpack(data)
+    observation = _read_reply(data).observation
     if error := error_in(observation):
         raise EnvFailure("server_error", "the env could not list its tools", error)
     return read_tools(observation.get("tools", []))
 
 
-def _unpack(data: object) -> tuple[dict[str, Any], float | None, bool]:
+def _read_reply(data: object) -> Reply:
     if not isinstance(data, dict) or not isinstance(observation := data.get("observation"), dict):
         raise malformed("the reply has no observation", data)
     done = data.get("done")
     if done not in (True, False, None):
         raise malformed("done is not a boolean", done)
-    return observation, read_reward(data.get("reward")), bool(done)
+    return Reply(observation, read_reward(data.get("reward")), bool(done))
 
 
 def refusal(error: object) -> EnvFailure:

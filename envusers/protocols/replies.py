@@ -17,6 +17,8 @@ _BEGINS_LIKE_AN_ERROR = re.compile(
     r"|(?P<caught>Error (?:executing|calling) tool\b)"
 )
 """`caught` is what a server writes when the tool itself has raised. The rest may be the output of the agent's code."""
+ERROR_FIELDS = frozenset(("error", "metadata", "success", "ok", "status", "exit_code"))
+"""The fields in which `check_fields` can find an error. Most replies have none of them."""
 
 
 class Reply(NamedTuple):
@@ -122,6 +124,8 @@ def error_in(fields: dict[str, Any]) -> Any:
 
 def check_fields(fields: dict[str, Any], reply: Reply) -> Reply:
     """Return `reply`, unless the fields hold an error or say that the call failed. No framework defines such fields."""
+    if ERROR_FIELDS.isdisjoint(fields):
+        return reply
     # A number in `error` is more likely a measurement, such as a distance from the goal.
     if (error := error_in(fields)) and not isinstance(error, _NUMBERS):
         raise ReportedError(known_failure("error_in_reply", error), "error_field", reply)

@@ -99,6 +99,8 @@ class CallClock:
         self.until: Callable[[], bool] | None = None
         self.replicas: tuple[str, ...] = ()
         """The replica that answered last, if a reply named it, after any that a load balancer tried first."""
+        self._backlog_at_ns = self._last_hold_ns = 0
+        self._heard_at = 0.0
         self.begin(0.0)
 
     def begin(self, timeout_s: float, *, in_call: bool = False) -> None:
@@ -110,9 +112,8 @@ class CallClock:
         self.held_back = False
         """Whether the latency may include much time in which the server could not send, because we were not reading."""
         self.overdue = False
-        self.received = self.stamp_ns = self._round_trips = self._pings = 0
-        self._backlog_at_ns = self._held_ns = self._last_hold_ns = 0
-        self._latency_s = self._sent_at = self._heard_at = 0.0
+        self.received = self.stamp_ns = self._round_trips = self._pings = self._held_ns = 0
+        self._latency_s = self._sent_at = 0.0
         self.silence_s = 0.0
         """The longest wait for a reply in which the server did not even send a WebSocket ping."""
 

@@ -96,7 +96,9 @@ class Env:
         return result
 
     def state(self) -> dict[str, Any]:
-        reply: Reply = self._call("state", None, self._session.client.state)
+        if self._episode.outcome is not None:
+            raise self._episode.failure or EpisodeOver
+        reply: Reply = self._session.call("state", None, self._session.client.state)
         return reply.observation
 
     def act(self, *, prefer_reads: bool = False) -> StepResult:
@@ -150,15 +152,10 @@ class Env:
         episode.turns = episode.turn
         return StepResult(self.observation, None, False)
 
-    def _call(self, op: str, tool: str | None, method: Any, *arguments: Any) -> Any:
-        if (failure := self._episode.failure) is not None:
-            raise failure
-        if self._episode.outcome is not None:
-            raise EpisodeOver
-        return self._session.call(op, tool, method, *arguments)
-
     def _play(self, op: str, tool: str | None, method: Any, *arguments: Any) -> StepResult:
-        reply: Reply = self._call(op, tool, method, *arguments)
+        if self._episode.outcome is not None:
+            raise self._episode.failure or EpisodeOver
+        reply: Reply = self._session.call(op, tool, method, *arguments)
         self._episode.add_reply(reply)
         self.observation, self.agent_error = reply.observation, reply.agent_error
         if reply.agent_error is None:

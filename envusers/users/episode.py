@@ -103,7 +103,8 @@ class RunningEpisode(Episode):
         if self._thinks_s is not None:
             self._thinks_s.append(think_s)
 
-    def add_call(self, op: str, tool: str | None, latency_ms: float) -> None:
+    def add_call(self, op: str, tool: str | None, latency_ms: float, replica: str | None) -> None:
+        self.replica = replica
         self._op_ms[op] = self._op_ms.get(op, 0.0) + latency_ms
         if latency_ms > self._slowest_ms:
             self._slowest_ms = latency_ms

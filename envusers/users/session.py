@@ -1,6 +1,6 @@
 """Times, counts and reports every call of a protocol client."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic, perf_counter
 from traceback import walk_tb
 from typing import Any
@@ -44,6 +44,8 @@ class Session:
         "_counted_on",
         "_host",
         "_pinger",
+        "_replica",
+        "_replicas_seen",
         "_report",
         "accepted",
         "admitted",
@@ -69,6 +71,9 @@ class Session:
         self.client = client
         self.clock = client.call_clock
         self.clock.replicas = ()
+        self._replicas_seen: tuple[str, ...] = ()
+        self._replica: str | None = None
+        """The replica that answered last, if a reply has named one."""
         self.episodes: Sequence[RunningEpisode] = ()
         """The episodes that the next call or wait belongs to."""
         self.on_call: Callable[[RunningEpisode, Call], None] | None = None
@@ -135,13 +140,13 @@ class Session:
             self._busy = False
             del recorder.waiting[self]
         if failure is None:
-            self._closed = self._closed or limit in ("close", "quick_close")
-            if result is NOT_SENT or (result is None and op in ("reset", "list_tools")):
+            if limit in ("close", "quick_close"):
+                self._closed = True
+            if result is NOT_SENT or (op not in _TURNS and self._asked_nothing(op, limit, result)):
                 return result
-            if limit in ("list_tools", "quick_close") and not clock.sent:
-                # The server was asked nothing, so there is no latency to record.
-                return result
-        timing = clock.end() if failure is None else self._stop_clock(failure)
+            timing = clock.end()
+        else:
+            timing = self._stop_clock(failure)
         if op in _JUDGED_OPERATIONS and (
             failure is not None or type(result) is not Reply or result.agent_error is not None or self.run.has_rules
         ):
@@ -157,6 +162,12 @@ class Session:
             self.connection_usable = True
             raise GreenletExit
         return result
+
+    def _asked_nothing(self, op: str, limit: str, result: object) -> bool:
+        """Whether the operation needed no request, so that it has no latency to record."""
+        if result is None and op in ("reset", "list_tools"):
+            return True
+        return limit in ("list_tools", "quick_close") and not self.clock.sent
 
     def _interrupted(self, op: str, tool: str | None, error: BaseException) -> None:
         """Fail the episode whatever the task does, since the late reply would be taken for that of the next call."""
@@ -221,8 +232,9 @@ class Session:
         clock = self.clock
         latency_ms, delay_ms = timing
         self.latency_ms = latency_ms
-        replica = self._take_replica() if clock.replicas else None
-        calls = self.run.recorder.calls[op, tool, self._host, replica]
+        if clock.replicas != self._replicas_seen:
+            self._take_replica()
+        calls = self.run.recorder.calls[op, tool, self._host, self._replica]
         calls.latencies_ms.append(latency_ms)
         calls.delays_ms.append(delay_ms)
         calls.sizes.append(clock.received)
@@ -236,31 +248,33 @@ class Session:
             failure = EnvFailure(failure.kind, failure.reason)
         else:
             calls.answered_at = monotonic()
-            calls.by_timer += not clock.by_kernel
+            if not clock.by_kernel:
+                calls.by_timer += 1
             if type(result) is Reply:
-                calls.agent_errors += result.agent_error is not None
+                if result.agent_error is not None:
+                    calls.agent_errors += 1
+                if op in _TURNS:
+                    self._count_reply(tool or op, result)
             elif type(result) is dict and op == "step":
                 calls.agent_errors += any(reply.agent_error is not None for reply in result.values())
-            if op in _TURNS and self.episodes:
-                self._count_replies(tool or op, result.values() if type(result) is dict else (result,))
+                for reply in result.values():
+                    self._count_reply(tool or op, reply)
         for episode in self.episodes:
-            episode.add_call(op, tool, latency_ms)
+            episode.add_call(op, tool, latency_ms, self._replica)
         self._report(op, latency_ms, clock.received, result, failure)
 
-    def _take_replica(self) -> str:
-        replicas = self.clock.replicas
-        if len(replicas) > 1:
-            self.run.recorder.passed_over += replicas[:-1]
-            self.clock.replicas = replicas[-1:]
-        for episode in self.episodes:
-            episode.replica = replicas[-1]
-        return replicas[-1]
+    def _take_replica(self) -> None:
+        """Note the replica that has answered, and count those that a load balancer gave up on before it."""
+        tried = self.clock.replicas
+        self.run.recorder.passed_over += tried[:-1]
+        self.clock.replicas = self._replicas_seen = tried[-1:]
+        self._replica = tried[-1] if tried else None
 
-    def _count_replies(self, name: str, replies: Iterable[object]) -> None:
-        counts, turn = self.run.recorder.replies, self.episodes[0].turn
-        for reply in replies:
+    def _count_reply(self, name: str, reply: Reply) -> None:
+        if self.episodes:
+            counts, turn = self.run.recorder.replies, self.episodes[0].turn
             counts[name, turn, "count"] += 1
-            if type(reply) is Reply and reply.agent_error is None and is_empty(reply.observation):
+            if reply.agent_error is None and is_empty(reply.observation):
                 counts[name, turn, "empty"] += 1
 
     def _give_up(self, op: str, tool: str | None) -> None:

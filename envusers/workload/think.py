@@ -51,7 +51,7 @@ def uniform(min_s: float, max_s: float) -> ThinkTime:
     if low > high:
         raise SetupError(f"uniform think time: the minimum {low:g} is above the maximum {high:g}; swap them")
     description = f"{low:g} s" if low == high else f"uniform {low:g}-{high:g} s"
-    return _wait_function(lambda rng: rng.uniform(low, high), description, (low, high))
+    return _wait_function(lambda rng: low + (high - low) * rng.random(), description, (low, high))
 
 
 def lognormal(median_s: float, p90_s: float) -> ThinkTime:
