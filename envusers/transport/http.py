@@ -243,8 +243,10 @@ class Connection:
 
     def request(self, method: str, resource: str, message: object = None, headers: Mapping[str, str] = {}) -> Response:
         """Send `message` as JSON, or as it is if it is bytes, and read the head of the response."""
-        is_json = message is not None and not isinstance(message, bytes)
-        body = message if isinstance(message, bytes) else encode(message) if is_json else b""
+        if message is None or isinstance(message, bytes):
+            body, is_json = message or b"", False
+        else:
+            body, is_json = encode(message), True
         if (purpose := (method, resource, is_json, *headers.items())) != self._head_is_for:
             self._head, self._head_is_for = self._write_head(method, resource, is_json, headers), purpose
         cookies = self.cookies.header_line(resource) if self.cookies else b""

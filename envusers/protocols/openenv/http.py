@@ -9,7 +9,7 @@ from envusers.protocols.http_client import HttpClient
 from envusers.protocols.openenv.websocket import has_http_routes, may_lack_websocket
 from envusers.protocols.openenv_replies import inspect_schema, read_listing, read_reset, read_step, validation_error
 from envusers.protocols.replies import Reply, ReportedError
-from envusers.transport.messages import decode, json_of
+from envusers.transport.messages import decode, unexpected_status
 from envusers.transport.target import Target
 from envusers.workload.tools import Tool
 
@@ -43,12 +43,14 @@ class OpenEnvHttpClient(HttpClient):
 
     def step(self, action: dict[str, Any]) -> Reply:
         status, body = self.exchange("POST", "/step", {"action": action})
+        if 200 <= status < 300:
+            return read_step(decode(body), of_tool="tool_name" in action)
         if status == 422:
             schema = self.target.facts.get("action_schema")
             raise validation_error(_explain(status, body), decode(body).get("detail"), action, schema)
         if status == 500:
             raise ReportedError(_explain(status, body))
-        return read_step(_explained(status, body), of_tool="tool_name" in action)
+        raise _explain(status, body)
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Reply:
         return self.step({"type": "call_tool", "tool_name": name, "arguments": arguments})
@@ -58,13 +60,15 @@ class OpenEnvHttpClient(HttpClient):
 
 
 def _explain(status: int, body: bytes) -> EnvFailure:
+    if status not in _EXPLAINED:
+        return unexpected_status(status, body)
     return EnvFailure(_EXPLAINED[status].kind, _EXPLAINED[status].reason, body)
 
 
 def _explained(status: int, body: bytes) -> dict[str, Any]:
-    if status in _EXPLAINED:
+    if not 200 <= status < 300:
         raise _explain(status, body)
-    return json_of(status, body)
+    return decode(body)
 
 
 def _detect(detector: Detector) -> bool:
