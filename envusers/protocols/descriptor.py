@@ -1,6 +1,6 @@
 """What envusers needs to know about a protocol, apart from how to speak it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from envusers.core.official_client import OfficialClient
@@ -36,6 +36,8 @@ class Traits:
     """The endings after which the server should free a session."""
     why_no_other_endings: str | None = None
     """If this is None, nothing is known about the other endings, and a user may still ask for them."""
+    extra_connections: int = 0
+    """How many connections a session holds on this server, beyond the protocol's `connections`."""
 
 
 def with_lasting_sessions(traits: Traits) -> Traits:
@@ -95,3 +97,8 @@ class Protocol:
     """This yields a message for each option that the protocol cannot honour."""
     official_client: OfficialClient | None = None
     """The client that trainers use. --official-client applies its limits, and other runs warn when one is broken."""
+
+    def connections_for(self, users: int, settings: Settings, targets: Iterable[Target] = ()) -> int:
+        """The most connections that these users hold at once. Until the targets are inspected, it may be too few."""
+        extra = max((self.traits(target).extra_connections for target in targets), default=0)
+        return users * (self.connections + settings.attach_session + extra)

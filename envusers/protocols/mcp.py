@@ -3,6 +3,7 @@
 import base64
 import functools
 import re
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -163,7 +164,10 @@ class McpClient(Client):
             refuse_unclean_aborts(target)
         how = "detected" if settings.mcp_dialect == "auto" else "as asked"
         note = f"MCP dialect: {chosen} ({how}). MCP has no reset and no reward."
-        return {"dialect": chosen, "mcp_path": endpoint_path(target), "notes": [note]}
+        facts: dict[str, Any] = {"dialect": chosen, "mcp_path": endpoint_path(target), "notes": [note]}
+        if chosen == "sse":
+            facts["hides_crashes"] = _knows_stateless_version(target, timeout_s)
+        return facts
 
 
 def _discover(target: Target, timeout_s: float) -> dict[str, Any]:
@@ -193,6 +197,20 @@ def _find_stream(target: Target, timeout_s: float) -> bool:
         del target.facts["mcp_path"]
         return False
     return True
+
+
+def _knows_stateless_version(target: Target, timeout_s: float) -> bool:
+    """Ask `server/discover` on a stream of its own. Only that tells the MCP SDK 2 from SDK 1 on the older transport."""
+    try:
+        with lone_client(SseClient, target, timeout_s) as session:
+            session.call(session.client.open_stream)
+            reply = session.call(lambda: session.client.send_request("server/discover", {"_meta": _META}))
+    except EnvFailure:
+        return False
+    match reply:
+        case {"result": {"supportedVersions": [*versions]}}:
+            return _STATELESS_VERSION in versions
+    return False
 
 
 def _find_dialect(target: Target, timeout_s: float) -> str:
@@ -250,6 +268,9 @@ def _detect(detector: Detector) -> bool:
 def _traits(target: Target) -> Traits:
     dialect = target.facts["dialect"]
     traits = Traits(dialect, dialect != "stateless", on_one_socket=dialect == "openenv-ws", endings=ENDINGS)
+    if dialect == "sse":
+        # Requests are posted on one connection, and the stream holds another.
+        return replace(traits, extra_connections=1)
     return with_lasting_sessions(traits) if dialect in ("handshake", "openenv") else traits
 
 

@@ -19,6 +19,7 @@ class SseClient(StreamableClient):
 
     def __init__(self, target: Target, clock: CallClock) -> None:
         super().__init__(target, clock)
+        self.hides_crashes = bool(target.facts.get("hides_crashes"))
         self._listener = Connection(target, clock)
         self._listener.cookies = self._connection.cookies
         self._events: Iterator[Event] = iter(())

@@ -122,7 +122,7 @@ def bundled_command(settings: Settings, protocol: Protocol, users: int, of_class
     episodes = users * (settings.envs_per_user if protocol.batched else 1)
     words = protocol.bundled_server(episodes) if protocol.bundled_server else []
     # The kernel spreads connections unevenly over the server's workers, so each needs spare descriptors.
-    connections = users * (protocol.connections + settings.attach_session)
+    connections = protocol.connections_for(users, settings)
     if (workers := math.ceil(connections / (_USABLE_FILES * _most_open_files()))) > 1:
         words += ["--workers", str(workers)]
     for text in (of_class, settings.fixture):

@@ -5,13 +5,16 @@ import json
 
 import pytest
 from mock_server import TOOL, MockServer, http
+from protocols.scripted_http import scripted, target_for
+from protocols.scripted_http import stream as event_stream
 
 from envusers.core.errors import EnvFailure
 from envusers.core.settings import Settings
 from envusers.protocols import jsonrpc
 from envusers.protocols.lone_session import lone_session
-from envusers.protocols.mcp import StatelessClient
+from envusers.protocols.mcp import MCP, McpClient, StatelessClient
 from envusers.transport.address import parse_address
+from envusers.transport.clock import CallClock
 from envusers.transport.target import Target
 
 
@@ -90,3 +93,24 @@ def test_a_result_must_meet_the_output_schema(content, is_met):
     with contextlib.nullcontext() if is_met else pytest.raises(EnvFailure, match="outputSchema"):
         reply = call_listed({"outputSchema": {"properties": {"n": {"type": "integer"}}}}, turn)
         assert reply.observation["structuredContent"] == content
+
+
+@pytest.mark.parametrize(
+    ("discovered", "hides_crashes"),
+    [({"result": {"supportedVersions": ["2026-07-28"]}}, True), ({"error": {"code": -32602}}, False), (None, False)],
+    ids=["SDK 2", "SDK 1", "no answer"],
+)
+def test_on_sse_the_answer_to_discover_says_whether_crashes_are_hidden(discovered, hides_crashes):
+    events = [("endpoint", "/messages"), *([("message", json.dumps({"id": 1, **discovered}))] if discovered else [])]
+    with scripted(lambda request: event_stream(*events) if request.method == "GET" else (202, b"")) as server:
+        target = target_for(server.url, mcp_dialect="sse")
+        target.facts = McpClient.inspect(target)
+        assert [request.json["method"] for request in server.requests if request.body] == ["server/discover"]
+    assert McpClient(target, CallClock()).hides_crashes is hides_crashes
+
+
+@pytest.mark.parametrize(("dialect", "connections"), [("sse", 200), ("handshake", 100), ("stateless", 100)])
+def test_a_session_on_sse_counts_as_two_connections(dialect, connections):
+    target = Target(parse_address("127.0.0.1:1"), Settings())
+    target.facts = {"dialect": dialect}
+    assert MCP.connections_for(100, target.settings, [target]) == connections

@@ -106,6 +106,9 @@ class PreparedRun:
                     find_reset_data(user_class.client_class, target)
         if self.settings.fixture and not self.has_bundled_server:
             raise SetupError("--fixture is for the bundled server, which runs only when there is no host: drop one")
+        if local:
+            # Only now is the dialect known, and a dialect may need more connections.
+            self.check_machine(users, processes)
         self.check_users(users)
         if self.replay is not None:
             for user_class, template in zip(self.user_classes, self.templates, strict=True):
@@ -125,8 +128,10 @@ class PreparedRun:
         check_machine(self.connections(users), processes, servers=servers, source_addresses=sources)
 
     def connections(self, users: int) -> int:
-        each = max(protocol_of(user_class.client_class).connections for user_class in self.user_classes)
-        return users * (each + self.settings.attach_session)
+        return max(
+            protocol_of(each.client_class).connections_for(users, self.settings, self.targets.get(each.__name__, ()))
+            for each in self.user_classes
+        )
 
     def _open_server(self, user_class: Any, host: str | None) -> Server:
         if started_for_detection:

@@ -198,8 +198,10 @@ class Search:
     def _exceeds_this_machine(self, users: int) -> bool:
         context = self._context
         sources = len(split_list(context.spec.settings.source_addresses))
+        targets = context.server.inspect(context.protocol.client)
+        connections = context.protocol.connections_for(users, context.spec.settings, targets)
         try:
-            check_machine(users, context.spec.processes, servers=len(context.targets), source_addresses=sources)
+            check_machine(connections, context.spec.processes, servers=len(context.targets), source_addresses=sources)
         except SetupError:
             return True
         return False
