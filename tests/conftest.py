@@ -1,18 +1,15 @@
+import contextlib
 import gc
 import os
 import signal
 
 import pytest
 from hypothesis import settings
-from running import Commands
-from warm import divert_starts
+from running import WARM, Commands
 from without_processes import pytest_addoption, pytest_collection_finish, pytest_runtest_makereport  # noqa: F401
-
-from envusers.launch.warm import WarmProcess
 
 # Hundreds of processes start, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-divert_starts()
 # Under nohup or in the background, children would inherit these as ignored. They do not inherit a handler.
 for number in (signal.SIGHUP, signal.SIGINT):
     if signal.getsignal(number) == signal.SIG_IGN:
@@ -31,7 +28,14 @@ def cli(tmp_path):
     commands.close()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="session", autouse=True)
 def warm():
-    with WarmProcess() as process:
-        yield process
+    with WARM:
+        yield WARM
+
+
+@pytest.fixture(autouse=True)
+def shared_warm_process(monkeypatch):
+    """Studies and suites that are played in the test's process use its warm process, and not one each."""
+    for module in ("envusers.studies.base", "envusers.suite.experiments", "envusers.suite.runner"):
+        monkeypatch.setattr(f"{module}.WarmProcess", lambda: contextlib.nullcontext(WARM))

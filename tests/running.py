@@ -2,22 +2,31 @@
 
 import contextlib
 import json
+import math
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from servers import wait_for
-from warm import PYTHON
 
+from envusers.core.errors import SetupError
+from envusers.launch.command import locust_command
+from envusers.launch.handle import Fork
+from envusers.launch.warm import WarmProcess
 from envusers.servers.ports import free_port as free_port
 
 ROOT = Path(__file__).parent.parent
 FAST = ("--think-min", "0", "--think-max", "0")
+
+WARM = WarmProcess()
+"""The tests of one process share it."""
 
 
 def turns(count):
@@ -34,8 +43,44 @@ def read_lines(path):
     return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
-def _launch(command, cwd, environment, log):
+class _ForkedRun:
+    """Locust in a fork of the warm process, as a study starts it. This has what the tests use of a `Popen`."""
+
+    def __init__(self, command, cwd, environment, output):
+        self.args = command
+        with contextlib.chdir(cwd), mock.patch.dict(os.environ, environment, clear=True):
+            arguments = locust_command(command[command.index("run") + 1 :])[4:]
+            self._fork = Fork(WARM.fork(output, "envusers.harness.main:main", arguments))
+        self.pid = self._fork.pid
+
+    @property
+    def returncode(self):
+        return self._fork.exit_code
+
+    def poll(self):
+        return self.returncode
+
+    def wait(self, timeout=math.inf):
+        deadline = time.monotonic() + timeout
+        while self._fork.poll(1):
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+def _launch(command, cwd, environment, log, forked):
     with log.open("wb") as output:
+        # The real command reports a mistake in its first word.
+        with contextlib.suppress(SetupError):
+            if forked:
+                return _ForkedRun(command, cwd, environment, output)
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         return subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True, **streams)
 
@@ -43,11 +88,11 @@ def _launch(command, cwd, environment, log):
 class Process:
     """A command in a process group of its own, with its output in a file."""
 
-    def __init__(self, words, cwd, log, env=None):
+    def __init__(self, words, cwd, log, env=None, forked=False):
         self.log = log
         # Tests share the machine, so lag is judged only where a test passes --max-lag-ms itself.
         environment = {**os.environ, "LOCUST_MAX_LAG_MS": "0", "PYTHONUNBUFFERED": "1", **(env or {})}
-        self.process = _launch([str(word) for word in words], cwd, environment, log)
+        self.process = _launch([str(word) for word in words], cwd, environment, log, forked)
         self.pid = self.process.pid
         self.out = None
 
@@ -109,18 +154,15 @@ class Commands:
         self.folder = folder
         self.processes = []
 
-    def spawn(self, *command, env=None, cwd=None):
-        process = Process(command, cwd or self.folder, self.folder / f"{len(self.processes)}.log", env)
+    def spawn(self, *command, env=None, cwd=None, forked=False):
+        process = Process(command, cwd or self.folder, self.folder / f"{len(self.processes)}.log", env, forked)
         self.processes.append(process)
         return process
 
     def command(self, *arguments, env=None, prefix=(), cold=False):
-        """Start `envusers ARGUMENTS` as a fork of a warm template, which takes a fifth of the CPU time.
-
-        To test the start itself, or the tree of processes, make it `cold`. Behind the words of a `prefix`, it is cold.
-        """
-        python = (*prefix, sys.executable, "-m") if cold or prefix else PYTHON
-        return self.spawn(*python, "envusers", *arguments, env=env)
+        """Start `envusers ARGUMENTS`. A run is a fork of the warm process, unless it is `cold` or has a `prefix`."""
+        forked = arguments[:1] == ("run",) and not (cold or prefix or {"-h", "--help"} & set(arguments))
+        return self.spawn(*prefix, sys.executable, "-P", "-m", "envusers", *arguments, env=env, forked=forked)
 
     def start(self, *arguments, command="run", **options):
         """Start `envusers run ARGUMENTS`, or another command that takes --out, with a fresh directory."""

@@ -4,15 +4,15 @@ import contextlib
 import json
 import ssl
 import subprocess
+import sys
 import time
 import urllib.parse
 import urllib.request
 from dataclasses import dataclass
 
 import psutil
-from warm import PYTHON
 
-COMMAND = [*PYTHON, "envusers.server_fixture"]
+COMMAND = [sys.executable, "-P", "-m", "envusers.server_fixture"]
 
 
 @dataclass

@@ -7,6 +7,7 @@ import gc
 import inspect
 import os
 import pickle
+import pkgutil
 import posix
 import sys
 from importlib import import_module
@@ -21,14 +22,20 @@ import gevent
 
 from envusers.core.settings import Settings
 from envusers.core.versions import RECORDED, version
-from envusers.harness import parent, requests
+from envusers.harness import parent
 from envusers.launch.warm import ForkRequest
 from envusers.runs.page import page_template
 
 # The listeners and the user classes are left out, because importing them changes what Locust does.
 _MODULES = (
     *("envusers.harness.master.coordinator", "envusers.harness.web.start_form", "envusers.runs.report"),
-    *("envusers.users.runner", "gevent.fileobject", "gevent.resolver.thread", "gevent.threadpool"),
+    *(
+        "envusers.harness.requests",
+        "envusers.users.runner",
+        "gevent.fileobject",
+        "gevent.resolver.thread",
+        "gevent.threadpool",
+    ),
 )
 
 
@@ -81,7 +88,7 @@ def _work(channel: int, output: int) -> None:
     os.environ.clear()
     os.environ.update(request.environment)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    getattr(requests, request.function)(*request.arguments)
+    pkgutil.resolve_name(request.function)(*request.arguments)
 
 
 if __name__ == "__main__":

@@ -29,12 +29,14 @@ KeywordValue = str | bool | list[str]
 """The value of an option that is given by its name in Python. It is text, or True or False for a flag."""
 
 _LOAD_TIMEOUT_S = 120
+_REQUESTS = "envusers.harness.requests"
 
 
 class ForkRequest(NamedTuple):
-    """What a fork is to do: call a function of `harness/requests.py`."""
+    """What a fork is to do."""
 
     function: str
+    """It is written as `module:name`."""
     arguments: tuple[Any, ...]
     cwd: str
     environment: dict[str, str]
@@ -105,11 +107,13 @@ class WarmProcess:
             raise SetupError(f"cannot write to {directory} ({error.strerror}): free some space") from None
         with log:
             spec = spec.changed(out=str(directory))
-            return RunHandle(self._fork(log, "play", spec, live, chart_library and chart_library.absolute()), directory)
+            return RunHandle(
+                self.fork(log, f"{_REQUESTS}:play", spec, live, chart_library and chart_library.absolute()), directory
+            )
 
     def _ask(self, function: str, *arguments: object) -> Any:
         with tempfile.TemporaryFile() as output:
-            fork = Fork(self._fork(output, function, *arguments))
+            fork = Fork(self.fork(output, f"{_REQUESTS}:{function}", *arguments))
             try:
                 while fork.result is None and fork.poll(_LOAD_TIMEOUT_S):
                     if fork.result is None and fork.refusal is None:
@@ -122,7 +126,7 @@ class WarmProcess:
                 raise fork.why_no_result(output.read())
         return fork.result
 
-    def _fork(self, output: BinaryIO, function: str, *arguments: object) -> socket.socket:
+    def fork(self, output: BinaryIO, function: str, *arguments: object) -> socket.socket:
         """Return the channel to a new fork. If the warm process has died, the channel is closed at its other end."""
         channel, theirs = socket.socketpair()
         try:

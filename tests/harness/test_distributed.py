@@ -13,7 +13,6 @@ import psutil
 import pytest
 from running import FAST, ROOT, find_tool, free_port, think, turns
 from servers import serve
-from warm import NETWORK_VARIABLE
 
 KEY = {"ENVUSERS_CLUSTER_KEY": "a key of enough characters"}
 
@@ -166,14 +165,14 @@ class Network:
         return self.names[-1]
 
     def host(self, name):
-        """Returns its address, and the variables that start a warm command on it."""
+        """Returns its address, and the words that start a command on it."""
         host, address = self.namespace(name), f"10.99.0.{len(self.names)}"
         self.run("-n", self.switch, "link", "add", f"to-{name}", "type", "veth", "peer", "name", "eth0", "netns", host)
         self.run("-n", self.switch, "link", "set", f"to-{name}", "master", "bridge0", "up")
         self.run("-n", host, "address", "add", f"{address}/24", "dev", "eth0")
         for device in ("eth0", "lo"):
             self.run("-n", host, "link", "set", device, "up")
-        return address, {NETWORK_VARIABLE: f"/run/netns/{host}"}
+        return address, (self.ip, "netns", "exec", host)
 
     def output(self, name, *command):
         return subprocess.check_output([self.ip, "netns", "exec", f"{self.prefix}-{name}", *command], text=True)
@@ -195,16 +194,26 @@ def network():
 def test_four_hosts_with_the_key_run_2000_sessions_with_exact_totals(cli, network):
     (server_ip, on_server), (master_ip, on_master) = network.host("server"), network.host("master")
     token = {"ENVUSERS_AGENT_TOKEN": "open-sesame"}
-    server = cli.command("serve", "--host", server_ip, "--env", "benchmark", env=on_server)
+    server = cli.command("serve", "--host", server_ip, "--env", "benchmark", prefix=on_server)
     server.wait_for_output("listening")
     idle_bytes = psutil.Process(server.pid).memory_full_info().pss
-    cli.command("agent", "--server-port", 8000, "--bind", server_ip, env=token | on_server).wait_for_output("listening")
+    cli.command("agent", "--server-port", 8000, "--bind", server_ip, env=token, prefix=on_server).wait_for_output(
+        "listening"
+    )
     load = ("--host", f"{server_ip}:8000", "-u", 2000, "--hold", "--wait", 0.2, *turns(2))
     master = cli.start(
-        "benchmark", "--master", "--expect-workers", 2, *load, "--monitor-url", server_ip, env=token | KEY | on_master
+        "benchmark",
+        "--master",
+        "--expect-workers",
+        2,
+        *load,
+        "--monitor-url",
+        server_ip,
+        env=token | KEY,
+        prefix=on_master,
     )
     for name in ("worker1", "worker2"):
-        cli.command("run", "benchmark", "--worker", "--master-host", master_ip, env=KEY | network.host(name)[1])
+        cli.command("run", "benchmark", "--worker", "--master-host", master_ip, env=KEY, prefix=network.host(name)[1])
     summary = master.wait(timeout_s=170).summary
     ask = f"import json, urllib.request as u; print(json.load(u.urlopen('http://{server_ip}:8000/stats'))['served'])"
     served = ast.literal_eval(network.output("master", sys.executable, "-c", ask))
@@ -217,8 +226,8 @@ def test_four_hosts_with_the_key_run_2000_sessions_with_exact_totals(cli, networ
 @pytest.mark.parametrize(("fixture", "code"), [((), 2), (("--fixture", "--host 0.0.0.0"), 0)])
 def test_a_remote_worker_reaches_the_bundled_server_or_is_told_why_not(cli, network, fixture, code):
     master_ip, on_master = network.host("master")
-    master = cli.start("--master", "-u", 2, *FAST, *fixture, env=KEY | on_master)
-    worker = cli.command("run", "--worker", "--master-host", master_ip, env=KEY | network.host("worker")[1])
+    master = cli.start("--master", "-u", 2, *FAST, *fixture, env=KEY, prefix=on_master)
+    worker = cli.command("run", "--worker", "--master-host", master_ip, env=KEY, prefix=network.host("worker")[1])
     assert master.wait().code == code
     for process in (master, worker.wait()):
         assert ("--fixture '--host 0.0.0.0'" in process.words) == bool(code)
@@ -227,18 +236,18 @@ def test_a_remote_worker_reaches_the_bundled_server_or_is_told_why_not(cli, netw
 def test_a_remote_worker_starts_its_own_host_for_a_python_env(cli, network):
     master_ip, on_master = network.host("master")
     env = ("--env", f"{ROOT}/tests/env_host/sample_envs.py:Shop")
-    master = cli.start("--master", *env, "-u", 2, *FAST, env=KEY | on_master)
-    worker = cli.command("run", "--worker", *env, "--master-host", master_ip, env=KEY | network.host("worker")[1])
+    master = cli.start("--master", *env, "-u", 2, *FAST, env=KEY, prefix=on_master)
+    worker = cli.command("run", "--worker", *env, "--master-host", master_ip, env=KEY, prefix=network.host("worker")[1])
     assert (master.wait().code, worker.wait().code, master.summary["episodes"]["ok"]) == (0, 0, 2)
     assert "hosts of their own" in master.words
 
 
 def test_a_worker_without_the_masters_key_is_told_why_and_never_joins(cli, network):
     (master_ip, on_master), (_, on_worker) = network.host("master"), network.host("worker")
-    master = cli.start("--master", "--reset-data", '{"zzz": "hush-hush"}', env=KEY | on_master)
+    master = cli.start("--master", "--reset-data", '{"zzz": "hush-hush"}', env=KEY, prefix=on_master)
     for key, words in (("", "this worker has none"), ("another key, as long", "has another ENVUSERS_CLUSTER_KEY")):
         worker = cli.command(
-            "run", "--worker", "--master-host", master_ip, env={"ENVUSERS_CLUSTER_KEY": key} | on_worker
+            "run", "--worker", "--master-host", master_ip, env={"ENVUSERS_CLUSTER_KEY": key}, prefix=on_worker
         )
         assert worker.wait().code == 2 and words in worker.words
     assert master.process.poll() is None and "reported as ready" not in master.output
@@ -246,7 +255,7 @@ def test_a_worker_without_the_masters_key_is_told_why_and_never_joins(cli, netwo
 
 def test_a_master_that_anyone_can_join_takes_no_data(cli, network):
     options = ("--master", "--master-bind-host", "0.0.0.0", "--reset-data", '{"zzz": "hush-hush"}')
-    master = cli.run(*options, env=network.host("master")[1])
+    master = cli.run(*options, prefix=network.host("master")[1])
     assert master.code == 2 and "--reset-data may hold a secret" in master.words and "CLUSTER_KEY" in master.words
 
 
@@ -286,7 +295,7 @@ def test_running_out_of_ports_is_named_and_source_addresses_cure_it(cli, network
         # Each run has a host of its own, because the closed connections of a run keep their ports for a minute.
         _, inside = network.host(name)
         network.output(name, "sh", "-c", "echo 40000 40049 > /proc/sys/net/ipv4/ip_local_port_range")
-        return cli.start("-u", 70, "--hold", *FAST, *turns(1), *options, env=inside).wait()
+        return cli.start("-u", 70, "--hold", *FAST, *turns(1), *options, prefix=inside).wait()
 
     starved = run_with_50_ports("starved")
     assert starved.code == 3

@@ -4,10 +4,9 @@ import signal
 
 import pytest
 from released_keys import assert_has_released_keys
-from running import FAST, think, turns
+from running import FAST, WARM, think, turns
 
 from envusers.cli.main import main
-from envusers.launch.warm import WarmProcess
 from envusers.studies.capacity.cost import session_cost
 from envusers.studies.capacity.limit import diagnose
 from envusers.studies.capacity.log import TrialLog
@@ -28,12 +27,11 @@ def capacity(cli, *arguments):
 @contextlib.contextmanager
 def searching(out, users, server, *arguments, max_memory=None):
     """For one part of a search, without the runs around it."""
-    with WarmProcess() as warm:
-        spec = warm.parse(["--max-turns", "1", *map(str, arguments)], {"fixture": server})
-        context, log = Context(spec, warm, print, 150), TrialLog()
-        context.directory = context.whole.directory = out
-        with context.serving(users):
-            yield Search(Runs(context, max_memory, log)), log
+    spec = WARM.parse(["--max-turns", "1", *map(str, arguments)], {"fixture": server})
+    context, log = Context(spec, WARM, print, 150), TrialLog()
+    context.directory = context.whole.directory = out
+    with context.serving(users):
+        yield Search(Runs(context, max_memory, log)), log
 
 
 def test_a_session_cap_is_found_exactly(cli):
