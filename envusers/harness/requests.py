@@ -4,6 +4,7 @@ import argparse
 import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -60,12 +61,12 @@ def _answering(function: Callable[..., object]) -> Callable[..., NoReturn]:
 
 
 @_answering
-def parse(words: list[str], keywords: Mapping[str, KeywordValue]) -> dict[str, Any]:
+def parse(words: list[str], keywords: Mapping[str, KeywordValue], own: list[str]) -> dict[str, Any]:
     """Return the fields of a `RunSpec`, with the settings as text."""
 
     def on_parser(parser: Any) -> None:
         parser.add_argument("--web", action="store_true")
-        parser.error = _raise
+        parser.error = partial(_raise, own)
 
     import_module("envusers.harness.listeners")
     for listener in (on_parser, main.add_arguments):
@@ -78,7 +79,7 @@ def parse(words: list[str], keywords: Mapping[str, KeywordValue]) -> dict[str, A
     load_user_classes(named or find_locustfile(LOCUSTFILES[0]))
     parser = get_parser()
     actions = {_name_of(action): action for action in parser._actions if action.option_strings}
-    words += [word for keyword, value in keywords.items() for word in _words_for(keyword, value, actions)]
+    words += [word for keyword, value in keywords.items() for word in _words_for(keyword, value, actions, own)]
     options = parser.parse_args(words)
     refuse_empty(options, [])
     settings = Settings.given_in(vars(options))
@@ -105,10 +106,10 @@ def parse(words: list[str], keywords: Mapping[str, KeywordValue]) -> dict[str, A
     }
 
 
-def _raise(message: str) -> NoReturn:
+def _raise(own: list[str], message: str) -> NoReturn:
     unknown, _, words = message.partition("unrecognized arguments: ")
     if not unknown:
-        known = [name for action in get_parser()._actions for name in action.option_strings]
+        known = [name for action in get_parser()._actions for name in action.option_strings] + [*map(flag, own)]
         message = f"unknown option {(option := words.split()[0].partition('=')[0])}{did_you_mean(option, known)}"
     raise SetupError(one_line(message, 600))
 
@@ -117,13 +118,14 @@ def _name_of(action: argparse.Action) -> str:
     return max(action.option_strings, key=lambda word: word.startswith("--")).lstrip("-").replace("-", "_")
 
 
-def _words_for(keyword: str, value: KeywordValue, actions: dict[str, argparse.Action]) -> Iterator[str]:
+def _words_for(keyword: str, value: KeywordValue, actions: dict[str, argparse.Action], own: list[str]) -> Iterator[str]:
     """Spell a Python keyword as arguments. One that can be repeated may be in the plural, as in `thresholds`."""
     name = SPELLINGS.get(flag(keyword), flag(keyword))[2:].replace("-", "_")
     if name not in actions and isinstance(actions.get(name.removesuffix("s")), argparse._AppendAction):
         name = name.removesuffix("s")
     if (action := actions.get(name)) is None:
-        raise SetupError(f"unknown keyword {keyword!r}{did_you_mean(keyword, actions) or '; see docs/python.md'}")
+        hint = did_you_mean(keyword, [*own, *actions]) or "; see docs/python.md"
+        raise SetupError(f"unknown keyword {keyword!r}{hint}")
     option, items = flag(name), value if isinstance(value, list) else [str(value)]
     if action.nargs == 0:
         if value not in (True, False, "1", "0"):

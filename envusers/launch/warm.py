@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
@@ -73,18 +73,25 @@ class WarmProcess:
             self._cleanup.callback(step)
         return control
 
-    def parse(self, words: Sequence[str], keywords: Mapping[str, KeywordValue] = {}) -> RunSpec:
-        """Parse options exactly as `envusers run` does, and read the files that they name. Raises SetupError."""
-        parsed = self.parse_only(words, keywords)
+    def parse(
+        self, words: Sequence[str], keywords: Mapping[str, KeywordValue] = {}, own: Collection[str] = ()
+    ) -> RunSpec:
+        """Parse options exactly as `envusers run` does, and read the files that they name. Raises SetupError.
+
+        `own` has the names of the caller's own options, which may be suggested for a misspelt one.
+        """
+        parsed = self.parse_only(words, keywords, own)
         settings = Settings.from_options(parsed.pop("settings"))
         parse_thresholds(settings.threshold)
         parsed.update({name: tuple(parsed[name]) for name in ("words", "class_names")})
         parsed.update({name: frozenset(parsed[name]) for name in ("given", "configured")})
         return RunSpec(settings=settings, files=read_files(settings), **parsed)
 
-    def parse_only(self, words: Sequence[str], keywords: Mapping[str, KeywordValue] = {}) -> dict[str, Any]:
+    def parse_only(
+        self, words: Sequence[str], keywords: Mapping[str, KeywordValue] = {}, own: Collection[str] = ()
+    ) -> dict[str, Any]:
         """Return the fields of a spec, with the settings as text. Raises SetupError if Locust refuses the options."""
-        fields: dict[str, Any] = self._ask("parse", list(words), dict(keywords))
+        fields: dict[str, Any] = self._ask("parse", list(words), dict(keywords), list(own))
         return fields
 
     def user_classes(self, spec: RunSpec) -> list[UserClass]:

@@ -113,7 +113,7 @@ def run_study(
     before the directory was made.
     """
     with WarmProcess() as warm, contextlib.ExitStack() as stack:
-        spec = _checked(study, warm.parse(words, {**options.for_runs(), **keywords}))
+        spec = _checked(study, warm.parse(words, {**options.for_runs(), **keywords}, options.own_names()))
         context = Context(spec, warm, say, options.time_limit)
         if study.most_users:
             stack.enter_context(context.serving(study.most_users(options)))

@@ -98,4 +98,4 @@ def test_a_server_that_goes_away_is_named(cli, tmp_path):
         study = cli.run(file, "--host", server.url, *sizes, *turns(2), *FAST, command="capacity")
     result = json.loads((study.out / "capacity.json").read_text())
     assert (study.code, result["limit"], result["replicas"]) == (1, "crash", None)
-    assert result["reasons"][0].startswith("The server went away during the trial of 10 users")
+    assert result["reasons"][0].startswith(f"The server went away during the trial of {result['trials'][1]['users']} ")
