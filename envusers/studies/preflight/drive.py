@@ -49,7 +49,7 @@ from envusers.studies.soak.options import SoakOptions
 from envusers.studies.soak.study import STUDY as SOAK
 
 _FIRST_TRIAL_USERS = _INTEGRITY_USERS = 32
-_WAVES_SHARE = 0.25
+_WAVES_SHARE, _MOST_WAVES_S = 0.25, 35.0
 _LONG_CACHE_LIFE_S = 310.0
 """Growth that would end the training must outlast a cache of five minutes, if there is time for that."""
 _CONFIRMATION_IN_CACHE_LIVES = 1.5
@@ -193,7 +193,7 @@ class _Parts:
         def play_waves(context: Context, own: SoakOptions, data: SoakData) -> None:
             self._schedule.wait_until_open(self._reset_s)
             soaks.append(soak := Soak(context, own, data, options.replica_memory))
-            soak.play_waves(_WAVES_SHARE * planned_s)
+            soak.play_waves(min(_MOST_WAVES_S, _WAVES_SHARE * planned_s))
             grown = [each for each in suspects(data.waves) if each.status == "leaks"]
             life_s, within_s = own.cache_life, end - time.monotonic()
             if any(ends_training(project(each, data), own) for each in grown):

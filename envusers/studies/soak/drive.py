@@ -268,17 +268,18 @@ class Soak:
                 return
             if sessions := sum(each["outcome"] == "aborted" for each in run.episodes):
                 data.silence = {"sessions": sessions, "waited_s": now - since, "ended": ended, "admitted": None}
-            if ended:
-                data.silent = self._step(data.steps[-1].wave + 1, "silent", run.episodes, before, since - self._began)
-                self._show(data.silent)
-            elif data.silence and context.seconds_left > 3 * context.run_start_s:
+            if data.silence and not ended and context.seconds_left > 3 * context.run_start_s:
                 # Closing the silent connections would free their slots, so the run must still be there.
                 data.silence["admitted"] = self._admitted("admission-beside-silent")
             run.release()
 
         probe = Probe("envusers.studies.soak.probe", ["silent"])
         spec = self._spec.changed(rl_steps=1, gated=True, probe=probe, threshold=None)
-        context.play("silence", spec, watch=watch, keep=is_about_server, label="the silent step")
+        run = context.play("silence", spec, watch=watch, keep=is_about_server, label="the silent step")
+        # A server that has ended a session may keep its socket until the client answers, so it is read only now.
+        if data.silence and data.silence["ended"]:
+            data.silent = self._step(data.steps[-1].wave + 1, "silent", run.episodes, before, since - self._began)
+            self._show(data.silent)
         context.sleep(0)
 
     def _own_slots(self) -> int | None:

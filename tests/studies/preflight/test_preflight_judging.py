@@ -10,6 +10,7 @@ from fake_runs import fake_context, spec_of, summary_of
 from envusers.core.findings import finding
 from envusers.studies.base import Conclusion, StudyData, play
 from envusers.studies.capacity.cost import CostReadings, OpenSessions, session_cost
+from envusers.studies.capacity.search import Trial, has_rough_answer
 from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import idle_tests, read_idle
 from envusers.studies.options import StudyOptions
@@ -275,3 +276,11 @@ def test_a_heap_that_earlier_parts_left_does_not_make_sessions_seem_free(top, es
     points = [OpenSessions(0, 80_000_000), OpenSessions(32, top)]
     cost = session_cost(CostReadings(open_sessions=points, fresh_bytes=48_000_000))
     assert cost["memory_bytes"] == estimate and cost["memory_interval_bytes"][1] >= 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "is_enough"),
+    [(["pass"], False), (["pass", "pass"], True), (["pass", "fail"], True), (["pass", "generator"], False)],
+)
+def test_a_search_that_is_short_of_time_stops_at_a_rough_answer(outcomes, is_enough):
+    assert has_rough_answer([Trial(*each) for each in zip((32, 64), outcomes, strict=False)], 64) == is_enough

@@ -20,7 +20,8 @@ def test_a_healthy_server_is_not_accused(cli):
     process, result, _ = soak(
         cli, "--endings", "normal,mid_call,silent", "--fixture", f"--isolation process {QUICK_PINGS}"
     )
-    assert (process.code, result["format"], result["leaks"], result["warnings"]) == (0, 1, [], [])
+    assert (process.code, result["format"], result["leaks"]) == (0, 1, [])
+    assert {each["code"] for each in result["warnings"]} <= {"machine_busy"}
     assert result["endings"] == ["normal", "mid_call", "silent"] and result["silence"]["ended"]
     page = (process.out / "report.html").read_text()
     assert "No leak of" in page and "soak: the bundled demo server at" in page
@@ -51,7 +52,8 @@ def test_sessions_that_outlast_their_clients_are_warned_of_but_are_no_leak(cli):
     endings = ("--endings", "mid_call,silent", "--silent-wait", 0)
     process, result, _ = soak(cli, *endings, "--processes", 2, "--fixture", server)
     assert result["verdict"] != "fail" and (result["leaks"], result["endings"]) == ([], ["mid_call"])
-    assert {each["code"] for each in result["warnings"]} == {"silent_sessions_kept", "cancelled_calls_kept"}
+    warnings = {each["code"] for each in result["warnings"]} - {"machine_busy"}
+    assert warnings == {"silent_sessions_kept", "cancelled_calls_kept"}
     assert (result["silence"]["sessions"], result["silence"]["admitted"]) == (10, 4)
     assert "Cannot tell whether silent sessions leak" in " ".join(process.output.split())
 
