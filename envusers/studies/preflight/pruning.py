@@ -12,12 +12,12 @@ _MOST_BYTES = 9_800_000
 
 
 def prune(directory: Path, runs: Iterable[RunHandle]) -> None:
-    """Runs that passed lose first their pages, if nothing links to those, and then their episodes."""
-    passed = [run.directory for run in runs if run.result and run.result["verdict"] == "pass"]
+    """Runs that did not fail lose first their pages, if nothing links to those, and then their episodes."""
+    folders = [run.directory for run in runs if run.result and run.result["verdict"] != "fail"]
     with contextlib.suppress(OSError):
         excess = sum(path.stat().st_size for path in directory.rglob("*") if path.is_file()) - _MOST_BYTES
-        unlinked = [run / REPORT for run in passed if not _is_linked(run)]
-        for paths in (unlinked, [run / EPISODES for run in passed]):
+        unlinked = [run / REPORT for run in folders if not _is_linked(run)]
+        for paths in (unlinked, [run / EPISODES for run in folders]):
             for size, path in sorted(((path.stat().st_size, path) for path in paths if path.exists()), reverse=True):
                 if excess > 0:
                     path.unlink()
