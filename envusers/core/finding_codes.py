@@ -449,42 +449,42 @@ CODES = {
     # soak
     "leaks_memory": Code(
         "fail",
-        "The server's memory grows with each episode that it plays.",
+        "The server's memory grows with each episode.",
         "Free a session's objects however it ends. Until then, restart the server on a schedule.",
     ),
     "leaks_slots": Code(
         "fail",
-        "The server has fewer free session slots with each episode that it plays.",
+        "The server has fewer free session slots with each episode.",
         "Free the slot in a `finally` block, so that every way of ending a session reaches it.",
     ),
     "leaks_sessions": Code(
         "fail",
-        "The server keeps one more closed session with each episode that it plays.",
+        "The server keeps one more closed session with each episode.",
         "Delete a session's state when its episode is verified or its session is closed.",
     ),
     "leaks_descriptors": Code(
         "fail",
-        "The server's open files and sockets grow with each episode that it plays.",
+        "The server's open files and sockets grow with each episode.",
         "Close a session's files and sockets however it ends.",
     ),
     "leaks_threads": Code(
         "fail",
-        "The server's threads grow with each episode that it plays.",
+        "The server's threads grow with each episode.",
         "Stop a session's threads or its executor however it ends.",
     ),
     "leaks_children": Code(
         "fail",
-        "The server's child processes grow with each episode that it plays.",
+        "The server's child processes grow with each episode.",
         "End a session's child processes however it ends.",
     ),
     "leaks_zombies": Code(
         "fail",
-        "The server's unreaped child processes grow with each episode that it plays.",
+        "The server's unreaped child processes grow with each episode.",
         "Wait for each child process after it exits, or run the server under an init such as tini.",
     ),
     "leaks_latency": Code(
         "fail",
-        "The server's calls get slower with each episode that it plays.",
+        "The server's calls get slower with each episode.",
         "Find the growing call with `envusers run --stacks`. Until it is fixed, restart on a schedule.",
     ),
     "refused_from_start": Code(
