@@ -159,8 +159,8 @@ def play(
     study: Study[OptionsT, DataT], options: OptionsT, context: Context, data: DataT, first_lines: Sequence[str] = ()
 ) -> StudySummary:
     """Drive and judge a study whose context is ready, and write its files. A larger study calls this for its parts."""
-    about, is_whole = describe_study(study.name, options, context), not context.is_part
-
+    about = describe_study(study.name, options, context, takes_locustfile=not study.own_locustfile)
+    is_whole = not context.is_part
     error: SetupError | None = None
 
     def summarise(data: DataT) -> StudySummary:
@@ -168,6 +168,8 @@ def play(
         summary: StudySummary = context.without_secrets(
             {**about, **conclude(study.judge(options, data), data, context)}
         )
+        if study.own_locustfile:
+            summary["workload_plan"] = None  # The user chose no episodes.
         return summary
 
     with StudyFiles(context.directory, study.name, study.report) as files:

@@ -82,6 +82,8 @@ class _WholeStudy:
     server_findings: dict[str, Finding] = field(default_factory=dict)
     beside: dict[str, int] = field(default_factory=dict)
     """The sessions of each part that is playing in the background."""
+    shortened: bool = False
+    """Whether `short_episodes` has replaced the user's turns or think times."""
     played: bool = False
     """Whether any run has given results."""
     checkpoint: Callable[[], None] = lambda: None
@@ -195,7 +197,8 @@ class Context:
             f"with a mean think time of {duration(user.think_mean_s * 1000)}"
             for user in next(reversed(self.whole.classes.values()), ())
         )
-        return "; ".join([*described, *([counted(len(logs), "logged episode")] if logs else [])]) or None
+        text = "; ".join([*described, *([counted(len(logs), "logged episode")] if logs else [])])
+        return f"{text} (before the study changed turns or think times)" if self.whole.shortened else text or None
 
     def whole_groups(self, users: int) -> int:
         """The most users, up to `users`, whose episodes make whole groups. It is at least enough for one group."""
@@ -216,6 +219,7 @@ class Context:
             spec = spec.changed(min_turns=turns[0], max_turns=turns[1])
         if not spec.settings.sets_think_time or (always and any(user.think_mean_s > think_s[1] for user in classes)):
             spec = spec.thinking(*think_s)
+        self.whole.shortened |= spec is not self.spec
         return spec
 
     # Time.

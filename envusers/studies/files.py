@@ -51,9 +51,11 @@ class StudySummary(StudyDescription, Outcome):
     workload_plan: str | None
 
 
-def describe_study(name: str, options: StudyOptions, context: Context) -> StudyDescription:
+def describe_study(
+    name: str, options: StudyOptions, context: Context, *, takes_locustfile: bool = True
+) -> StudyDescription:
     own = options.model_dump(include=options.own_names(), exclude_unset=True, exclude_none=True)
-    words = ["envusers", name, *filter(None, [shortest_name(context.asked.locustfile)])]
+    words = ["envusers", name, *filter(None, [shortest_name(context.asked.locustfile) if takes_locustfile else None])]
     words += [word for option, value in own.items() for word in option_words(option, as_stored(value))]
     return {
         "format": FORMAT,

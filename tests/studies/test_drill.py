@@ -75,3 +75,10 @@ def test_the_stored_command_line_has_no_secret_of_the_disrupting_command(tmp_pat
     options = DrillOptions(disrupt_command="kubectl --token=hunter2-42 rollout restart env", pause_time=2)
     line = describe_study("drill", options, fake_context(tmp_path, None))["command_line"]
     assert line == "envusers drill --disrupt-command 'kubectl --token=[secret] rollout restart env' --pause-time 2"
+
+
+def test_the_workload_on_the_page_says_when_other_episodes_were_played(tmp_path):
+    context = fake_context(tmp_path, None)
+    assert context.classes and "before the study changed" not in context.describe_workload()
+    context.short_episodes((1, 1), (0.01, 0.02))
+    assert context.describe_workload().endswith("(before the study changed turns or think times)")

@@ -42,6 +42,8 @@ def test_a_grid_finds_the_limit_and_a_later_sweep_appends(cli, tmp_path):
     (series,) = json.loads((folder / "sweep-2/sweep.json").read_text())["series"]
     assert (series["max_batch"], series["limit"]) == (None, "unknown")
     assert (folder / "report.html").exists()
+    first = json.loads((folder / "sweep.json").read_text())
+    assert first["command_line"].startswith("envusers sweep --") and first["workload_plan"] is None
     assert_has_released_keys("sweep.json", json.loads((folder / "sweep.json").read_text()))
 
 
