@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -58,15 +59,15 @@ def mistakes(case: Case) -> list[str]:
 
 
 def table() -> str:
-    groups: dict[tuple[str, str], list[Case]] = {}
+    groups: dict[str, list[Case]] = {}
     for case in CASES:
-        groups.setdefault((case.framework, case.kind), []).append(case)
-    lines = ["| Framework | Kind | Envs | Right | Wrong |", "|---|---|---|---|---|"]
-    for (framework, kind), cases in [*groups.items(), (("**All**", ""), CASES)]:
+        groups.setdefault(case.framework, []).append(case)
+    lines = ["| Framework | Envs | Right | Wrong |", "|---|---|---|---|"]
+    for framework, cases in groups.items():
+        kinds = ", ".join(f"{kind} ({count})" for kind, count in Counter(case.kind for case in cases).items())
         wrong = [f"`{case.name}`" for case in cases if mistakes(case)]
-        lines.append(
-            f"| {framework} | {kind} | {len(cases)} | {len(cases) - len(wrong)} | {kind and ', '.join(wrong)} |"
-        )
+        lines.append(f"| {framework} | {kinds} | {len(cases) - len(wrong)} | {', '.join(wrong)} |")
+    lines.append(f"| **All** | {len(CASES)} | {sum(not mistakes(case) for case in CASES)} |  |")
     return "\n".join(lines) + "\n"
 
 

@@ -218,7 +218,7 @@ CODES = {
     ),
     "replica_lost": Code(
         "fail",
-        "One replica died, stopped answering or was restarted. It is a warning if no episode failed.",
+        "One replica died, stopped answering or was restarted. With no failed episode, it warns.",
         "Look for the cause in that replica's log. `envusers drill` shows what such a loss costs an RL step.",
     ),
     "uneven_spread": Code(
@@ -344,17 +344,17 @@ CODES = {
     ),
     "session_cap": Code(
         "fail",
-        "The server refuses sessions above a number that is lower than the training needs.",
+        "The server admits fewer sessions than the training needs.",
         "Raise the server's session limit (max_concurrent_envs in OpenEnv), or run more replicas.",
     ),
     "descriptors": Code(
         "fail",
-        "The server runs out of file descriptors below the sessions that the training needs.",
+        "The server runs out of file descriptors below the sessions needed.",
         "Raise the server's `ulimit -n`, or run more replicas.",
     ),
     "memory": Code(
         "fail",
-        "The server runs out of memory below the sessions that the training needs.",
+        "The server runs out of memory below the sessions needed.",
         "Give the server more memory, make a session smaller, or run more replicas.",
     ),
     "blocked_loop": Code(
