@@ -54,6 +54,7 @@ _LONG_CACHE_LIFE_S = 310.0
 """Growth that would end the training must outlast a cache of five minutes, if there is time for that."""
 _CONFIRMATION_IN_CACHE_LIVES = 1.5
 _LEAST_STEP_S = 15.0
+_STEP_SHARE = 0.6
 _AFTER_STEP_S = 65.0
 """The silent clients come after the RL steps, and should end before the long episodes do."""
 _LEAST_SILENCE_S = 10.0
@@ -274,8 +275,11 @@ class _Parts:
         # Shortened think times would overstate the cost on a server that queues. A no go is not worth that wait.
         is_open = all(self._data.summary_of(name).get("verdict") != "fail" for name in PARTS)
         needed_s = own_step_s(workload, env_s) + start_s + 1 if is_open and (stands_in or queueing > 1) else 0
+        # Steps that filled all of the time that is left would leave none for the later parts if they ran over.
+        planned_s = _STEP_SHARE * self._schedule.time_share("step").planned_s
+        needed_s = needed_s if needed_s <= planned_s else 0
         wanted_s = max(_LEAST_STEP_S, free_s, needed_s, self._options.time_limit - TIME_LIMIT_S)
-        plan = plan_step(workload, env_s, min(self._schedule.time_share("step").planned_s, wanted_s) - start_s)
+        plan = plan_step(workload, env_s, min(planned_s, wanted_s) - start_s)
         played = self._schedule.play("step", STEP, StudyOptions(), StepData(users=self._users(), plan=plan))
         if played and stands_in and plan.think_max_s is not None:
             self._data.not_tested.append("Episodes in real time, for lack of time. Raise --time-limit.")

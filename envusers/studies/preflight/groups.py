@@ -29,7 +29,7 @@ class GroupsData(StudyData):
 
 def _drive(context: Context, data: GroupsData) -> None:
     least_s = _LEAST_WAIT_S + _EPISODE_FACTOR * data.episode_s
-    wait_s = min(max(least_s, _MOST_WAIT_S), context.seconds_left - 2 * context.run_start_s - 1)
+    wait_s = min(max(least_s, _MOST_WAIT_S), max(0, context.seconds_left - 2 * context.run_start_s - 1))
     deadline = time.monotonic() + wait_s
 
     def watch(run: RunHandle) -> None:
