@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import filecmp
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -30,7 +31,9 @@ def named_locustfile(arguments: list[str]) -> tuple[str | None, list[str]]:
     options, unknown = parser.parse_known_args(arguments)
     default = find_locustfile(LOCUSTFILES[0])
     # The repository's own configuration names the default file, for the sake of plain `locust`.
-    configured = options.locustfile and Path(options.locustfile).resolve() != Path(default).resolve()
+    # After `pip install .` that is a copy of the installed one, so the contents are compared.
+    is_default = Path(options.locustfile or "").is_file() and filecmp.cmp(options.locustfile, default, shallow=False)
+    configured = options.locustfile and not is_default
     # The configured file may add options of its own, and their values would look like names here.
     for word in () if configured and unknown else (*options.user_classes, *unknown):
         if word in arguments and not word.startswith("-") and (path := _locustfile_named(word)):

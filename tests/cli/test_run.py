@@ -155,3 +155,12 @@ def test_on_windows_what_needs_posix_is_refused_with_a_remedy(cli, monkeypatch, 
     assert "start it in WSL or on another machine" in capsys.readouterr().err
     with pytest.raises(SetupError, match="start the server yourself"):
         load_suites([str(suite)])
+
+
+def test_a_configured_copy_of_the_default_locustfile_leaves_the_choice_open(cli):
+    """That is what a checkout's configuration names after `pip install .`."""
+    cli.write("copy_of_default.py", (ROOT / "locustfiles/episodes.py").read_text())
+    cli.write("locust.conf", "locustfile = copy_of_default.py\n")
+    cli.write("reward.py", "def score(answer):\n    return 1.0\n")
+    run = cli.run("--env", "reward.py:score", "--reset-data", '{"answer": "4"}', "--think-max", 0)
+    assert (run.code, run.summary["episodes"]["ok"]) == (0, 1)
