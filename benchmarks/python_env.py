@@ -15,6 +15,7 @@ from pathlib import Path
 import rig
 
 from envusers.core.settings import Settings
+from envusers.protocols.registry import protocol_named
 from envusers.servers.server import open_server
 
 _PLAIN_LOOP = """
@@ -41,7 +42,7 @@ def through_the_host(python: str, name: str, users: int, steps: int) -> dict[str
     os.sched_setaffinity(0, {rig.SERVER_CORE})
     settings = Settings(env=f"gymnasium:{name}", env_python=python)
     with open_server(settings, None, watch=False) as server, tempfile.TemporaryDirectory() as folder:
-        server.traits  # noqa: B018 (This loads the env.)
+        server.inspect(protocol_named("python_env").client)  # This loads the env.
         command = [sys.executable, "-m", "envusers", "run", "--env", settings.env, "--host", server.replicas[0].url]
         command += ["-u", users, "--stop-after-turns", steps, "--episodes", 10**9, "--reuse-sessions", "--think-max", 0]
         command += ["--min-turns", 500, "--max-turns", 500, "--max-lag-ms", 0, "--out", f"{folder}/run"]

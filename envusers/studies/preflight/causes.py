@@ -13,7 +13,7 @@ _OF_A_LOST_SERVER = (
     *_OF_A_FULL_SERVER,
     *("leaks_slots", "session_age_limit", "burst_dropped", "blocked_loop", "call_stalled", "memory_unread"),
     *("late_reply", "silent_reset", "client_would_fail", "one_slow_call", "server_paused", "growth_unclear"),
-    *("silent_sessions_kept", "short_ping_timeout", "server_worn_out"),
+    *("silent_sessions_kept", "short_ping_timeout", "server_worn_out", "nothing_measured"),
 )
 _OF_LOST_REWARDS = ("reward_differs_from_log", "reward_shift", "integrity_unclear")
 _EXPLAINS: dict[str, tuple[str, ...]] = {
@@ -24,6 +24,8 @@ _EXPLAINS: dict[str, tuple[str, ...]] = {
     "leaks_slots": (*_OF_A_FULL_SERVER, "server_worn_out", "growth_unclear"),
     "leaks_descriptors": (*_OF_FAILED_EPISODES, "descriptors", "server_worn_out"),
     "leaks_memory": ("memory",),
+    # The figures of a server include those of its children.
+    "leaks_children": ("leaks_memory", "leaks_descriptors", "leaks_threads"),
     "server_worn_out": (*_OF_FAILED_EPISODES, "idle_sessions_die", "session_age_limit", "state_corrupted"),
     "session_age_limit": ("idle_sessions_die",),
     **dict.fromkeys(("session_cap", "descriptors", "memory", "burst_dropped", "uneven_spread"), _OF_FAILED_EPISODES),

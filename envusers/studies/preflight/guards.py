@@ -20,11 +20,15 @@ class Guards:
         """A sentence that describes the latest call that stalled."""
         self._context, self._server = context, context.server
         self._stall_s = self._mute_s = self._lone_s = math.inf
+        self._backlog_s = 0.0
+        """How long a blocked event loop may answer nothing while it works through one call of each session."""
         self._next_look = 0.0
 
     def allow_for(self, slowest_s: float, sessions: int, limit_s: float) -> None:
         """`slowest_s` is a call's latency without load. A server that takes all calls one by one has not stalled."""
-        self._mute_s = self._lone_s = max(_LEAST_STALL_S, 5 * slowest_s)
+        self._backlog_s = 1.5 * sessions * slowest_s
+        self._lone_s = max(_LEAST_STALL_S, 5 * slowest_s)
+        self._mute_s = max(self._lone_s, self._backlog_s)
         self._stall_s = max(_LEAST_STALL_S, limit_s / 10, 3 * sessions * slowest_s)
 
     def look(self, run: RunHandle, *, memory: bool, stalls: bool) -> str | None:
@@ -56,7 +60,7 @@ class Guards:
         context, server = self._context, self._server
         turns = sum(each.get("turns", 0) for run in context.whole.handles for each in run.episodes)
         part.say("Calls went unanswered. Looking whether the server still answers")
-        if server.answers(min(_RECOVERY_S, max(1, context.seconds_left))):
+        if server.answers(min(_RECOVERY_S + self._backlog_s, max(1, context.seconds_left))):
             spec = context.short_episodes((1, 1), (0, 0), always=True).changed(users=context.whole_groups(1))
             spec = spec.changed(client_timeout=self._lone_s, connect_timeout=self._lone_s, threshold=None)
             run = part.play("alone-afterwards", spec.thinking(0, 0), keep=lambda found: False)

@@ -133,7 +133,7 @@ def _trends(data: SoakData) -> dict[str, Trend]:
 
 def _leak_headline(leaks: list[Leak]) -> str:
     leaked = [leak["resource"] for leak in leaks if leak["resource"] != "latency"]
-    faults = [f"leaks {listed(leaked)}"] * bool(leaked) + ["gets slower"] * (len(leaked) < len(leaks))
+    faults = ([f"leaks {listed(leaked)}"] if leaked else []) + ["gets slower"] * (len(leaked) < len(leaks))
     headline = f"The server {', and '.join(faults)}"
     if ends := [(leak["runs_out_at_step"], leak["resource"]) for leak in leaks if leak["runs_out_at_step"]]:
         step, resource = min(ends)

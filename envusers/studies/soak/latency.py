@@ -12,6 +12,8 @@ from envusers.studies.soak.leaks import Status, Step, Trend
 OPERATIONS = ("turn", "reset")
 
 _LEAST_STEPS = 4
+_FEW_STEPS = 8
+"""Fewer readings than this often rise by chance, so they must lie closer to their line."""
 _LEAST_GROWTH_MS = 1.0
 _LEAKING_SHARE = 0.2
 _UNCLEAR_SHARE = 0.05
@@ -69,5 +71,5 @@ def _status(growth: Growth, levels: Sequence[float]) -> Status:
     if surely_grew_ms < max(_LEAST_GROWTH_MS, _UNCLEAR_SHARE * early):
         return "steady"
     # Other load that rises for a while also gives a slope, but with the readings scattered widely around it.
-    even = growth.low >= growth.per_episode / 2
+    even = growth.low >= growth.per_episode * (0.8 if len(levels) < _FEW_STEPS else 0.5)
     return "leaks" if even and surely_grew_ms >= _LEAKING_SHARE * early else "unclear"

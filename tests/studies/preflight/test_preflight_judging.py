@@ -15,6 +15,7 @@ from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import idle_tests, read_idle
 from envusers.studies.options import StudyOptions
 from envusers.studies.preflight import groups, idle, long, pruning, rewards
+from envusers.studies.preflight.guards import Guards
 from envusers.studies.preflight.history import PastRun, history_findings
 from envusers.studies.preflight.options import PreflightOptions
 from envusers.studies.preflight.plan import PARTS, ThinkingEpisodes, plan_step, session_share, time_share
@@ -88,6 +89,8 @@ def said(*names):
         ({"capacity": said("session_cap"), "soak": said("leaks_slots", "episodes_failed")}, "no_go", ["leaks_slots"]),
         ({"step": said("rewards_lost"), "integrity": said("rewards_differ")}, "no_go", ["rewards_differ"]),
         ({"step": said("rewards_lost"), "integrity": said("episodes_unrepeatable")}, "go", ["episodes_unrepeatable"]),
+        ({"soak": said("leaks_memory", "leaks_children", "leaks_threads")}, "no_go", ["leaks_children"]),
+        ({"soak": said("server_frozen"), "step": said("nothing_measured")}, "no_go", ["server_frozen"]),
         ({"step": said("rewards_lost")}, "no_go", ["rewards_lost"]),
         ({"step": said("episodes_failed"), "soak": said("episodes_failed")}, "no_go", ["episodes_failed"]),
         (
@@ -166,6 +169,14 @@ def test_sessions_die_of_age_only_if_nothing_else_explains_it(tmp_path, episodes
     context.play("other", context.spec, keep=lambda found: False)
     summary = play(long.LONG, StudyOptions(), context.part("long"), long.LongData(workload=WORKLOAD))
     assert codes(summary["findings"]) == [(code, "fail")]
+
+
+@pytest.mark.parametrize(("call_s", "why"), [(0.01, "a call stalled"), (2, None)])
+def test_a_server_that_takes_its_calls_one_by_one_may_be_mute_for_all_of_them(tmp_path, call_s, why):
+    guards = Guards(fake_context(tmp_path, None, answers=lambda within_s: False))
+    guards.allow_for(call_s, sessions=32, limit_s=900)
+    run = SimpleNamespace(rows=[{"t_s": 40, "longest_wait_s": {"step": 40}, "ops": {}}])
+    assert guards.look(run, memory=False, stalls=True) == why
 
 
 def test_ages_that_there_was_no_time_for_are_not_tested():

@@ -4,9 +4,20 @@ import random
 import pytest
 
 from envusers.studies.soak.abandoned import describe_kept_calls, describe_silence
+from envusers.studies.soak.drive import SoakData
 from envusers.studies.soak.growth import fit_growth
+from envusers.studies.soak.judge import judge
 from envusers.studies.soak.latency import judge_latency
-from envusers.studies.soak.leaks import Room, Step, describe_leak, judge_admission, judge_resource, with_silence
+from envusers.studies.soak.leaks import (
+    RESOURCES,
+    Room,
+    Step,
+    describe_leak,
+    judge_admission,
+    judge_resource,
+    with_silence,
+)
+from envusers.studies.soak.options import SoakOptions
 
 WAVE = ("normal", "close", "fin", "rst")
 MB = 1_000_000
@@ -137,7 +148,8 @@ def test_the_step_that_runs_out_is_projected(room, step):
 
 def timed_steps(turn_ms, reset_ms=lambda step: 50, steps=32):
     latencies = ({"turn": turn_ms(step), "reset": reset_ms(step)} for step in range(steps))
-    return [Step(1 + i // 4, "normal", 20, 0, {}, {}, latency_ms=ms) for i, ms in enumerate(latencies)]
+    unread = dict.fromkeys(RESOURCES)
+    return [Step(1 + i // 4, "normal", 20, 0, unread, unread, latency_ms=ms) for i, ms in enumerate(latencies)]
 
 
 @pytest.mark.parametrize(
@@ -168,10 +180,16 @@ def test_latency_that_rises_unevenly_is_no_proven_leak():
     assert judge_latency(steps).trend.status == "unclear"
 
 
-def test_noisy_latency_is_no_leak():
+@pytest.mark.parametrize("count", [4, 5, 8, 32])
+def test_noisy_latency_is_no_leak(count):
     rng = random.Random(1)
-    soaks = (timed_steps(lambda step: 10 * rng.lognormvariate(0, 0.3)) for _ in range(50))
+    soaks = (timed_steps(lambda step: 10 * rng.lognormvariate(0, 0.3), steps=count) for _ in range(300))
     assert "leaks" not in {judge_latency(steps).trend.status for steps in soaks}
+
+
+def test_a_server_that_only_gets_slower_has_its_own_headline():
+    found = judge(SoakOptions(), SoakData(batch=20, waves=timed_steps(lambda step: 10 + step)))
+    assert (found.headline, found.findings[0]["code"]) == ("The server gets slower", "leaks_latency")
 
 
 @pytest.mark.parametrize(("late", "blamed"), [((), False), (("mid_call",), True), (("close", "mid_call"), False)])
