@@ -41,7 +41,7 @@ class Woken(BaseException):
 
 def at_most(seconds: float) -> Timeout:
     """Return a context manager whose block ends without an error once `seconds` have passed."""
-    return Timeout(seconds, False)  # type: ignore[arg-type]
+    return Timeout(seconds, False)
 
 
 class CallClock:

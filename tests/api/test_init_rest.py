@@ -11,14 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from running import FAST
 
-from envusers import EnvFailure, HttpClient, Reply
 from envusers.api.init_rest import write_rest_locustfile
 from envusers.cli.main import main
-from envusers.core.errors import SetupError
+from envusers.core.errors import EnvFailure, SetupError
 from envusers.core.settings import Settings
 from envusers.inputs.openapi import find_env_routes
 from envusers.protocols.detect import Detector, explain_unknown
+from envusers.protocols.http_client import HttpClient
 from envusers.protocols.registry import BUILT_IN
+from envusers.protocols.replies import Reply
 from envusers.servers.server import open_server
 from envusers.transport.address import parse_address
 from envusers.transport.target import Target

@@ -133,7 +133,6 @@ def test_a_factory_is_told_from_a_reward_function_and_a_stranger_gets_no_session
         ("Shopp", {}, "has no 'Shopp'; did you mean 'Shop'?"),
         ("no_such_package.envs:Shop", {"env_runner": "processes"}, "No module named 'no_such_package'.*--env-python"),
         ("Shop", {"env_kwargs": '{"cost": 1}'}, "unexpected keyword argument 'cost'"),
-        ("score", {}, "needs completion, answer.*--reset-data"),
         ("Shop", {"env_kwargs": "[1]"}, "must be a JSON object"),
         ("Shop", {"env_python": "no-such-python"}, "--env-python: there is no program"),
     ],

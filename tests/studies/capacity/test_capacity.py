@@ -47,7 +47,8 @@ def test_a_session_cap_is_found_exactly(cli):
 def test_a_blocked_loop_is_named(cli):
     # A threshold that timing cannot move keeps the search short.
     sizes = ("--start", 2, "--max-users", 2, "--threshold", "sessions.peak<2")
-    process, result = capacity(cli, *sizes, *turns(3), *FAST, "--fixture", "--wait-mode blocking --tool-delay 70ms")
+    # In short episodes, the two users would do most of their waiting while they connect and reset.
+    process, result = capacity(cli, *sizes, *turns(8), *FAST, "--fixture", "--wait-mode blocking --tool-delay 60ms")
     assert (process.code, result["max_sessions"], result["limit"]) == (0, 1, "blocked_loop")
     assert result["hot_lines"][0]["state"] == "blocking_loop"
     assert "server_fixture" in result["hot_lines"][0]["file"]
