@@ -109,6 +109,8 @@ def test_a_run_from_the_browser(cli, open_ui):
         page.fill("[name=thinkMax]", "1")
         page.get_by_role("button", name="Update").click()
         page.locator("#refusal").get_by_text('stop it to change "Think Max"').wait_for()
+        # A dialog that is opened again while it still fades out keeps its values.
+        page.locator("[name=thinkMax]").wait_for(state="detached")
         page.get_by_role("button", name="Edit").click()
         page.fill("[name=userCount]", "5")
         page.get_by_role("button", name="Update").click()
