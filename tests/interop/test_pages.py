@@ -44,7 +44,7 @@ def test_real_openenv_over_tls_watched_through_an_agent(cli):
         start(page, ui, 4, f"https://{host}")
         page.locator("#status").get_by_text(f"Testing https://{host}").wait_for()
         page.get_by_role("tab", name="Server").click()
-        page.get_by_role("row").filter(has_text="Memory (RSS)").filter(has_text="MB").nth(1).wait_for()
+        page.get_by_role("row").filter(has_text="Memory (RSS)").filter(has_text="MB").wait_for()
         page.get_by_role("tab", name="Episodes").click()
         page.get_by_role("row").filter(has_text="Whole episode").wait_for()
         text, _ = stop_and_open_the_report(browser, ui)

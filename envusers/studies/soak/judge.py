@@ -121,7 +121,7 @@ def _trends(data: SoakData) -> dict[str, Trend]:
     trends = {resource: judge_resource(resource, data.waves) for resource in RESOURCES}
     trends["latency"] = judge_latency(data.waves).trend
     # A server that has run out of something needs no further proof.
-    is_proven = data.exhausted or ran_out_of_slots(data.confirming)
+    is_proven = data.exhausted or any(map(ran_out_of_slots, (data.confirming, data.waves + data.confirming)))
     for suspect in suspects(data.waves) if data.cache_life_s and not is_proven else ():
         trends[suspect.resource] = confirm(suspect, data.confirming, data.cache_life_s)
     if trends["slots"].status == "unmeasured":
@@ -189,7 +189,8 @@ def _doubts(trends: dict[str, Trend], options: SoakOptions, data: SoakData) -> I
         grew = f"The server's {name} grew by {amount(name, trend.per_episode or trend.growth.per_episode)} an episode"
         is_fatal = trend.growth.per_episode > 0 and ends_training(project(trend, data), options)
         if trend.too_short:
-            message = f"{grew}, but too few episodes were played to prove a leak or to rule one out."
+            message = f"Too few episodes were played to prove a leak of {name} or to rule one out."
+            message += f" {grew}." * (trend.growth.per_episode > 0)
             yield finding("soak_too_short", message, about=name)
         elif trend.unconfirmed and is_fatal and not data.cut_short:
             why = "its episodes failed" if data.failed else "its time was up"
