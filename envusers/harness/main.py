@@ -4,10 +4,11 @@ import argparse
 import gc
 import sys
 import traceback
+from collections.abc import Sequence
 from importlib import metadata
-from typing import Any
+from typing import Any, NoReturn
 
-from envusers.core.errors import ExitCode, SetupError
+from envusers.core.errors import ExitCode, SetupError, did_you_mean
 
 # Loading makes many objects and no garbage, and at the default threshold a fifth of its time goes on collections.
 gc.set_threshold(50_000)
@@ -20,6 +21,8 @@ try:
 finally:
     metadata.entry_points = _find_entry_points
 
+from envusers.core.options import flag  # noqa: E402
+from envusers.core.text import one_line  # noqa: E402
 from envusers.harness import parent  # noqa: E402
 from envusers.harness.cluster import protect_cluster  # noqa: E402
 from envusers.harness.default_locustfile import with_locustfile  # noqa: E402
@@ -36,6 +39,7 @@ def main(arguments: list[str]) -> None:
     locust.events.test_start.add_listener(lambda **_: played.append(True))
     locust.events.init.add_listener(lambda **_: started.append(True))
     locust.events.init_command_line_parser.add_listener(add_arguments)
+    locust.events.init_command_line_parser.add_listener(raise_mistakes)
     locust.events.init_command_line_parser.add_listener(lambda parser: after_parsing(parser, _choose_processes))
     protect_cluster()
     guard_os_exit(lambda: not played)
@@ -67,6 +71,19 @@ def add_arguments(parser: Any) -> None:
     # ConfigArgParse would search all options for subcommands once for each option, which is a fifth of a run's start.
     parser._find_subcommand_index = lambda *_, **__: None
     next(action for action in parser._actions if action.dest == "processes").type = number_or_auto
+
+
+def raise_mistakes(parser: Any, own: Sequence[str] = ()) -> None:
+    """Make the parser raise SetupError. `own` names further options that may be suggested for a misspelt one."""
+
+    def error(message: str) -> NoReturn:
+        before, _, words = message.partition("unrecognized arguments: ")
+        if not before:
+            known = [*(name for action in parser._actions for name in action.option_strings), *map(flag, own)]
+            message = f"unknown option {(option := words.split()[0].partition('=')[0])}{did_you_mean(option, known)}"
+        raise SetupError(one_line(message, 600))
+
+    parser.error = error
 
 
 def number_or_auto(text: str) -> int | str:

@@ -4,7 +4,6 @@ import argparse
 import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -66,7 +65,7 @@ def parse(words: list[str], keywords: Mapping[str, KeywordValue], own: list[str]
 
     def on_parser(parser: Any) -> None:
         parser.add_argument("--web", action="store_true")
-        parser.error = partial(_raise, own)
+        main.raise_mistakes(parser, own)
 
     import_module("envusers.harness.listeners")
     for listener in (on_parser, main.add_arguments):
@@ -104,14 +103,6 @@ def parse(words: list[str], keywords: Mapping[str, KeywordValue], own: list[str]
             if action
         ],
     }
-
-
-def _raise(own: list[str], message: str) -> NoReturn:
-    unknown, _, words = message.partition("unrecognized arguments: ")
-    if not unknown:
-        known = [name for action in get_parser()._actions for name in action.option_strings] + [*map(flag, own)]
-        message = f"unknown option {(option := words.split()[0].partition('=')[0])}{did_you_mean(option, known)}"
-    raise SetupError(one_line(message, 600))
 
 
 def _name_of(action: argparse.Action) -> str:

@@ -53,6 +53,7 @@ def test_a_local_server_is_found_by_its_port_with_all_its_workers_and_thresholds
         (("--host", "127.0.0.1:{port}"), "Connection refused"),
         (("--threshold", "rset.p95<2s", "--processes", 2), "did you mean 'reset.p95'"),
         (("--host", ""), "--host is empty"),
+        (("--usrs", 3), "envusers: unknown option --usrs; did you mean '--users'?"),
         (("--reset-stats",), "--reset-stats would clear"),
         (("--reset-data", "missing.csv"), "missing.csv"),
         (("--fixture", "--nonsense"), "--nonsense"),
