@@ -55,7 +55,7 @@ class BusyClock:
             return self._total_s + (max(0.0, moment - self._since) if self._running else 0.0)
 
 
-class Request:
+class HostRequest:
     """One request of a session. It may take several calls of the env, one after another."""
 
     def __init__(self, sent: float, timeout_s: float) -> None:
@@ -93,7 +93,7 @@ class Runner:
             list(self.pool.map(lambda _: barrier.wait(), range(threads)))
 
     async def call(
-        self, request: Request, pool: ThreadPoolExecutor | None, sees_loop: bool, function: Callable[[], Any]
+        self, request: HostRequest, pool: ThreadPoolExecutor | None, sees_loop: bool, function: Callable[[], Any]
     ) -> Any:
         """`sees_loop` says whether a plain function belongs to an async env, and so may use the running loop."""
         request.function = function
@@ -119,7 +119,7 @@ class Runner:
             finally:
                 self.busy.leave(monotonic())
 
-    async def _awaited(self, request: Request, awaitable: Any) -> Any:
+    async def _awaited(self, request: HostRequest, awaitable: Any) -> Any:
         busy_s = self.busy.until(monotonic())
         began = monotonic()
         try:
@@ -145,7 +145,7 @@ class Runner:
             except BaseException as error:
                 resume, value = coroutine.throw, error
 
-    def _timed(self, request: Request, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    def _timed(self, request: HostRequest, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         """The exception is returned, because a future cannot carry StopIteration or SystemExit."""
         result = error = None
         entered, request.thread = self.busy.enter(), threading.get_ident()
@@ -161,7 +161,7 @@ class Runner:
         request.busy_s += ended - entered
         return result, error
 
-    def _on_thread(self, request: Request, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    def _on_thread(self, request: HostRequest, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         cpu_s, process_cpu_s = time.thread_time(), time.process_time()
         switches = resource.getrusage(_THREAD).ru_nvcsw
         ended = self._timed(request, function)
@@ -171,7 +171,7 @@ class Runner:
         return ended
 
     def _without_loop(
-        self, loop: asyncio.AbstractEventLoop, future: "asyncio.Future[Any]", request: Request, function: Any
+        self, loop: asyncio.AbstractEventLoop, future: "asyncio.Future[Any]", request: HostRequest, function: Any
     ) -> None:
         """A trainer that calls its envs in a plain loop has no event loop, so the env may call `asyncio.run`."""
         if not future.done():

@@ -20,7 +20,7 @@ from types import FrameType
 from typing import Any
 
 from .places import HUNG, definition_of, in_words, is_env_code, stack_of, stack_of_coroutine
-from .runner import Request
+from .runner import HostRequest
 
 sightings: deque[tuple[str, str, float]] = deque(maxlen=100)
 last_seeding = ("", 0.0)
@@ -69,7 +69,7 @@ def random_state() -> object:
     return random.getstate(), numpy_random and numpy_random.get_state()[2:]
 
 
-def note_contention(request: Request, wait_s: float) -> None:
+def note_contention(request: HostRequest, wait_s: float) -> None:
     """Notice a call on a thread that took much longer than its CPU time because of the GIL."""
     lost_s, cores = request.env_s + wait_s - request.cpu_s, request.process_cpu_s / request.env_s
     turn_s = sys.getswitchinterval()
@@ -113,7 +113,7 @@ class Watch(threading.Thread):
 
     def __init__(self, names_holds: bool, crash_file: int) -> None:
         super().__init__(name="envusers-watch", daemon=True)
-        self._requests: set[Request] = set()
+        self._requests: set[HostRequest] = set()
         self._has_work = threading.Event()
         self._loop, self._main = asyncio.get_running_loop(), threading.get_ident()
         self._names_holds, self._crash_file = names_holds, crash_file
@@ -123,14 +123,14 @@ class Watch(threading.Thread):
         self._held_at = ""
         self._arm(0.0)
 
-    def begin(self, request: Request, sets_deadline: bool) -> None:
+    def begin(self, request: HostRequest, sets_deadline: bool) -> None:
         self._requests.add(request)
         if not self._has_work.is_set():
             self._has_work.set()
         if sets_deadline and abs(request.timeout_s - self._timeout_s) > _SHORT_TICK_S:
             self._arm(request.timeout_s)
 
-    def end(self, request: Request) -> None:
+    def end(self, request: HostRequest) -> None:
         self._requests.discard(request)
 
     def _arm(self, timeout_s: float) -> None:
@@ -172,7 +172,7 @@ class Watch(threading.Thread):
                 request.stuck_at = in_words(stack_of(frame) if frame else stack_of_coroutine(request.coroutine))
                 self._loop.call_soon_threadsafe(self._cancel, request)
 
-    def _cancel(self, request: Request) -> None:
+    def _cancel(self, request: HostRequest) -> None:
         if request in self._requests and request.task is not None:
             request.task.cancel()
 

@@ -21,7 +21,7 @@ from . import Config, watch
 from .adapters import adapter_for
 from .adapters.base import Adapter, BadEnv, Reported, Turn
 from .places import describe_error
-from .runner import Request, Runner
+from .runner import HostRequest, Runner
 from .values import plain
 
 NUMBER_BYTES = 4
@@ -83,7 +83,7 @@ class _Worker:
     @staticmethod
     async def _call_untimed(adapter: Adapter, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         call = partial(function, *args, **keywords)
-        return await Runner("serial", None).call(Request(0.0, 0.0), None, adapter.is_async, call)
+        return await Runner("serial", None).call(HostRequest(0.0, 0.0), None, adapter.is_async, call)
 
     def _take_session(self) -> None:
         number, descriptors, _, _ = socket.recv_fds(self.control, NUMBER_BYTES, 1)
@@ -113,7 +113,9 @@ class _Session:
         try:
             while (line := await reader.readline()).endswith(b"\n"):
                 operation, arguments, sent, timeout_s = json.loads(line)
-                reply = json.dumps(await self._answer(operation, arguments, Request(sent, timeout_s))).encode() + b"\n"
+                reply = (
+                    json.dumps(await self._answer(operation, arguments, HostRequest(sent, timeout_s))).encode() + b"\n"
+                )
                 if operation == "close":
                     last_reply = reply
                     break
@@ -122,7 +124,7 @@ class _Session:
             pass
         finally:
             if self._env is not None:
-                await self._answer("close", [], Request(monotonic(), _CLOSE_TIMEOUT_S))
+                await self._answer("close", [], HostRequest(monotonic(), _CLOSE_TIMEOUT_S))
             if self._pool is not None and self._pool is not self._worker.runner.pool:
                 self._pool.shutdown(wait=False)
             # The supervisor must know that this worker is free before the client asks for its next session.
@@ -130,7 +132,7 @@ class _Session:
             writer.write(last_reply)
             writer.close()
 
-    async def _answer(self, operation: str, arguments: list[Any], request: Request) -> dict[str, Any]:
+    async def _answer(self, operation: str, arguments: list[Any], request: HostRequest) -> dict[str, Any]:
         worker, self._request = self._worker, request
         worker.watch.begin(request, sets_deadline=operation not in ("describe", "open", "close"))
         worker.starting += (starts := operation in ("open", "reset"))

@@ -9,12 +9,12 @@ from envusers.core.errors import SetupError
 from envusers.studies.tune import drive
 from envusers.studies.tune.judge import judge
 from envusers.studies.tune.options import TuneOptions, changes_for
-from envusers.studies.tune.ranking import Trial, leaders
+from envusers.studies.tune.ranking import TuneTrial, leaders
 
 
 def trial(name, step_s, cpu_s, memory_mb, outcome="carried"):
     steps_s, cpus_s = ([value * factor for factor in (0.99, 1, 1.01)] for value in (step_s, cpu_s))
-    return Trial({"v": name}, "", "", outcome, None, steps_s, cpus_s, int(memory_mb * 1e6))
+    return TuneTrial({"v": name}, "", "", outcome, None, steps_s, cpus_s, int(memory_mb * 1e6))
 
 
 def best(*trials, has_thresholds=False):

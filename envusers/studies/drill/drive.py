@@ -25,7 +25,7 @@ _BETWEEN_FAILED_STEPS_S = 1.0
 
 
 @dataclass(frozen=True)
-class Step:
+class DrillStep:
     """One run of one RL step. Every step plays the same episodes."""
 
     name: str
@@ -45,10 +45,10 @@ class Step:
 
 @dataclass
 class DrillData(StudyData):
-    calm: list[Step] = field(default_factory=list)
-    disturbed: list[Step] = field(default_factory=list)
+    calm: list[DrillStep] = field(default_factory=list)
+    disturbed: list[DrillStep] = field(default_factory=list)
     """The step with the disruption, and those that followed before the server had recovered."""
-    recovered: Step | None = None
+    recovered: DrillStep | None = None
     """The first step without a loss that began after the disruption had ended."""
     disruption: Disruption | None = None
     gave_up: bool = False
@@ -120,7 +120,9 @@ def _is_judged(found: Finding) -> bool:
     return found["code"] in ("threshold_missed", "generator_lagged", "generator_exhausted", "run_broken")
 
 
-def _play(context: Context, name: str, spec: RunSpec, keep: Keep, on_start: Callable[[], None] = lambda: None) -> Step:
+def _play(
+    context: Context, name: str, spec: RunSpec, keep: Keep, on_start: Callable[[], None] = lambda: None
+) -> DrillStep:
     began_at = time.time()
 
     def release(run: RunHandle) -> None:
@@ -134,4 +136,4 @@ def _play(context: Context, name: str, spec: RunSpec, keep: Keep, on_start: Call
     # A source of figures that is down for the moment must not keep a run from starting.
     unwatched = dict.fromkeys(("monitor_url", "server_metrics", "prometheus", "prometheus_selector"))
     run = context.play(name, spec.changed(**unwatched) if name.startswith("after") else spec, watch=release, keep=keep)
-    return Step(name, began_at, run.summary, run.episodes, run.stopped)
+    return DrillStep(name, began_at, run.summary, run.episodes, run.stopped)

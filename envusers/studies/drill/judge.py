@@ -6,9 +6,9 @@ from typing import Any, TypedDict
 from envusers.core.findings import Finding, finding
 from envusers.core.text import counted, duration, one_line
 from envusers.studies.base import Conclusion
-from envusers.studies.drill.drive import DrillData, Step
+from envusers.studies.drill.drive import DrillData, DrillStep
 from envusers.studies.drill.options import DrillOptions
-from envusers.studies.drill.replies import Comparison, Difference, compare
+from envusers.studies.drill.replies import Difference, ReplyComparison, compare
 
 
 class DrillResult(TypedDict):
@@ -78,12 +78,12 @@ def judge(options: DrillOptions, data: DrillData) -> Conclusion:
     return Conclusion(headline, list(_sentences(result, data, found)), findings, result, list(_not_tested(found)))
 
 
-def _row(step: Step) -> dict[str, Any]:
+def _row(step: DrillStep) -> dict[str, Any]:
     episodes = step.summary["episodes"]
     return {"run": step.name, "wall_s": step.summary["wall_s"], "ok": episodes["ok"], "failed": episodes["failed"]}
 
 
-def _findings(options: DrillOptions, data: DrillData, found: Comparison, under_way: int) -> Iterator[Finding]:
+def _findings(options: DrillOptions, data: DrillData, found: ReplyComparison, under_way: int) -> Iterator[Finding]:
     assert data.disruption is not None
     if found.wrong:
         yield finding(
@@ -115,7 +115,7 @@ def _describe(each: Difference) -> str:
     return f"In episode {each['episode']} at turn {each['turn']}, {field} was {found} in place of {expected}."
 
 
-def _sentences(result: DrillResult, data: DrillData, found: Comparison) -> Iterator[str]:
+def _sentences(result: DrillResult, data: DrillData, found: ReplyComparison) -> Iterator[str]:
     first, *later = data.disturbed
     what, episodes, groups = str(result["disruption"]), first.summary["episodes"], first.summary["groups"]
     yield f"{what}, with {counted(result['episodes_under_way'] or 0, 'episode')} under way."
@@ -131,7 +131,7 @@ def _sentences(result: DrillResult, data: DrillData, found: Comparison) -> Itera
         yield "No episode went on with other replies than it had got without the disruption."
 
 
-def _not_tested(found: Comparison) -> Iterator[str]:
+def _not_tested(found: ReplyComparison) -> Iterator[str]:
     if not found.compares_state:
         yield "Lost state would not have shown, because no repeatable field of the replies changes during an episode."
     if not (found.compares_returns or found.wrong_returns):

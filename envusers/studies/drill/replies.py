@@ -33,7 +33,7 @@ class Difference(TypedDict):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ReplyComparison:
     wrong: list[Difference]
     """The first difference of each episode that went wrong."""
     wrong_returns: int
@@ -51,7 +51,7 @@ def compare(
     recovered: Sequence[EpisodeRecord],
     disrupted_at: float,
     ignored: Sequence[str] = (),
-) -> Comparison:
+) -> ReplyComparison:
     """All played the same episodes. `repeats` played before the disruption, and `recovered` after its end."""
     expected = {record["index"]: record for record in reference if record["outcome"] == "ok"}
 
@@ -75,7 +75,7 @@ def compare(
     differing = list(filter(None, kept))
     is_sure = max(episodes.values(), default=0) >= _IN_ONE_FIELD or len(differing) >= _IN_ANY_FIELD
     wrong = differing if is_sure else []
-    return Comparison(
+    return ReplyComparison(
         wrong=[episode[0] for episode in wrong],
         wrong_returns=sum(episode[-1]["field"] == RETURN for episode in wrong),
         doubtful=[] if is_sure else [episode[0] for episode in differing],

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from envusers.studies.integrity.trace import Call, Trace, by_script, is_left_out, paired_replies
+from envusers.studies.integrity.trace import Trace, TracedCall, by_script, is_left_out, paired_replies
 
 CHANCE = 0.005
 """A difference counts only if the env's own randomness would give it at most this often."""
@@ -33,7 +33,7 @@ class Mismatch:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TraceComparison:
     mismatches: list[Mismatch]
     """Those that took the fewest calls come first."""
     unconfirmed: list[Mismatch]
@@ -52,7 +52,7 @@ def compare(
     loaded: Sequence[Trace],
     ignored: Sequence[str] = (),
     differs: Callable[[str, Any, Any], bool] = lambda path, expected, found: expected != found,
-) -> Comparison:
+) -> TraceComparison:
     repeated = {script: plays for script, plays in by_script(alone).items() if len(plays) > 1}
     references = {script: max(plays, key=lambda trace: len(trace["calls"])) for script, plays in repeated.items()}
     replays = (trace for plays in repeated.values() for trace in plays)
@@ -85,7 +85,9 @@ def compare(
             unconfirmed.append(differing[0])
     for found_ones in (mismatches, unconfirmed):
         found_ones.sort(key=lambda mismatch: (mismatch.position, len(str(mismatch.found))))
-    return Comparison(mismatches, unconfirmed, sorted(varying), compared.total(), rewards, len(compared), bool(signs))
+    return TraceComparison(
+        mismatches, unconfirmed, sorted(varying), compared.total(), rewards, len(compared), bool(signs)
+    )
 
 
 def foreign_sightings(traces: Sequence[Trace]) -> list[tuple[Trace, int]]:
@@ -111,7 +113,7 @@ def _beyond_chance(
     return {path for path, traces in sessions.items() if chance_of(traces, loaded, alone) <= CHANCE}
 
 
-def _state_changes(trace: Trace, name: str) -> Iterator[tuple[int, Call, Any, Any]]:
+def _state_changes(trace: Trace, name: str) -> Iterator[tuple[int, TracedCall, Any, Any]]:
     """Yield each pair of consecutive values of one field of the state, until the env says `done`."""
     readings = []
     for position, call in enumerate(trace["calls"]):

@@ -15,7 +15,7 @@ from envusers.launch.handle import PlayedRun
 from envusers.studies.base import StudyData
 from envusers.studies.context import Context
 from envusers.studies.integrity.changes import Change, changes_in
-from envusers.studies.integrity.compare import Comparison, compare, foreign_sightings
+from envusers.studies.integrity.compare import TraceComparison, compare, foreign_sightings
 from envusers.studies.integrity.examples import RETURN
 from envusers.studies.integrity.options import IntegrityOptions
 from envusers.studies.integrity.resets import ReuseResult, judge_reuse
@@ -62,7 +62,7 @@ class IntegrityData(StudyData):
 class Differences:
     """What the plays so far show."""
 
-    replies: Comparison
+    replies: TraceComparison
     returns: Returns
     changes: list[Change]
     reuse: ReuseResult

@@ -33,7 +33,7 @@ _IDENTIFYING_TEXT = re.compile(
 _EARLIEST_TIMESTAMP = 1.5e9
 
 
-class Call(TypedDict):
+class TracedCall(TypedDict):
     op: str
     """This is the operation, or for a tool call the tool's name."""
     turn: int
@@ -58,7 +58,7 @@ class ProbeTrace(TypedDict):
     marker: str
     marked: bool
     """Whether the server accepted a call that held the marker."""
-    calls: list[Call]
+    calls: list[TracedCall]
     late_call: dict[str, Any] | None
     """The `turn`, `op` and `request` of a call whose reply came only in answer to the next request."""
 

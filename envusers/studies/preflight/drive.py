@@ -40,8 +40,8 @@ from envusers.studies.preflight.plan import (
 from envusers.studies.preflight.pruning import prune
 from envusers.studies.preflight.results import PreflightData
 from envusers.studies.preflight.rewards import REWARDS, RewardsData
-from envusers.studies.preflight.schedule import REFUSED_BESIDE_LONG, Schedule
 from envusers.studies.preflight.step import STEP, StepData
+from envusers.studies.preflight.timetable import REFUSED_BESIDE_LONG, Timetable
 from envusers.studies.soak.confirmation import suspects
 from envusers.studies.soak.drive import Soak, SoakData
 from envusers.studies.soak.judge import ends_training, project
@@ -69,18 +69,18 @@ def drive(context: Context, options: PreflightOptions, data: PreflightData) -> N
     )
     data.waived, data.of_server = context.spec.settings.waive, context.whole.server_findings.values()
     with ThreadPoolExecutor() as pool:
-        schedule = Schedule(context, options.time_limit, data, pool)
+        timetable = Timetable(context, options.time_limit, data, pool)
         try:
-            _Parts(context, options, data, schedule).play_all()
+            _Parts(context, options, data, timetable).play_all()
         finally:
-            schedule.stop(*PARTS)
+            timetable.stop(*PARTS)
             pool.shutdown()
             prune(context.directory, context.whole.handles)
 
 
 class _Parts:
-    def __init__(self, context: Context, options: PreflightOptions, data: PreflightData, schedule: Schedule) -> None:
-        self._context, self._options, self._data, self._schedule = context, options, data, schedule
+    def __init__(self, context: Context, options: PreflightOptions, data: PreflightData, timetable: Timetable) -> None:
+        self._context, self._options, self._data, self._timetable = context, options, data, timetable
         if not options.no_official_client:
             context.spec = context.spec.changed(official_client=True)
         self._sessions = options.sessions
@@ -98,23 +98,23 @@ class _Parts:
 
     def play_all(self) -> None:
         if self._context.spec.settings.group_size == 1:
-            self._schedule.leave_out("groups", "no --group-size was given")
+            self._timetable.leave_out("groups", "no --group-size was given")
         self._check()
         self._long()
         if self._share.idle:
-            self._schedule.start("idle", self._share.idle, partial(self._idle, self._share.idle))
+            self._timetable.start("idle", self._share.idle, partial(self._idle, self._share.idle))
         rewards = self._play_reference()
         try_silence = self._soak()
         if not self._share.idle:
             self._idle(self._share.soak)
-        self._schedule.wait_for("idle")
+        self._timetable.wait_for("idle")
         self._integrity()
         self._capacity()
         self._step()
         # This wait is as good as free, while the long episodes are still playing.
         try_silence()
-        self._schedule.wait_for("long")
-        self._schedule.play("rewards", REWARDS, StudyOptions(), rewards)
+        self._timetable.wait_for("long")
+        self._timetable.play("rewards", REWARDS, StudyOptions(), rewards)
         self._groups()
         self._look_back()
 
@@ -122,13 +122,13 @@ class _Parts:
 
     def _check(self) -> None:
         context, data = self._context, self._data
-        summary = self._schedule.play("check", CHECK, CheckOptions(), self._checked)
+        summary = self._timetable.play("check", CHECK, CheckOptions(), self._checked)
         episode = self._checked.episode
         if not summary or summary["verdict"] != "pass" or episode is None:
-            self._schedule.skip(PARTS, "the check did not pass")
+            self._timetable.skip(PARTS, "the check did not pass")
             if episode and (failure := episode["failure"]) and _is_late_turn(failure):
                 # The part `integrity` can tell a reply that comes one request late from one that never comes.
-                del self._schedule.why_skipped["integrity"]
+                del self._timetable.why_skipped["integrity"]
             return
         if (client := context.protocol.official_client) and not self._options.no_official_client:
             data.official_client = client.name
@@ -139,7 +139,7 @@ class _Parts:
         self._share = session_share(self._users(), context.whole_groups(1))
         times_s = {op: (calls["median_ms"] or 0) / 1000 for op, calls in episode["ops"].items()}
         self._reset_s, self._turn_s = times_s.pop("reset", 0), max(times_s.values(), default=0)
-        self._schedule.guards.allow_for(max(self._reset_s, self._turn_s), self._sessions, self._options.time_limit)
+        self._timetable.guards.allow_for(max(self._reset_s, self._turn_s), self._sessions, self._options.time_limit)
         sessions = self._checked.sessions
         if sessions and (context.traits.pool_size is not None or sessions["refusal"]):
             # Such a server has no room for two runs at once.
@@ -150,49 +150,49 @@ class _Parts:
     def _play_reference(self) -> RewardsData:
         """Play the episodes that the part `rewards` plays again at the end."""
         data = RewardsData()
-        if "rewards" not in self._schedule.why_skipped:
+        if "rewards" not in self._timetable.why_skipped:
             try:
-                data.witness.play(self._schedule.part("rewards", math.inf), "first")
+                data.witness.play(self._timetable.part("rewards", math.inf), "first")
             except CutShort as cause:
-                self._schedule.skip(["rewards"], str(cause))
-            self._schedule.look_after("rewards")
+                self._timetable.skip(["rewards"], str(cause))
+            self._timetable.look_after("rewards")
         return data
 
     def _long(self) -> None:
-        if "long" in self._schedule.why_skipped or self._workload.longest_s < long.LEAST_S:
-            self._schedule.leave_out("long", "no episode lasts longer than those of the other parts")
+        if "long" in self._timetable.why_skipped or self._workload.longest_s < long.LEAST_S:
+            self._timetable.leave_out("long", "no episode lasts longer than those of the other parts")
         elif not self._share.long or self._context.protocol.batched:
-            self._schedule.leave_out(
+            self._timetable.leave_out(
                 "long", "no session is free beside the other parts, so the RL steps stand in for it"
             )
         else:
             self._long_ends_at = time.monotonic() + self._workload.longest_s
             data = long.LongData(users=self._share.long, workload=self._workload)
-            limit_s = self._schedule.time_share("step").planned_s
-            self._schedule.start(
-                "long", data.users, partial(self._schedule.play, "long", long.LONG, StudyOptions(), data, limit_s)
+            limit_s = self._timetable.time_share("step").planned_s
+            self._timetable.start(
+                "long", data.users, partial(self._timetable.play, "long", long.LONG, StudyOptions(), data, limit_s)
             )
 
     def _idle(self, users: int) -> None:
-        share = self._schedule.time_share("soak")
+        share = self._timetable.time_share("soak")
         spare_s = share.planned_s - 3 * self._context.run_start_s - 2 * self._episode_s(1)
         gap_s = math.floor(min(max(USUAL_GAP_S, 2 * self._workload.think_long_s), spare_s))
         if gap_s < 1:
-            self._schedule.skip(["idle"], "no time was left")
+            self._timetable.skip(["idle"], "no time was left")
         # The episode and the sessions of the check are not played again.
         data = IdleData(users=users, workload=self._workload, protocol=self._checked.protocol)
         data.traits, data.episode, data.sessions = self._checked.traits, self._checked.episode, self._checked.sessions
-        summary = self._schedule.play("idle", IDLE, CheckOptions(idle_max=max(1, gap_s)), data, share.most_s)
+        summary = self._timetable.play("idle", IDLE, CheckOptions(idle_max=max(1, gap_s)), data, share.most_s)
         if summary and not (summary["idle"] or summary["idle_connection"] or data.cut_short):
             self._data.parts["idle"].not_applicable = "this protocol has no session to keep alive"
 
     def _soak(self) -> Callable[[], None]:
         """Play all of the soak but its silent clients, and return the function that plays those."""
-        options, planned_s, soaks = self._options, self._schedule.time_share("soak").planned_s, list[Soak]()
+        options, planned_s, soaks = self._options, self._timetable.time_share("soak").planned_s, list[Soak]()
         end = time.monotonic() + planned_s
 
         def play_waves(context: Context, own: SoakOptions, data: SoakData) -> None:
-            self._schedule.wait_until_open(self._reset_s)
+            self._timetable.wait_until_open(self._reset_s)
             soaks.append(soak := Soak(context, own, data, options.replica_memory))
             soak.play_waves(min(_MOST_WAVES_S, _WAVES_SHARE * planned_s))
             grown = [each for each in suspects(data.waves) if each.status == "leaks"]
@@ -220,18 +220,18 @@ class _Parts:
                 or not soaks[0].tries_silence
                 or data.cut_short
                 or data.failed
-                or "soak" in self._schedule.why_skipped
+                or "soak" in self._timetable.why_skipped
             ):
                 return
-            limit_s = self._schedule.time_share("step").planned_s
+            limit_s = self._timetable.time_share("step").planned_s
             if limit_s < _LEAST_SILENCE_S + 5 * self._context.run_start_s:
                 self._data.not_tested.append("Clients that go silent, for lack of time. Raise --time-limit.")
             else:
-                self._schedule.play("soak", replace(SOAK, drive=go_silent), own, data, limit_s)
+                self._timetable.play("soak", replace(SOAK, drive=go_silent), own, data, limit_s)
 
         own = SoakOptions(users=max(1, self._share.soak), settle=1, training_steps=options.training_steps)
         data = self._soaked
-        self._schedule.play("soak", replace(SOAK, drive=play_waves), own, data)
+        self._timetable.play("soak", replace(SOAK, drive=play_waves), own, data)
         return try_silence
 
     def _capacity(self) -> None:
@@ -244,16 +244,16 @@ class _Parts:
             replica_cores=options.replica_cores,
         )
         # The search leaves time for the run that measures the resets.
-        until = time.monotonic() + self._schedule.time_share("capacity").planned_s - 2 * self._context.run_start_s
+        until = time.monotonic() + self._timetable.time_share("capacity").planned_s - 2 * self._context.run_start_s
         must_hold = min(needed, users * self._context.episodes_per_user) if self._context.sessions_beside else needed
         data = CapacityData(must_hold=must_hold, refine_until=until)
         data.cost.fresh_bytes = self._fresh_bytes
-        summary = self._schedule.play("capacity", CAPACITY, own, data)
+        summary = self._timetable.play("capacity", CAPACITY, own, data)
         if data.cut_short == REFUSED_BESIDE_LONG:
             # A limit on sessions can be counted only on a server that has no others.
-            self._schedule.stop("long")
-            self._schedule.wait_for("long")
-            self._schedule.forget("capacity")
+            self._timetable.stop("long")
+            self._timetable.wait_for("long")
+            self._timetable.forget("capacity")
             return self._capacity()
         passed = [trial for trial in (summary or {}).get("trials", ()) if trial["outcome"] == "pass"]
         if best := max(passed, key=lambda trial: trial["users"], default=None):
@@ -264,7 +264,7 @@ class _Parts:
         if summary["verdict"] == "fail":
             self._sessions = min(self._sessions, held + self._context.sessions_beside)
         if not held:
-            self._schedule.skip(["step", "groups"], "the server held no session")
+            self._timetable.skip(["step", "groups"], "the server held no session")
         return None
 
     def _step(self) -> None:
@@ -276,22 +276,22 @@ class _Parts:
         is_open = all(self._data.summary_of(name).get("verdict") != "fail" for name in PARTS)
         needed_s = own_step_s(workload, env_s) + start_s + 1 if is_open and (stands_in or queueing > 1) else 0
         # Steps that filled all of the time that is left would leave none for the later parts if they ran over.
-        planned_s = _STEP_SHARE * self._schedule.time_share("step").planned_s
+        planned_s = _STEP_SHARE * self._timetable.time_share("step").planned_s
         needed_s = needed_s if needed_s <= planned_s else 0
         wanted_s = max(_LEAST_STEP_S, free_s, needed_s, self._options.time_limit - TIME_LIMIT_S)
         plan = plan_step(workload, env_s, min(planned_s, wanted_s) - start_s)
-        played = self._schedule.play("step", STEP, StudyOptions(), StepData(users=self._users(), plan=plan))
+        played = self._timetable.play("step", STEP, StudyOptions(), StepData(users=self._users(), plan=plan))
         if played and stands_in and plan.think_max_s is not None:
             self._data.not_tested.append("Episodes in real time, for lack of time. Raise --time-limit.")
 
     def _integrity(self) -> None:
-        if "integrity" not in self._schedule.why_skipped and (
+        if "integrity" not in self._timetable.why_skipped and (
             why := why_not_applicable(self._context) or ("the server admits only one session" * (self._admitted < 2))
         ):
             self._data.not_tested.append(f"Replies under load were not compared with those alone, because {why}.")
-            return self._schedule.leave_out("integrity", why)
+            return self._timetable.leave_out("integrity", why)
         # Each script is played alone three times, with about ten turns, and that may take half of the time.
-        planned_s = self._schedule.time_share("integrity").planned_s
+        planned_s = self._timetable.time_share("integrity").planned_s
         scripts = max(2, min(8, int(planned_s / 6 / max(0.01, self._episode_s(10)))))
         users = min(self._users(), self._admitted, max(_INTEGRITY_USERS, self._sessions // 8))
         if waves := self._soaked.waves:
@@ -299,7 +299,7 @@ class _Parts:
             turn_s = min(step.latency_ms.get("turn", math.inf) for step in waves) / 1000 / self._soaked.batch
             fitting = max(self._share.soak, int(planned_s / 40 / max(turn_s, 1e-6)))
             users = min(users, waves[0].episodes if waves[0].refused else fitting)
-        self._schedule.play(
+        self._timetable.play(
             "integrity", INTEGRITY, IntegrityOptions(users=max(2, users), scripts=scripts), INTEGRITY.data()
         )
         return None
@@ -307,10 +307,10 @@ class _Parts:
     def _groups(self) -> None:
         if "groups" in self._data.parts:
             return
-        if "groups" not in self._schedule.why_skipped and self._context.protocol.batched:
-            self._schedule.leave_out("groups", "one env of a vector pool cannot be cancelled")
+        if "groups" not in self._timetable.why_skipped and self._context.protocol.batched:
+            self._timetable.leave_out("groups", "one env of a vector pool cannot be cancelled")
         else:
-            self._schedule.play(
+            self._timetable.play(
                 "groups", GROUPS, StudyOptions(), GroupsData(episode_s=self._episode_s(self._workload.most_turns))
             )
 

@@ -5,14 +5,14 @@ from statistics import median, median_low
 from typing import TypedDict
 
 from envusers.core.text import counted
-from envusers.studies.soak.leaks import Room, Step
+from envusers.studies.soak.leaks import Room, WaveStep
 
 _USUAL_PING_TIMEOUT_S = 40
 LEAST_SILENCE_S = _USUAL_PING_TIMEOUT_S + 2
 """A healthy server may keep a silent session for this long, so a shorter wait shows nothing."""
 
 
-class Silence(TypedDict):
+class SilentClients(TypedDict):
     """This is `silence` in `soak.json`."""
 
     sessions: int
@@ -23,7 +23,9 @@ class Silence(TypedDict):
     """If it had not, this is how many sessions of another full batch it admitted beside them, if there was time."""
 
 
-def describe_silence(silence: Silence, batch: int, training_batch: int | None = None, slots: Room | None = None) -> str:
+def describe_silence(
+    silence: SilentClients, batch: int, training_batch: int | None = None, slots: Room | None = None
+) -> str:
     """`training_batch` is the size of the user's own steps, if that is known and may differ from the soak's `batch`."""
     waited_s, admitted = silence["waited_s"], silence["admitted"]
     if silence["ended"]:
@@ -46,7 +48,7 @@ def describe_silence(silence: Silence, batch: int, training_batch: int | None = 
     return " ".join(sentences)
 
 
-def describe_kept_calls(steps: Sequence[Step]) -> str | None:
+def describe_kept_calls(steps: Sequence[WaveStep]) -> str | None:
     """Return a message if sessions that were left during a call were freed later than those that ended otherwise."""
     cancelled = [step for step in steps if step.ending == "mid_call" and step.episodes]
     others = [step for step in steps if step.ending not in ("mid_call", "silent") and step.episodes]
@@ -59,5 +61,5 @@ def describe_kept_calls(steps: Sequence[Step]) -> str | None:
     )
 
 
-def _most_were_freed_late(steps: Sequence[Step]) -> bool:
+def _most_were_freed_late(steps: Sequence[WaveStep]) -> bool:
     return median_low(step.freed_late / step.episodes for step in steps) >= 0.5

@@ -16,8 +16,8 @@ from envusers.studies.soak.growth import Growth, fit_line
 from envusers.studies.soak.latency import judge_latency
 from envusers.studies.soak.leaks import (
     RESOURCES,
-    Step,
     Trend,
+    WaveStep,
     attribute,
     by_wave,
     fit_waves,
@@ -50,7 +50,7 @@ class Pace(NamedTuple):
     """The least time from the start of one step to that of the next. A cache grows again whenever the rate rises."""
 
 
-def suspects(waves: Sequence[Step]) -> list[Trend]:
+def suspects(waves: Sequence[WaveStep]) -> list[Trend]:
     """Return what grew in the first waves, unless it is beyond doubt because the server has run out of it."""
     if ran_out_of_slots(waves):
         return []
@@ -59,7 +59,7 @@ def suspects(waves: Sequence[Step]) -> list[Trend]:
     return grown + [trend for trend in [judge_latency(waves).trend] if trend.status == "leaks"]
 
 
-def pace(trends: Sequence[Trend], waves: Sequence[Step], cache_life_s: float) -> Pace:
+def pace(trends: Sequence[Trend], waves: Sequence[WaveStep], cache_life_s: float) -> Pace:
     """Play no more than it takes to see the growth clearly, so that a large leak does not exhaust the server."""
     batch, endings = waves[0].episodes + waves[0].refused, len({step.ending for step in waves})
     affordable = min(
@@ -77,7 +77,7 @@ def pace(trends: Sequence[Trend], waves: Sequence[Step], cache_life_s: float) ->
     return Pace(episodes, max(_SLACK * earlier_s, frugal_s))
 
 
-def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend:
+def confirm(suspect: Trend, steps: Sequence[WaveStep], cache_life_s: float) -> Trend:
     """Return `steady` or `leaks` if the steps that confirm have decided, and otherwise `unclear`."""
     resource = suspect.resource
     waves = by_wave([step for step in steps if resource == "latency" or step.change(resource) is not None])
@@ -93,7 +93,7 @@ def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend
     swing = max(highest - level for highest, level in zip(accumulate(levels, max), levels, strict=True))
     swing = swing if resource == "memory" and swing > least else 0
 
-    def fit(some: Sequence[Sequence[Step]]) -> Growth:
+    def fit(some: Sequence[Sequence[WaveStep]]) -> Growth:
         growth = _fit_levels(resource, some) if swing and len(some) >= FEWEST_WAVES else fit_waves(resource, some)
         assert growth is not None
         return growth
@@ -120,7 +120,7 @@ def confirm(suspect: Trend, steps: Sequence[Step], cache_life_s: float) -> Trend
     return replace(leak, per_episode=growth.per_episode, interval=(growth.low, growth.high))
 
 
-def _fit_levels(resource: str, waves: Sequence[Sequence[Step]]) -> Growth:
+def _fit_levels(resource: str, waves: Sequence[Sequence[WaveStep]]) -> Growth:
     """The changes of a level that swings cancel each other, so a line through its means is the surer fit."""
     served = list(accumulate(max(1, totals(resource, wave)[0]) for wave in waves))
     return fit_line(served, [fmean(step.after[resource] or 0 for step in wave) for wave in waves])

@@ -17,11 +17,11 @@ from envusers.launch.handle import RunHandle
 from envusers.launch.spec import Probe, RunSpec
 from envusers.studies.base import StudyData
 from envusers.studies.context import Context, CutShort, is_about_server
-from envusers.studies.soak.abandoned import Silence
+from envusers.studies.soak.abandoned import SilentClients
 from envusers.studies.soak.closed_sessions import KeptState, ask_about_closed_sessions
 from envusers.studies.soak.confirmation import FEWEST_WAVES, REPEATS, confirm, pace, suspects
 from envusers.studies.soak.latency import step_latencies_ms
-from envusers.studies.soak.leaks import ENDINGS, Reading, Room, Step
+from envusers.studies.soak.leaks import ENDINGS, Reading, Room, WaveStep
 from envusers.studies.soak.options import SoakOptions
 from envusers.studies.soak.readings import SLOW_SOURCE_S, read, read_when_quiet, room
 
@@ -40,9 +40,9 @@ _SILENCE_POLL_S = 0.5
 class SoakData(StudyData):
     batch: int = 0
     """The number of episodes in each step of the first waves."""
-    waves: list[Step] = field(default_factory=list)
-    confirming: list[Step] = field(default_factory=list)
-    silent: Step | None = None
+    waves: list[WaveStep] = field(default_factory=list)
+    confirming: list[WaveStep] = field(default_factory=list)
+    silent: WaveStep | None = None
     cache_life_s: float = 0.0
     """How long growth had to go on to be a leak."""
     exhausted: bool = False
@@ -53,7 +53,7 @@ class SoakData(StudyData):
     """What the server had to spare at the start, by resource, where that is known."""
     why_unmeasured: str = ""
     """A clause that says why a reading lacks the server's processes."""
-    silence: Silence | None = None
+    silence: SilentClients | None = None
     admitted_at_end: int | None = None
     kept_state: KeptState | None = None
     notes: list[str] = field(default_factory=list)
@@ -63,7 +63,7 @@ class SoakData(StudyData):
     """The episodes in a step of the training run, if that is known. Leaks are projected for it, and not for `batch`."""
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[WaveStep]:
         return [*self.waves, *self.confirming, *filter(None, [self.silent])]
 
 
@@ -178,7 +178,7 @@ class Soak:
         spec: RunSpec,
         endings: Sequence[str],
         numbers: range,
-        steps: list[Step],
+        steps: list[WaveStep],
         is_over: Callable[[], bool],
         step_s: float = 0.0,
     ) -> None:
@@ -229,7 +229,7 @@ class Soak:
         before: Reading,
         began_s: float,
         confirms: bool = False,
-    ) -> Step:
+    ) -> WaveStep:
         """Read the server after a step that has played these episodes."""
         calls = (call for each in episodes if each["outcome"] != "failed" and (call := each.get("slowest")))
         turns_s = [call["ms"] / 1000 for call in calls if call["op"] not in ("connect", "reset", "close")]
@@ -243,7 +243,7 @@ class Soak:
         # A cancelled turn has no latency, and a step that was partly refused put less load on the server.
         latency_ms = {} if ending == "mid_call" or refused else step_latencies_ms(episodes)
         admitted, others = len(episodes) - refused, self._context.sessions_beside
-        return Step(wave, ending, admitted, refused, before, *quiet, latency_ms, began_s, confirms, others)
+        return WaveStep(wave, ending, admitted, refused, before, *quiet, latency_ms, began_s, confirms, others)
 
     def try_silence(self) -> None:
         """The server needs its ping timeout to notice silence, which is too long to wait in every wave."""
@@ -311,7 +311,7 @@ class Soak:
         run = self._context.play(name, self._spec.changed(threshold=None), keep=lambda found: False)
         return self._data.batch - sum(row["count"] for row in run.summary["failure_rows"] if _was_not_admitted(row))
 
-    def _show(self, step: Step) -> None:
+    def _show(self, step: WaveStep) -> None:
         name = "silence" if step.ending == "silent" else f"wave {step.wave}" if step.wave > 0 else "warm-up"
         figures = [f"{k} {size(v) if k == 'memory' else f'{v:,}'}" for k, v in step.after.items() if v is not None]
         self._context.say(f"{name:>12}: {', '.join(figures) or 'played'}")

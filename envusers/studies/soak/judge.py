@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 from envusers.core.findings import Finding, finding
 from envusers.core.text import counted, duration, listed, size
 from envusers.studies.base import Conclusion
-from envusers.studies.soak.abandoned import LEAST_SILENCE_S, Silence, describe_kept_calls, describe_silence
+from envusers.studies.soak.abandoned import LEAST_SILENCE_S, SilentClients, describe_kept_calls, describe_silence
 from envusers.studies.soak.closed_sessions import describe_kept_state, kept_sessions_leak
 from envusers.studies.soak.confirmation import confirm, suspects
 from envusers.studies.soak.drive import SoakData
@@ -40,8 +40,8 @@ class SoakResult(TypedDict):
     resources: dict[str, dict[str, Any]]
     """For each resource, its `status` and the fields of its `Growth`."""
     steps: list[dict[str, Any]]
-    """The fields of each `Step`."""
-    silence: Silence | None
+    """The fields of each `WaveStep`."""
+    silence: SilentClients | None
 
 
 def judge(options: SoakOptions, data: SoakData) -> Conclusion:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from envusers.core.records import EpisodeRecord, turn_operations
 from envusers.studies.soak.growth import Growth, fit_line
-from envusers.studies.soak.leaks import Status, Step, Trend
+from envusers.studies.soak.leaks import Status, Trend, WaveStep
 
 OPERATIONS = ("turn", "reset")
 
@@ -42,13 +42,13 @@ def step_latencies_ms(episodes: Sequence[EpisodeRecord]) -> dict[str, float]:
     return {name: 1000 * sorted(values)[len(values) // 4] for name, values in seconds.items() if any(values)}
 
 
-def judge_latency(steps: Sequence[Step]) -> Slowdown:
+def judge_latency(steps: Sequence[WaveStep]) -> Slowdown:
     """Return the trend for turns, unless the one for resets is worse."""
     worst_first = ("leaks", "unclear", "steady", "unmeasured")
     return min((_judge(name, steps) for name in OPERATIONS), key=lambda found: worst_first.index(found.trend.status))
 
 
-def _judge(operation: str, steps: Sequence[Step]) -> Slowdown:
+def _judge(operation: str, steps: Sequence[WaveStep]) -> Slowdown:
     served = accumulate(step.episodes for step in steps)
     timed = [(count, step) for count, step in zip(served, steps, strict=True) if operation in step.latency_ms]
     # The first steps are slow for other reasons, so the warm-up counts only as far as the fit needs more points.

@@ -25,7 +25,7 @@ _SHARE_OF_WORST = 0.25
 
 
 @dataclass(frozen=True)
-class Step:
+class WaveStep:
     """This is one step of a wave, whose episodes all end in the same way."""
 
     wave: int
@@ -101,17 +101,17 @@ def least_growth(resource: str) -> tuple[float, float]:
     return (2_000, 1_000_000) if resource == "memory" else (0.01, 3)
 
 
-def by_wave(steps: Sequence[Step]) -> list[list[Step]]:
+def by_wave(steps: Sequence[WaveStep]) -> list[list[WaveStep]]:
     """Return the steps of each wave that was played in full."""
     waves = [list(group) for _, group in groupby(steps, lambda step: step.wave)]
     return [wave for wave in waves if len(wave) == len(waves[0])]
 
 
-def fit_waves(resource: str, waves: Sequence[Sequence[Step]]) -> Growth | None:
+def fit_waves(resource: str, waves: Sequence[Sequence[WaveStep]]) -> Growth | None:
     return fit_growth([totals(resource, wave) for wave in waves])
 
 
-def judge_resource(resource: str, steps: Sequence[Step]) -> Trend:
+def judge_resource(resource: str, steps: Sequence[WaveStep]) -> Trend:
     """Growth is a leak if its interval is above zero, it is large enough to act on, and it has not slowed down."""
     measured = [step for step in steps if step.change(resource) is not None]
     # The warm-up is left out because caches and pools fill up in it. Slots must be freed from the first episode on.
@@ -144,12 +144,12 @@ def is_sustained(resource: str, growth: Growth) -> bool:
     return growth.low > 0 and growth.lately >= half and even
 
 
-def ran_out_of_slots(steps: Sequence[Step]) -> bool:
+def ran_out_of_slots(steps: Sequence[WaveStep]) -> bool:
     """Whether a step was refused that the server had admitted in full at first."""
     return bool(steps) and not steps[0].refused and any(step.refused for step in steps)
 
 
-def judge_admission(steps: Sequence[Step], admitted_at_end: int | None) -> Trend:
+def judge_admission(steps: Sequence[WaveStep], admitted_at_end: int | None) -> Trend:
     """Judge a server that does not count its slots. If a step has fewer sessions admitted, the one before leaked."""
     if admitted_at_end is None or not steps:
         return Trend("slots", "unmeasured")
@@ -162,7 +162,7 @@ def judge_admission(steps: Sequence[Step], admitted_at_end: int | None) -> Trend
     return Trend("slots", "leaks", None, endings, rate)
 
 
-def describe_leak(trend: Trend, steps: Sequence[Step], batch: int, room: Room | None) -> Leak:
+def describe_leak(trend: Trend, steps: Sequence[WaveStep], batch: int, room: Room | None) -> Leak:
     """Project when the leak uses up `room`, if a training step has `batch` episodes."""
     assert trend.per_episode is not None
     played = {step.ending for step in steps if step.ending != "silent" or "silent" in trend.endings}
@@ -182,7 +182,7 @@ def describe_leak(trend: Trend, steps: Sequence[Step], batch: int, room: Room | 
     }
 
 
-def attribute(resource: str, growth: Growth | None, waves: Sequence[Step], *, exact: bool = False) -> Trend:
+def attribute(resource: str, growth: Growth | None, waves: Sequence[WaveStep], *, exact: bool = False) -> Trend:
     """Return the trend of a resource that leaks, with the endings that cause it if these steps tell them apart."""
     by_ending = {ending: [step for step in waves if step.ending == ending and step.episodes] for ending in ENDINGS}
     rates = {ending: _rate(resource, steps) for ending, steps in by_ending.items() if steps}
@@ -195,7 +195,9 @@ def attribute(resource: str, growth: Growth | None, waves: Sequence[Step], *, ex
     return Trend(resource, "leaks", growth, tuple(endings), _rate(resource, leaking), interval)
 
 
-def _are_told_apart(resource: str, steps: Sequence[Step], rates: Mapping[str, float], endings: Sequence[str]) -> bool:
+def _are_told_apart(
+    resource: str, steps: Sequence[WaveStep], rates: Mapping[str, float], endings: Sequence[str]
+) -> bool:
     """Whether these endings leak more than the others, or each of all does, by more than single steps scatter."""
     if len(rates) == 1:
         return True
@@ -214,7 +216,7 @@ def _are_told_apart(resource: str, steps: Sequence[Step], rates: Mapping[str, fl
     return usual_elsewhere <= _SHARE_OF_WORST * usual and gap > margin * math.sqrt(1 / len(leaking) + 1 / len(others))
 
 
-def with_silence(trend: Trend, silent: Step, waves: Sequence[Step]) -> Trend:
+def with_silence(trend: Trend, silent: WaveStep, waves: Sequence[WaveStep]) -> Trend:
     """Add what the silent step left behind. It is played once, so its change must far exceed those of other steps."""
     resource, least = trend.resource, least_growth(trend.resource)[1]
     changes = [step.change(resource) or 0 for step in waves] or [0]
@@ -228,10 +230,10 @@ def with_silence(trend: Trend, silent: Step, waves: Sequence[Step]) -> Trend:
     return Trend(resource, status, trend.growth, ("silent",), _rate(resource, [silent]))
 
 
-def totals(resource: str, steps: Sequence[Step]) -> tuple[int, float]:
+def totals(resource: str, steps: Sequence[WaveStep]) -> tuple[int, float]:
     return sum(step.episodes for step in steps), sum(step.change(resource) or 0 for step in steps)
 
 
-def _rate(resource: str, steps: Sequence[Step]) -> float:
+def _rate(resource: str, steps: Sequence[WaveStep]) -> float:
     episodes, change = totals(resource, steps)
     return change / episodes

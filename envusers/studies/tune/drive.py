@@ -19,7 +19,7 @@ from envusers.launch.spec import RunSpec
 from envusers.studies.base import StudyData, play, study_named
 from envusers.studies.context import Context, CutShort, RunNotPlayed, is_warning
 from envusers.studies.tune.options import TuneOptions, changes_for
-from envusers.studies.tune.ranking import Outcome, Trial, leaders
+from envusers.studies.tune.ranking import Outcome, TuneTrial, leaders
 from envusers.workload.plans import new_seed
 
 TURNS = (4, 4)
@@ -37,7 +37,7 @@ _WARM_UP_S = 30.0
 
 @dataclass
 class TuneData(StudyData):
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[TuneTrial] = field(default_factory=list)
     has_thresholds: bool = False
     shortened: bool = False
     """Whether the episodes were shorter than the user's."""
@@ -56,11 +56,11 @@ def drive(context: Context, options: TuneOptions, data: TuneData) -> None:
     changes = [changes_for(asked, choice) for choice in choices]
     specs = [asked.changed(**each) for each in changes]
 
-    def attempt(trial: Trial, folder: str, work: "Callable[[_Attempt], None]") -> None:
+    def attempt(trial: TuneTrial, folder: str, work: "Callable[[_Attempt], None]") -> None:
         _Attempt(context, options, data, trial).run(folder, specs[choices.index(trial.choice)], work)
 
     for number, (choice, changed) in enumerate(zip(choices, changes, strict=True), 1):
-        data.trials.append(trial := Trial(choice, f"trial-{number}", _command(changed)))
+        data.trials.append(trial := TuneTrial(choice, f"trial-{number}", _command(changed)))
         attempt(trial, trial.folder, _Attempt.measure)
         context.say(f"[{number}/{len(choices)}] {trial.name}: {_progress(trial)}")
     if all(trial.outcome == "not started" for trial in data.trials):
@@ -93,7 +93,7 @@ def _command(changes: dict[str, str]) -> str:
     return " ".join(f"{flag(name)} {shlex.quote(as_stored(value))}" for name, value in changes.items())
 
 
-def _progress(trial: Trial) -> str:
+def _progress(trial: TuneTrial) -> str:
     if trial.outcome != "carried":
         return f"{trial.outcome}. {trial.why}"
     step, cpu = (amount(seconds, "s") for seconds in (trial.step_s, trial.cpu_s))
@@ -107,7 +107,7 @@ class _Attempt:
     of_study: Context
     options: TuneOptions
     data: TuneData
-    trial: Trial
+    trial: TuneTrial
 
     def run(self, folder: str, spec: RunSpec, work: "Callable[[_Attempt], None]") -> None:
         self.context = context = self.of_study.part(folder, spec=spec.changed(locustfile=self.of_study.spec.locustfile))

@@ -8,7 +8,7 @@ from envusers.core.text import amount, counted, listed, size
 from envusers.studies.base import Conclusion
 from envusers.studies.tune.drive import THINK_S, TURNS, TuneData
 from envusers.studies.tune.options import Choice, TuneOptions
-from envusers.studies.tune.ranking import SLOWER_SHARE, Trial, leaders, quick_enough
+from envusers.studies.tune.ranking import SLOWER_SHARE, TuneTrial, leaders, quick_enough
 
 _NAMED = 3
 
@@ -57,7 +57,7 @@ def judge(options: TuneOptions, data: TuneData) -> Conclusion:
     return Conclusion(f"Use {best.name} for {load}", answer, best.findings, result, not_tested)
 
 
-def _row(trial: Trial, is_quick: bool) -> dict[str, Any]:
+def _row(trial: TuneTrial, is_quick: bool) -> dict[str, Any]:
     too_slow = trial.outcome == "carried" and not is_quick
     return {
         "values": trial.choice,
@@ -72,12 +72,12 @@ def _row(trial: Trial, is_quick: bool) -> dict[str, Any]:
     }
 
 
-def _figures(trial: Trial) -> str:
+def _figures(trial: TuneTrial) -> str:
     step, cpu = (amount(seconds, "s") for seconds in (trial.step_s, trial.cpu_s))
     return f"{step}, {cpu} of CPU and {size(trial.memory_bytes)}"
 
 
-def _why(best: Trial, tied: list[Trial], quick: list[Trial], data: TuneData) -> Iterator[str]:
+def _why(best: TuneTrial, tied: list[TuneTrial], quick: list[TuneTrial], data: TuneData) -> Iterator[str]:
     rule = "met the thresholds" if data.has_thresholds else f"came within {SLOWER_SHARE:.0%} of the quickest step"
     yield f"An RL step takes {_figures(best)}. It held again on a new server, over {best.confirmed_steps} steps."
     if best.cost is None:

@@ -20,7 +20,7 @@ _MEMORY_NOISE_SHARE = 0.05
 
 
 @dataclass
-class Trial:
+class TuneTrial:
     choice: Choice
     folder: str
     command: str
@@ -58,7 +58,7 @@ class Trial:
         return self.cpu_s + self.memory_bytes / BYTES_PER_CORE * self.step_s
 
 
-def quick_enough(trials: Sequence[Trial], *, has_thresholds: bool) -> list[Trial]:
+def quick_enough(trials: Sequence[TuneTrial], *, has_thresholds: bool) -> list[TuneTrial]:
     """With no threshold to say what is enough, a step may take a tenth longer than the quickest."""
     carried = [trial for trial in trials if trial.outcome == "carried"]
     if has_thresholds:
@@ -66,7 +66,7 @@ def quick_enough(trials: Sequence[Trial], *, has_thresholds: bool) -> list[Trial
     return _near_least(carried, lambda it: it.step_s, lambda it: it.steps_s, SLOWER_SHARE, 0.0)
 
 
-def leaders(trials: Sequence[Trial], *, has_thresholds: bool) -> list[Trial]:
+def leaders(trials: Sequence[TuneTrial], *, has_thresholds: bool) -> list[TuneTrial]:
     """The cheapest trial and those within the noise of it, in the order in which their values were listed.
 
     CPU time is noisy and memory is not, so memory decides between costs that are within the noise.
@@ -77,19 +77,19 @@ def leaders(trials: Sequence[Trial], *, has_thresholds: bool) -> list[Trial]:
 
 
 def _near_least(
-    trials: Sequence[Trial],
-    figure: Callable[[Trial], float | None],
-    readings: Callable[[Trial], Sequence[float]],
+    trials: Sequence[TuneTrial],
+    figure: Callable[[TuneTrial], float | None],
+    readings: Callable[[TuneTrial], Sequence[float]],
     share: float,
     margin: float,
-) -> list[Trial]:
+) -> list[TuneTrial]:
     """Keep the trials whose figure is near the least one, or within two standard errors of it. Unknown is not near."""
     known = [(value, trial) for trial in trials if (value := figure(trial)) is not None]
     if not known:
         return list(trials)
     least, best = min(known, key=lambda pair: pair[0])
 
-    def noise(trial: Trial) -> float:
+    def noise(trial: TuneTrial) -> float:
         errors = [_standard_error(readings(each)) for each in (best, trial)]
         # A trial must not get in by being erratic.
         return min(2 * math.hypot(*errors), 3 * share * least)

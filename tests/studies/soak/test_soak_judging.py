@@ -11,7 +11,7 @@ from envusers.studies.soak.latency import judge_latency
 from envusers.studies.soak.leaks import (
     RESOURCES,
     Room,
-    Step,
+    WaveStep,
     describe_leak,
     judge_admission,
     judge_resource,
@@ -29,7 +29,7 @@ def soak(resource, change, waves=6, silent=None):
     steps += [(waves + 1, "silent", silent)] * (silent is not None)
     levels = itertools.pairwise(itertools.accumulate((step[2] for step in steps), initial=50 * MB))
     return [
-        Step(wave, ending, 20, 0, {resource: before}, {resource: after})
+        WaveStep(wave, ending, 20, 0, {resource: before}, {resource: after})
         for (wave, ending, _), (before, after) in zip(steps, levels, strict=True)
     ]
 
@@ -111,14 +111,17 @@ def test_silent_sessions_are_set_against_the_users_own_batch(cap, is_exceeded):
 
 def test_what_is_not_measured_is_not_steady():
     assert (
-        judge_resource("memory", [Step(1, "normal", 20, 0, {"memory": None}, {"memory": None})]).status == "unmeasured"
+        judge_resource("memory", [WaveStep(1, "normal", 20, 0, {"memory": None}, {"memory": None})]).status
+        == "unmeasured"
     )
 
 
 def test_slots_that_run_out_in_the_first_wave_are_a_leak():
     empty, full = {"slots": 0}, {"slots": 20}
-    steps = [Step(0, "normal", 20, 0, empty, empty), Step(0, "rst", 20, 0, empty, full)]
-    trend = judge_resource("slots", [*steps, Step(1, "normal", 0, 20, full, full), Step(1, "rst", 0, 20, full, full)])
+    steps = [WaveStep(0, "normal", 20, 0, empty, empty), WaveStep(0, "rst", 20, 0, empty, full)]
+    trend = judge_resource(
+        "slots", [*steps, WaveStep(1, "normal", 0, 20, full, full), WaveStep(1, "rst", 0, 20, full, full)]
+    )
     assert (trend.status, trend.endings, trend.per_episode) == ("leaks", ("rst",), 1)
 
 
@@ -134,7 +137,7 @@ def test_slots_that_run_out_in_the_first_wave_are_a_leak():
     ],
 )
 def test_slots_are_judged_by_admission_where_nothing_counts_them(admitted, at_end, status, endings):
-    steps = [Step(1, ending, count, 20 - count, {}, {}) for ending, count in zip(WAVE, admitted, strict=True)]
+    steps = [WaveStep(1, ending, count, 20 - count, {}, {}) for ending, count in zip(WAVE, admitted, strict=True)]
     trend = judge_admission(steps, at_end)
     assert (trend.status, trend.endings) == (status, endings)
 
@@ -149,7 +152,7 @@ def test_the_step_that_runs_out_is_projected(room, step):
 def timed_steps(turn_ms, reset_ms=lambda step: 50, steps=32):
     latencies = ({"turn": turn_ms(step), "reset": reset_ms(step)} for step in range(steps))
     unread = dict.fromkeys(RESOURCES)
-    return [Step(1 + i // 4, "normal", 20, 0, unread, unread, latency_ms=ms) for i, ms in enumerate(latencies)]
+    return [WaveStep(1 + i // 4, "normal", 20, 0, unread, unread, latency_ms=ms) for i, ms in enumerate(latencies)]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +179,7 @@ def test_resets_that_get_slower_are_found_and_three_steps_show_nothing():
 def test_latency_that_rises_unevenly_is_no_proven_leak():
     # These are the resets of a server with no leak, while other work on its machine increased.
     measured_ms = (4.0, 16.2, 0.6, 3.3, 0.8, 10.5, 6.7, 9.2, 19.5, 14.9, 9.2, 25.2)
-    steps = [Step(1, "normal", 32, 0, {}, {}, latency_ms={"reset": each}) for each in measured_ms]
+    steps = [WaveStep(1, "normal", 32, 0, {}, {}, latency_ms={"reset": each}) for each in measured_ms]
     assert judge_latency(steps).trend.status == "unclear"
 
 
@@ -194,5 +197,5 @@ def test_a_server_that_only_gets_slower_has_its_own_headline():
 
 @pytest.mark.parametrize(("late", "blamed"), [((), False), (("mid_call",), True), (("close", "mid_call"), False)])
 def test_cancelled_calls_are_blamed_only_if_other_endings_are_cleaned_up_sooner(late, blamed):
-    steps = [Step(1, ending, 20, 0, {}, {}, 20 * (ending in late), 1.0) for ending in ("close", "mid_call")]
+    steps = [WaveStep(1, ending, 20, 0, {}, {}, 20 * (ending in late), 1.0) for ending in ("close", "mid_call")]
     assert bool(describe_kept_calls(steps)) == blamed

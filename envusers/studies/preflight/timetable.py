@@ -32,7 +32,7 @@ OptionsT = TypeVar("OptionsT", bound=StudyOptions)
 DataT = TypeVar("DataT", bound=StudyData)
 
 
-class Schedule:
+class Timetable:
     def __init__(self, context: Context, limit_s: float, data: PreflightData, pool: ThreadPoolExecutor) -> None:
         self._context, self._limit_s, self._data, self._pool = context, limit_s, data, pool
         self.guards = Guards(context)
