@@ -1,7 +1,9 @@
 """Reads a run directory, whether the run ended or was killed."""
 
 import contextlib
+import gzip
 import os
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,16 +83,16 @@ def load_run(path: str | os.PathLike[str]) -> SavedRun:
             lines = _episodes(path), _lines(path / files.TIMESERIES)
             summary = recover_summary(description, checkpoint.get("summary"), *lines)
         summary["notes"] += [
-            f"{name} is missing, so what comes from it is not shown."
-            for name in (files.EPISODES, files.TIMESERIES)
-            if not (path / name).exists()
+            f"{file.name} is missing, so what comes from it is not shown."
+            for file in (_episodes_file(path), path / files.TIMESERIES)
+            if not file.exists()
         ]
         return SavedRun(path, description, summary, tally)
 
 
 def read_episodes(directory: Path) -> list[dict[str, Any]]:
     """The whole lines of a run's episodes.jsonl, which may be missing or still growing."""
-    return list(_lines(directory / files.EPISODES))
+    return list(_lines(_episodes_file(directory)))
 
 
 @contextlib.contextmanager
@@ -105,7 +107,12 @@ def expecting_a_run(*paths: Path) -> Iterator[None]:
 
 
 def _episodes(directory: Path) -> Iterator[Any]:
-    return map(upgrade_episode, _lines(directory / files.EPISODES))
+    return map(upgrade_episode, _lines(_episodes_file(directory)))
+
+
+def _episodes_file(directory: Path) -> Path:
+    packed = directory / files.PACKED_EPISODES
+    return packed if packed.exists() else directory / files.EPISODES
 
 
 def _tally(histograms: dict[str, Any] | None) -> Tally:
@@ -121,6 +128,8 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except UnreadableRun:
         raise
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UnreadableRun(f"{str(path)!r} is damaged ({error}): {_RESTORE}") from None
     except OSError as error:
         raise UnreadableRun(
             f"cannot read {str(path)!r} ({error.strerror}): check the path and its permissions"
@@ -138,7 +147,8 @@ def read_document(path: Path) -> dict[str, Any] | None:
 
 def _lines(path: Path) -> Iterator[Any]:
     """Blank lines are passed over, and so is a last line that its writer has not finished."""
-    with _reading(path), contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+    open_file = gzip.open if path.suffix == ".gz" else open
+    with _reading(path), contextlib.suppress(FileNotFoundError), open_file(path, "rb") as file:
         for number, line in enumerate(file, 1):
             if (data := _object(line)) is not None:
                 yield data

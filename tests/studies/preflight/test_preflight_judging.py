@@ -8,6 +8,7 @@ import pytest
 from fake_runs import fake_context, spec_of, summary_of
 
 from envusers.core.findings import finding
+from envusers.runs.load import UnreadableRun, read_episodes
 from envusers.studies.base import Conclusion, StudyData, play
 from envusers.studies.capacity.cost import CostReadings, OpenSessions, session_cost
 from envusers.studies.capacity.search import Trial, has_rough_answer
@@ -268,18 +269,23 @@ def test_think_times_are_shortened_only_if_a_step_does_not_fit():
     assert 5 < short.steps * 20 * short.think_max_s / 2 < 10
 
 
-def test_a_large_folder_loses_only_what_passed_and_no_linked_page(tmp_path, monkeypatch):
-    monkeypatch.setattr(pruning, "_MOST_BYTES", 4100)
+def test_a_large_folder_loses_no_episode_and_no_linked_page(tmp_path, monkeypatch):
+    monkeypatch.setattr(pruning, "_MOST_BYTES", 4200)
     runs = []
     for name, verdict in (("failed", "fail"), ("linked", "pass"), ("plain", "pass")):
         runs.append(SimpleNamespace(directory=tmp_path / name, result={"verdict": verdict}))
         runs[-1].directory.mkdir()
         for file in ("report.html", "episodes.jsonl"):
-            (tmp_path / name / file).write_bytes(bytes(1000))
+            (tmp_path / name / file).write_bytes(b'{"ok": 1}\n' * 100)
     (tmp_path / "report.html").write_text('<a href="./linked/report.html">')
     pruning.prune(tmp_path, runs)
     left = sorted(str(path.relative_to(tmp_path)) for path in tmp_path.glob("*/*"))
-    assert left == ["failed/episodes.jsonl", "failed/report.html", "linked/episodes.jsonl", "linked/report.html"]
+    whole = ["failed/episodes.jsonl", "failed/report.html", "linked/episodes.jsonl", "linked/report.html"]
+    assert left == [*whole, "plain/episodes.jsonl.gz"]
+    assert read_episodes(tmp_path / "plain") == [{"ok": 1}] * 100
+    (tmp_path / left[-1]).write_bytes((tmp_path / left[-1]).read_bytes()[:20])
+    with pytest.raises(UnreadableRun, match="is damaged"):
+        read_episodes(tmp_path / "plain")
 
 
 @pytest.mark.parametrize(("top", "estimate"), [(80_100_000, None), (144_000_000, 2_000_000)])
