@@ -203,7 +203,9 @@ def _task(stack: Stack) -> tuple[Stack, Literal["loop", "pool"] | None]:
             while inside and _EVENT_LOOP.fullmatch(inside[0].file):
                 inside = inside[1:]
             return inside, "loop"
-        if any(
+        # In anyio, the function that starts the event loop has the same file and name as that of a worker thread.
+        starts_anyio = "/anyio/" in frame.file and depth > 0 and "/anyio/" in stack[depth - 1].file
+        if not starts_anyio and any(
             frame.function.rpartition(".")[2] == function and frame.file.endswith(file)
             for file, function in _TASK_RUNNERS
         ):

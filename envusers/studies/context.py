@@ -214,7 +214,8 @@ class Context:
         classes, spec = self.classes, self.spec
         if spec.settings.replay and all(user.think_long_s <= think_s[1] for user in classes):
             return spec
-        many_turns = not spec.settings.replay and any(user.most_turns > turns[1] for user in classes)
+        most_turns = max(user.most_turns for user in classes)
+        many_turns = not spec.settings.replay and min(most_turns, spec.settings.max_turns or most_turns) > turns[1]
         if many_turns and (always or not spec.given & {"min_turns", "max_turns"}):
             spec = spec.changed(min_turns=turns[0], max_turns=turns[1])
         if not spec.settings.sets_think_time or (always and any(user.think_mean_s > think_s[1] for user in classes)):

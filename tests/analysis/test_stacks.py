@@ -47,6 +47,13 @@ def test_waiting_on_the_event_loop_blocks_it():
     assert lines({(*LOOP, FRAMEWORK, STEP): 40}, {}) == [(STEP, 1, "blocking_loop")]
 
 
+def test_the_event_loop_of_anyio_is_told_from_its_worker_threads():
+    run = Frame(f"{SITE}/anyio/_backends/_asyncio.py", 9, "run")
+    on_loop = (LOOP[0], Frame(f"{SITE}/anyio/_core/_eventloop.py", 7, "run"), run, LOOP[-1], STEP)
+    on_thread = (WORKER[0], run, QUERY)
+    assert lines({on_loop: 30, on_thread: 10}, {}) == [(STEP, 0.75, "blocking_loop"), (QUERY, 0.25, "waiting")]
+
+
 def test_threads_that_queue_for_the_interpreter_are_computing():
     stack = (*TASK, STEP)
     assert lines({stack: 1600}, {stack: 50}) == [(STEP, 1, "computing")]

@@ -146,7 +146,8 @@ class CheckRuns:
         groups = max(1, users // size) if size == 1 else len(tests)
         idle_s = max(gaps) if groups >= len(tests) else min(sum(gaps), sum(gaps) / groups + max(gaps))
         self._context.say(
-            f"Idling: {len(tests)} gaps on {counted(groups * size, 'session')}, about {math.ceil(idle_s)} s"
+            f"Idling: {counted(len(tests), 'gap')} on {counted(min(groups, len(tests)) * size, 'session')}, "
+            f"about {math.ceil(idle_s)} s"
         )
         spec = self._spec.changed(users=groups * size, episodes=len(tests) * size)
         plan = ProbePlan("idle", self._context.has_own_tasks, [test for test in tests for _ in range(size)])

@@ -16,6 +16,11 @@ _LIMIT_S = 8
 _CONTROL_PLAYS = 256
 
 
+def last_play_s(script_s: float) -> float:
+    """How long the play at the end takes, if one script takes `script_s`."""
+    return min(_GROUPS * script_s, _LIMIT_S + script_s)
+
+
 @dataclass
 class Witness:
     """Its runs fail no study, because the parts around them judge failures."""

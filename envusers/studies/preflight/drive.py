@@ -1,5 +1,6 @@
 """Puts the parts of a preflight in order, and sizes each by what the earlier ones have shown."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -18,11 +19,13 @@ from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import CheckData
 from envusers.studies.check.study import STUDY as CHECK
 from envusers.studies.context import Context, CutShort
+from envusers.studies.integrity import witness
 from envusers.studies.integrity.drive import why_not_applicable
 from envusers.studies.integrity.options import IntegrityOptions
+from envusers.studies.integrity.scripts import TURNS as SCRIPT_TURNS
 from envusers.studies.integrity.study import STUDY as INTEGRITY
 from envusers.studies.options import StudyOptions
-from envusers.studies.preflight import long
+from envusers.studies.preflight import long, overlap
 from envusers.studies.preflight.groups import GROUPS, GroupsData
 from envusers.studies.preflight.history import PastRun, history_findings
 from envusers.studies.preflight.idle import IDLE, IdleData
@@ -33,8 +36,10 @@ from envusers.studies.preflight.plan import (
     USUAL_GAP_S,
     SessionShare,
     ThinkingEpisodes,
+    TimeShare,
     own_step_s,
     plan_step,
+    script_turns,
     session_share,
 )
 from envusers.studies.preflight.pruning import prune
@@ -58,6 +63,8 @@ _STEP_SHARE = 0.6
 _AFTER_STEP_S = 65.0
 """The silent clients come after the RL steps, and should end before the long episodes do."""
 _LEAST_SILENCE_S = 10.0
+_LEAST_SERIAL_MS = 100
+"""Quicker calls leave the soak enough episodes, even one at a time."""
 _SLOW_CALL_MS = 2000
 _SLOW_CALL_FACTOR = 20
 
@@ -100,6 +107,11 @@ class _Parts:
         if self._context.spec.settings.group_size == 1:
             self._timetable.leave_out("groups", "no --group-size was given")
         self._check()
+        if is_serial := self._is_too_serial():
+            self._capacity(start=2, share=self._timetable.time_share("soak"))
+            if self._data.summary_of("capacity").get("verdict") == "fail":
+                self._timetable.skip(["soak"], "the server takes its calls one at a time")
+            self._share = session_share(self._users(), self._context.whole_groups(1))
         self._long()
         if self._share.idle:
             self._timetable.start("idle", self._share.idle, partial(self._idle, self._share.idle))
@@ -109,7 +121,8 @@ class _Parts:
             self._idle(self._share.soak)
         self._timetable.wait_for("idle")
         self._integrity()
-        self._capacity()
+        if not is_serial:
+            self._capacity()
         self._step()
         # This wait is as good as free, while the long episodes are still playing.
         try_silence()
@@ -140,12 +153,33 @@ class _Parts:
         times_s = {op: (calls["median_ms"] or 0) / 1000 for op, calls in episode["ops"].items()}
         self._reset_s, self._turn_s = times_s.pop("reset", 0), max(times_s.values(), default=0)
         self._timetable.guards.allow_for(max(self._reset_s, self._turn_s), self._sessions, self._options.time_limit)
+        if not context.spec.settings.replay:
+            self._timetable.script_turns = script_turns(self._workload, self._turn_s, self._options.time_limit)
+        script_s = self._episode_s(self._timetable.script_turns or min(self._workload.most_turns, SCRIPT_TURNS[1]))
+        self._timetable.rewards_s = min(witness.last_play_s(script_s), self._options.time_limit / 10)
         sessions = self._checked.sessions
         if sessions and (context.traits.pool_size is not None or sessions["refusal"]):
             # Such a server has no room for two runs at once.
             self._admitted = sessions["admitted"]
             admitted = context.whole_groups(self._admitted // context.episodes_per_user)
             self._share = SessionShare(0, min(self._share.soak, admitted), 0)
+
+    def _is_too_serial(self) -> bool:
+        """Whether the server takes its calls one at a time, and the sessions would ask for more than that gives."""
+        episode, context = self._checked.episode, self._context
+        if not episode or "capacity" in self._timetable.why_skipped or context.protocol.batched:
+            return False
+        op, alone_ms = max(
+            ((op, calls["median_ms"] or 0) for op, calls in episode["ops"].items()),
+            key=lambda pair: pair[1],
+            default=("", 0),
+        )
+        is_heavy = alone_ms >= _LEAST_SERIAL_MS and self._sessions * alone_ms / 1000 > self._workload.think_mean_s
+        if is_heavy and min(self._admitted, self._sessions) >= overlap.USERS:
+            with contextlib.suppress(CutShort):
+                part = context.part("overlap", limit_s=self._timetable.time_share("soak").planned_s / 2)
+                return overlap.takes_calls_one_by_one(part, op, alone_ms / 1000)
+        return False
 
     def _play_reference(self) -> RewardsData:
         """Play the episodes that the part `rewards` plays again at the end."""
@@ -194,7 +228,7 @@ class _Parts:
         def play_waves(context: Context, own: SoakOptions, data: SoakData) -> None:
             self._timetable.wait_until_open(self._reset_s)
             soaks.append(soak := Soak(context, own, data, options.replica_memory))
-            soak.play_waves(min(_MOST_WAVES_S, _WAVES_SHARE * planned_s))
+            soak.play_waves(min(_MOST_WAVES_S, _WAVES_SHARE * planned_s), planned_s)
             grown = [each for each in suspects(data.waves) if each.status == "leaks"]
             life_s, within_s = own.cache_life, end - time.monotonic()
             if any(ends_training(project(each, data), own) for each in grown):
@@ -234,21 +268,22 @@ class _Parts:
         self._timetable.play("soak", replace(SOAK, drive=play_waves), own, data)
         return try_silence
 
-    def _capacity(self) -> None:
+    def _capacity(self, start: int = 0, share: TimeShare | None = None) -> None:
+        share = share or self._timetable.time_share("capacity")
         options, users, needed = self._options, self._users(), self._sessions - self._context.sessions_beside
         own = CapacityOptions(
             max_users=max(1, users),
-            start=max(1, min(math.ceil(users / 2), _FIRST_TRIAL_USERS), users // 8),
+            start=start or max(1, min(math.ceil(users / 2), _FIRST_TRIAL_USERS), users // 8),
             target=options.sessions,
             replica_memory=options.replica_memory,
             replica_cores=options.replica_cores,
         )
         # The search leaves time for the run that measures the resets.
-        until = time.monotonic() + self._timetable.time_share("capacity").planned_s - 2 * self._context.run_start_s
+        until = time.monotonic() + share.planned_s - 2 * self._context.run_start_s
         must_hold = min(needed, users * self._context.episodes_per_user) if self._context.sessions_beside else needed
         data = CapacityData(must_hold=must_hold, refine_until=until)
         data.cost.fresh_bytes = self._fresh_bytes
-        summary = self._timetable.play("capacity", CAPACITY, own, data)
+        summary = self._timetable.play("capacity", CAPACITY, own, data, share.most_s)
         if data.cut_short == REFUSED_BESIDE_LONG:
             # A limit on sessions can be counted only on a server that has no others.
             self._timetable.stop("long")

@@ -95,9 +95,10 @@ def judge(options: PreflightOptions, data: PreflightData) -> Conclusion:
     }
     if waived := [e["code"] for e in findings if e["severity"] in ("fail", "invalid") and e["code"] in data.waived]:
         headlines["pass"] += f", with {listed(list(dict.fromkeys(waived)))} waived"
+    is_slow = any(each["code"] == "slow_at_target" for each in findings)
     return Conclusion(
         headlines["pass"],
-        [*_figures_in_words(result, deciding), _parts_in_words(result["checks"])],
+        [*_figures_in_words(result, deciding, is_slow), _parts_in_words(result["checks"])],
         findings,
         result,
         [*not_tested, *data.not_tested],
@@ -190,10 +191,11 @@ def _trainer_settings(data: PreflightData, findings: Sequence[Finding]) -> Itera
         yield {"name": "reset_data", "value": example, "advice": f"Reset with data like {json.dumps(example)}."}
 
 
-def _figures_in_words(result: PreflightResult, deciding: Sequence[Finding]) -> Iterator[str]:
+def _figures_in_words(result: PreflightResult, deciding: Sequence[Finding], is_slow: bool) -> Iterator[str]:
     """Yield a line each for the replicas, a session's cost, a step's cost and the settings, if they are known."""
     if (sizing := result["sizing"]) and (replicas := result["replicas"]):
-        yield f"Replicas: {replicas:,}. {_whether_replicas_help(replicas, deciding)}{sizing['sentences'][0]}" + (
+        why = _whether_replicas_help(replicas, deciding, is_slow)
+        yield f"Replicas: {replicas:,}. {why}{sizing['sentences'][0]}" + (
             " No trial was that large, so this is an estimate." * sizing["extrapolated"]
         )
     elif not deciding:
@@ -219,7 +221,7 @@ def memory_in_words(cost: SessionCost) -> str:
     return size(cost["memory_bytes"])
 
 
-def _whether_replicas_help(replicas: int, deciding: Sequence[Finding]) -> str:
+def _whether_replicas_help(replicas: int, deciding: Sequence[Finding], is_slow: bool) -> str:
     if deciding and all(each["severity"] == "invalid" for each in deciding):
         return ""
     codes = list(dict.fromkeys(each["code"] for each in deciding))
@@ -227,7 +229,8 @@ def _whether_replicas_help(replicas: int, deciding: Sequence[Finding]) -> str:
         return f"No number of replicas makes this a go, because they do not cure {listed(others)}. "
     if codes and replicas > 1:
         return f"With {replicas:,} replicas this would be a go, because its only fault is the size of one. "
-    return "This server held them all, but with little to spare. " * (replicas > 1)
+    how = "its calls slowed down" if is_slow else "with little to spare"
+    return f"This server held them all, but {how}. " * (replicas > 1)
 
 
 def _parts_in_words(checks: Sequence[Check]) -> str:

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple, get_args
 
 from envusers.launch.spec import UserClass
+from envusers.studies.integrity.scripts import TURNS as SCRIPT_TURNS
 
 PartName = Literal["check", "capacity", "step", "integrity", "soak", "idle", "long", "rewards", "groups"]
 PARTS: tuple[PartName, ...] = get_args(PartName)
@@ -39,6 +40,7 @@ The soak comes before any large load, because a leak does not show while it fill
 
 _OVERRUN_SHARE = 0.5
 _RL_STEPS = 3
+_FEWEST_SCRIPT_TURNS = 3
 _SLOWEST_EPISODE = 1.4
 """The episode that ends a step thinks about this much longer than its turns times the mean."""
 _P99_DEVIATIONS = 2.33
@@ -86,6 +88,12 @@ def time_share(part: PartName, left_s: float, limit_s: float, run_start_s: float
     needs_s = [max(min(need.share * limit_s, need.most_s), need.starts * run_start_s) for need in needs]
     later_s = sum(needs_s[1:]) * min(1.0, left_s / sum(needs_s))
     return TimeShare(left_s - later_s, left_s - (1 - _OVERRUN_SHARE) * later_s)
+
+
+def script_turns(episodes: ThinkingEpisodes, turn_s: float, limit_s: float) -> int | None:
+    """The turns with which `integrity` fits its share, or None if its usual ones do. It plays six episodes in a row."""
+    turns = max(_FEWEST_SCRIPT_TURNS, int(_NEEDS["integrity"].share * limit_s / 6 / max(turn_s, 1e-6)))
+    return turns if turns < min(episodes.most_turns, SCRIPT_TURNS[0]) else None
 
 
 class SessionShare(NamedTuple):

@@ -37,6 +37,10 @@ class Timetable:
         self._context, self._limit_s, self._data, self._pool = context, limit_s, data, pool
         self.guards = Guards(context)
         self.why_skipped: dict[PartName, str] = {}
+        self.script_turns: int | None = None
+        """If calls are slow, the episodes that are played alone several times have only this many turns."""
+        self.rewards_s = 0.0
+        """The time that the calls of the part `rewards` will take, which the earlier parts leave."""
         self._contexts: dict[PartName, Context] = {}
         self._beside: dict[PartName, Future[None]] = {}
         self._stopping: set[PartName] = set()
@@ -44,6 +48,7 @@ class Timetable:
     def time_share(self, name: PartName) -> TimeShare:
         context = self._context
         left_s = context.seconds_left - _FINISH_S - context.run_start_s
+        left_s -= 0 if name in ("rewards", "groups") else self.rewards_s
         has_groups = context.spec.settings.group_size > 1 or name == "groups"
         return time_share(name, left_s, self._limit_s, context.run_start_s, has_groups=has_groups)
 
@@ -121,6 +126,8 @@ class Timetable:
         spec = self._context.spec.changed(strict=None)
         # A threshold describes the full load, which only these two parts play.
         spec = spec if name in ("capacity", "step") else spec.changed(threshold=None)
+        if name in ("integrity", "rewards") and self.script_turns:
+            spec = spec.changed(min_turns=self.script_turns, max_turns=self.script_turns)
         if name == "check":
             # One episode cannot tell a lost reward from an episode that never repeats. Later parts can.
             spec = spec.changed(waive=[*spec.settings.waive, "rewards_lost"])

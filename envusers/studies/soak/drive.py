@@ -21,7 +21,7 @@ from envusers.studies.soak.abandoned import SilentClients
 from envusers.studies.soak.closed_sessions import KeptState, ask_about_closed_sessions
 from envusers.studies.soak.confirmation import FEWEST_WAVES, REPEATS, confirm, pace, suspects
 from envusers.studies.soak.latency import step_latencies_ms
-from envusers.studies.soak.leaks import ENDINGS, Reading, Room, WaveStep
+from envusers.studies.soak.leaks import ENDINGS, Reading, Room, WaveStep, judge_resource
 from envusers.studies.soak.options import SoakOptions
 from envusers.studies.soak.readings import SLOW_SOURCE_S, read, read_when_quiet, room
 
@@ -118,10 +118,10 @@ class Soak:
     def tries_silence(self) -> bool:
         return self._has_silent_ending and not self._is_broken
 
-    def play_waves(self, within_s: float = math.inf) -> None:
-        """If `within_s` is too short for all of the waves, fewer are played."""
+    def play_waves(self, within_s: float = math.inf, most_s: float = math.inf) -> None:
+        """No wave begins after `within_s`, unless too few episodes were played and it would end within `most_s`."""
         context, waves, steps = self._context, self._options.waves, self._data.waves
-        warm_up, deadline = 2 if context.is_part else 1 + waves // 4, time.monotonic() + within_s
+        warm_up, began = 2 if context.is_part else 1 + waves // 4, time.monotonic()
         context.say(
             f"envusers soak: {counted(waves, 'wave')} after {warm_up} to warm up, on "
             f"{', '.join(target.name for target in context.targets)}\n"
@@ -129,7 +129,9 @@ class Soak:
         )
 
         def is_over() -> bool:
-            return steps[-1].wave >= _FEWEST_FIRST_WAVES and time.monotonic() > deadline
+            spent_s, wave = time.monotonic() - began, steps[-1].wave
+            goes_on = spent_s * (1 + 1 / (warm_up + wave)) < most_s and judge_resource("memory", steps).too_short
+            return wave >= _FEWEST_FIRST_WAVES and spent_s > within_s and not goes_on
 
         self._play_waves("waves", self._spec, self._endings, range(1 - warm_up, waves + 1), steps, is_over)
 

@@ -19,7 +19,8 @@ from envusers.studies.preflight import groups, idle, long, pruning, rewards
 from envusers.studies.preflight.guards import Guards
 from envusers.studies.preflight.history import PastRun, history_findings
 from envusers.studies.preflight.options import PreflightOptions
-from envusers.studies.preflight.plan import PARTS, ThinkingEpisodes, plan_step, session_share, time_share
+from envusers.studies.preflight.overlap import takes_calls_one_by_one
+from envusers.studies.preflight.plan import PARTS, ThinkingEpisodes, plan_step, script_turns, session_share, time_share
 from envusers.studies.preflight.results import PartOutcome, PreflightData, part_study
 from envusers.studies.preflight.study import STUDY
 
@@ -178,6 +179,25 @@ def test_a_server_that_takes_its_calls_one_by_one_may_be_mute_for_all_of_them(tm
     guards.allow_for(call_s, sessions=32, limit_s=900)
     run = SimpleNamespace(rows=[{"t_s": 40, "longest_wait_s": {"step": 40}, "ops": {}}])
     assert guards.look(run, memory=False, stalls=True) == why
+
+
+@pytest.mark.parametrize(
+    ("turn_s", "limit_s", "turns"), [(0.01, 180, None), (1, 900, None), (0.5, 180, 6), (9, 180, 3)]
+)
+def test_scripts_are_shortened_only_if_their_calls_are_too_slow_for_the_limit(turn_s, limit_s, turns):
+    assert script_turns(WORKLOAD, turn_s, limit_s) == turns
+
+
+@pytest.mark.parametrize(
+    ("median_ms", "slowest_ms", "is_serial"), [(2000, 4000, True), (1010, 1020, False), (1010, 5000, False)]
+)
+def test_calls_that_wait_for_each_other_are_told_from_one_slow_call(tmp_path, median_ms, slowest_ms, is_serial):
+    def script(run):
+        yield
+        calls = {"failed": 0, "ms": {"p50": median_ms, "max": slowest_ms}}
+        return summary_of(run.spec) | {"ops": {"step": calls}}
+
+    assert takes_calls_one_by_one(fake_context(tmp_path, script), "step", alone_s=1) == is_serial
 
 
 def test_ages_that_there_was_no_time_for_are_not_tested():
