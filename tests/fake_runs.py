@@ -76,6 +76,6 @@ def fake_context(directory, script, spec=None, *, classes=(USER,), limit_s=None,
     context = Context(spec or spec_of(), player, say, limit_s)
     context.directory = context.whole.directory = directory
     context.targets = [SimpleNamespace(name="http://fake", facts={}, settings=context.spec.settings)]
-    usual = {"protocol": DEFAULT, "is_bundled": False, "refusing": list, "replaced": list}
+    usual = {"protocol": DEFAULT, "is_bundled": False, "is_owned": False, "refusing": list, "replaced": list}
     context.server = SimpleNamespace(**usual | {"inspect": lambda client: context.targets} | of_server)
     return context

@@ -17,8 +17,10 @@ _BEGINS_LIKE_AN_ERROR = re.compile(
     r"|(?P<caught>Error (?:executing|calling) tool\b)"
 )
 """`caught` is what a server writes when the tool itself has raised. The rest may be the output of the agent's code."""
-ERROR_FIELDS = frozenset(("error", "metadata", "success", "ok", "status", "exit_code"))
-"""The fields in which `check_fields` can find an error. Most replies have none of them."""
+_ANSWER_FIELDS = frozenset(("text", "message", "observation", "result", "output", "response", "feedback"))
+"""These hold the answer to a move. Text in another field may be part of the task, such as an error to be fixed."""
+ERROR_FIELDS = _ANSWER_FIELDS | {"error", "metadata", "success", "ok", "status", "exit_code"}
+"""The fields in which `check_fields` can find an error."""
 
 
 class Reply(NamedTuple):
@@ -139,6 +141,9 @@ def check_fields(fields: dict[str, Any], reply: Reply) -> Reply:
         said = fields.get("stderr") if isinstance(fields.get("stderr"), str) else ""
         raise ReportedError(known_failure("error_in_reply", f"exit code {code} {said}".rstrip()), "exit_code", reply)
     else:
+        for name in _ANSWER_FIELDS.intersection(fields):
+            if type(text := fields[name]) is str and _BEGINS_LIKE_AN_ERROR.match(text):
+                raise ReportedError(known_failure("error_in_reply", text), "error_text", reply)
         return reply
     if isinstance(said := fields.get("message") or fields.get("error_message"), str):
         words = f"{words}, {said}"

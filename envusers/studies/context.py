@@ -29,6 +29,7 @@ from envusers.workload.tools import describe_left_out
 
 INTERRUPTED = "it was interrupted"
 
+_RESTART_S = 10.0
 _POLL_S = 0.1
 _FULL_DISK_BYTES = 2**16
 _LEAST_RUN_START_S = 0.3
@@ -314,13 +315,25 @@ class Context:
         found = self.whole.server_findings
         if self.expects_restarts:
             return
-        for name in self.server.refusing() if may_be_gone else ():
-            message = f"The server went away {when}: {name} no longer accepts connections."
-            found.setdefault("server_lost", finding("server_lost", message))
+        if gone := self.server.refusing() if may_be_gone else ():
+            if self._comes_back():
+                message = f"The server was restarted {when}: {gone[0]} refused connections for a few seconds."
+                found.setdefault("server_restarted", finding("server_restarted", message))
+            elif "server_restarted" not in found:
+                message = f"The server went away {when}: {gone[0]} no longer accepts connections."
+                found.setdefault("server_lost", finding("server_lost", message))
             self.stop_everything("the server went away")
         for name in () if found else self.server.replaced():
             message = f"The server was restarted before or {when}: {name} is no longer the process that it was."
             found.setdefault("server_restarted", finding("server_restarted", message))
+
+    def _comes_back(self) -> bool:
+        """Wait for a supervisor to start the server again. One that envusers has started has no supervisor."""
+        deadline = time.monotonic() + (0 if self.server.is_owned else _RESTART_S)
+        while self.server.refusing():
+            if time.monotonic() > deadline or self.whole.stop.wait(_POLL_S):
+                return False
+        return True
 
     @property
     def server_lost(self) -> str | None:

@@ -144,3 +144,15 @@ def test_short_episodes_respect_the_users_options(tmp_path, options, always, exp
 @pytest.mark.parametrize(("users", "expected"), [(1, 4), (7, 4), (8, 8)])
 def test_a_study_plays_whole_groups(tmp_path, users, expected):
     assert Context.whole_groups(fake_context(tmp_path, None, spec_of(group_size=4)), users) == expected
+
+
+@pytest.mark.parametrize(("refusals", "code"), [(3, "server_restarted"), (10**6, "server_lost")])
+def test_a_server_that_comes_back_was_restarted_and_not_lost(tmp_path, monkeypatch, refusals, code):
+    def cannot_start(run):
+        yield
+
+    monkeypatch.setattr("envusers.studies.context._RESTART_S", 5 if code == "server_restarted" else 0)
+    looks = iter(range(refusals))
+    context = fake_context(tmp_path, cannot_start, refusing=lambda: ["http://fake"] * (next(looks, None) is not None))
+    summary = played(context, three_runs)
+    assert (summary["verdict"], summary["findings"][0]["code"]) == ("fail", code)

@@ -166,6 +166,8 @@ AS_TEXT = {"content": [{"type": "text", "text": '{"success": false, "error": "da
         (observed({"result": {"status": "error", "message": "sold out"}}), "no_success", 0),
         (observed({"result": {"metadata": {"error": "sold out"}}}), "error_field", 1),
         (observed({"result": "Error: database is locked"}), "error_text", 0),
+        (lambda: read_step({"observation": {"text": "Error: the pool is empty"}}), "error_text", 0),
+        (lambda: read_step({"observation": {"task": "Error: fix this", "text": "Go on"}}), None, 0),
         (observed({"result": "Errors in the log: 0"}), None, 0),
         (observed({"result": {"content": [], "structured_content": {"error": 0.25, "success": True}}}), None, 0),
     ],

@@ -28,7 +28,7 @@ _IDENTIFYING_NAME = re.compile(
     re.I,
 )
 _IDENTIFYING_TEXT = re.compile(
-    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{8,}\b|\d{1,2}:\d\d(:\d\d[.\d]*)?|/tmp/\S+", re.I
+    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{8,}\b(\.\d+)?|\d{1,2}:\d\d(:\d\d[.\d]*)?|/tmp/\S+", re.I
 )
 _EARLIEST_TIMESTAMP = 1.5e9
 

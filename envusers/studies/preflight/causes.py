@@ -36,7 +36,7 @@ _EXPLAINS: dict[str, tuple[str, ...]] = {
     "rewards_differ": ("rewards_lost", *_OF_LOST_REWARDS),
     "rewards_lost": _OF_LOST_REWARDS,
     "memory_unread": ("proxy_watched",),
-    "errors_grow": ("mostly_errors", "mostly_refused", "blame_unclear"),
+    "errors_grow": ("mostly_errors", "mostly_refused", "rewards_stopped"),
     "mostly_errors": ("mostly_refused", "blame_unclear"),
 }
 """What follows from each of these findings, when it is more than a warning."""

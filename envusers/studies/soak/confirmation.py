@@ -77,13 +77,32 @@ def pace(trends: Sequence[Trend], waves: Sequence[WaveStep], cache_life_s: float
     return Pace(episodes, max(_SLACK * earlier_s, frugal_s))
 
 
-def confirm(suspect: Trend, steps: Sequence[WaveStep], cache_life_s: float) -> Trend:
-    """Return `steady` or `leaks` if the steps that confirm have decided, and otherwise `unclear`."""
+def endings_that_fit(trends: Sequence[Trend], waves: Sequence[WaveStep], most_steps: float) -> list[str]:
+    """The endings to go on with: all, or else one for each likely leak, or none if even those take too long."""
+    every = list(dict.fromkeys(step.ending for step in waves))
+    few = list(dict.fromkeys((each.endings or every)[0] for each in trends if each.status == "leaks"))
+    return next((some for some in (every, few) if FEWEST_WAVES * REPEATS * len(some) <= most_steps), [])
+
+
+def confirm(suspect: Trend, first: Sequence[WaveStep], steps: Sequence[WaveStep], cache_life_s: float) -> Trend:
+    """Return `steady` or `leaks` if the steps that follow the `first` ones have decided, and otherwise `unclear`."""
+    found = _judge(suspect, steps, cache_life_s)
+    if {step.ending for step in first} <= {step.ending for step in steps}:
+        return found
+    # Some of the endings can show that growth goes on, but neither that it has ended nor which of them cause it.
+    goes_on = found.status == "leaks" and (found.per_episode or 0) >= _SAME_RATE * (suspect.per_episode or math.inf)
+    return suspect if goes_on else _undecided(suspect)
+
+
+def _undecided(suspect: Trend) -> Trend:
+    return replace(suspect, status="unclear", unconfirmed=suspect.status == "leaks")
+
+
+def _judge(suspect: Trend, steps: Sequence[WaveStep], cache_life_s: float) -> Trend:
     resource = suspect.resource
     waves = by_wave([step for step in steps if resource == "latency" or step.change(resource) is not None])
-    undecided = replace(suspect, status="unclear", unconfirmed=suspect.status == "leaks")
     if len(waves) < FEWEST_WAVES:
-        return undecided
+        return _undecided(suspect)
     if resource == "latency":
         return suspect if judge_latency(steps).trend.status == "leaks" else replace(suspect, status="steady")
     assert suspect.growth is not None
@@ -104,7 +123,7 @@ def confirm(suspect: Trend, steps: Sequence[WaveStep], cache_life_s: float) -> T
         return Trend(resource, "steady", growth)
     late = [wave for wave in waves if wave[0].began_s >= cache_life_s]
     if len(late) < FEWEST_WAVES or late[-1][-1].began_s < (1 + _LATE_SHARE) * cache_life_s:
-        return undecided
+        return _undecided(suspect)
     growth, earlier = fit(late), waves[: -len(late)][-len(late) :]
     if growth.per_episode < floor and not swing:
         return Trend(resource, "steady", growth)

@@ -19,7 +19,7 @@ from envusers.studies.base import StudyData
 from envusers.studies.context import Context, CutShort, is_about_server
 from envusers.studies.soak.abandoned import SilentClients
 from envusers.studies.soak.closed_sessions import KeptState, ask_about_closed_sessions
-from envusers.studies.soak.confirmation import FEWEST_WAVES, REPEATS, confirm, pace, suspects
+from envusers.studies.soak.confirmation import FEWEST_WAVES, REPEATS, confirm, endings_that_fit, pace, suspects
 from envusers.studies.soak.latency import step_latencies_ms
 from envusers.studies.soak.leaks import ENDINGS, Reading, Room, WaveStep, judge_resource
 from envusers.studies.soak.options import SoakOptions
@@ -142,22 +142,23 @@ class Soak:
         if self._is_broken or not cache_life_s or not (trends := suspects(data.waves)):
             return
         episodes, step_s = pace(trends, data.waves, cache_life_s)
-        if within_s < FEWEST_WAVES * REPEATS * len(self._endings) * step_s:
+        if not (chosen := endings_that_fit(trends, data.waves, within_s / step_s if step_s else math.inf)):
             return
+        trends = [each for each in trends if chosen == self._endings or each.status == "leaks"]
         context.say(f"Playing on, to see whether the growth of {listed([each.resource for each in trends])} levels off")
         began = time.monotonic()
         deadline = began + within_s
 
         def is_over() -> bool:
-            found = [confirm(each, data.confirming, cache_life_s) for each in trends]
-            waves = len(data.confirming) // (REPEATS * len(self._endings))
+            found = [confirm(each, data.waves, data.confirming, cache_life_s) for each in trends]
+            waves = len(data.confirming) // (REPEATS * len(chosen))
             undecided = any(each.status == "unclear" for each in found)
             now = time.monotonic()
             is_late = now - self._began > _CONFIRMING_CACHE_LIVES * cache_life_s and waves >= 2 * FEWEST_WAVES
             return not undecided or is_late or now + (now - began) / waves / 2 > deadline
 
         spec = self._spec.changed(users=context.whole_groups(episodes // context.episodes_per_user), threshold=None)
-        endings = [ending for ending in self._endings for _ in range(REPEATS)]
+        endings = [ending for ending in chosen for _ in range(REPEATS)]
         first = data.waves[-1].wave + 1
         numbers = range(first, first + _MOST_CONFIRMING_WAVES)
         self._play_waves("confirmation", spec, endings, numbers, data.confirming, is_over, step_s)

@@ -123,7 +123,7 @@ def _trends(data: SoakData) -> dict[str, Trend]:
     # A server that has run out of something needs no further proof.
     is_proven = data.exhausted or any(map(ran_out_of_slots, (data.confirming, data.waves + data.confirming)))
     for suspect in suspects(data.waves) if data.cache_life_s and not is_proven else ():
-        trends[suspect.resource] = confirm(suspect, data.confirming, data.cache_life_s)
+        trends[suspect.resource] = confirm(suspect, data.waves, data.confirming, data.cache_life_s)
     if trends["slots"].status == "unmeasured":
         trends["slots"] = judge_admission(data.waves, data.admitted_at_end)
     if data.silent:
@@ -185,6 +185,9 @@ def _doubts(trends: dict[str, Trend], options: SoakOptions, data: SoakData) -> I
         yield finding("memory_unread", f"The server's memory could not be read, because {data.why_unmeasured}.")
     for name, trend in trends.items():
         if trend.status != "unclear" or trend.growth is None or name == "latency":
+            continue
+        # The figures of a server include those of its children.
+        if trend.unconfirmed and name in ("memory", "descriptors", "threads") and trends["children"].unconfirmed:
             continue
         grew = f"The server's {name} grew by {amount(name, trend.per_episode or trend.growth.per_episode)} an episode"
         is_fatal = trend.growth.per_episode > 0 and ends_training(project(trend, data), options)

@@ -5,7 +5,7 @@ import pytest
 from envusers.studies.integrity.compare import compare
 from envusers.studies.integrity.examples import example_of, excerpts
 from envusers.studies.integrity.resets import judge_reuse, judge_seed
-from envusers.studies.integrity.trace import comparable, make_marker, markers_in
+from envusers.studies.integrity.trace import comparable, make_marker, markers_in, really_differs
 
 
 def call(op, turn, observation, reward=None, request=None):
@@ -159,3 +159,8 @@ def test_a_reused_session_keeps_state_if_equal_resets_lead_to_other_replies(rese
     alone = [trace(call("reset", 0, {"task": 0, "reset_count": 1}), call("step", 1, {"x": 1})) for _ in range(40)]
     reused = [trace(call("reset", 0, reset), call("step", 1, step)) for _ in range(10)]
     assert list(map(len, judge_reuse(alone, reused, ()))) == counts
+
+
+@pytest.mark.parametrize(("other", "differs"), [("1 note at 1798687567.97", False), ("2 notes at 1798687563.78", True)])
+def test_a_time_inside_a_text_is_no_difference(other, differs):
+    assert really_differs("step.observation.text", "1 note at 1798687563.78", other) == differs

@@ -1,5 +1,6 @@
 """A soak on a modelled heap, with no process: growth is a leak only if it outlasts the caches."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -20,8 +21,8 @@ ABORTED = ("close", "fin", "rst", "mid_call")
 class Heap:
     """Its size is the most that was ever in use. `keeps` gives the bytes that an episode leaves, and for how long."""
 
-    def __init__(self, keeps, session=0, garbage=0):
-        self.garbage = garbage
+    def __init__(self, keeps, session=0, garbage=0, step_s=0):
+        self.garbage, self.step_s = garbage, step_s
         self.keeps, self.session, self.now, self.kept, self.size, self.episodes = keeps, session, 0.0, [], 0, 0
 
     def sleep(self, seconds):
@@ -34,6 +35,7 @@ class Heap:
             yield
             if run.stopped or step == run.spec.settings.rl_steps:
                 return summary_of(run.spec)
+            self.sleep(self.step_s)
             self.kept = [each for each in self.kept if each[1] > self.now]
             in_use = sum(size for size, _ in self.kept)
             size, life_s = self.keeps(endings[step % len(endings)], self.episodes)
@@ -49,7 +51,7 @@ class Heap:
 
 @pytest.fixture
 def soak(tmp_path, monkeypatch):
-    def soak(heap, *, sample=None, replaced=list, **options):
+    def soak(heap, *, sample=None, replaced=list, play_soak=drive.drive, **options):
         def monotonic():
             heap.sleep(0.01)
             return heap.now
@@ -60,7 +62,9 @@ def soak(tmp_path, monkeypatch):
         server = {"sample": sample or heap.sample, "sessions": lambda: (0, None), "memory_is_short": bool}
         server |= {"sources": SimpleNamespace(interval_s=0), "unwatched": "it is far away", "replaced": replaced}
         context = fake_context(tmp_path, heap.script, **server)
-        return play(STUDY, SoakOptions(endings=["normal", *ABORTED], **options), context, STUDY.data())
+        return play(
+            replace(STUDY, drive=play_soak), SoakOptions(endings=["normal", *ABORTED], **options), context, STUDY.data()
+        )
 
     return soak
 
@@ -107,6 +111,28 @@ def test_the_endings_that_leak_are_named_although_they_fill_the_heap_that_others
     (leak,) = soak(heap, waves=3)["leaks"]
     assert (leak["endings"], leak["per_episode"]) == (list(ABORTED), 420 * KB)
     assert heap.size < 400 * MB
+
+
+def in_a_hurry(context, options, data):
+    soak = drive.Soak(context, options, data)
+    soak.play_waves(within_s=30)
+    soak.confirm_growth(options.cache_life, within_s=60)
+
+
+@pytest.mark.parametrize(("life_s", "code"), [(1e9, "leaks_memory"), (82, "leak_unconfirmed")])
+def test_slow_episodes_confirm_a_leak_with_one_ending_but_never_clear_it(soak, life_s, code):
+    summary = soak(Heap(lambda ending, served: (200 * KB, life_s), step_s=3), play_soak=in_a_hurry, waves=4)
+    assert summary["findings"][0]["code"] == code
+    assert {step["ending"] for step in summary["steps"] if step["wave"] > 2} == {"normal"}
+    assert [leak["every_ending"] for leak in summary["leaks"]] == [True] * (code == "leaks_memory")
+
+
+def test_waves_go_on_past_their_time_while_too_few_episodes_were_played(soak):
+    def hurried(context, options, data):
+        drive.Soak(context, options, data).play_waves(within_s=0, most_s=1000)
+
+    summary = soak(Heap(lambda ending, served: (0, 0)), play_soak=hurried, users=1)
+    assert (codes(summary), summary["steps"][-1]["wave"]) == ([], 4)
 
 
 def test_readings_that_stop_are_no_pass(soak):
