@@ -28,14 +28,16 @@ from envusers.runs.page import page_template
 
 # The listeners and the user classes are left out, because importing them changes what Locust does.
 _MODULES = (
-    *("envusers.harness.master.coordinator", "envusers.harness.web.start_form", "envusers.runs.report"),
-    *(
-        "envusers.harness.requests",
-        "envusers.users.runner",
-        "gevent.fileobject",
-        "gevent.resolver.thread",
-        "gevent.threadpool",
-    ),
+    "envusers.harness.master.coordinator",
+    "envusers.harness.requests",
+    "envusers.harness.web.start_form",
+    "envusers.runs.report",
+    "envusers.studies.options",
+    "envusers.users.runner",
+    "gevent.fileobject",
+    "gevent.resolver.thread",
+    "gevent.threadpool",
+    "jsonschema_rs",
 )
 
 

@@ -1,11 +1,12 @@
 """Handles an `envusers run` whose locustfile has only plain Locust users. They run, but they get no verdict."""
 
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import locust
 
-from envusers.core.errors import ExitCode
+from envusers.core.errors import ExitCode, SetupError
+from envusers.core.text import one_line
 
 _REMEDY = "Subclass OpenEnvUser, or another user of envusers."
 _OPTIONS_THAT_NEED_A_VERDICT = ("threshold", "strict", "out")
@@ -14,9 +15,12 @@ _OPTIONS_THAT_NEED_A_VERDICT = ("threshold", "strict", "out")
 def _on_parser(parser: Any) -> None:
     """Our options are added when the locustfile imports one of our user classes."""
     if "envusers.harness.listeners" not in sys.modules:
-        refuse = parser.error
         hint = f"The locustfile has no env user, so only Locust's own options are known. {_REMEDY}"
-        parser.error = lambda message: refuse(f"{message} ({hint})")
+
+        def error(message: str) -> NoReturn:
+            raise SetupError(f"{one_line(message, 600)} ({hint})")
+
+        parser.error = error
 
 
 def _on_init(environment: Any, **_: Any) -> None:
