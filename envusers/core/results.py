@@ -1,5 +1,6 @@
 """The types of a run's result files. `docs/files.md` says what each key means."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 from envusers.core.errors import FailureKind
@@ -52,6 +53,11 @@ class CallSummary(TypedDict):
     by_timer: int
     held_back: int
     reply_bytes: Statistics
+
+
+def succeeded(calls: Mapping[str, Any]) -> int:
+    """The calls of a summary or a time row that were answered and did not fail."""
+    return int(calls["count"] - calls["failed"] - calls["unanswered"])
 
 
 class HostSummary(TypedDict):

@@ -13,7 +13,7 @@ from statistics import median
 from envusers.core.failures import RATE_FAILURES
 from envusers.core.findings import finding
 from envusers.core.records import EpisodeRecord, describe_failure, turn_operations
-from envusers.core.results import CallSummary, FailureRow
+from envusers.core.results import FailureRow, succeeded
 from envusers.core.text import counted, elapsed, one_line
 from envusers.launch.handle import PlayedRun, RunHandle
 from envusers.launch.spec import RunSpec
@@ -83,7 +83,7 @@ class FailureTests:
 
     def _turns_answered(self) -> int:
         all_ops = [run.summary["ops"] for _, run in self._runs.played]
-        return sum(_answered(ops[op]) for ops in all_ops for op in turn_operations(ops))
+        return sum(succeeded(ops[op]) for ops in all_ops for op in turn_operations(ops))
 
     def _one_at_a_time(self) -> RunSpec:
         deadline_s = min(self._runs.spec.settings.client_timeout, max(_ANSWER_S, 10 * self._runs.alone_s()))
@@ -182,7 +182,7 @@ class FailureTests:
         op, played = row["phase"], self._runs.played
         refused_at = next(at for at, each in played if _has_failure(each, row))
         window = [(at, each.summary["ops"].get(op)) for at, each in played if at > refused_at - _RECOVERY_S]
-        accepted = sum(_answered(calls) for _, calls in window if calls)
+        accepted = sum(succeeded(calls) for _, calls in window if calls)
         span_s = time.monotonic() - window[0][0]
         figures = (
             "Earlier load had already used it up, so it was not measured."
@@ -255,10 +255,6 @@ def _has_failure(run: PlayedRun, row: FailureRow) -> bool:
 
 def _failed(episodes: Sequence[EpisodeRecord]) -> list[EpisodeRecord]:
     return [episode for episode in episodes if episode["outcome"] == "failed"]
-
-
-def _answered(calls: CallSummary) -> int:
-    return max(0, calls["count"] - max(calls["failed"], calls["unanswered"]))
 
 
 def _age_s(episode: EpisodeRecord) -> float:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from envusers.core.failures import RATE_FAILURES
 from envusers.core.findings import Finding, finding
 from envusers.core.records import TURN_OPERATIONS, EpisodeRecord, describe_failure
-from envusers.core.results import TimeRow
+from envusers.core.results import TimeRow, succeeded
 from envusers.core.text import counted, one_line
 from envusers.studies.preflight.plan import ThinkingEpisodes
 
@@ -55,7 +55,7 @@ def _rate_limit(
     run, failure = refused[0]
     op = failure["phase"]
     answered = sorted(
-        (each.began_s + row["t_s"], calls["count"] - max(calls["failed"], calls["unanswered"]))
+        (each.began_s + row["t_s"], succeeded(calls))
         for each in runs
         for row in each.rows
         if (calls := row["ops"].get(op))

@@ -252,7 +252,7 @@ def test_rewards_that_stop_are_told_from_sparse_ones(share):
 def test_a_quota_is_measured_over_the_runs_that_share_it():
     def run(folder, began_s, accepted, refused):
         failure = {**episode(failure="HTTP 429")["failure"], "code": "http_429", "phase": "verify"}
-        rows = [{"t_s": 1, "ops": {"verify": {"count": accepted + refused, "failed": refused, "unanswered": 0}}}]
+        rows = [{"t_s": 1, "ops": {"verify": {"count": accepted + refused + 2, "failed": refused, "unanswered": 2}}}]
         return PastRun(folder, began_s, [{**episode(outcome="failed"), "failure": failure}] * refused, rows)
 
     runs = [run("check/a", 0, 15, 0), run("soak/b", 20, 45, 7), run("step/c", 85, 60, 3)]
