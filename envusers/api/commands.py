@@ -145,7 +145,7 @@ def _printer(progress: Progress) -> Callable[[str], None]:
         elif progress:
             # A closed pipe, or a terminal that cannot show a character, must not end the run.
             with contextlib.suppress(OSError, UnicodeError):
-                print(line, flush=True)
+                print(f"{line}\n", end="", flush=True)
 
     return say
 

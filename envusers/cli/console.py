@@ -10,7 +10,7 @@ from collections.abc import Iterator
 def say(line: str) -> None:
     """Print a line. If the terminal or pipe has closed, the command goes on without output and writes its files."""
     try:
-        print(line, flush=True)
+        print(f"{line}\n", end="", flush=True)  # One write keeps the lines of several threads apart.
     except UnicodeError:
         say(line.encode("ascii", "backslashreplace").decode())
     except OSError:
