@@ -73,11 +73,11 @@ def part_study(
         data=data,
         drive=lambda context, options, data: drive(context, data),
         judge=lambda options, data: judge(data),
-        report=_links,
+        report=run_links,
     )
 
 
-def _links(result: Mapping[str, Any]) -> list[Section]:
+def run_links(result: Mapping[str, Any]) -> list[Section]:
     return [Section("", [Table(["Runs"], [[Link(run, run)]]) for run in result.get("runs", ())])]
 
 

@@ -1,7 +1,12 @@
 import json
+import re
 
 from running import FAST, turns
 from servers import serve
+
+from envusers.cli.main import main
+
+LINK = r'href="\./[^"]+"'
 
 
 def test_a_whole_preflight_names_the_fault_and_stays_within_its_sessions(cli, monkeypatch):
@@ -26,3 +31,8 @@ def test_a_whole_preflight_names_the_fault_and_stays_within_its_sessions(cli, mo
     page = (study.out / "report.html").read_text()
     assert "No go for 8 sessions" in page and 'href="./soak/report.html"' in page
     assert sum(path.stat().st_size for path in study.out.rglob("*")) < 10e6
+    for part in study.out.glob("*/report.html"):
+        links = re.findall(LINK, part.read_text())
+        part.unlink()
+        assert main(["report", str(part.parent)]) == 0
+        assert re.findall(LINK, part.read_text()) == links
