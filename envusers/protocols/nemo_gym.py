@@ -59,9 +59,8 @@ class NemoGymClient(HttpClient):
         has_calls = settings.reset_data or settings.replay or settings.action or settings.tool_weights
         if facts["routes"] and not (has_calls or facts["example_task"]):
             names = one_line(listed(sorted(facts["routes"])), 200)
-            facts["notes"] = [
-                f"Not tested: {names}. A route is called only if a task of --reset-data lists it as a tool."
-            ]
+            rule = "A route is called only if a task of --reset-data lists it as a tool."
+            facts["notes"] = [f"Not tested: These routes were not called: {names}. {rule}"]
         return facts
 
     def _take_row(self, data: dict[str, Any]) -> None:

@@ -54,6 +54,8 @@ class CapacityResult(TypedDict):
     replicas_tried: int | None
     session_cost: SessionCost
     sizing: Sizing | None
+    why_no_sizing: str | None
+    """A clause that says why `sizing` is None."""
     hot_lines: list[HotLine] | None
     saturation: dict[str, Any] | None
     trials: list[TrialRow]
@@ -77,6 +79,8 @@ def judge(options: CapacityOptions, data: CapacityData) -> Conclusion:
     sizing, why_no_sizing = None, _why_no_sizing(data, cause, confirmed=confirmed, shrank=bool(shrank))
     if best and held and not why_no_sizing:
         sizing = size_replica(_facts(options, data, best, held, cause), options.target)
+    if not (sizing or why_no_sizing):
+        why_no_sizing = "the search found neither a limit nor the cost of a session"
     result: CapacityResult = {
         "max_sessions": held,
         "limit": cause.limit,
@@ -91,6 +95,7 @@ def judge(options: CapacityOptions, data: CapacityData) -> Conclusion:
         "replicas_tried": data.fleet.count,
         "session_cost": cost,
         "sizing": sizing,
+        "why_no_sizing": why_no_sizing,
         "hot_lines": data.hot_lines,
         "saturation": vars(data.saturation) if data.saturation else None,
         "trials": data.rows,
@@ -109,8 +114,8 @@ def judge(options: CapacityOptions, data: CapacityData) -> Conclusion:
     if sizing:
         answer += sizing["sentences"]
     elif options.target and held:
-        why = why_no_sizing or "the search found neither a limit nor the cost of a session"
-        answer.append(f"No number of replicas is given for {counted(options.target, 'session')}, because {why}.")
+        wanted = counted(options.target, "session")
+        answer.append(f"No number of replicas is given for {wanted}, because {why_no_sizing}.")
     return Conclusion(
         _HEADLINES.get(cause.limit, headline),
         [*answer, *result["notes"]],

@@ -84,7 +84,7 @@ def size_replica(facts: SizingFacts, target: int | None) -> Sizing | None:
     if "measured_limit" not in found and not {"memory", "cpu"} <= found.keys():
         return None
     first = min(found.values(), key=lambda bound: bound.sessions)
-    sentences = list(_describe(first, facts.held, target))
+    sentences = list(_describe(first, facts, target))
     if math.floor(first.sessions) > facts.most_admitted:
         sentences = list(_describe_untried(first, facts, target))
         first = found["largest_trial"] = _Found("largest_trial", facts.most_admitted, _UNTRIED, headroom=0)
@@ -138,13 +138,14 @@ def _describe_untried(first: _Found, facts: SizingFacts, target: int | None) -> 
     planned = math.ceil(target / math.ceil(target / possible)) if target else possible
     yield (
         f"It may have a session cap that no trial reached, and it reports none. If it has none, it should carry about "
-        f"{possible:,}, because {first.basis}. Find out with --max-users {planned * facts.replicas}."
+        f"{possible:,}, because {first.basis}. Find out with {_options_to_try(planned * facts.replicas, facts)}."
     )
     if target:
         yield f"Until then, the replicas for {counted(target, 'session')} are not known."
 
 
-def _describe(first: _Found, held: int, target: int | None) -> Iterator[str]:
+def _describe(first: _Found, facts: SizingFacts, target: int | None) -> Iterator[str]:
+    held = facts.held
     if not (sessions := math.floor(first.sessions)):
         yield f"Not even one session fits in a replica, because {first.basis}."
         return
@@ -155,8 +156,14 @@ def _describe(first: _Found, held: int, target: int | None) -> Iterator[str]:
     if (planned := math.ceil(target / math.ceil(target / sessions)) if target else sessions) > held:
         yield (
             f"That is extrapolated from a trial of {counted(held, 'session')}. A lock, a pool or a cap may be reached "
-            f"sooner, so confirm it on a real replica with --max-users {planned}."
+            f"sooner, so confirm it on a real replica with {_options_to_try(planned, facts)}."
         )
+
+
+def _options_to_try(users: int, facts: SizingFacts) -> str:
+    """Sessions that think for less time than the user's own would load the server more than the figure assumes."""
+    thinking = " and your own --think-min and --think-max" if facts.think_s > facts.trial_think_s else ""
+    return f"--max-users {users}{thinking}"
 
 
 def _cores(facts: SizingFacts, given: float | None) -> tuple[float, str] | None:

@@ -98,7 +98,11 @@ def judge(options: PreflightOptions, data: PreflightData) -> Conclusion:
     is_slow = any(each["code"] == "slow_at_target" for each in findings)
     return Conclusion(
         headlines["pass"],
-        [*_figures_in_words(result, deciding, is_slow), _parts_in_words(result["checks"])],
+        [
+            *_replicas_in_words(capacity, deciding, is_slow),
+            *_figures_in_words(result),
+            _parts_in_words(result["checks"]),
+        ],
         findings,
         result,
         [*not_tested, *data.not_tested],
@@ -191,15 +195,20 @@ def _trainer_settings(data: PreflightData, findings: Sequence[Finding]) -> Itera
         yield {"name": "reset_data", "value": example, "advice": f"Reset with data like {json.dumps(example)}."}
 
 
-def _figures_in_words(result: PreflightResult, deciding: Sequence[Finding], is_slow: bool) -> Iterator[str]:
-    """Yield a line each for the replicas, a session's cost, a step's cost and the settings, if they are known."""
-    if (sizing := result["sizing"]) and (replicas := result["replicas"]):
+def _replicas_in_words(capacity: dict[str, Any], deciding: Sequence[Finding], is_slow: bool) -> Iterator[str]:
+    if (sizing := capacity.get("sizing")) and (replicas := capacity["replicas"]):
         why = _whether_replicas_help(replicas, deciding, is_slow)
         yield f"Replicas: {replicas:,}. {why}{sizing['sentences'][0]}" + (
             " No trial was that large, so this is an estimate." * sizing["extrapolated"]
         )
+    elif sizing and not deciding:
+        yield f"Replicas: cannot tell. {' '.join(sizing['sentences'])}"
     elif not deciding:
-        yield "Replicas: cannot tell. The report of the part capacity says why."
+        yield f"Replicas: cannot tell, because {capacity.get('why_no_sizing') or 'the part capacity gave no result'}."
+
+
+def _figures_in_words(result: PreflightResult) -> Iterator[str]:
+    """Yield a line each for a session's cost, a step's cost and the settings, if they are known."""
     if (cost := result["session_cost"]) and cost["memory_interval_bytes"] and cost["cpu_s"] is not None:
         cpu = duration(cost["cpu_s"] * 1000)
         yield f"Cost per session: {memory_in_words(cost)} of memory, and {cpu} of CPU time for a short episode."

@@ -105,3 +105,11 @@ def test_nothing_is_extrapolated_past_a_cap_that_may_exist(target, replicas, cha
     found = sizing(most_admitted=128, target=target, **changes)
     assert (found["sessions_per_replica"], found["extrapolated"]) == (128, False)
     assert replicas_for(target, found) == replicas
+
+
+@pytest.mark.parametrize("most_admitted", [128, float("inf")], ids=["a cap is possible", "the cap is known"])
+@pytest.mark.parametrize(("trial_think_s", "names_think_times"), [(100, False), (0.35, True)])
+def test_the_advised_trial_has_the_think_times_that_the_figure_assumes(most_admitted, trial_think_s, names_think_times):
+    sentences = sizing(trial_think_s=trial_think_s, most_admitted=most_admitted)["sentences"]
+    [advice] = [each for each in sentences if "--max-users" in each]
+    assert ("--think-min and --think-max" in advice) == names_think_times

@@ -148,6 +148,20 @@ def test_the_answer_says_whether_replicas_make_it_a_go(preflight, other, replica
     assert result["replicas"] == replicas and words in " ".join(result["answer"])
 
 
+@pytest.mark.parametrize(
+    ("capacity", "line"),
+    [
+        ({"why_no_sizing": "it may be a load balancer"}, "Replicas: cannot tell, because it may be a load balancer."),
+        (
+            {"replicas": None, "sizing": {"sentences": ["Try 64."], "bounds": {}, "bound_by": "largest_trial"}},
+            "Replicas: cannot tell. Try 64.",
+        ),
+    ],
+)
+def test_the_answer_says_why_the_replicas_are_unknown(preflight, capacity, line):
+    assert line in preflight(capacity=PartOutcome({"findings": [], "headline": "It is so", **capacity}))["answer"]
+
+
 def died_at(age_s, answered_s, index=0):
     return episode(index, age_s, "HTTP 502", info={"answered_s": answered_s})
 
