@@ -1,7 +1,5 @@
 """The Python envs of the scorecard. Those that download words or data, or call a model, are left out."""
 
-import sys
-
 from scorecard.case import Case
 
 GYMNASIUM = """
@@ -21,9 +19,6 @@ TEXTARENA = """
     NewRecruit-v0"""
 # These swap the arguments of `set_invalid_move`, so the reward of a game that ends in a bad move is a sentence.
 TEXTARENA_FAULTS = dict.fromkeys(("Countdown-v0", "Slitherlink-v0"), "the reward is not a finite number")
-if sys.version_info < (3, 12):
-    # TextArena installs on an older Python, which cannot read the f-strings of these.
-    TEXTARENA_FAULTS |= dict.fromkeys(("Checkers-v0", "IteratedStagHunt-v0"), "SyntaxError")
 OURS = "{here}/python_envs"
 SCORERS = {
     "skyrl-gsm8k-score": "skyrl_gym.envs.gsm8k.utils:compute_score",
