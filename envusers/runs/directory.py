@@ -23,7 +23,7 @@ PACKED_EPISODES = f"{EPISODES}.gz"
 CHECKPOINT = "checkpoint.json"
 STACKS = "stacks.json"
 REPORT = "report.html"
-_RESULT_FILES = (RUN, SUMMARY, HISTOGRAMS, TIMESERIES, EPISODES, CHECKPOINT, REPORT)
+_RESULT_FILES = (RUN, SUMMARY, HISTOGRAMS, TIMESERIES, EPISODES, PACKED_EPISODES, CHECKPOINT, REPORT)
 
 
 def claim_directory(out: str | None, name: str, *own_files: str, numbered: bool = False) -> Path:

@@ -5,7 +5,16 @@ from envusers.runs.directory import RunDirectory, claim_directory
 
 
 @pytest.mark.parametrize(
-    "name", ["report.html", "histograms.json", "checkpoint.json", "episodes.jsonl", "timeseries.jsonl", "run.json"]
+    "name",
+    [
+        "report.html",
+        "histograms.json",
+        "checkpoint.json",
+        "episodes.jsonl",
+        "episodes.jsonl.gz",
+        "timeseries.jsonl",
+        "run.json",
+    ],
 )
 def test_a_file_that_a_run_would_write_is_never_touched(tmp_path, name):
     (tmp_path / name).write_text("mine")
