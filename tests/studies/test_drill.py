@@ -1,10 +1,12 @@
 import json
 import random
+import time
 
 import pytest
-from fake_runs import fake_context
+from fake_runs import fake_context, summary_of
 from running import think, turns
 
+from envusers.studies.drill import drive
 from envusers.studies.drill.options import DrillOptions
 from envusers.studies.drill.replies import KEY, compare
 from envusers.studies.files import describe_study
@@ -82,3 +84,15 @@ def test_the_workload_on_the_page_says_when_other_episodes_were_played(tmp_path)
     assert context.classes and "before the study changed" not in context.describe_workload()
     context.short_episodes((1, 1), (0.01, 0.02))
     assert context.describe_workload().endswith("(before the study changed turns or think times)")
+
+
+def test_an_episode_is_dated_by_its_runs_clock_however_late_it_starts_after_the_release(tmp_path):
+    def script(run):
+        run.began_at, run.waiting_before = time.monotonic() - 100, 1
+        yield
+        run.episodes.append({"start_s": 160.0, "end_s": 161.0})
+        return summary_of(run.spec)
+
+    context = fake_context(tmp_path, script)
+    step = drive._play(context, "disturbed", context.spec, lambda found: False)
+    assert step.time_of(161.0) == pytest.approx(time.time() + 61, abs=20)

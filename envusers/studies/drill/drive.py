@@ -30,13 +30,13 @@ class DrillStep:
 
     name: str
     began_at: float
-    """In Unix time."""
+    """The Unix time from which the times of the episodes count."""
     summary: Summary
     episodes: list[EpisodeRecord]
     stopped: bool
 
     def time_of(self, run_s: float) -> float:
-        return self.began_at + run_s - min(each["start_s"] for each in self.episodes)
+        return self.began_at + run_s
 
     @property
     def is_clean(self) -> bool:
@@ -68,8 +68,8 @@ def drive(context: Context, options: DrillOptions, data: DrillData) -> None:
         data.calm.append(_play(context, name, spec.changed(threshold=None), _is_bad))
         if not data.calm[-1].is_clean:
             return
-    calm = data.calm[-1]
-    middle_s = statistics.median(calm.time_of(each["end_s"]) - calm.began_at for each in calm.episodes) / 2
+    calm = data.calm[-1].episodes
+    middle_s = (statistics.median(each["end_s"] for each in calm) - min(each["start_s"] for each in calm)) / 2
     context.say(f"Playing it again, with the disruption after {middle_s:.1f} s")
     context.expects_restarts = True
     try:
@@ -123,12 +123,8 @@ def _is_judged(found: Finding) -> bool:
 def _play(
     context: Context, name: str, spec: RunSpec, keep: Keep, on_start: Callable[[], None] = lambda: None
 ) -> DrillStep:
-    began_at = time.time()
-
     def release(run: RunHandle) -> None:
-        nonlocal began_at
         if run.waiting_before == 1:
-            began_at = time.time()
             on_start()
         if run.waiting_before:
             run.release()
@@ -136,4 +132,5 @@ def _play(
     # A source of figures that is down for the moment must not keep a run from starting.
     unwatched = dict.fromkeys(("monitor_url", "server_metrics", "prometheus", "prometheus_selector"))
     run = context.play(name, spec.changed(**unwatched) if name.startswith("after") else spec, watch=release, keep=keep)
+    began_at = context.whole.handles[-1].began_at + time.time() - time.monotonic()
     return DrillStep(name, began_at, run.summary, run.episodes, run.stopped)
