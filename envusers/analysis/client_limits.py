@@ -6,11 +6,14 @@ from itertools import chain, islice
 from envusers.analysis.measurements import Measurements
 from envusers.core.findings import Finding, finding
 from envusers.core.results import FailureRow, RunFigures
+from envusers.core.settings import Settings
 from envusers.core.text import duration
 
 
-def client_findings(run: RunFigures, measured: Measurements) -> Iterator[Finding]:
-    return islice(chain(_broken_limits(run, measured), _missed_pongs(measured)), 1)
+def client_findings(run: RunFigures, measured: Measurements, settings: Settings) -> Iterator[Finding]:
+    # With --official-client the run sends the pings itself, and a missed pong fails its episode.
+    inferred = () if settings.official_client else _missed_pongs(measured)
+    return islice(chain(_broken_limits(run, measured), inferred), 1)
 
 
 def timeout_remedy(row: FailureRow, measured: Measurements) -> str:

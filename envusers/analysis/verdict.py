@@ -52,7 +52,7 @@ def judge(
         *_missed_thresholds(run),
         *_unknown_tool_names(settings, measured),
         *env_findings(measured.sightings, measured.tally.measures),
-        *client_findings(run, measured),
+        *client_findings(run, measured, settings),
         *upper_bound_warnings(measured.tally.ops),
         *server_warnings(run["server"]),
         *machine_findings(rows),
