@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from envusers.analysis.blame import RULINGS
 from envusers.core.findings import Finding, finding
 from envusers.core.records import turn_operations
-from envusers.core.results import ErrorRow, RunFigures
+from envusers.core.results import ErrorRow, RunFigures, ended
 from envusers.core.settings import Settings
 from envusers.core.text import counted, one_line
 
@@ -16,7 +16,7 @@ NEARLY_ALL = 0.9
 def error_findings(run: RunFigures, settings: Settings) -> Iterator[Finding]:
     ops = turn_operations(run["ops"])
     turns = [run["ops"][op] for op in ops]
-    answered = sum(calls["count"] - calls["unanswered"] for calls in turns)
+    answered = sum(map(ended, turns))
     rows = [row for row in run["errors"] if row["op"] in ops and row["blamed"] != "server"]
     refusals = [row for row in rows if not RULINGS[row["evidence"]].is_success]
     # A call that was refused in a replayed log too is left out, since the server did what it did before.

@@ -16,7 +16,7 @@ from envusers.analysis.upper_bounds import undecided_thresholds, upper_bound_war
 from envusers.core.failures import GENERATOR_FAILURES, KNOWN_FAILURES, remedy_for
 from envusers.core.findings import Finding, finding
 from envusers.core.records import TURN_OPERATIONS, turn_operations
-from envusers.core.results import RunFigures
+from envusers.core.results import RunFigures, ended
 from envusers.core.settings import Settings
 from envusers.core.text import counted, duration
 from envusers.workload.actions import unmatched_patterns
@@ -144,7 +144,7 @@ def _missing_work(run: RunFigures, settings: Settings, measured: Measurements) -
             remedy="Call the env through `self.env`, as in `self.env.act()`.",
         )
     verify = None if "verify" in turn_operations(ops) else ops.get("verify")
-    if verify and 0 < verify["agent_errors"] == verify["count"] - verify["unanswered"]:
+    if verify and 0 < verify["agent_errors"] == ended(verify):
         yield finding("verify_refused", "Every verify call was refused, so no verifier was measured.")
 
 

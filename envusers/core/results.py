@@ -55,9 +55,14 @@ class CallSummary(TypedDict):
     reply_bytes: Statistics
 
 
+def ended(calls: Mapping[str, Any]) -> int:
+    """The calls of a summary or a time row that got a reply or failed, and so were not given up."""
+    return int(calls["count"] - calls["unanswered"])
+
+
 def succeeded(calls: Mapping[str, Any]) -> int:
     """The calls of a summary or a time row that were answered and did not fail."""
-    return int(calls["count"] - calls["failed"] - calls["unanswered"])
+    return ended(calls) - int(calls["failed"])
 
 
 class HostSummary(TypedDict):

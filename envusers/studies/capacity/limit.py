@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any, Literal, TypedDict
 
+from envusers.core.results import ended
 from envusers.core.text import duration
 
 Limit = Literal[
@@ -176,7 +177,7 @@ def episodes_reset(summary: Mapping[str, Any]) -> int:
     """Count the episodes that got past their reset. Where resets are slow, a timed run ends before most of them do."""
     resets = summary["ops"].get("reset", {"count": 0, "unanswered": 0})
     # One call may reset a batch of episodes.
-    return int(max(summary["episodes"]["ok"], resets["count"] - resets["unanswered"]))
+    return int(max(summary["episodes"]["ok"], ended(resets)))
 
 
 def reset_advice(baseline: Mapping[str, Any], resets: Mapping[str, Any], users: int) -> ResetRate | None:
@@ -211,7 +212,7 @@ def _plateau(op: str, summary: Mapping[str, Any], rows: Sequence[Mapping[str, An
     count = sum(row["ops"][op]["count"] for row in rows[1:] if op in row["ops"])
     if count and (span_s := rows[-1]["t_s"] - rows[0]["t_s"]) >= 1:
         return float(count / span_s)
-    return float((summary["ops"][op]["count"] - summary["ops"][op]["unanswered"]) / summary["wall_s"])
+    return float(ended(summary["ops"][op]) / summary["wall_s"])
 
 
 def _means(summary: Mapping[str, Any]) -> dict[str, float]:
