@@ -271,6 +271,19 @@ class CallClock:
             self.pause()
         raise Expired
 
+    def wait_alone(self, seconds: float = inf, until: Callable[[], bool] | None = None) -> None:
+        """Wait with no session open, for `seconds` or `until` something holds."""
+        if self.stopping:
+            raise GreenletExit
+        self.begin(seconds)
+        self.until = until
+        try:
+            self.sleep()
+        except (Expired, Woken):
+            pass
+        finally:
+            self.until = None
+
     def wait_for_server(self, seconds: float) -> None:
         """Wait within a call, because the server has asked us to come back later. The wait counts as latency."""
         if self._sent_at:

@@ -19,7 +19,7 @@ from envusers.transport.clock import Aborted
 from envusers.users.env import EpisodeOver, RunningEnv
 from envusers.users.episode import RunningEpisode
 from envusers.users.hook_points import Call, HookPoints, Task
-from envusers.users.session import Session, wait_alone
+from envusers.users.session import Session
 from envusers.workload.plans import Plan
 
 logger = logging.getLogger("envusers")
@@ -98,7 +98,7 @@ class EpisodeRunner:
             self.session.close_after_reuse()
             self.release_session()
         self.go_idle()
-        wait_alone(inbox.clock)
+        inbox.clock.wait_alone()
 
     def wait_between_episodes(self, until: Callable[[], bool]) -> EnvFailure | None:
         """Return the failure if a reused session was lost meanwhile. Its next episode fails with that failure."""
@@ -111,7 +111,7 @@ class EpisodeRunner:
                 lost = failure
                 self.release_session()
         if not until():
-            wait_alone(self.inbox.clock, until=until)
+            self.inbox.clock.wait_alone(until=until)
         mark_running(self.user)
         return lost
 
@@ -128,7 +128,7 @@ class EpisodeRunner:
         pause_s = min(_LONGEST_BACK_OFF_S, _FIRST_BACK_OFF_S * 2 ** min(self._bad_starts, 10))
         self._bad_starts += 1
         self.go_idle()
-        wait_alone(self.inbox.clock, pause_s * random.uniform(0.5, 1))
+        self.inbox.clock.wait_alone(pause_s * random.uniform(0.5, 1))
 
     def new_episode(self, grant: EpisodeGrant, server: ServerBinding) -> RunningEpisode:
         plan = Plan(self.config.template, grant.index, grant.ordinal)

@@ -1,4 +1,4 @@
-"""Times, counts and reports every call of a protocol client."""
+"""One session with the server, from connecting to closing. It times, counts and reports each call."""
 
 from collections.abc import Callable, Sequence
 from time import monotonic, perf_counter
@@ -15,7 +15,7 @@ from envusers.core.records import WORK_OPERATIONS
 from envusers.harness.worker.run import ServerBinding, WorkerRun
 from envusers.protocols.client import Client, KeepAlive
 from envusers.protocols.replies import NOT_SENT, Reply, ReportedError
-from envusers.transport.clock import STOP_GRACE_S, Aborted, CallClock, Expired, Woken
+from envusers.transport.clock import STOP_GRACE_S, Aborted, Expired, Woken
 from envusers.users.episode import RunningEpisode
 from envusers.users.hook_points import Call
 from envusers.users.judge import judge_batch, judge_reply
@@ -388,17 +388,3 @@ def _ping_until_stopped(session: Session, keep_alive: KeepAlive, fail: Callable[
     finally:
         session.release("fin")
         session.clock.close()
-
-
-def wait_alone(clock: CallClock, seconds: float = float("inf"), until: Callable[[], bool] | None = None) -> None:
-    """Wait with no session open."""
-    if clock.stopping:
-        raise GreenletExit
-    clock.begin(seconds)
-    clock.until = until
-    try:
-        clock.sleep()
-    except (Expired, Woken):
-        pass
-    finally:
-        clock.until = None

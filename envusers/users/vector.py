@@ -12,7 +12,7 @@ from envusers.users.base import EnvUser
 from envusers.users.env import StepResult
 from envusers.users.episode import RunningEpisode
 from envusers.users.runner import EpisodeRunner
-from envusers.users.session import Session, wait_alone
+from envusers.users.session import Session
 
 
 class VectorEnv:
@@ -121,7 +121,7 @@ class VectorRunner(EpisodeRunner):
             episode.add_think(think_s)
         self.go_idle()
         if think_s:
-            wait_alone(inbox.clock, think_s, lambda: grants[0].aborted)
+            inbox.clock.wait_alone(think_s, lambda: grants[0].aborted)
         mark_running(self.user)
         if not grants[0].aborted:
             for episode in episodes.values():
