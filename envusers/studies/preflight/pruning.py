@@ -17,15 +17,20 @@ def prune(directory: Path, runs: Iterable[RunHandle]) -> None:
     folders = [run.directory for run in runs if run.result and run.result["verdict"] != "fail"]
     with contextlib.suppress(OSError):
         excess = sum(path.stat().st_size for path in directory.rglob("*") if path.is_file()) - _MOST_BYTES
-        unlinked = [run / REPORT for run in folders if not _is_linked(run)]
-        for paths in (unlinked, [run / EPISODES for run in folders]):
-            for size, path in sorted(((path.stat().st_size, path) for path in paths if path.exists()), reverse=True):
-                if excess > 0:
-                    packed = gzip.compress(path.read_bytes(), 6) if path.name == EPISODES else b""
-                    if packed:
-                        replace_file(path.with_name(PACKED_EPISODES), packed)
-                    path.unlink()
-                    excess -= size - len(packed)
+        for page in _largest_first(run / REPORT for run in folders if not _is_linked(run)):
+            if excess > 0:
+                excess -= page.stat().st_size
+                page.unlink()
+        for episodes in _largest_first(run / EPISODES for run in folders):
+            if excess > 0:
+                packed = gzip.compress(episodes.read_bytes(), 6)
+                replace_file(episodes.with_name(PACKED_EPISODES), packed)
+                excess -= episodes.stat().st_size - len(packed)
+                episodes.unlink()
+
+
+def _largest_first(paths: Iterable[Path]) -> list[Path]:
+    return sorted((path for path in paths if path.exists()), key=lambda path: (path.stat().st_size, path), reverse=True)
 
 
 def _is_linked(run: Path) -> bool:

@@ -130,8 +130,10 @@ class Soak:
 
         def is_over() -> bool:
             spent_s, wave = time.monotonic() - began, steps[-1].wave
-            goes_on = spent_s * (1 + 1 / (warm_up + wave)) < most_s and judge_resource("memory", steps).too_short
-            return wave >= _FEWEST_FIRST_WAVES and spent_s > within_s and not goes_on
+            if wave < _FEWEST_FIRST_WAVES or spent_s <= within_s:
+                return False
+            another_fits = spent_s * (1 + 1 / (warm_up + wave)) < most_s
+            return not (another_fits and judge_resource("memory", steps).too_short)
 
         self._play_waves("waves", self._spec, self._endings, range(1 - warm_up, waves + 1), steps, is_over)
 
