@@ -135,7 +135,7 @@ def _describe_untried(first: _Found, facts: SizingFacts, target: int | None) -> 
     yield f"One replica carries at least {counted(held, 'session')}."
     if target and math.ceil(target / held) <= facts.replicas:
         return
-    planned = math.ceil(target / math.ceil(target / possible)) if target else possible
+    planned = _planned_sessions(possible, target)
     yield (
         f"It may have a session cap that no trial reached, and it reports none. If it has none, it should carry about "
         f"{possible:,}, because {first.basis}. Find out with {_options_to_try(planned * facts.replicas, facts)}."
@@ -153,11 +153,16 @@ def _describe(first: _Found, facts: SizingFacts, target: int | None) -> Iterator
     yield f"One replica carries {counted(sessions, 'session')} with {headroom}, because {first.basis}."
     if target:
         yield f"A target of {counted(target, 'session')} needs {counted(math.ceil(target / sessions), 'replica')}."
-    if (planned := math.ceil(target / math.ceil(target / sessions)) if target else sessions) > held:
+    if (planned := _planned_sessions(sessions, target)) > held:
         yield (
             f"That is extrapolated from a trial of {counted(held, 'session')}. A lock, a pool or a cap may be reached "
             f"sooner, so confirm it on a real replica with {_options_to_try(planned, facts)}."
         )
+
+
+def _planned_sessions(most: int, target: int | None) -> int:
+    """The sessions of each replica when `target` is spread evenly over the fewest that carry `most` each."""
+    return math.ceil(target / math.ceil(target / most)) if target else most
 
 
 def _options_to_try(users: int, facts: SizingFacts) -> str:
