@@ -29,7 +29,8 @@ def test_a_scorer_that_hides_its_need_of_the_main_thread_is_named_and_processes_
 
 
 def test_a_call_that_blocks_the_loop_is_named_and_its_prints_go_to_the_log(cli):
-    options = ("--env-runner", "asyncio", "--action", '{"text": "sleep"}', "-u", 2, *FAST, *turns(2))
+    # Without --hold, one episode's steps may all fall on the other's connect, reset and close.
+    options = ("--env-runner", "asyncio", "--action", '{"text": "sleep"}', "-u", 2, "--hold", *FAST, *turns(3))
     run = cli.run("--env", f"{ENVS}:Troubled", *options)
     assert place("sleep") in messages(run)["env_blocks_loop"]
     assert run.summary["measures"]["step_wait_ms"]["max"] > 50 and run.summary["ops"]["step"]["ms"]["max"] > 200
