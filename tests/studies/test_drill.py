@@ -1,12 +1,14 @@
 import json
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
 from fake_runs import fake_context, summary_of
 from running import think, turns
 
 from envusers.studies.drill import drive
+from envusers.studies.drill.judge import judge
 from envusers.studies.drill.options import DrillOptions
 from envusers.studies.drill.replies import KEY, compare
 from envusers.studies.files import describe_study
@@ -62,6 +64,19 @@ def test_an_env_that_is_random_by_itself_is_almost_never_wrong(share):
         return episodes(lambda *_: {"luck": rng.random() < share}, lambda _: float(rng.random() < share))
 
     assert sum(bool(compare(*(played() for _ in range(4)), DISRUPTED_AT).wrong) for _ in range(300)) <= 1
+
+
+@pytest.mark.parametrize(("outcome", "wall_s", "delay_s"), [("ok", 5.5, 1.5), ("ok", 3.9, 0), ("failed", 2.5, None)])
+def test_a_step_that_lost_every_episode_has_no_delay(outcome, wall_s, delay_s):
+    def step(outcome, wall_s):
+        played = [each | {"outcome": outcome, "group": 0, "start_s": 0, "end_s": wall_s} for each in episodes()]
+        counts = {"started": 16, "ok": 0, "failed": 0, outcome: 16}
+        return drive.DrillStep("step", 0, {"wall_s": wall_s, "episodes": counts, "groups": None}, played, False)
+
+    calm = step("ok", 4.0)
+    kill = SimpleNamespace(began_at=2, unanswered_until=None, what="It was killed", error=None)
+    data = drive.DrillData(calm=[calm, calm], disturbed=[step(outcome, wall_s)], recovered=calm, disruption=kill)
+    assert judge(DrillOptions(disrupt="kill"), data).details["step_delay_s"] == delay_s
 
 
 def test_a_killed_replica_loses_its_own_episodes_and_comes_back(cli):

@@ -53,6 +53,7 @@ def judge(options: DrillOptions, data: DrillData) -> Conclusion:
     )
     back_at = max(began_at, disruption.unanswered_until or 0, *losses_at)
     under_way = sum(first.time_of(e["start_s"]) <= began_at < first.time_of(e["end_s"]) for e in first.episodes)
+    has_delay = not first.stopped and first.summary["episodes"]["ok"] > 0
     result |= {
         "disruption": disruption.what,
         "episodes_lost": len(lost),
@@ -62,7 +63,7 @@ def judge(options: DrillOptions, data: DrillData) -> Conclusion:
         "episodes_wrong": len(found.wrong) if found.compares_state or found.compares_returns or found.wrong else None,
         "wrong_example": next(iter(found.wrong), None),
         "step_s": calm.summary["wall_s"],
-        "step_delay_s": None if first.stopped else max(0.0, first.summary["wall_s"] - calm.summary["wall_s"]),
+        "step_delay_s": max(0.0, first.summary["wall_s"] - calm.summary["wall_s"]) if has_delay else None,
         "losses_s": [at - began_at for at in losses_at],
     }
     findings = list(_findings(options, data, found, under_way))
