@@ -127,7 +127,7 @@ class _Parts:
         # This wait is as good as free, while the long episodes are still playing.
         try_silence()
         self._timetable.wait_for("long")
-        self._timetable.play("rewards", REWARDS, StudyOptions(), rewards)
+        self._rewards(rewards)
         self._groups()
         self._look_back()
 
@@ -338,6 +338,11 @@ class _Parts:
             "integrity", INTEGRITY, IntegrityOptions(users=max(2, users), scripts=scripts), INTEGRITY.data()
         )
         return None
+
+    def _rewards(self, data: RewardsData) -> None:
+        summary = self._timetable.play("rewards", REWARDS, StudyOptions(), data)
+        if summary and not (data.witness.plays or data.has_earned or data.cut_short):
+            self._data.parts["rewards"].not_applicable = "no episode earned a reward, and none could be played twice"
 
     def _groups(self) -> None:
         if "groups" in self._data.parts:

@@ -50,6 +50,8 @@ def judge(options: CheckOptions, data: CheckData) -> Conclusion:
     elif data.idle and not died and gap_s < workload.longest_gap_s:
         not_tested.append(f"Idle gaps longer than {gap_s:g} s. Raise --time-limit.")
     headline = "Idle sessions die" if died else f"Idle gaps of up to {gap_s:g} s were tried"
+    if not data.idle:
+        headline = "No session was left idle" + ", so only an idle connection was watched" * bool(data.idle_connection)
     return Conclusion(headline, sentences, findings, checked.details, not_tested)
 
 

@@ -24,6 +24,10 @@ class RewardsData(StudyData):
     rewards: Sequence[tuple[int, float]] = ()
     """The turns and the reward of every ok episode that had a reward, in the order of their runs."""
 
+    @property
+    def has_earned(self) -> bool:
+        return any(reward for _, reward in self.rewards)
+
 
 def _drive(context: Context, data: RewardsData) -> None:
     data.witness.play(context, "last")
@@ -35,10 +39,11 @@ def _drive(context: Context, data: RewardsData) -> None:
 
 def judge(data: RewardsData) -> Conclusion:
     findings = [*_stopped(data.rewards), *data.witness.findings()]
-    earned = any(reward for _, reward in data.rewards)
-    headline = "Rewards were earned until the end" if earned else "No episode earned a reward"
+    headline = "Rewards were earned until the end"
     if any(each["severity"] == "fail" for each in findings):
         headline = "The same episodes ended otherwise after the load than before it"
+    elif not data.has_earned:
+        headline = "No episode earned a reward" + ", so only their replies were compared" * bool(data.witness.plays)
     return Conclusion(headline, [], findings, {})
 
 

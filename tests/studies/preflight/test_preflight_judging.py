@@ -5,7 +5,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from fake_runs import fake_context, spec_of, summary_of
+from fake_runs import USER, fake_context, spec_of, summary_of
 
 from envusers.core.findings import finding
 from envusers.runs.load import UnreadableRun, read_episodes
@@ -16,6 +16,7 @@ from envusers.studies.check.options import CheckOptions
 from envusers.studies.check.results import idle_tests, read_idle
 from envusers.studies.options import StudyOptions
 from envusers.studies.preflight import groups, idle, long, pruning, rewards
+from envusers.studies.preflight.drive import _Parts
 from envusers.studies.preflight.guards import Guards
 from envusers.studies.preflight.history import PastRun, history_findings
 from envusers.studies.preflight.options import PreflightOptions
@@ -23,6 +24,7 @@ from envusers.studies.preflight.overlap import takes_calls_one_by_one
 from envusers.studies.preflight.plan import PARTS, ThinkingEpisodes, plan_step, script_turns, session_share, time_share
 from envusers.studies.preflight.results import PartOutcome, PreflightData, part_study
 from envusers.studies.preflight.study import STUDY
+from envusers.studies.preflight.timetable import Timetable
 
 WORKLOAD = ThinkingEpisodes(20, 10.5, 19.8)
 
@@ -261,6 +263,22 @@ def test_rewards_that_stop_are_told_from_sparse_ones(share):
         assert not rewards.judge(sparse).findings
     stopped = rewards.judge(rewards.RewardsData(rewards=[*short_ones[:200], *[(3, 0.0)] * 400]))
     assert codes(stopped.findings) == [("rewards_stopped", "fail")] * (share >= 0.1)
+
+
+def test_the_idle_part_claims_no_gap_if_it_only_watched_a_connection():
+    watched = {"closed_after_s": 5.0, "watched_s": 5.0, "client": None, "client_reuses_for_s": None}
+    conclusion = idle.judge(CheckOptions(idle_max=60), idle.IdleData(idle_connection=watched))
+    assert conclusion.headline == "No session was left idle, so only an idle connection was watched"
+
+
+@pytest.mark.parametrize(("reward", "applies"), [(1.0, True), (0.0, False)])
+def test_the_rewards_part_of_a_vector_pool_applies_only_if_a_reward_was_earned(tmp_path, reward, applies):
+    context, data = fake_context(tmp_path, None, classes=[replace(USER, protocol="vector")]), PreflightData()
+    played = SimpleNamespace(directory=tmp_path / "step/a", episodes=[episode(reward=reward)], result=None)
+    context.whole.handles.append(played)
+    timetable = Timetable(context, 900, data, None)
+    _Parts(context, PreflightOptions(sessions=64), data, timetable)._rewards(rewards.RewardsData())
+    assert (data.parts["rewards"].not_applicable is None) == applies
 
 
 def test_a_quota_is_measured_over_the_runs_that_share_it():
